@@ -2,17 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod commands;
+mod config;
 mod daemon;
-mod manual;
-mod options;
-mod tools;
-mod top;
-mod url;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use commands::{manual, top};
 
 const EXIT_STATUS: &str = "Exit status: 0 for success; 1 for a negative result, such as a rejected \
     packet, a failed check or a daemon that failed while running; 2 for bad usage, configuration \
@@ -36,7 +34,7 @@ enum Command {
     /// terminal it prints one report, and exits with 1 if the daemon is down or stalled.
     Top(top::Args),
     #[command(flatten)]
-    Tool(Box<tools::Command>),
+    Tool(Box<commands::Command>),
     #[command(flatten)]
     Manual(manual::Command),
 }

@@ -12,7 +12,7 @@ use super::monitor::{DestinationView, Published};
 use super::plan::{self, Plan};
 use super::quic::destination::QuicLink;
 use super::udp_destination::UdpLink;
-use crate::url::{Scheme, Url};
+use crate::config::url::{Scheme, Url};
 
 /// What other threads can see of one worker's way to one destination.
 #[derive(Default)]

@@ -23,7 +23,7 @@ use tracing::warn;
 
 use super::metrics;
 use super::monitor::Monitor;
-use crate::url::resolve_host_port;
+use crate::config::url::resolve_host_port;
 
 const DEFAULT_PORT: u16 = 9464;
 

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::plan::Plan;
 use super::systemd::Inherited;
-use crate::url::{Scheme, Url};
+use crate::config::url::{Scheme, Url};
 
 pub struct ListenerView {
     /// Its place in `listen`.

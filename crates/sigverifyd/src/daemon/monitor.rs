@@ -12,7 +12,7 @@ use super::destinations::LinkState;
 use super::listeners::ListenerView;
 use super::quic::stakes::StakesView;
 use super::rejects::Tally;
-use crate::url::Url;
+use crate::config::url::Url;
 
 /// A value that a packet thread publishes without ever waiting for a reader.
 #[derive(Default)]

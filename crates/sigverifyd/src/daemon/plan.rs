@@ -15,8 +15,8 @@ use super::config::{Config, IoChoice, SourceRule, size, size_in, time_in};
 use super::hot_set;
 use super::layout::Layout;
 use super::{quic, rejects, routes};
-use crate::options::BackendChoice;
-use crate::url::{Scheme, Url};
+use crate::config::options::BackendChoice;
+use crate::config::url::{Scheme, Url};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

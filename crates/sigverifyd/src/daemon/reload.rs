@@ -15,7 +15,7 @@ use super::logs::{self, ALWAYS};
 use super::plan::Plan;
 use super::reporter;
 use super::systemd::{Inherited, Manager};
-use crate::options::BackendChoice;
+use crate::config::options::BackendChoice;
 
 /// Where the settings come from.
 pub struct Origin {

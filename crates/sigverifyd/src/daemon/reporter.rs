@@ -15,7 +15,7 @@ use super::config::size;
 use super::engine::Engine;
 use super::logs::ALWAYS;
 use super::monitor::Monitor;
-use crate::url::Url;
+use crate::config::url::Url;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 

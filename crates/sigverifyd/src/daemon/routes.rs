@@ -7,7 +7,7 @@ use sigverify_pipeline::Listeners;
 
 use super::config::Config;
 use super::plan::Destination;
-use crate::url::Url;
+use crate::config::url::Url;
 
 /// The addresses of the list called `key`.
 pub fn resolve(

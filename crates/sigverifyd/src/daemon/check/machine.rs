@@ -8,11 +8,11 @@ use sigverify_ed25519::Backend;
 use sigverify_host::CpuSet;
 
 use super::report::Finding;
+use crate::config::options::BackendChoice;
+use crate::config::url::Scheme;
 use crate::daemon::config::{Threads, size};
 use crate::daemon::layout::Layout;
 use crate::daemon::plan::Plan;
-use crate::options::BackendChoice;
-use crate::url::Scheme;
 
 const HUGE_PAGE_MODE: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 

@@ -17,8 +17,8 @@ use sigverify_ed25519::Rule;
 use super::config::{Config, Flags, HotKeys, IoChoice, Rejects};
 use super::plan::Plan;
 use super::{hot_set, rejects};
-use crate::options::BackendChoice;
-use crate::tools::output::{counted, delivered};
+use crate::commands::output::{counted, delivered};
+use crate::config::options::BackendChoice;
 use overhear::overhear;
 use report::{Finding, Report};
 

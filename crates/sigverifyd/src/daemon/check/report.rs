@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::tools::output::{counted, printable};
+use crate::commands::output::{counted, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {

@@ -11,10 +11,10 @@ use socket2::SockRef;
 
 use super::overhear::overhear;
 use super::report::{Finding, Level};
+use crate::config::url::{Scheme, Url, resolve_host_port};
 use crate::daemon::config::size;
 use crate::daemon::http;
 use crate::daemon::plan::{Destination, Plan};
-use crate::url::{Scheme, Url, resolve_host_port};
 
 /// A listener like the daemon's, on a port that nobody sends to.
 pub fn spare_listener(plan: &Plan) -> io::Result<Listener> {

@@ -9,9 +9,9 @@ use sigverify_udp::{Io, Receiver};
 use super::overhear::overhear;
 use super::report::{Finding, Level};
 use super::sockets::spare_listener;
+use crate::config::url::Scheme;
 use crate::daemon::config::IoChoice;
 use crate::daemon::plan::{self, Plan};
-use crate::url::Scheme;
 
 /// The kernel's default, and room for hundreds of rings.
 const AMPLE_MEMLOCK: u64 = 8 << 20;

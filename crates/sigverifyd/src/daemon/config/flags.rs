@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use sigverify_host::CpuSet;
 
 use super::{Config, Cores, IoChoice, LogFormat, LogLevel, Secret};
-use crate::options::{BackendChoice, RuleChoice};
-use crate::url::Url;
+use crate::config::options::{BackendChoice, RuleChoice};
+use crate::config::url::Url;
 
 #[derive(Clone, clap::Args)]
 pub struct Flags {

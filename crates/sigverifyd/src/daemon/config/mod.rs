@@ -24,8 +24,8 @@ pub use ranges::{size_in, time_in};
 pub use secret::Secret;
 pub use sources::{SourceRule, parse_range};
 
-use crate::options::{BackendChoice, RuleChoice};
-use crate::url::Url;
+use crate::config::options::{BackendChoice, RuleChoice};
+use crate::config::url::Url;
 
 /// Declares a table of the file, with each key's default beside it.
 macro_rules! table {

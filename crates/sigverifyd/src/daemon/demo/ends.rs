@@ -10,7 +10,7 @@ use sigverify_traffic::Generated;
 use sigverify_udp::{Fate, Io, Listener, Receiver, SendOptions, Sender};
 
 use super::PATIENCE;
-use crate::url::Scheme;
+use crate::config::url::Scheme;
 
 const NAP: Duration = Duration::from_micros(100);
 

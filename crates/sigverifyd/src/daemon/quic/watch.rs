@@ -8,8 +8,8 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::Settings;
+use crate::config::url::Url;
 use crate::daemon::engine::Engine;
-use crate::url::Url;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 

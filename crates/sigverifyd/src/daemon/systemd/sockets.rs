@@ -8,8 +8,8 @@ use listenfd::ListenFd;
 use sigverify_udp::{ListenOptions, Listener};
 use tracing::warn;
 
+use crate::config::url::{Scheme, Url};
 use crate::daemon::config::{Config, Route};
-use crate::url::{Scheme, Url};
 
 #[derive(Default)]
 pub struct Inherited(Vec<(SocketAddr, UdpSocket)>);

@@ -21,7 +21,7 @@ use std::{env, thread};
 
 use anyhow::ensure;
 
-use crate::tools::output::{delivered, note};
+use crate::commands::output::{delivered, note};
 use panels::Panels;
 use source::Source;
 use watch::Watch;

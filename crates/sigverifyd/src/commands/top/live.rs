@@ -18,7 +18,7 @@ use super::page::Page;
 use super::screen;
 use super::source::Source;
 use super::watch::Watch;
-use crate::tools::interrupt::Interrupt;
+use crate::commands::interrupt::Interrupt;
 
 const PAGE_LINES: u16 = 10;
 

@@ -18,8 +18,8 @@ use sigverify_udp::{Datagram, Listener, MAX_DATAGRAM};
 use super::interrupt::Interrupt;
 use super::output::{self, note};
 use super::progress::Progress;
-use crate::options::format_parser;
-use crate::url::Url;
+use crate::config::options::format_parser;
+use crate::config::url::Url;
 use ports::Ports;
 
 const BATCH: u64 = 256;

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use sigverify_traffic::{Encoding, ReadOptions, Reader, Summary};
 
 use super::output::note;
-use crate::options::choice_parser;
+use crate::config::options::choice_parser;
 
 #[derive(clap::Args)]
 pub struct InputArgs {

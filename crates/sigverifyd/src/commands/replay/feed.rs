@@ -7,7 +7,7 @@ use anyhow::ensure;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sigverify_traffic::{Packet, ReadError, Reader, Summary};
 
-use crate::tools::input::InputArgs;
+use crate::commands::input::InputArgs;
 
 const STREAM_BACKLOG: usize = 256;
 

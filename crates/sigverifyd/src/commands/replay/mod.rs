@@ -19,7 +19,7 @@ use super::input::{self, InputArgs};
 use super::interrupt::Interrupt;
 use super::output::note;
 use super::progress::Progress;
-use crate::url::{Scheme, Url};
+use crate::config::url::{Scheme, Url};
 use feed::{Feed, Next};
 use schedule::{Rate, Schedule, UNTIMED_RATE};
 

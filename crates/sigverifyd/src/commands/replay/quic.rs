@@ -12,9 +12,9 @@ use sigverify_traffic::Packet;
 use sigverify_udp::Fate;
 
 use super::{Tally, udp};
-use crate::tools::identity;
-use crate::tools::interrupt::Interrupt;
-use crate::tools::output::note;
+use crate::commands::identity;
+use crate::commands::interrupt::Interrupt;
+use crate::commands::output::note;
 
 /// How long the destination may be away, or take nothing, before the replay gives up.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -15,7 +15,7 @@ use sigverify_transaction::Version;
 
 use super::output::{counted, delivered, note};
 use super::progress::Progress;
-use crate::options::{choice_parser, format_parser};
+use crate::config::options::{choice_parser, format_parser};
 
 const BATCH: usize = 16 * 1024;
 /// A capture starts on 1 January 2026, so that a seed always gives the same file.

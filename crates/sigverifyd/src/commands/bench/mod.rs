@@ -16,7 +16,7 @@ use sigverify_host::{CpuSet, Topology};
 
 use super::output::{delivered, note};
 use super::progress::Progress;
-use crate::options::BackendChoice;
+use crate::config::options::BackendChoice;
 use report::{Rate, Report};
 use timing::{PASSES, WrongVerdict};
 use workload::WORKLOADS;

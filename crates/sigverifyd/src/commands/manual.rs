@@ -9,7 +9,7 @@ use anyhow::Context;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::tools::output::delivered;
+use crate::commands::output::delivered;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -11,7 +11,7 @@ use sigverify_traffic::Packet;
 use sigverify_udp::{Fate, SendOptions, Sender};
 
 use super::Tally;
-use crate::tools::interrupt::Interrupt;
+use crate::commands::interrupt::Interrupt;
 
 /// How long the network may take nothing before the replay gives up.
 const MAX_BLOCKED: Duration = Duration::from_secs(5);

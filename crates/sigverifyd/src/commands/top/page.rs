@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 
-use crate::tools::output::printable;
+use crate::commands::output::printable;
 
 /// More than any daemon has.
 const MAX_SERIES: usize = 10_000;

@@ -18,7 +18,7 @@ use sigverify_traffic::{ReadError, Reader, Summary};
 use sigverify_transaction::{Malformed, Transaction};
 
 use super::progress::Progress;
-use crate::options::{BackendChoice, RuleChoice};
+use crate::config::options::{BackendChoice, RuleChoice};
 
 const BATCH: usize = 256;
 /// How long a batch waits for more packets from a live capture.

@@ -7,10 +7,12 @@ mod identity;
 mod input;
 pub mod interrupt;
 mod judge;
+pub mod manual;
 pub mod output;
 mod progress;
 mod replay;
 mod sink;
+pub mod top;
 mod verify;
 
 use std::process::ExitCode;

@@ -8,7 +8,7 @@ use sigverify_host::Doorbell;
 use sigverify_quic::{Background, Gate, Identity, Limits, Peer};
 use sigverify_udp::{Datagram, Io, ListenOptions, Listener, Receiver};
 
-use crate::url::{Scheme, Url};
+use crate::config::url::{Scheme, Url};
 
 /// Streams that may wait for the recording, before their senders must.
 const BACKLOG: usize = 4096;
