@@ -1,0 +1,4 @@
+//! What the user asks for, in the configuration file and on the command line.
+
+pub mod options;
+pub mod url;
