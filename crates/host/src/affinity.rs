@@ -42,12 +42,12 @@ pub fn confine(cpus: &CpuSet) -> io::Result<()> {
         None => Ok(()),
         Some(cpu) => {
             sched_setaffinity(None, &before)?;
-            Err(refusal(cpu))
+            Err(explain_unavailable(cpu))
         }
     }
 }
 
-fn refusal(cpu: usize) -> io::Error {
+fn explain_unavailable(cpu: usize) -> io::Error {
     let cause = match Topology::read(Path::new("/")) {
         Ok(topology) if topology.cpu(cpu).is_none() => format!(
             "it does not exist or is offline; the online CPUs are {}",

@@ -1,4 +1,4 @@
-//! Large tables that are read all over, and would miss the TLB on small pages.
+//! Huge pages for large tables, whose random reads would otherwise miss the TLB.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +6,8 @@ use std::iter::repeat_with;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// `count` values from `make`, on transparent huge pages as far as the system gives them.
+/// Allocates `count` values from `make`, and asks the kernel to back them with
+/// transparent huge pages.
 pub fn on_huge_pages<T>(count: usize, make: impl FnMut() -> T) -> Box<[T]> {
     let mut values = Vec::<T>::with_capacity(count);
     let start = values.as_mut_ptr().cast::<u8>();

@@ -11,7 +11,7 @@ mod cgroup;
 #[forbid(unsafe_code)]
 mod cpu_set;
 #[forbid(unsafe_code)]
-mod doorbell;
+mod event_fd;
 mod huge_pages;
 #[forbid(unsafe_code)]
 mod topology;
@@ -19,6 +19,10 @@ mod topology;
 pub use affinity::{affinity, confine, pin};
 pub use cgroup::cpu_limit;
 pub use cpu_set::{CpuSet, ParseCpuSetError};
-pub use doorbell::Doorbell;
+pub use event_fd::EventFd;
 pub use huge_pages::on_huge_pages;
 pub use topology::{Cpu, Topology};
+
+/// The former name of [`EventFd`].
+#[deprecated(note = "renamed to `EventFd`")]
+pub type Doorbell = EventFd;

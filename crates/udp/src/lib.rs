@@ -7,12 +7,12 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use sigverify_host::Doorbell;
+//! use sigverify_host::EventFd;
 //! use sigverify_udp::{Fate, Io, Listener, Receiver, Sender};
 //!
 //! let listener = Listener::bind("127.0.0.1:0".parse()?, &Default::default())?;
 //! let mut sender = Sender::connect(listener.local_addr(), &Default::default())?;
-//! let mut receiver = Receiver::new(&[listener], Io::Mmsg, Doorbell::new()?)?;
+//! let mut receiver = Receiver::new(&[listener], Io::Mmsg, EventFd::new()?)?;
 //!
 //! assert_eq!(sender.send([&b"hello"[..]]), [Fate::Sent]);
 //! while receiver.receive(64, |datagram| assert_eq!(datagram.bytes, b"hello"))? == 0 {

@@ -1,10 +1,10 @@
-//! One interface over the two ways of receiving.
+//! One interface over io_uring and `recvmmsg`.
 
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 
 use crate::sys::mmsg::MmsgReceiver;
 use crate::sys::uring::UringReceiver;
@@ -29,7 +29,7 @@ impl Io {
     }
 }
 
-/// A received datagram, on loan from the receiver's own buffers.
+/// A received datagram, borrowed from the receiver's own buffers.
 #[derive(Clone, Copy, Debug)]
 pub struct Datagram<'a> {
     /// The payload, or its first [`MAX_DATAGRAM`](crate::MAX_DATAGRAM) bytes.
@@ -48,59 +48,59 @@ pub struct Datagram<'a> {
 /// never depends on what the caller does with its copies. A receiver stays on the
 /// thread that made it.
 pub struct Receiver {
-    engine: Engine,
-    doorbell: Doorbell,
+    backend: Backend,
+    event_fd: EventFd,
 }
 
-enum Engine {
+enum Backend {
     Uring(Box<UringReceiver>),
     Mmsg(MmsgReceiver),
 }
 
 impl Receiver {
-    /// Starts receiving. Ringing `doorbell` ends a [`Self::wait`].
+    /// Starts receiving. Waking `event_fd` ends a [`Self::wait`].
     ///
     /// [`Io::Uring`] can fail even after [`probe_uring`](crate::probe_uring) has
     /// passed, since each ring counts against the locked-memory limit.
-    pub fn new(listeners: &[Listener], io: Io, doorbell: Doorbell) -> io::Result<Self> {
-        let engine = match io {
-            Io::Uring => UringReceiver::new(listeners, &doorbell)
-                .map(|receiver| Engine::Uring(Box::new(receiver)))
+    pub fn new(listeners: &[Listener], io: Io, event_fd: EventFd) -> io::Result<Self> {
+        let backend = match io {
+            Io::Uring => UringReceiver::new(listeners, &event_fd)
+                .map(|receiver| Backend::Uring(Box::new(receiver)))
                 .map_err(|cause| io::Error::new(cause.kind(), UringUnavailable(cause)))?,
-            Io::Mmsg => Engine::Mmsg(MmsgReceiver::new(listeners, &doorbell)),
+            Io::Mmsg => Backend::Mmsg(MmsgReceiver::new(listeners, &event_fd)),
         };
-        Ok(Self { engine, doorbell })
+        Ok(Self { backend, event_fd })
     }
 
     /// Hands up to `max` waiting datagrams to `each`, and returns how many. Never blocks.
     ///
-    /// Passing troubles are dealt with here, so an error means that a socket is unusable.
+    /// Transient errors are handled here, so an error means that a socket is unusable.
     pub fn receive(&mut self, max: usize, each: impl FnMut(Datagram<'_>)) -> io::Result<usize> {
-        match &mut self.engine {
-            Engine::Uring(engine) => engine.receive(max, each),
-            Engine::Mmsg(engine) => engine.receive(max, each),
+        match &mut self.backend {
+            Backend::Uring(backend) => backend.receive(max, each),
+            Backend::Mmsg(backend) => backend.receive(max, each),
         }
     }
 
-    /// Sleeps until a datagram is waiting, the doorbell rings or `timeout` has
+    /// Sleeps until a datagram is waiting, the eventfd is woken or `timeout` has
     /// passed. It may return sooner.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         // Any timeout then fits the kernel's types.
         let timeout = timeout.min(Duration::from_secs(86_400));
-        let slept = self.doorbell.sleep_in(|| match &mut self.engine {
-            Engine::Uring(engine) => engine.wait(timeout),
-            Engine::Mmsg(engine) => engine.wait(timeout),
+        let slept = self.event_fd.sleep_in(|| match &mut self.backend {
+            Backend::Uring(backend) => backend.wait(timeout),
+            Backend::Mmsg(backend) => backend.wait(timeout),
         });
         slept.unwrap_or(Ok(()))
     }
 
-    /// Takes nothing more from the sockets. What was already taken is still to be
-    /// had from [`Self::receive`], until that returns 0; the rest stays in the
-    /// sockets, for whoever shares or inherits them.
+    /// Stops reading the sockets. [`Self::receive`] still delivers the datagrams that
+    /// were read already, and then returns 0. The rest stay in the sockets, for a
+    /// process that shares or inherits them.
     pub fn stop_intake(&mut self) -> io::Result<()> {
-        match &mut self.engine {
-            Engine::Uring(engine) => engine.stop_intake()?,
-            Engine::Mmsg(engine) => engine.stop_intake(),
+        match &mut self.backend {
+            Backend::Uring(backend) => backend.stop_intake()?,
+            Backend::Mmsg(backend) => backend.stop_intake(),
         }
         Ok(())
     }

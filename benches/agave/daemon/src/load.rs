@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 use sigverify_udp::{Fate, Io, Listener, Receiver, Sender};
 
 use crate::workload::Workload;
@@ -121,7 +121,7 @@ impl<'a> Sink<'a> {
         let fit = listener.receive_buffer() / footprint;
         Ok(Self {
             window: fit.clamp(16, 2048 / workload.signatures_each),
-            receiver: Receiver::new(std::slice::from_ref(&listener), Io::Mmsg, Doorbell::new()?)?,
+            receiver: Receiver::new(std::slice::from_ref(&listener), Io::Mmsg, EventFd::new()?)?,
             listener,
             arrived: vec![false; workload.packets.len()],
             workload,

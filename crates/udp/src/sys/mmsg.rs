@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 use std::{io, ptr};
 
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 
 use super::{BUFFER_STRIDE, NAME_SIZE, check, empty_header, parse_source, tolerate};
 use crate::{Datagram, Listener, MAX_DATAGRAM};
@@ -25,8 +25,8 @@ const _: () = assert!(size_of::<Slot>() == BUFFER_STRIDE);
 pub struct MmsgReceiver {
     listeners: Vec<Listener>,
     next_listener: usize,
-    doorbell: Doorbell,
-    /// The doorbell, then the listeners.
+    event_fd: EventFd,
+    /// The eventfd, then the listeners.
     watched: Vec<libc::pollfd>,
     /// Never resized or mutably borrowed once `headers` points into it.
     slots: Vec<Slot>,
@@ -34,7 +34,7 @@ pub struct MmsgReceiver {
 }
 
 impl MmsgReceiver {
-    pub fn new(listeners: &[Listener], doorbell: &Doorbell) -> Self {
+    pub fn new(listeners: &[Listener], event_fd: &EventFd) -> Self {
         let empty_slot = Slot {
             name: [0; NAME_SIZE],
             iovec: libc::iovec {
@@ -56,7 +56,7 @@ impl MmsgReceiver {
             header.msg_hdr.msg_namelen = NAME_SIZE as _;
             header.msg_hdr.msg_iovlen = 1;
         }
-        let watched = [doorbell.as_fd()]
+        let watched = [event_fd.as_fd()]
             .into_iter()
             .chain(listeners.iter().map(Listener::as_fd))
             .map(|descriptor| libc::pollfd {
@@ -68,7 +68,7 @@ impl MmsgReceiver {
         Self {
             listeners: listeners.to_vec(),
             next_listener: 0,
-            doorbell: doorbell.clone(),
+            event_fd: event_fd.clone(),
             watched,
             slots,
             headers,
@@ -127,7 +127,7 @@ impl MmsgReceiver {
         // SAFETY: the pointer and count describe `self.watched`, and a null mask is allowed.
         let ready = unsafe { libc::ppoll(watched, count, &timeout, ptr::null()) };
         if tolerate(check(ready))? > 0 && self.watched[0].revents != 0 {
-            self.doorbell.silence();
+            self.event_fd.clear();
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::{io, mem};
 
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode};
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 
 use super::buffer_ring::BufferRing;
 use super::{NAME_SIZE, empty_header, is_transient, parse_source, tolerate};
@@ -29,9 +29,9 @@ struct Prefix {
 pub struct UringReceiver {
     uring: IoUring,
     /// A request's user data is its socket's position here, or one past the end for
-    /// the doorbell.
+    /// the eventfd.
     sockets: Vec<Socket>,
-    doorbell: Doorbell,
+    event_fd: EventFd,
     /// Requests that have not had their last completion.
     in_flight: usize,
     stopped: bool,
@@ -46,7 +46,7 @@ struct Socket {
 }
 
 impl UringReceiver {
-    pub fn new(listeners: &[Listener], doorbell: &Doorbell) -> io::Result<Self> {
+    pub fn new(listeners: &[Listener], event_fd: &EventFd) -> io::Result<Self> {
         let requests = listeners.len() as u32 + 1;
         // Room for a completion for every buffer, and the end of every request.
         let completions = listeners.len() as u32 * u32::from(BufferRing::BUFFERS) + 4 * requests;
@@ -70,7 +70,7 @@ impl UringReceiver {
         let mut receiver = Self {
             uring,
             sockets,
-            doorbell: doorbell.clone(),
+            event_fd: event_fd.clone(),
             in_flight: 0,
             stopped: false,
             template,
@@ -80,7 +80,7 @@ impl UringReceiver {
         Ok(receiver)
     }
 
-    /// Queues a multishot request: a socket's receive, or the watch on the doorbell.
+    /// Queues a multishot request: a socket's receive, or the poll of the eventfd.
     fn arm(&mut self, request: usize) -> io::Result<()> {
         let entry = match self.sockets.get(request) {
             Some(_) if self.stopped => return Ok(()),
@@ -88,8 +88,8 @@ impl UringReceiver {
                 let descriptor = Fd(socket.listener.as_fd().as_raw_fd());
                 opcode::RecvMsgMulti::new(descriptor, &*self.template, request as u16).build()
             }
-            // This reports every ring as an edge, so the doorbell needs no silencing.
-            None => opcode::PollAdd::new(Fd(self.doorbell.as_fd().as_raw_fd()), libc::POLLIN as _)
+            // A multishot poll is edge-triggered, so the eventfd never needs clearing.
+            None => opcode::PollAdd::new(Fd(self.event_fd.as_fd().as_raw_fd()), libc::POLLIN as _)
                 .multi(true)
                 .build(),
         };

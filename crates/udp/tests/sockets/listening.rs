@@ -26,7 +26,7 @@ fn a_group_shares_out_the_senders() {
     for client in &clients {
         client.send(b"x").unwrap();
     }
-    let mut receiver = Receiver::new(&group, Io::Mmsg, Doorbell::new().unwrap()).unwrap();
+    let mut receiver = Receiver::new(&group, Io::Mmsg, EventFd::new().unwrap()).unwrap();
     let received = collect(&mut receiver, clients.len());
     for member in 0..group.len() {
         assert!(received.iter().any(|datagram| datagram.listener == member));

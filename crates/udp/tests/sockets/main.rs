@@ -10,7 +10,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 use sigverify_udp::{Io, ListenOptions, Listener, Receiver, probe_uring};
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -48,7 +48,7 @@ fn listen(address: &str) -> Listener {
 }
 
 fn receiver(listener: &Listener, io: Io) -> Receiver {
-    Receiver::new(std::slice::from_ref(listener), io, Doorbell::new().unwrap()).unwrap()
+    Receiver::new(std::slice::from_ref(listener), io, EventFd::new().unwrap()).unwrap()
 }
 
 fn client(listener: &Listener) -> UdpSocket {

@@ -63,7 +63,7 @@ fn running_out_of_buffers_leaves_no_socket_deaf() {
 fn a_backlog_on_one_socket_does_not_starve_another() {
     for io in io_modes() {
         let listeners = [listen(V4), listen(V4)];
-        let mut receiver = Receiver::new(&listeners, io, Doorbell::new().unwrap()).unwrap();
+        let mut receiver = Receiver::new(&listeners, io, EventFd::new().unwrap()).unwrap();
         let flooder = client(&listeners[0]);
         for _ in 0..400 {
             flooder.send(b"flood").unwrap();
@@ -79,10 +79,10 @@ fn a_backlog_on_one_socket_does_not_starve_another() {
 #[test]
 fn a_wait_ends_on_a_datagram_or_a_ring_and_otherwise_sleeps() {
     for io in io_modes() {
-        let (listener, doorbell) = (listen(V4), Doorbell::new().unwrap());
+        let (listener, event_fd) = (listen(V4), EventFd::new().unwrap());
         let client = client(&listener);
-        let mut receiver = Receiver::new(&[listener], io, doorbell.clone()).unwrap();
-        let ring = || doorbell.ring();
+        let mut receiver = Receiver::new(&[listener], io, event_fd.clone()).unwrap();
+        let ring = || event_fd.wake();
         let send = || assert_eq!(client.send(b"x").unwrap(), 1);
         let wakers: [&(dyn Fn() + Sync); 4] = [&ring, &send, &ring, &ring];
         for wake in wakers {

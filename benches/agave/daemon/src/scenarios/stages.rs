@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use sigverify_ed25519::{Backend, Item, Verifier};
-use sigverify_host::{Doorbell, pin};
+use sigverify_host::{EventFd, pin};
 use sigverify_pipeline::{
     Arrival, Clock, Config, Destination, Fate, Intake, Listeners, Outlet, Pipeline, Verify, Worker,
 };
@@ -223,7 +223,7 @@ fn measure(bench: &Bench, variant: &Variant, verifier: impl Verify) -> anyhow::R
     let verifying = Rc::default();
     let pipeline = Pipeline::new(&Config::default(), 1);
     let mut stages = Stages {
-        receiver: Receiver::new(&[listener], *io, Doorbell::new()?)?,
+        receiver: Receiver::new(&[listener], *io, EventFd::new()?)?,
         received: vec![Vec::new(); BATCH],
         intake: Intake::new(&pipeline, Waker::noop().clone()),
         worker: Worker::new(

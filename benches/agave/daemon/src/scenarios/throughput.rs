@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use sigverify_host::{CpuSet, Doorbell};
+use sigverify_host::{CpuSet, EventFd};
 use sigverify_traffic::{Format, Profile, Writer};
 use sigverify_udp::{Io, Listener, Receiver};
 
@@ -171,7 +171,7 @@ fn replay_rate(bench: &Bench, capture: &Path) -> anyhow::Result<f64> {
     sigverify_host::pin(bench.cpus.daemon())?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &Default::default())?;
     let to = format!("--to={}", listener.local_addr());
-    let mut receiver = Receiver::new(&[listener], Io::Mmsg, Doorbell::new()?)?;
+    let mut receiver = Receiver::new(&[listener], Io::Mmsg, EventFd::new()?)?;
     let mut child = taskset(&CpuSet::from_iter([bench.cpus.load()]), &bench.binary)
         .args(["replay", "--rate=max", "--loop", &to])
         .arg(format!("--duration={}ms", (1e3 * bench.seconds) as u64))

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use sigverify_agave_quic::harness::{DEADLINE, Peer};
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 use sigverify_udp::{Io, Listener, Receiver};
 use solana_perf::sigverify::{count_valid_packets, ed25519_verify_serial};
 
@@ -69,7 +69,7 @@ fn daemon(bench: &Bench, backend: &mut String) -> anyhow::Result<Trial> {
     let sink = Listener::bind(([127, 0, 0, 1], 0).into(), &Default::default())?;
     let daemon = bench.daemon(&sink.local_addr().to_string())?;
     *backend = daemon.fact("backend");
-    let mut receiver = Receiver::new(&[sink], Io::Mmsg, Doorbell::new()?)?;
+    let mut receiver = Receiver::new(&[sink], Io::Mmsg, EventFd::new()?)?;
     let sender = bench.sender(bench.cpus.load(), daemon.listener(0), CONNECTIONS)?;
     let packets = &bench.workload.packets;
     let mut seen = vec![false; packets.len()];

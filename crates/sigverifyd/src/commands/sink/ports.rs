@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sigverify_host::Doorbell;
+use sigverify_host::EventFd;
 use sigverify_quic::{Background, Gate, Identity, Limits, Peer};
 use sigverify_udp::{Datagram, Io, ListenOptions, Listener, Receiver};
 
@@ -27,7 +27,7 @@ pub struct Ports {
 
 impl Ports {
     pub fn bind(urls: &[Url]) -> anyhow::Result<Self> {
-        let doorbell = Doorbell::new()?;
+        let event_fd = EventFd::new()?;
         let (arrive, streams) = crossbeam_channel::bounded(BACKLOG);
         let bind = |url: &Url| {
             let listener = Listener::bind(url.listen_addr()?, &ListenOptions::default())?;
@@ -43,17 +43,17 @@ impl Ports {
                 udp_numbers.push(number);
                 continue;
             }
-            let (arrive, doorbell) = (arrive.clone(), doorbell.clone());
+            let (arrive, event_fd) = (arrive.clone(), event_fd.clone());
             let inlet = move |peer: &Peer, bytes: &[u8]| {
                 // This fails once the sink has had enough.
                 let _ = arrive.send((number, peer.address, bytes.to_vec()));
-                doorbell.ring();
+                event_fd.wake();
             };
             let gate = Gate::new(&Identity::generate(), generous_limits());
             servers.push(Background::server(listener, gate, inlet)?);
         }
         Ok(Self {
-            receiver: Receiver::new(&udp, Io::Mmsg, doorbell)?,
+            receiver: Receiver::new(&udp, Io::Mmsg, event_fd)?,
             addresses,
             udp,
             udp_numbers,
