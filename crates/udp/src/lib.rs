@@ -3,7 +3,7 @@
 //!
 //! A [`Listener`] is a bound socket. A [`Receiver`] takes datagrams from several
 //! of them, through io_uring or `recvmmsg`. A [`Sender`] sends batches to one
-//! destination, as GSO trains where it can. Neither blocks unless asked to wait.
+//! destination, with GSO where it can. Neither blocks unless asked to wait.
 //!
 //! ```
 //! use std::time::Duration;
@@ -21,13 +21,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod gso;
 mod listener;
 mod probe;
 mod receiver;
+mod send_socket;
 mod sender;
 #[allow(unsafe_code)]
 mod sys;
-mod trains;
 
 pub use listener::{ListenOptions, Listener};
 pub use probe::{UringUnavailable, probe_uring};

@@ -38,7 +38,7 @@ struct Shared {
     drops: Mutex<DropCount>,
 }
 
-/// Widens the kernel's 32-bit counter, which a flood can wrap within an hour.
+/// Extends the kernel's 32-bit drop counter, which a flood can wrap within an hour.
 #[derive(Debug)]
 struct DropCount {
     last_seen: u32,

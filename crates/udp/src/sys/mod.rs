@@ -3,7 +3,7 @@
 mod buffer_ring;
 pub mod mmsg;
 pub mod options;
-pub mod outbox;
+pub mod sendmmsg;
 pub mod uring;
 
 use std::io;

@@ -61,7 +61,7 @@ pub fn disable_gro(socket: &Socket) {
 }
 
 /// Whether the kernel knows GSO. One that doesn't would ignore the segment size,
-/// and send a train as one long datagram.
+/// and send all the segments as one long datagram.
 pub fn knows_gso(socket: &Socket) -> bool {
     get::<1>(socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok()
 }

@@ -7,12 +7,12 @@ use std::os::fd::AsRawFd;
 use socket2::Socket;
 
 use super::{check, empty_header};
-use crate::trains::{Car, Train};
+use crate::gso::{Message, Segment};
 
 /// The most messages that one `sendmmsg` takes.
 const MAX_MESSAGES: usize = libc::UIO_MAXIOV as usize;
 
-/// A control message that gives a train's segment size.
+/// A control message that gives the segment size, `UDP_SEGMENT`.
 #[repr(C)]
 struct SegmentSize {
     header: libc::cmsghdr,
@@ -31,7 +31,7 @@ impl SegmentSize {
 }
 
 /// The arrays that `sendmmsg` reads, kept from batch to batch so as not to allocate.
-pub struct Outbox {
+pub struct SendBuffers {
     datagrams: Vec<libc::iovec>,
     gathered: Vec<libc::iovec>,
     controls: Vec<SegmentSize>,
@@ -39,9 +39,9 @@ pub struct Outbox {
 }
 
 // SAFETY: its pointers are followed only through a `Batch`, which has just written them.
-unsafe impl Send for Outbox {}
+unsafe impl Send for SendBuffers {}
 
-impl Outbox {
+impl SendBuffers {
     pub fn with_capacity(datagrams: usize) -> Self {
         Self {
             datagrams: Vec::with_capacity(datagrams),
@@ -59,48 +59,49 @@ impl Outbox {
             iov_len: bytes.len(),
         }));
         Batch {
-            outbox: self,
+            buffers: self,
             datagrams: PhantomData,
         }
     }
 }
 
-/// An outbox loaded with datagrams, which stay borrowed for as long as it lives.
-pub struct Batch<'outbox, 'data> {
-    outbox: &'outbox mut Outbox,
+/// Send buffers loaded with datagrams, which stay borrowed for as long as this lives.
+pub struct Batch<'buffers, 'data> {
+    buffers: &'buffers mut SendBuffers,
     datagrams: PhantomData<&'data [u8]>,
 }
 
 impl Batch<'_, '_> {
     /// The datagrams, in the order in which they were loaded.
-    pub fn cars(&self) -> impl Iterator<Item = Car> {
-        let datagrams = self.outbox.datagrams.iter().enumerate();
-        datagrams.map(|(index, datagram)| Car {
+    pub fn segments(&self) -> impl Iterator<Item = Segment> {
+        let datagrams = self.buffers.datagrams.iter().enumerate();
+        datagrams.map(|(index, datagram)| Segment {
             index,
             length: datagram.iov_len,
         })
     }
 
-    /// Makes one message of each train.
-    pub fn compose(&mut self, cars: &[Car], trains: &[Train]) {
-        let Outbox {
+    /// Builds a header for each message.
+    pub fn compose(&mut self, segments: &[Segment], messages: &[Message]) {
+        let SendBuffers {
             datagrams,
             gathered,
             controls,
             headers,
-        } = &mut *self.outbox;
+        } = &mut *self.buffers;
         headers.clear();
         gathered.clear();
-        gathered.extend(cars.iter().map(|car| datagrams[car.index]));
+        gathered.extend(segments.iter().map(|segment| datagrams[segment.index]));
         controls.clear();
-        let segment_size = |train: &Train| SegmentSize::new(cars[train.start].length as u16);
-        controls.extend(trains.iter().map(segment_size));
-        headers.extend(trains.iter().zip(&*controls).map(|(train, control)| {
-            let iovecs = join_neighbours(&mut gathered[train.clone()]);
+        let segment_size =
+            |message: &Message| SegmentSize::new(segments[message.start].length as u16);
+        controls.extend(messages.iter().map(segment_size));
+        headers.extend(messages.iter().zip(&*controls).map(|(message, control)| {
+            let iovecs = join_neighbours(&mut gathered[message.clone()]);
             let mut header = empty_header();
             header.msg_hdr.msg_iov = iovecs.as_ptr().cast_mut();
             header.msg_hdr.msg_iovlen = iovecs.len() as _;
-            if train.len() > 1 {
+            if message.len() > 1 {
                 header.msg_hdr.msg_control = std::ptr::from_ref(control).cast_mut().cast();
                 header.msg_hdr.msg_controllen = size_of::<SegmentSize>() as _;
             }
@@ -109,9 +110,9 @@ impl Batch<'_, '_> {
     }
 
     /// Sends messages from number `first` on, and returns how many. An error
-    /// concerns message `first`; the kernel keeps a later one's to itself.
+    /// concerns message `first`; sendmmsg(2) does not report a later message's.
     pub fn send(&mut self, socket: &Socket, first: usize) -> io::Result<usize> {
-        let headers = &mut self.outbox.headers[first..];
+        let headers = &mut self.buffers.headers[first..];
         let count = headers.len().min(MAX_MESSAGES);
         // SAFETY: `compose` pointed the headers into vectors that have not changed since,
         // and those at datagrams that `self` borrows. The kernel writes only to the headers.
@@ -126,7 +127,7 @@ impl Batch<'_, '_> {
     }
 }
 
-/// The kernel copies one long run of bytes faster than its parts.
+/// Merges iovecs that are adjacent in memory, since the kernel copies one long run faster.
 fn join_neighbours(parts: &mut [libc::iovec]) -> &[libc::iovec] {
     let mut last = 0;
     for next in 1..parts.len() {
