@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
@@ -14,10 +15,20 @@ use crate::{Fate, SendOptions, SendStats};
 /// case the route has changed.
 const GSO_REFRESH_BATCHES: u32 = 4096;
 
+/// How often a sender that is in use looks for a change of this host's address.
+const ROUTE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How many source ports are drawn in search of one that is not the destination's.
+const CONNECT_ATTEMPTS: usize = 64;
+
 /// The socket, and what is known about the route to the destination.
 pub struct SendSocket {
     pub inner: Socket,
+    source: Option<IpAddr>,
+    destination: SocketAddr,
     pub local: SocketAddr,
+    /// When the route was last looked up; `None` while the socket is not connected.
+    route_checked: Option<Instant>,
     gso_wanted: bool,
     /// The longest datagram that may be a GSO segment; 0 while GSO is off.
     pub max_size: usize,
@@ -28,7 +39,8 @@ pub struct SendSocket {
 }
 
 impl SendSocket {
-    pub fn open(
+    /// Makes a socket that is not connected yet.
+    pub fn new(
         source: Option<IpAddr>,
         mut destination: SocketAddr,
         options: &SendOptions,
@@ -36,43 +48,80 @@ impl SendSocket {
         if destination.ip().to_canonical().is_ipv4() {
             destination.set_ip(destination.ip().to_canonical());
         }
-        let socket = Socket::new(Domain::for_address(destination), Type::DGRAM, None)?;
+        let socket = bind(source, destination)?;
         options::set_send_buffer(&socket, options.send_buffer)?;
         options::report_queue_drops(&socket, destination.is_ipv6())?;
         // Replies and error reports are never read, so they get the smallest buffer.
         socket.set_recv_buffer_size(0)?;
-        if let Some(source) = source {
-            socket.bind(&SocketAddr::new(source, 0).into())?;
-        }
-        socket.connect(&destination.into())?;
-        let local = socket.local_addr()?;
-        if local == socket.peer_addr()? {
-            // The kernel gave us the port of a local destination that is down, which could
-            // then not start. While this socket is open, a new one gets another port.
-            return Self::open(source, destination, options);
-        }
-        let mut this = Self {
-            local: local.as_socket().ok_or(io::ErrorKind::InvalidInput)?,
+        Ok(Self {
+            source,
+            destination,
+            local: local_address(&socket)?,
+            route_checked: None,
             gso_wanted: options.gso && options::knows_gso(&socket),
             max_size: 0,
             max_segments: match destination.ip().is_loopback() {
                 true => gso::MAX_LOOPBACK_SEGMENTS,
                 false => gso::MAX_SEGMENTS,
             },
-            batches_until_refresh: 0,
+            batches_until_refresh: GSO_REFRESH_BATCHES,
             stats: SendStats::default(),
             last_error: None,
             inner: socket,
-        };
-        this.refresh_gso();
-        Ok(this)
+        })
     }
 
-    pub fn refresh_gso_if_due(&mut self) {
+    /// Fails only if the socket is not connected, and still can't be.
+    pub fn prepare_to_send(&mut self) -> io::Result<()> {
+        let due = |checked: Instant| checked.elapsed() >= ROUTE_CHECK_INTERVAL;
+        if self.route_checked.is_none_or(due)
+            && let Err(error) = self.check_route()
+            && self.route_checked.is_none()
+        {
+            return Err(error);
+        }
         self.batches_until_refresh -= 1;
         if self.batches_until_refresh == 0 {
             self.refresh_gso();
         }
+        Ok(())
+    }
+
+    /// Connects the socket, or connects it again if the route now has another source address.
+    ///
+    /// connect(2) fixes a socket's source address. Once the host has lost that address,
+    /// IPv4 sends fail for ever, and IPv6 sends go on using it without any error.
+    pub fn check_route(&mut self) -> io::Result<()> {
+        if let Some(checked) = &mut self.route_checked {
+            *checked = Instant::now();
+            // Reconnecting would change our port, so a spare socket asks the routing table.
+            let spare = bind(self.source, self.destination)?;
+            spare.connect(&self.destination.into())?;
+            if local_address(&spare)?.ip() == self.local.ip() {
+                return Ok(());
+            }
+        }
+        self.connect()
+    }
+
+    fn connect(&mut self) -> io::Result<()> {
+        for _ in 0..CONNECT_ATTEMPTS {
+            if self.route_checked.take().is_some() {
+                options::disconnect(&self.inner)?;
+            }
+            self.inner.connect(&self.destination.into())?;
+            self.route_checked = Some(Instant::now());
+            self.local = local_address(&self.inner)?;
+            // The kernel may give us the port of a local destination that is down, which
+            // could then not start. Connecting again draws another port.
+            if self.inner.local_addr()? != self.inner.peer_addr()? {
+                self.refresh_gso();
+                return Ok(());
+            }
+        }
+        self.route_checked = None;
+        options::disconnect(&self.inner)?;
+        Err(io::ErrorKind::AddrInUse.into())
     }
 
     fn refresh_gso(&mut self) {
@@ -159,6 +208,19 @@ impl SendSocket {
             }
         }
     }
+}
+
+fn bind(source: Option<IpAddr>, destination: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(destination), Type::DGRAM, None)?;
+    if let Some(source) = source {
+        socket.bind(&SocketAddr::new(source, 0).into())?;
+    }
+    Ok(socket)
+}
+
+fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
+    let address = socket.local_addr()?.as_socket();
+    address.ok_or(io::ErrorKind::InvalidInput.into())
 }
 
 fn is_congestion(error: &io::Error) -> bool {

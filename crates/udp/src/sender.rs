@@ -77,11 +77,28 @@ impl Sender {
         destination: SocketAddr,
         options: &SendOptions,
     ) -> io::Result<Self> {
-        let socket = SendSocket::open(source, destination, options).map_err(|error| {
-            let from = source.map_or(String::new(), |source| format!(" from {source}"));
-            let message = format!("cannot send to {destination}{from}: {error}");
-            io::Error::new(error.kind(), message)
-        })?;
+        let mut sender = Self::unconnected(source, destination, options)?;
+        let connected = sender.check_route();
+        connected.map_err(|error| explain(source, destination, &error))?;
+        Ok(sender)
+    }
+
+    /// Like [`Self::connect`], but succeeds without a route. Sends then fail until there is one.
+    pub fn open(destination: SocketAddr, options: &SendOptions) -> io::Result<Self> {
+        let mut sender = Self::unconnected(None, destination, options)?;
+        match sender.check_route() {
+            Err(error) if !is_missing_route(&error) => Err(explain(None, destination, &error)),
+            _ => Ok(sender),
+        }
+    }
+
+    fn unconnected(
+        source: Option<IpAddr>,
+        destination: SocketAddr,
+        options: &SendOptions,
+    ) -> io::Result<Self> {
+        let socket = SendSocket::new(source, destination, options)
+            .map_err(|error| explain(source, destination, &error))?;
         Ok(Self {
             socket,
             buffers: SendBuffers::with_capacity(USUAL_BATCH),
@@ -111,7 +128,11 @@ impl Sender {
         self.statuses.clear();
         self.statuses.resize(self.segments.len(), Fate::Blocked);
 
-        self.socket.refresh_gso_if_due();
+        if let Err(error) = self.socket.prepare_to_send() {
+            self.socket.last_error = Some(error);
+            self.statuses.fill(Fate::Failed);
+            return &self.statuses;
+        }
         let mut max_size = self.socket.max_size;
         if max_size > 0 && !self.keep_order {
             gso::sort(&mut self.segments);
@@ -131,6 +152,12 @@ impl Sender {
             // The second pass uses no GSO, so it can't be refused and is the last.
             (segments, max_size) = (&segments[first_unsent..], 0);
         }
+    }
+
+    /// Looks up the route now, and fails if there is none. If this host's address has
+    /// changed, the sender moves to the new one; [`Self::send`] does that twice a second.
+    pub fn check_route(&mut self) -> io::Result<()> {
+        self.socket.check_route()
     }
 
     /// Whether GSO is in use at the moment.
@@ -158,7 +185,7 @@ impl Sender {
         }
     }
 
-    /// The address that the destination sees.
+    /// The address that the destination sees. It is unspecified until there has been a route.
     pub fn local_addr(&self) -> SocketAddr {
         self.socket.local
     }
@@ -168,6 +195,20 @@ impl AsFd for Sender {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.inner.as_fd()
     }
+}
+
+/// IPv6 reports EADDRNOTAVAIL while the host has no usable address.
+fn is_missing_route(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EADDRNOTAVAIL)
+    )
+}
+
+fn explain(source: Option<IpAddr>, destination: SocketAddr, error: &io::Error) -> io::Error {
+    let from = source.map_or(String::new(), |source| format!(" from {source}"));
+    let message = format!("cannot send to {destination}{from}: {error}");
+    io::Error::new(error.kind(), message)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Socket options that `socket2` lacks.
+//! Socket options and calls that `socket2` lacks.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -85,6 +85,18 @@ pub fn unfragmented_payload(socket: &Socket, ipv6: bool) -> io::Result<usize> {
         (get(socket, libc::IPPROTO_IP, libc::IP_MTU)?, 20 + 8)
     };
     Ok(mtu.saturating_sub(headers) as usize)
+}
+
+/// Dissolves a socket's association, which frees the source address and port that the
+/// kernel chose for it; see `AF_UNSPEC` in connect(2).
+pub fn disconnect(socket: &Socket) -> io::Result<()> {
+    let address = libc::sockaddr {
+        sa_family: libc::AF_UNSPEC as _,
+        sa_data: [0; 14],
+    };
+    // SAFETY: the pointer and size describe `address`, which outlives the call.
+    check(unsafe { libc::connect(socket.as_raw_fd(), &address, size_of_val(&address) as _) })
+        .map(drop)
 }
 
 /// The part of `SO_MEMINFO` that concerns receiving.
