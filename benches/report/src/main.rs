@@ -1,9 +1,10 @@
-//! Writes the docs' tables and plots from `benches/results.json`.
+//! Writes the docs' tables and plots from `benches/results.json`, and prints the scorecard.
 
 mod draw;
 mod markdown;
 mod numbers;
 mod results;
+mod scorecard;
 mod sections;
 mod trend;
 
@@ -17,7 +18,7 @@ use results::Results;
 use sections::{SECTIONS, Section};
 
 const RESULTS: &str = "benches/results.json";
-const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
+const PAGES: [&str; 2] = ["README.md", "docs/reference/performance.md"];
 
 /// What each file should hold, by its path from the root. With `None` it should not exist.
 type Files = BTreeMap<String, Option<String>>;
@@ -33,6 +34,7 @@ fn main() -> Result<()> {
     let mut files = generate(root, &results)?;
     // The trend needs git's history, which a checkout may lack, so it is never checked.
     if !check {
+        eprint!("{}", scorecard::write(&results));
         match trend::plot(root, results) {
             Ok(plot) => _ = files.insert(image("trend"), Some(plot.svg())),
             Err(error) => eprintln!("warning: the trend stays as it was: {error:#}"),
@@ -68,7 +70,7 @@ fn generate(root: &Path, results: &Results) -> Result<Files> {
     for (name, section) in SECTIONS {
         let Section { plot, text } = section(results)
             .unwrap_or_else(|| Section::text("*The recorded run did not measure this.*"));
-        let link = (plot.iter()).map(|plot| format!("![{}](images/{name}.svg)", plot.title));
+        let link = (plot.iter()).map(|plot| format!("![{}](../images/{name}.svg)", plot.title));
         blocks.insert(name, Vec::from_iter(link.chain(text)).join("\n\n"));
         files.insert(image(name), plot.map(|plot| plot.svg()));
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::numbers::{figure, plain};
+use crate::numbers::figure;
 
 pub struct Results(Value);
 
@@ -96,44 +96,4 @@ impl<'a> Record<'a> {
     pub fn ratio(self) -> String {
         self.converted(figure)
     }
-
-    /// The target and the aim after `convert`, and how the row fared; empty without a target.
-    pub fn converted_goals(self, convert: impl Fn(f64) -> String) -> String {
-        let ratio = self.number("ratio");
-        let (target, aim) = (self.number("target"), self.number("aim"));
-        if target.is_nan() {
-            return String::new();
-        }
-        let outcome = match (ratio >= target, self.spread()[1] >= target) {
-            (true, _) => "met",
-            (false, true) => "**missed**, within the spread",
-            (false, false) => "**missed**",
-        };
-        let mut goals = format!("{}: {outcome}", convert(target));
-        if !aim.is_nan() {
-            let outcome = if ratio >= aim { "met" } else { "not met" };
-            goals += &format!("; aim {}: {outcome}", convert(aim));
-        }
-        goals
-    }
-
-    pub fn goals(self) -> String {
-        self.converted_goals(plain)
-    }
-}
-
-#[test]
-fn a_miss_is_called_a_miss() {
-    let goals = |ratio: f64| {
-        let spread = [ratio - 0.2, ratio + 0.2];
-        Record(&serde_json::json!({"ratio": ratio, "spread": spread, "target": 4, "aim": 5}))
-            .goals()
-    };
-    assert_eq!(goals(5.0), "4: met; aim 5: met");
-    assert_eq!(goals(4.0), "4: met; aim 5: not met");
-    assert_eq!(
-        goals(3.9),
-        "4: **missed**, within the spread; aim 5: not met"
-    );
-    assert_eq!(goals(3.0), "4: **missed**; aim 5: not met");
 }

@@ -1,6 +1,6 @@
 /* Ed25519 verification with a Solana validator's verdicts.
  *
- * Link with libsigverify.so or libsigverify.a; docs/library.md has the commands.
+ * Link with libsigverify.so or libsigverify.a; docs/library/ed25519.md has the commands.
  *
  * A function's status says whether the call worked, NOT whether a signature is
  * valid: that is in the verdicts. A pointer to an array may be NULL if the array

@@ -1,7 +1,7 @@
 //! The daemon's QUIC, measured against Agave's client and server.
 //!
 //! Prints a table on standard error and a JSON array of rows on standard output.
-//! `docs/benchmarks.md` describes the method.
+//! `docs/internals/benchmarks.md` describes the method.
 
 #![forbid(unsafe_code)]
 

@@ -57,15 +57,10 @@ pub fn throughput(results: &Results) -> Option<Section> {
             format!("{what}{shared}"),
             row.figure("per_second"),
             format!("{} × {baseline}", row.ratio()),
-            row.goals(),
             row.optional("load_alone_per_second"),
         ])
     });
-    table(
-        "Traffic | Packets a second | Ratio | Target | The load alone",
-        rows,
-    )
-    .map(Section::text)
+    table("Traffic | Packets a second | Ratio | The load alone", rows).map(Section::text)
 }
 
 pub fn signatures(results: &Results) -> Option<Section> {
@@ -118,15 +113,12 @@ pub fn latency(results: &Results) -> Option<Section> {
                 continue;
             };
             let [best, worst] = [1, 0].map(|end| figure(row.spread()[end].recip()));
-            let (measured, goals) = match figure_name {
-                "arrived" => (row.converted(percent), row.converted_goals(percent)),
-                _ => (
-                    format!(
-                        "{} µs; {} units ({best} to {worst})",
-                        row.figure("microseconds"),
-                        figure(row.number("ratio").recip())
-                    ),
-                    row.converted_goals(|ratio| plain(ratio.recip())),
+            let measured = match figure_name {
+                "arrived" => row.converted(percent),
+                _ => format!(
+                    "{} µs; {} units ({best} to {worst})",
+                    row.figure("microseconds"),
+                    figure(row.number("ratio").recip())
                 ),
             };
             let what = if figure_name == "p50" { what } else { "" };
@@ -135,15 +127,10 @@ pub fn latency(results: &Results) -> Option<Section> {
                 label.to_owned(),
                 measured,
                 row.optional("relay_microseconds"),
-                goals,
             ]);
         }
     }
-    table(
-        "Valid traffic | | Measured | A bare relay, µs | Target",
-        rows,
-    )
-    .map(Section::text)
+    table("Valid traffic | | Measured | A bare relay, µs", rows).map(Section::text)
 }
 
 pub fn offered_load(results: &Results) -> Option<Section> {
@@ -237,9 +224,7 @@ pub fn soak(results: &Results) -> Option<Section> {
         flat.figure("halfway_mib"),
         flat.figure("end_mib"),
         memory.figure("peak_mib"),
-        memory.converted_goals(|_| "256".to_owned()),
     ];
-    let heading =
-        "Seconds | Packets sent a second | MiB halfway | At the end | At the peak | Limit";
+    let heading = "Seconds | Packets sent a second | MiB halfway | At the end | At the peak";
     table(heading, [cells]).map(Section::text)
 }

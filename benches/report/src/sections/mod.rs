@@ -16,7 +16,7 @@ pub const SECTIONS: [(&str, Generate); 23] = [
     ("headline", overview::headline),
     ("machine", overview::machine),
     ("eclipse", overview::eclipse),
-    ("verifier-targets", verifier::targets),
+    ("verifier-simd", verifier::simd),
     ("verifier-peers", verifier::peers),
     ("verifier-builds", verifier::builds),
     ("phases", verifier::phases),

@@ -20,7 +20,6 @@ pub fn table(results: &Results) -> Option<Section> {
                 inbound.figure("per_second"),
                 inbound.figure("baseline_per_second"),
                 inbound.ratio(),
-                inbound.goals(),
             ],
         ),
         (
@@ -29,39 +28,23 @@ pub fn table(results: &Results) -> Option<Section> {
                 inbound.figure("quic_us"),
                 inbound.figure("baseline_quic_us"),
                 none(),
-                none(),
             ],
         ),
         (
             "The same with the core to itself, on repeats",
-            [inbound.figure("quic_alone_us"), none(), none(), none()],
+            [inbound.figure("quic_alone_us"), none(), none()],
         ),
         (
             "Out, into solana-streamer, a second",
-            [
-                out.figure("per_second"),
-                figure(faster),
-                out.ratio(),
-                out.goals(),
-            ],
+            [out.figure("per_second"), figure(faster), out.ratio()],
         ),
         (
             "The client's µs for each",
-            [
-                out.figure("client_us"),
-                clients.join(" and "),
-                none(),
-                none(),
-            ],
+            [out.figure("client_us"), clients.join(" and "), none()],
         ),
         (
             "MiB added by 2,000 connections",
-            [
-                memory.figure("added_mib"),
-                none(),
-                none(),
-                memory.converted_goals(|_| "256".to_owned()),
-            ],
+            [memory.figure("added_mib"), none(), none()],
         ),
         (
             "µs to solana-streamer's output, median",
@@ -69,7 +52,6 @@ pub fn table(results: &Results) -> Option<Section> {
                 latency.figure("p50_us"),
                 latency.figure("direct_p50_us") + " direct",
                 latency.figure("added_p50_us") + " µs added",
-                none(),
             ],
         ),
         (
@@ -78,11 +60,9 @@ pub fn table(results: &Results) -> Option<Section> {
                 latency.figure("p99_us"),
                 latency.figure("direct_p99_us") + " direct",
                 none(),
-                none(),
             ],
         ),
     ];
-    let rows = rows
-        .map(|(name, [ours, agave, ratio, goals])| [name.to_owned(), ours, agave, ratio, goals]);
-    markdown::table("Measurement | sigverifyd | Agave | Ratio | Target", rows).map(Section::text)
+    let rows = rows.map(|(name, [ours, agave, ratio])| [name.to_owned(), ours, agave, ratio]);
+    markdown::table("Measurement | sigverifyd | Agave | Ratio", rows).map(Section::text)
 }

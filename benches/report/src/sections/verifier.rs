@@ -21,29 +21,20 @@ fn peer(results: &Results, name: &str) -> String {
     format!("{name} {}", version.unwrap_or_default())
 }
 
-/// A ratio, and its target if it has one.
+/// A ratio with its spread, or nothing if it was not measured.
 fn cell(results: &Results, workload: &str, comparison: &str) -> String {
-    let Some(row) = results.row(&format!("verifier/{workload}/{comparison}")) else {
-        return String::new();
-    };
-    match row.goals().as_str() {
-        "" => row.ratio(),
-        goals => format!("{}<br>target {goals}", row.ratio()),
-    }
+    let row = results.row(&format!("verifier/{workload}/{comparison}"));
+    row.map(Record::ratio).unwrap_or_default()
 }
 
-pub fn targets(results: &Results) -> Option<Section> {
+pub fn simd(results: &Results) -> Option<Section> {
     let rows = WORKLOADS.into_iter().filter_map(|(workload, name)| {
         let row = results.verifier(workload, "vs-ed25519-simd")?;
         let [ours, theirs] = ["microseconds", "baseline_microseconds"].map(|key| row.figure(key));
-        Some([name.to_owned(), ours, theirs, row.ratio(), row.goals()])
+        Some([name.to_owned(), ours, theirs, row.ratio()])
     });
     let simd = peer(results, "ed25519-simd");
-    table(
-        &format!("Workload | Ours, µs | {simd}, µs | Ratio | Target"),
-        rows,
-    )
-    .map(Section::text)
+    table(&format!("Workload | Ours, µs | {simd}, µs | Ratio"), rows).map(Section::text)
 }
 
 pub fn peers(results: &Results) -> Option<Section> {

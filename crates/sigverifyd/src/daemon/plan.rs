@@ -133,7 +133,7 @@ impl Plan {
         Ok(())
     }
 
-    /// The most that the process will hold; docs/architecture.md explains the terms.
+    /// The most that the process will hold; docs/internals/architecture.md explains the terms.
     pub fn memory(&self) -> usize {
         let pipeline = &self.pipeline;
         let ingest = 2 * pipeline.queue_memory + 8 * MIB + pipeline.workers * 300 * KIB;

@@ -82,6 +82,7 @@ fn the_page_is_what_its_header_says_and_passes_promtool() {
 #[test]
 fn the_manual_lists_exactly_the_metrics_that_exist() {
     let manual = include_str!("../../../../docs/metrics.md");
+    let (manual, _) = manual.split_once("## QUIC and stakes").unwrap();
     let rows = manual
         .lines()
         .filter_map(|line| line.strip_prefix("| `sigverify_"));

@@ -76,7 +76,8 @@ fn a_mistake_in_the_file_does_not_quote_a_token() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics_and_refusals_that_quic_adds() {
-    let manual = include_str!("../../../../docs/quic.md");
+    let manual = include_str!("../../../../docs/metrics.md");
+    let (_, manual) = manual.split_once("## QUIC and stakes").unwrap();
     let rows = manual
         .lines()
         .filter_map(|line| line.strip_prefix("| `sigverify_"));
@@ -103,6 +104,7 @@ fn the_manual_lists_exactly_the_metrics_and_refusals_that_quic_adds() {
         listed,
         with.difference(&without).map(String::as_str).collect()
     );
+    let manual = include_str!("../../../../docs/reference/quic.md");
     for refusal in sigverify_quic::Refusal::ALL {
         assert!(
             manual.contains(&format!("| `{}` |", refusal.label())),

@@ -1,4 +1,4 @@
-//! The daemon's QUIC side. docs/quic.md describes it.
+//! The daemon's QUIC side. docs/reference/quic.md describes it.
 //!
 //! A [`thread`] serves the listeners into an intake of its own, and carries the
 //! destinations' packets. Workers only write streams, through a [`destination`].
