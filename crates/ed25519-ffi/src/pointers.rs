@@ -1,10 +1,12 @@
-//! From C's pointer and length to a slice, with the checks that are possible.
+//! Turns a C pointer and length into a slice, with every check that is
+//! possible.
 
 use std::slice;
 
 use crate::Error;
 
-/// No batch has more items, as the longest element that one takes is a signature.
+/// The most items in a call. An array of more 64-byte signatures could not
+/// exist.
 const MAX_VERDICTS: usize = isize::MAX as usize / 64;
 
 /// # Safety
@@ -18,10 +20,8 @@ pub unsafe fn array<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Error
     Ok(unsafe { slice::from_raw_parts(start, len) })
 }
 
-/// Verdicts that all say "invalid", so that no error can leave an old "valid".
-///
-/// # Safety
-/// `start` is null, or leads to `len` bytes that nothing else uses for `'a`.
+/// Sets all verdicts to "invalid" and returns them, so that an error cannot
+/// leave a stale "valid" behind.
 pub unsafe fn cleared<'a>(start: *mut u8, len: usize) -> Result<&'a mut [bool], Error> {
     if len == 0 {
         return Ok(&mut []);
@@ -34,7 +34,8 @@ pub unsafe fn cleared<'a>(start: *mut u8, len: usize) -> Result<&'a mut [bool], 
     }
 }
 
-/// A negative number passed as a length ends here.
+/// Rejects null and misaligned pointers, and impossible lengths such as a
+/// negative number cast to `size_t`.
 fn check<T>(start: *const T, len: usize, max_len: usize) -> Result<(), Error> {
     if start.is_null() {
         Err(Error::Null)

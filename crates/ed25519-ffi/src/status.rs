@@ -17,12 +17,12 @@ pub enum Error {
 
 /// Runs the body of an exported function.
 pub fn guard(body: impl FnOnce() -> Result<(), Error>) -> c_int {
-    let result = contain(body).and_then(|result| result);
+    let result = catch_panic(body).and_then(|result| result);
     result.map_or_else(|error| error as c_int, |()| OK)
 }
 
 /// Turns a panic into an error. What `body` was changing must not be used again.
-pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
+pub fn catch_panic<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(body)).map_err(|_| Error::Internal)
 }
 

@@ -4,11 +4,11 @@ use std::hint::black_box;
 
 use sigverify_ed25519::{Backend, Config, Item, Rule, Verifier};
 
-use crate::status::{Error, contain};
+use crate::status::{Error, catch_panic};
 
 /// Items are converted on the stack, this many at a time.
 const BATCH: usize = 64;
-/// More than a verifier needs beside its cache.
+/// An upper bound on the memory that a verifier needs besides its cache.
 const OTHER_MEMORY: usize = 8 << 20;
 
 const BLANK: Item = Item {
@@ -69,7 +69,8 @@ impl Handle {
         Ok(Self(Some(Verifier::new(resolved))))
     }
 
-    /// Judges `item(i)` for each of the verdicts. After an error all are false.
+    /// Sets `verdicts[i]` for `item(i)`. After an error, all verdicts are
+    /// false.
     pub(crate) fn verify<'a>(
         &mut self,
         verdicts: &mut [bool],
@@ -98,7 +99,7 @@ impl Handle {
         work: impl FnOnce(&mut Verifier) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let verifier = self.0.as_mut().ok_or(Error::Internal)?;
-        contain(|| work(verifier)).inspect_err(|_| self.0 = None)?
+        catch_panic(|| work(verifier)).inspect_err(|_| self.0 = None)?
     }
 }
 

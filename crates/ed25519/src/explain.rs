@@ -1,11 +1,11 @@
-//! Why a signature is rejected, found the slow and plain way.
+//! Why a signature is rejected. This uses plain double-and-add, without tables.
 
 use core::fmt;
 
-use crate::backend::portable::Single;
-use crate::curve::{BASE_POINT, Extended, decompress};
+use crate::backend::portable::U64x1;
+use crate::curve::{BASE_POINT, ExtendedPoint, decompress};
+use crate::precheck::{precheck, words};
 use crate::scalar::Scalar;
-use crate::screen::{screen, words};
 use crate::vector::splat_words;
 use crate::{Item, Rule, sha512};
 
@@ -70,15 +70,15 @@ impl core::error::Error for Rejection {}
 /// It uses no tables and no lanes, and is far slower: call it for the items
 /// that were rejected.
 pub fn explain(item: &Item, rule: Rule) -> Result<(), Rejection> {
-    screen(item, rule)?;
+    precheck(item, rule)?;
     let key = decode(words(item.public_key)).ok_or(Rejection::KeyNotOnCurve)?;
     let r = decode(words(item.r())).ok_or(Rejection::RNotOnCurve)?;
     let base = decode(BASE_POINT).expect("the base point is on the curve");
-    let s = Scalar::<Single>::constant(words(item.s()));
-    let k = sha512::challenge::<Single>(|_| item);
+    let s = Scalar::<U64x1>::constant(words(item.s()));
+    let k = sha512::challenge::<U64x1>(|_| item);
 
     let terms = [(s, base), (k, key.negated_in(1))];
-    let mut sum = Extended::identity();
+    let mut sum = ExtendedPoint::identity();
     for bit in (0..s.longest().max(k.longest())).rev() {
         sum = sum.double().extended();
         for (scalar, point) in &terms {
@@ -99,7 +99,7 @@ pub fn explain(item: &Item, rule: Rule) -> Result<(), Rejection> {
     }
 }
 
-pub(crate) fn decode(encoding: [u64; 4]) -> Option<Extended<Single>> {
+pub(crate) fn decode(encoding: [u64; 4]) -> Option<ExtendedPoint<U64x1>> {
     let [(point, exists)] = decompress(&[splat_words(encoding)]);
     (exists & 1 == 1).then_some(point)
 }

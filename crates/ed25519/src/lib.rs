@@ -53,16 +53,16 @@ mod curve;
 mod engine;
 #[forbid(unsafe_code)]
 mod explain;
+#[forbid(unsafe_code)]
+mod half_size;
 #[cfg(feature = "instruments")]
 #[doc(hidden)]
 #[forbid(unsafe_code)]
 pub mod instruments;
 #[forbid(unsafe_code)]
-mod lattice;
+mod precheck;
 #[forbid(unsafe_code)]
 mod scalar;
-#[forbid(unsafe_code)]
-mod screen;
 #[forbid(unsafe_code)]
 mod sha512;
 mod tables;

@@ -10,8 +10,8 @@ macro_rules! outlined {
     };
 }
 
-/// The array of `$body` for each `$i`: `array::from_fn` without the closure,
-/// which would lose the CPU features.
+/// Builds an array by evaluating `$body` for each `$i`. `array::from_fn` would
+/// put the body in a closure, which is compiled without the CPU features.
 macro_rules! unrolled {
     ($i:ident in 0..4 => $body:expr) => { unrolled!($i in [0 1 2 3] => $body) };
     ($i:ident in 0..5 => $body:expr) => { unrolled!($i in [0 1 2 3 4] => $body) };
@@ -28,7 +28,7 @@ macro_rules! unrolled {
     };
 }
 
-/// Implements operators for a vector type, one a line.
+/// Implements operator traits for a vector type.
 macro_rules! operators {
     ($type:ty { $($trait:ident::$method:ident($a:ident, $b:ident: $right:ty) => $body:expr;)* }) => {
         $(impl core::ops::$trait<$right> for $type {

@@ -1,6 +1,7 @@
-//! Integers modulo the order L of the base point, in 52-bit limbs.
+//! Integers modulo the order L of the base point, in 52-bit limbs. Reduction
+//! follows Montgomery, "Modular Multiplication Without Trial Division" (1985).
 
-use crate::vector::{Line, Mask, Vector, bits, splat_words};
+use crate::vector::{CacheLine, Mask, Vector, bits, splat_words};
 
 /// L, which is a little over 2^252.
 pub const ORDER: [u64; 4] = [
@@ -27,7 +28,7 @@ pub struct Scalar<V>(pub [V; 5]);
 
 /// An integer below 2^512, in columns that are not carried.
 #[derive(Clone, Copy)]
-pub struct Wide<V>([V; 10]);
+pub struct WideScalar<V>([V; 10]);
 
 impl<V: Vector> Scalar<V> {
     #[inline(always)]
@@ -42,13 +43,13 @@ impl<V: Vector> Scalar<V> {
 
     /// Reads what [`scatter`](Self::scatter) wrote.
     #[inline(always)]
-    pub fn gather<'a>(line: impl Fn(usize) -> &'a Line) -> Self {
+    pub fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> Self {
         let [a, b, c, d, e, ..] = V::gather(line);
         Self([a, b, c, d, e])
     }
 
     #[inline(always)]
-    pub fn scatter(&self, store: impl FnMut(usize, Line)) {
+    pub fn scatter(&self, store: impl FnMut(usize, CacheLine)) {
         let ([a, b, c, d, e], zero) = (self.0, V::splat(0));
         V::scatter([a, b, c, d, e, zero, zero, zero], store);
     }
@@ -83,18 +84,19 @@ impl<V: Vector> Scalar<V> {
         Self(unrolled!(i in 0..5 => V::select(mask, if_set.0[i], if_clear.0[i])))
     }
 
-    /// Writes `self | 1`, modulo 2^`length`, as a sum of ±2^i for all i below
-    /// `length`, and gives `count` signs from i = `start`; a set bit is plus.
+    /// The signed binary digits of `self | 1`, which is written modulo
+    /// 2^`length` as a sum of ±2^i over all i below `length`. Returns `count`
+    /// digits from i = `start`, with a set bit for +1.
     ///
-    /// The signs are the bits of (`self | 1` + 2^`length` - 1) / 2.
+    /// The digits are the bits of (`self | 1` + 2^`length` - 1) / 2.
     #[inline(always)]
     pub fn signs(&self, start: usize, count: usize, length: usize) -> V {
         let top = u64::from(start + count == length) << (count - 1);
         self.bits(start as u32 + 1, count as u32) | V::splat(top)
     }
 
-    /// An odd value of at most L, and the lanes in which it is minus this one,
-    /// modulo L. This one must be below L.
+    /// Returns the scalar where it is odd, and L minus the scalar where it is
+    /// even, with the mask of the even lanes. The scalar must be below L.
     #[inline(always)]
     pub fn odd_or_negated(&self) -> (Self, Mask) {
         let (negated, _) = Self::constant(ORDER).minus(self);
@@ -103,15 +105,15 @@ impl<V: Vector> Scalar<V> {
     }
 
     #[inline(always)]
-    pub fn product(&self, other: &Self) -> Wide<V> {
+    pub fn product(&self, other: &Self) -> WideScalar<V> {
         outlined!(V, {
-            let mut wide = Wide([V::splat(0); 10]);
+            let mut wide = WideScalar([V::splat(0); 10]);
             unrolled!(i in 0..5 => wide.add_row(i, self.0[i], other));
             wide
         })
     }
 
-    /// Carries into the top limb, which keeps what it gets.
+    /// Propagates carries. The top limb is not masked.
     #[inline(always)]
     fn carried(mut limbs: [V; 5]) -> Self {
         for i in 0..4 {
@@ -142,7 +144,7 @@ impl<V: Vector> Scalar<V> {
     }
 }
 
-impl<V: Vector> Wide<V> {
+impl<V: Vector> WideScalar<V> {
     #[inline(always)]
     pub fn from_words(words: &[V; 8]) -> Self {
         Self(unrolled!(i in 0..10 => bits(words, 64, RADIX * i as u32, RADIX)))

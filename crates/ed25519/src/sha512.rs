@@ -1,8 +1,8 @@
 //! The challenge k: SHA-512 of R, A and the message, modulo L, in lanes.
 
 use crate::Item;
-use crate::scalar::{Scalar, Wide};
-use crate::vector::{Line, MAX_LANES, Vector};
+use crate::scalar::{Scalar, WideScalar};
+use crate::vector::{CacheLine, MAX_LANES, Vector};
 
 const BLOCK: usize = 128;
 /// R and A, which come before the message.
@@ -12,7 +12,7 @@ const MIN_PADDING: usize = 17;
 
 type Block = [u8; BLOCK];
 
-/// A group of lanes takes as long as its longest item.
+/// The SHA-512 blocks of an item. A group takes as long as its longest item.
 #[inline]
 pub fn block_count(item: &Item) -> usize {
     (PREFIX + item.message.len() + MIN_PADDING).div_ceil(BLOCK)
@@ -35,7 +35,7 @@ pub fn challenge<'a, V: Vector>(item: impl Fn(usize) -> &'a Item<'a>) -> Scalar<
         let mixed = compress(&state, &blocks);
         state = unrolled!(i in 0..8 => V::select(unfinished, state[i] + mixed[i], state[i]));
     }
-    Wide::from_words(&unrolled!(i in 0..8 => state[i].swap_bytes())).reduced()
+    WideScalar::from_words(&unrolled!(i in 0..8 => state[i].swap_bytes())).reduced()
 }
 
 /// Block `index` of what is hashed: in place if it lies wholly in the message,
@@ -80,7 +80,7 @@ fn fill(room: &mut [u8], rest: Option<&[u8]>) {
 #[inline(always)]
 fn compress<V: Vector>(state: &[V; 8], blocks: &[&Block; MAX_LANES]) -> [V; 8] {
     outlined!(V, {
-        let line = |lane: usize, half: usize| -> &Line { &blocks[lane].as_chunks().0[half] };
+        let line = |lane: usize, half: usize| -> &CacheLine { &blocks[lane].as_chunks().0[half] };
         let halves = unrolled!(half in [0 1] => V::gather(|lane| line(lane, half)));
         let mut words = unrolled!(i in 0..16 => halves[i / 8][i % 8].swap_bytes());
         let mut state = *state;
@@ -103,9 +103,9 @@ fn round<V: Vector>([a, b, c, d, e, f, g, h]: [V; 8], input: V) -> [V; 8] {
     let e_sigma = e.rotate_right(14) ^ e.rotate_right(18) ^ e.rotate_right(41);
     let a_sigma = a.rotate_right(28) ^ a.rotate_right(34) ^ a.rotate_right(39);
     // In this order, the terms that are ready last are added last.
-    let first = (((h + input).pinned() + choice).pinned() + e_sigma).pinned();
+    let first = (((h + input).barrier() + choice).barrier() + e_sigma).barrier();
     [
-        first + (majority + a_sigma).pinned(),
+        first + (majority + a_sigma).barrier(),
         a,
         b,
         c,

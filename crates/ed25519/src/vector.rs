@@ -17,7 +17,7 @@ pub const MAX_LANES: usize = 8;
 pub type Mask = u8;
 
 /// A cache line, read as eight little-endian words.
-pub type Line = [u8; 64];
+pub type CacheLine = [u8; 64];
 
 /// An operation on lanes that hold the bits of an `f64`.
 #[derive(Clone, Copy)]
@@ -45,8 +45,8 @@ pub trait Vector:
     const LANES: usize;
     const ALL: Mask = Mask::MAX >> (MAX_LANES - Self::LANES);
 
-    /// How many times p a subtraction of unreduced products adds, as a power
-    /// of two, so that no limb goes below zero.
+    /// A subtraction of unreduced products first adds 2^`BIAS_SHIFT` times p,
+    /// so that no limb goes below zero.
     const BIAS_SHIFT: u32 = ifma::BIAS_SHIFT;
 
     /// Runs `body` as a function of its own that has the backend's CPU features.
@@ -57,9 +57,9 @@ pub trait Vector:
     /// The lanes in order, then zeros.
     fn to_array(self) -> [u64; MAX_LANES];
     /// Word `i` of each lane's line, for each `i`.
-    fn gather<'a>(line: impl Fn(usize) -> &'a Line) -> [Self; 8];
+    fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> [Self; 8];
     /// The reverse of [`gather`](Self::gather).
-    fn scatter(words: [Self; 8], store: impl FnMut(usize, Line));
+    fn scatter(words: [Self; 8], store: impl FnMut(usize, CacheLine));
 
     fn rotate_right(self, bits: u32) -> Self;
     fn swap_bytes(self) -> Self;
@@ -86,15 +86,16 @@ pub trait Vector:
         ifma::square(a)
     }
 
-    /// Makes a short sum of products fit to be multiplied again.
+    /// Carries a sum of a few products as far as the next multiplication needs.
     #[inline(always)]
-    fn ready(a: &Limbs<Self>) -> Limbs<Self> {
+    fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
         ifma::carry(a)
     }
 
-    /// The same value, which the compiler must compute here and as written.
+    /// An optimisation barrier: the compiler must finish computing the value
+    /// here, and cannot merge it into later operations.
     #[inline(always)]
-    fn pinned(self) -> Self {
+    fn barrier(self) -> Self {
         self
     }
     #[inline(always)]

@@ -1,4 +1,5 @@
-//! Sorts items into groups of lanes, and sends each down the right path.
+//! The public [`Verifier`]. It groups items into lanes, and sends each group to
+//! the hot path (its keys have tables) or to the cold path.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -7,10 +8,10 @@ use core::fmt;
 use crate::cache::{Cache, bytes_per_key};
 use crate::engine::{CHUNK, Chunk, Engine};
 use crate::explain::decode;
-use crate::screen::{screen, screen_key, words};
+use crate::precheck::{precheck, precheck_key, words};
 use crate::sha512::block_count;
-use crate::tables::Memory;
-use crate::vector::{Line, MAX_LANES};
+use crate::tables::TableMemory;
+use crate::vector::{CacheLine, MAX_LANES};
 use crate::{Config, Item};
 
 /// Verifies signatures, and learns which keys are worth a table.
@@ -20,10 +21,10 @@ use crate::{Config, Item};
 pub struct Verifier {
     config: Config,
     engine: Box<dyn Engine>,
-    memory: Memory,
+    memory: TableMemory,
     cache: Cache,
-    challenges: Box<[Line; CHUNK]>,
-    // Indexes into the chunk under way.
+    challenges: Box<[CacheLine; CHUNK]>,
+    // These three hold indexes into the current chunk.
     hot: Vec<u8>,
     cold: Vec<u8>,
     by_length: Vec<u8>,
@@ -71,7 +72,7 @@ impl Verifier {
         Self {
             config,
             engine: config.backend.engine(config.layout),
-            memory: Memory::for_keys(cache.capacity(), config.layout),
+            memory: TableMemory::for_keys(cache.capacity(), config.layout),
             cache,
             challenges: Box::new([[0; 64]; CHUNK]),
             hot: Vec::with_capacity(CHUNK),
@@ -125,15 +126,15 @@ impl Verifier {
         self.stats.tables_built += admitted.len() as u64;
     }
 
-    /// Lists the items that pass screening, by path and by length, and returns
-    /// their keys' slots.
+    /// Fills `hot`, `cold` and `by_length` with the items that pass the
+    /// precheck, and returns the cache slot of each item's key.
     fn sort(&mut self, items: &[Item]) -> [Option<u32>; CHUNK] {
         let mut slots = [None; CHUNK];
         self.hot.clear();
         self.cold.clear();
         self.by_length.clear();
         for (i, item) in items.iter().enumerate() {
-            if screen(item, self.config.rule).is_ok() {
+            if precheck(item, self.config.rule).is_ok() {
                 slots[i] = self.cache.find(item.public_key);
                 let path = if slots[i].is_some() {
                     &mut self.hot
@@ -152,7 +153,8 @@ impl Verifier {
             self.by_length
                 .sort_unstable_by_key(|&i| block_count(&items[usize::from(i)]));
         }
-        // Spare lanes of the last cold group are free, and may save a hot group.
+        // If the hot items that do not fill a group fit into the unused lanes of
+        // the last cold group, verifying them there saves a whole hot group.
         let leftover = self.hot.len() % lanes;
         if self.cold.len() + leftover <= self.cold.len().next_multiple_of(lanes) {
             self.cold
@@ -175,7 +177,7 @@ impl Verifier {
         for (i, key) in keys.iter().enumerate() {
             if self.cache.keys().len() < self.cache.capacity()
                 && self.cache.find(key).is_none()
-                && screen_key(key, self.config.rule).is_ok()
+                && precheck_key(key, self.config.rule).is_ok()
                 && decode(words(key)).is_some()
                 && let Some(slot) = self.cache.preload(key)
             {

@@ -1,7 +1,7 @@
 //! Eight lanes in a 512-bit register, multiplied with IFMA.
 //!
-//! [`Zmm`] is private, and only [`Avx512::engine`] names it. So code on a
-//! `Zmm` runs only after [`Avx512::detect`] has found the CPU features.
+//! [`U64x8`] is private, and only [`Avx512::engine`] names it. So code on a
+//! `U64x8` runs only after [`Avx512::detect`] has found the CPU features.
 
 #![allow(unsafe_code)]
 
@@ -11,9 +11,9 @@ use core::arch::x86_64::*;
 use core::mem::transmute;
 
 use crate::curve::{Limbs, ifma};
-use crate::engine::{Engine, Lanes};
+use crate::engine::{Engine, VectorEngine};
 use crate::tables::Layout;
-use crate::vector::{FloatOp, Line, MAX_LANES, Mask, Vector};
+use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 /// Proof that the CPU and the operating system support this backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,27 +25,28 @@ impl Avx512 {
     }
 
     pub fn engine(self, layout: Layout) -> Box<dyn Engine> {
-        Box::new(Lanes::<Zmm>::new(layout))
+        Box::new(VectorEngine::<U64x8>::new(layout))
     }
 }
 
 #[derive(Clone, Copy)]
-struct Zmm(__m512i);
+struct U64x8(__m512i);
 
 /// Calls intrinsics that need the CPU features and nothing else.
 macro_rules! detected {
     ($call:expr) => {
-        // SAFETY: code on a `Zmm` runs only once the features are detected.
+        // SAFETY: code on a `U64x8` runs only once the features are detected.
         unsafe { $call }
     };
 }
 
-/// Unoptimised, each inlined product has stack slots of its own, and a point
-/// addition would need more than a megabyte.
+/// Keeps a field operation out of line in debug builds. There, each inlined
+/// product gets its own stack slots, and a point addition would need more than
+/// a megabyte of stack.
 macro_rules! outlined_in_debug {
     ($body:expr) => {
         if cfg!(debug_assertions) {
-            outlined!(Zmm, $body)
+            outlined!(U64x8, $body)
         } else {
             $body
         }
@@ -58,10 +59,10 @@ fn with_features<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-/// The same value, but unknown to the compiler.
+/// Returns `value`, but hides it from constant propagation.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn hidden(mut value: __m512i) -> __m512i {
+fn opaque(mut value: __m512i) -> __m512i {
     // SAFETY: the assembly is a comment.
     unsafe {
         asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags))
@@ -69,17 +70,18 @@ fn hidden(mut value: __m512i) -> __m512i {
     value
 }
 
-/// Like [`hidden`], but without `pure`, so it also keeps its place.
+/// Like [`opaque`], but not `pure`, so the compiler also keeps barriers in
+/// order.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn pinned(mut value: __m512i) -> __m512i {
+fn barrier(mut value: __m512i) -> __m512i {
     // SAFETY: the assembly is a comment.
     unsafe { asm!("/* {0} */", inout(zmm_reg) value, options(nomem, nostack, preserves_flags)) };
     value
 }
 
 // The compiler turns a constant count into an immediate operand.
-operators!(Zmm {
+operators!(U64x8 {
     Add::add(a, b: Self) => Self(detected!(_mm512_add_epi64(a.0, b.0)));
     Sub::sub(a, b: Self) => Self(detected!(_mm512_sub_epi64(a.0, b.0)));
     BitAnd::bitand(a, b: Self) => Self(detected!(_mm512_and_si512(a.0, b.0)));
@@ -89,20 +91,21 @@ operators!(Zmm {
     Shr::shr(a, bits: u32) => Self(detected!(_mm512_srlv_epi64(a.0, Self::splat(bits.into()).0)));
 });
 
-impl Zmm {
+impl U64x8 {
     #[inline(always)]
-    fn from_line(line: &Line) -> Self {
+    fn from_line(line: &CacheLine) -> Self {
         // SAFETY: both types are 64 bytes, and any bits are valid in both.
-        Self(unsafe { transmute::<Line, __m512i>(*line) })
+        Self(unsafe { transmute::<CacheLine, __m512i>(*line) })
     }
 
     #[inline(always)]
-    fn to_line(self) -> Line {
+    fn to_line(self) -> CacheLine {
         // SAFETY: both types are 64 bytes, and any bits are valid in both.
-        unsafe { transmute::<__m512i, Line>(self.0) }
+        unsafe { transmute::<__m512i, CacheLine>(self.0) }
     }
 
-    /// Swaps rows with columns in 24 shuffles: words, then twice quarters.
+    /// Transposes an 8 x 8 matrix in 24 shuffles: one round on 64-bit words,
+    /// then two on 128-bit quarters.
     #[inline(always)]
     fn transpose(rows: [Self; 8]) -> [Self; 8] {
         let pairs = unrolled!(i in 0..8 => {
@@ -127,7 +130,7 @@ impl Zmm {
     }
 }
 
-impl Vector for Zmm {
+impl Vector for U64x8 {
     const LANES: usize = 8;
 
     #[inline(always)]
@@ -153,12 +156,12 @@ impl Vector for Zmm {
     }
 
     #[inline(always)]
-    fn gather<'a>(line: impl Fn(usize) -> &'a Line) -> [Self; 8] {
+    fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> [Self; 8] {
         Self::transpose(unrolled!(i in 0..8 => Self::from_line(line(i))))
     }
 
     #[inline(always)]
-    fn scatter(words: [Self; 8], mut store: impl FnMut(usize, Line)) {
+    fn scatter(words: [Self; 8], mut store: impl FnMut(usize, CacheLine)) {
         let lines = Self::transpose(words);
         unrolled!(lane in 0..8 => store(lane, lines[lane].to_line()));
     }
@@ -204,17 +207,17 @@ impl Vector for Zmm {
 
     #[inline(always)]
     fn times_19(self) -> Self {
-        // Shown the constant, the compiler spends four instructions, not one.
-
+        // If the compiler sees the constant, it emits four shifts and additions
+        // instead of one multiplication.
         Self(detected!(_mm512_mullo_epi64(
             self.0,
-            hidden(Self::splat(19).0)
+            opaque(Self::splat(19).0)
         )))
     }
 
     #[inline(always)]
-    fn pinned(self) -> Self {
-        Self(detected!(pinned(self.0)))
+    fn barrier(self) -> Self {
+        Self(detected!(barrier(self.0)))
     }
 
     #[inline(always)]
@@ -241,7 +244,7 @@ impl Vector for Zmm {
     }
 
     #[inline(always)]
-    fn ready(a: &Limbs<Self>) -> Limbs<Self> {
+    fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
         outlined_in_debug!(ifma::carry(a))
     }
 }

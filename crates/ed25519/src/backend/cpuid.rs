@@ -1,11 +1,11 @@
-//! What this x86-64 CPU can do. The standard library would say, but only with `std`.
+//! CPU feature detection. `is_x86_feature_detected!` would need `std`.
 
 #![allow(unsafe_code)]
 
 use core::arch::x86_64::{__cpuid_count, _xgetbv, CpuidResult};
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-const ASKED: u8 = 1;
+const DETECTED: u8 = 1;
 const BMI: u8 = 2;
 const AVX512: u8 = 4;
 
@@ -24,13 +24,13 @@ pub fn has_avx512() -> bool {
 fn features() -> u8 {
     static FEATURES: AtomicU8 = AtomicU8::new(0);
     if FEATURES.load(Relaxed) == 0 {
-        FEATURES.store(ask(), Relaxed);
+        FEATURES.store(detect(), Relaxed);
     }
     FEATURES.load(Relaxed)
 }
 
 #[cold]
-fn ask() -> u8 {
+fn detect() -> u8 {
     // In leaf 1: FMA, OSXSAVE, AVX and F16C.
     const AVX_BITS: u32 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
     // In leaf 7: AVX2, then F, DQ, IFMA, BW and VL.
@@ -45,7 +45,7 @@ fn ask() -> u8 {
         // SAFETY: OSXSAVE, checked above, says that XGETBV is enabled.
         && unsafe { _xgetbv(0) } & SAVED_STATE == SAVED_STATE;
     let flag = |present: bool, flag: u8| if present { flag } else { 0 };
-    ASKED | flag(leaf_7 & BMI_BITS == BMI_BITS, BMI) | flag(avx512, AVX512)
+    DETECTED | flag(leaf_7 & BMI_BITS == BMI_BITS, BMI) | flag(avx512, AVX512)
 }
 
 #[allow(unused_unsafe, reason = "CPUID is safe only in newer Rust")]

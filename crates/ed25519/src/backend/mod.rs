@@ -11,7 +11,7 @@ pub(crate) mod portable;
 
 use alloc::boxed::Box;
 
-use crate::engine::{Engine, Lanes};
+use crate::engine::{Engine, VectorEngine};
 use crate::tables::Layout;
 
 /// A way to do the arithmetic that this CPU can run. All give the same verdicts.
@@ -72,11 +72,11 @@ impl Backend {
 
     pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
         match self.0 {
-            Kind::Portable => Box::new(Lanes::<portable::Single>::new(layout)),
+            Kind::Portable => Box::new(VectorEngine::<portable::U64x1>::new(layout)),
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Kind::Avx512(token) => token.engine(layout),
             #[cfg(any(test, feature = "instruments"))]
-            Kind::Model => Box::new(Lanes::<model::Model>::new(layout)),
+            Kind::Model => Box::new(VectorEngine::<model::Model>::new(layout)),
         }
     }
 }

@@ -3,16 +3,16 @@
 
 use core::array::from_fn;
 
-use super::portable::Single;
+use super::portable::U64x1;
 use crate::curve::{Limbs, ifma};
-use crate::vector::{FloatOp, Line, MAX_LANES, Mask, Vector};
+use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 #[derive(Clone, Copy)]
-pub struct Model([Single; 8]);
+pub struct Model([U64x1; 8]);
 
 impl Model {
     #[inline(always)]
-    fn each(lane: impl Fn(usize) -> Single) -> Self {
+    fn each(lane: impl Fn(usize) -> U64x1) -> Self {
         Self(unrolled!(i in 0..8 => lane(i)))
     }
 
@@ -21,7 +21,8 @@ impl Model {
         (0..8).fold(0, |mask, i| mask | lane(i) << i)
     }
 
-    /// The hardware would drop the excess bits of a factor in silence.
+    /// Panics if a factor exceeds 52 bits, where the hardware would silently
+    /// ignore the excess.
     #[inline]
     fn check_ifma(a: Self, b: Self) {
         let all_bits = (a | b).0.iter().fold(0, |bits, lane| bits | lane.0);
@@ -51,11 +52,11 @@ impl Vector for Model {
     }
 
     fn splat(value: u64) -> Self {
-        Self([Single(value); 8])
+        Self([U64x1(value); 8])
     }
 
     fn from_fn(lane: impl Fn(usize) -> u64) -> Self {
-        Self::each(|i| Single(lane(i)))
+        Self::each(|i| U64x1(lane(i)))
     }
 
     fn to_array(self) -> [u64; MAX_LANES] {
@@ -63,15 +64,15 @@ impl Vector for Model {
     }
 
     #[inline(never)]
-    fn gather<'a>(line: impl Fn(usize) -> &'a Line) -> [Self; 8] {
-        let lines: [_; 8] = from_fn(|lane| Single::gather(|_| line(lane)));
+    fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> [Self; 8] {
+        let lines: [_; 8] = from_fn(|lane| U64x1::gather(|_| line(lane)));
         from_fn(|word| Self::each(|lane| lines[lane][word]))
     }
 
     #[inline(never)]
-    fn scatter(words: [Self; 8], mut store: impl FnMut(usize, Line)) {
+    fn scatter(words: [Self; 8], mut store: impl FnMut(usize, CacheLine)) {
         for lane in 0..8 {
-            Single::scatter(words.map(|word| word.0[lane]), |_, line| store(lane, line));
+            U64x1::scatter(words.map(|word| word.0[lane]), |_, line| store(lane, line));
         }
     }
 
@@ -96,7 +97,7 @@ impl Vector for Model {
 
     #[inline(never)]
     fn select(mask: Mask, if_set: Self, if_clear: Self) -> Self {
-        Self::each(|i| Single::select(mask >> i, if_set.0[i], if_clear.0[i]))
+        Self::each(|i| U64x1::select(mask >> i, if_set.0[i], if_clear.0[i]))
     }
 
     #[inline]
@@ -131,7 +132,7 @@ impl Vector for Model {
     }
 
     #[inline(never)]
-    fn ready(a: &Limbs<Self>) -> Limbs<Self> {
+    fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
         ifma::carry(a)
     }
 }

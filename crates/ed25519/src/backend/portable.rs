@@ -4,12 +4,12 @@ use core::hint::select_unpredictable;
 
 use crate::curve::Limbs;
 use crate::curve::serial::{self, Word};
-use crate::vector::{FloatOp, Line, MAX_LANES, Mask, Vector};
+use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 #[derive(Clone, Copy)]
-pub struct Single(pub u64);
+pub struct U64x1(pub u64);
 
-operators!(Single {
+operators!(U64x1 {
     Add::add(a, b: Self) => Self(a.0.wrapping_add(b.0));
     Sub::sub(a, b: Self) => Self(a.0.wrapping_sub(b.0));
     BitAnd::bitand(a, b: Self) => Self(a.0 & b.0);
@@ -32,7 +32,7 @@ fn plain<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-impl Vector for Single {
+impl Vector for U64x1 {
     const LANES: usize = 1;
     const BIAS_SHIFT: u32 = serial::BIAS_SHIFT;
 
@@ -63,13 +63,13 @@ impl Vector for Single {
     }
 
     #[inline(always)]
-    fn gather<'a>(line: impl Fn(usize) -> &'a Line) -> [Self; 8] {
+    fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> [Self; 8] {
         let words = line(0).as_chunks().0;
         unrolled!(i in 0..8 => Self(u64::from_le_bytes(words[i])))
     }
 
     #[inline(always)]
-    fn scatter(words: [Self; 8], mut store: impl FnMut(usize, Line)) {
+    fn scatter(words: [Self; 8], mut store: impl FnMut(usize, CacheLine)) {
         let mut line = [0; 64];
         for (bytes, word) in line.as_chunks_mut().0.iter_mut().zip(words) {
             *bytes = word.0.to_le_bytes();
@@ -139,12 +139,12 @@ impl Vector for Single {
     }
 
     #[inline(always)]
-    fn ready(a: &Limbs<Self>) -> Limbs<Self> {
-        serial::ready(a)
+    fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
+        serial::reduce(a)
     }
 }
 
-impl Word for Single {
+impl Word for U64x1 {
     type Double = u128;
 
     #[inline(always)]

@@ -1,9 +1,10 @@
 //! A seeded hash of public keys.
 
-use crate::screen::words;
+use crate::precheck::words;
 
-/// Multiply-and-shift hashing. It is pairwise independent: to someone without
-/// the seed, any two keys collide only by chance.
+/// Multiply-shift hashing of a vector (Dietzfelbinger, 1996; see Thorup, "High
+/// Speed Hashing for Integers and Strings"). It is pairwise independent, so a
+/// sender who lacks the seed cannot choose keys that collide.
 pub struct KeyHasher([u128; 5]);
 
 impl KeyHasher {
@@ -11,7 +12,7 @@ impl KeyHasher {
         let (seed, mut state) = (words(&seed), 0u64);
         let mut seed_words = seed.iter().cycle();
         let mut next = || {
-            // SplitMix64, fed with the seed as it goes.
+            // Expand the seed with SplitMix64, mixing in one word of it at each step.
             state = state.wrapping_add(0x9e37_79b9_7f4a_7c15) ^ seed_words.next().unwrap_or(&0);
             state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
             state = (state ^ state >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -31,7 +32,7 @@ impl KeyHasher {
     }
 }
 
-/// Picks one of `count` places by the high half of a hash.
+/// Maps the high half of a hash to `0..count` without a division.
 #[inline]
 pub fn place(hash: u64, count: usize) -> usize {
     (((hash >> 32) * count as u64) >> 32) as usize

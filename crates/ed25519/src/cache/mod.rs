@@ -1,54 +1,60 @@
-//! Decides which keys have tables.
+//! The hot-key cache's admission and eviction policy.
 //!
-//! Only valid signatures count, so forgeries change nothing here. A key is
-//! admitted once it has signed several times, displaces only a key that is
-//! used less, and is built only as far as a budget allows.
+//! It follows TinyLFU (Einziger, Friedman and Manes, 2017): a sketch estimates
+//! how often each key signs, a candidate evicts only a key that is used less,
+//! and all counts are halved periodically. Only valid signatures count, so
+//! forgeries change nothing here. A budget limits the time spent on building
+//! tables.
 
 mod hasher;
-mod slots;
-mod tally;
+mod index;
+mod sketch;
 
 use alloc::vec::Vec;
 
 use crate::HotKey;
-use crate::engine::Admitted;
-use crate::tables::{Layout, Stored};
+use crate::engine::AdmittedKey;
+use crate::tables::{Layout, TableEntry};
 use hasher::KeyHasher;
-use slots::Slots;
-use tally::Tally;
+use index::KeyIndex;
+use sketch::FrequencySketch;
 
 /// 16 GiB of tables. It keeps slot and entry numbers small.
 const MAX_KEYS: usize = 1 << 20;
 
-/// Building costs about what three to five hits save.
+/// The valid signatures that qualify a key for tables. Building them costs
+/// about what three to five hits save.
 pub const ADMISSION_COUNT: u32 = 4;
 /// Each valid signature earns one credit, and each lane of building costs this
 /// many. So in the long run building adds at most about a tenth to the work.
 pub const BUILD_COST: usize = 32;
 /// The most keys built after one chunk, which bounds the pause.
 const MAX_WAITING: usize = 32;
-/// For how many valid signatures a part-filled group of lanes waits for company.
-const PATIENCE: usize = 32;
-/// How many residents are compared to find one to evict.
+/// Tables are built a full group of lanes at a time, unless keys have waited
+/// for this many valid signatures.
+const MAX_ADMISSION_DELAY: usize = 32;
+/// How many cached keys are sampled to find one to evict.
 const EVICTION_SAMPLE: usize = 8;
 /// All counts are halved after this many valid signatures for each counter.
 const AGING_PERIOD: usize = 4;
 
 /// A key's tables and its share of the bookkeeping.
 pub const fn bytes_per_key(layout: Layout) -> usize {
-    layout.key_len() * size_of::<Stored>() + Slots::BYTES_PER_SLOT + Tally::BYTES_PER_SLOT
+    layout.key_len() * size_of::<TableEntry>()
+        + KeyIndex::BYTES_PER_SLOT
+        + FrequencySketch::BYTES_PER_SLOT
 }
 
 pub struct Cache {
     hasher: KeyHasher,
-    slots: Slots,
-    tally: Tally,
+    slots: KeyIndex,
+    sketch: FrequencySketch,
     lanes: usize,
     /// Keys that have earned a table, with their counts.
     waiting: Vec<([u8; 32], u32)>,
     waited: usize,
     /// Keys that have a slot, and must be built before the next lookup.
-    admitted: Vec<Admitted>,
+    admitted: Vec<AdmittedKey>,
     credit: usize,
     since_aging: usize,
     next_victim: usize,
@@ -60,8 +66,8 @@ impl Cache {
         let capacity = keys.min(MAX_KEYS);
         Self {
             hasher: KeyHasher::new(seed),
-            slots: Slots::new(capacity),
-            tally: Tally::new(capacity),
+            slots: KeyIndex::new(capacity),
+            sketch: FrequencySketch::new(capacity),
             lanes,
             waiting: Vec::with_capacity(MAX_WAITING),
             waited: 0,
@@ -73,7 +79,8 @@ impl Cache {
         }
     }
 
-    /// Enough to fill the cache at once, even from half-empty groups.
+    /// The credit is capped at what fills the cache once, even from half-empty
+    /// groups.
     fn max_credit(capacity: usize) -> usize {
         2 * capacity.max(MAX_WAITING) * BUILD_COST
     }
@@ -83,9 +90,9 @@ impl Cache {
     }
 
     pub fn keys(&self) -> impl ExactSizeIterator<Item = HotKey> {
-        self.slots.residents().iter().map(|resident| HotKey {
-            public_key: resident.key,
-            uses: resident.uses,
+        self.slots.cached().iter().map(|cached| HotKey {
+            public_key: cached.key,
+            uses: cached.uses,
         })
     }
 
@@ -102,7 +109,7 @@ impl Cache {
         self.waited += usize::from(!self.waiting.is_empty());
         match slot {
             Some(slot) => {
-                let uses = &mut self.slots.residents_mut()[slot as usize].uses;
+                let uses = &mut self.slots.cached_mut()[slot as usize].uses;
                 *uses = uses.saturating_add(1);
             }
             None if self.capacity() > 0 => self.record_miss(key),
@@ -111,7 +118,7 @@ impl Cache {
     }
 
     fn record_miss(&mut self, key: &[u8; 32]) {
-        let count = self.tally.bump(self.hasher.hash(key));
+        let count = self.sketch.increment(self.hasher.hash(key));
         if count >= ADMISSION_COUNT {
             if let Some(waiting) = self.waiting.iter_mut().find(|waiting| waiting.0 == *key) {
                 waiting.1 = count;
@@ -122,11 +129,11 @@ impl Cache {
     }
 
     /// Gives slots to the keys that are due. The caller must build them all.
-    pub fn admit(&mut self) -> &[Admitted] {
+    pub fn admit(&mut self) -> &[AdmittedKey] {
         self.age();
         self.admitted.clear();
         let mut due = self.waiting.len();
-        if self.waited < PATIENCE {
+        if self.waited < MAX_ADMISSION_DELAY {
             due -= due % self.lanes;
         }
         due = due.min(self.credit / (BUILD_COST * self.lanes) * self.lanes);
@@ -140,7 +147,7 @@ impl Cache {
             let (key, count) = self.waiting[i];
             self.give_slot(key, count);
         }
-        // The others come back with their next signature.
+        // Keys that were not admitted queue again with their next signature.
         self.waiting.clear();
         self.waited = 0;
         self.credit -= self.admitted.len().next_multiple_of(self.lanes) * BUILD_COST;
@@ -154,30 +161,31 @@ impl Cache {
         };
         let hash = self.hasher.hash(&key);
         if self.slots.assign(slot, key, hash, count) {
-            self.tally.forget(hash);
+            self.sketch.forget(hash);
             self.evictions += u64::from(vacant.is_none());
             self.admitted.push((key, slot));
         }
     }
 
-    /// The least used of the next few residents, if the challenger has signed
-    /// twice as often; between equals, swapping would only cost. As the busiest
-    /// are admitted first, no key is evicted before it is built.
-    fn victim(&mut self, challenger: u32) -> Option<u32> {
-        let residents = self.slots.residents();
+    /// Picks the least used key of a sample, if the candidate has signed over
+    /// twice as often; exchanging keys of similar use would only waste builds.
+    /// The busiest candidates are admitted first, so no key is evicted before
+    /// its tables are built.
+    fn victim(&mut self, candidate: u32) -> Option<u32> {
+        let cached = self.slots.cached();
         let first = self.next_victim;
-        self.next_victim = (first + EVICTION_SAMPLE) % residents.len();
-        let sample = (first..first + EVICTION_SAMPLE).map(|slot| slot % residents.len());
-        let slot = sample.min_by_key(|&slot| residents[slot].uses)?;
-        (residents[slot].uses < challenger / 2).then_some(slot as u32)
+        self.next_victim = (first + EVICTION_SAMPLE) % cached.len();
+        let sample = (first..first + EVICTION_SAMPLE).map(|slot| slot % cached.len());
+        let slot = sample.min_by_key(|&slot| cached[slot].uses)?;
+        (cached[slot].uses < candidate / 2).then_some(slot as u32)
     }
 
     fn age(&mut self) {
-        if self.since_aging >= AGING_PERIOD * self.tally.counters() {
+        if self.since_aging >= AGING_PERIOD * self.sketch.counters() {
             self.since_aging = 0;
-            self.tally.halve();
-            for resident in self.slots.residents_mut() {
-                resident.uses /= 2;
+            self.sketch.halve();
+            for cached in self.slots.cached_mut() {
+                cached.uses /= 2;
             }
         }
     }

@@ -5,15 +5,15 @@
 //! and must give results within theirs. Other modules, `invert` too, make
 //! elements only through these functions, so every sequence of them is covered.
 //!
-//! The sums, differences and negations of `Loose` are the exception. They are
+//! The sums, differences and negations of `Unreduced` are the exception. They are
 //! proved only inside their callers, so a new caller must be listed here.
 
 use std::panic::catch_unwind;
 
-use super::field::{Factor, Loose, P};
-use super::{Element, Entry, Extended, Limbs, Point, decompress};
-use crate::lattice::Halves;
-use crate::scalar::{Scalar, Wide};
+use super::field::{Factor, P, Unreduced};
+use super::{CompletedPoint, ExtendedPoint, FieldElement, Limbs, NielsPoint, decompress};
+use crate::half_size::HalfSizeScalars;
+use crate::scalar::{Scalar, WideScalar};
 use crate::tests::interval::{CARRIES_BEFORE_FAULT, Interval};
 
 /// A type with a bound on its limbs.
@@ -47,9 +47,9 @@ macro_rules! bounded_limbs {
 }
 
 bounded_limbs! {
-    Element: P.map(|limb| 2 * limb);
+    FieldElement: P.map(|limb| 2 * limb);
     Factor: [(1 << if IFMA { 52 } else { 54 }) - 1; 5];
-    Loose: [if IFMA { u64::MAX } else { (1 << 54) - 1 }; 5];
+    Unreduced: [if IFMA { u64::MAX } else { (1 << 54) - 1 }; 5];
     Scalar: [52, 52, 52, 52, 48].map(|bits| (1u64 << bits) - 1);
 }
 
@@ -68,19 +68,19 @@ macro_rules! bounded_fields {
 }
 
 bounded_fields! {
-    Point { e f g h }
-    Extended { x y z t }
-    Entry { sum difference product }
+    CompletedPoint { e f g h }
+    ExtendedPoint { x y z t }
+    NielsPoint { sum difference product }
 }
 
 fn field<const IFMA: bool>() {
-    let a = Element::<Interval<IFMA>>::any();
+    let a = FieldElement::<Interval<IFMA>>::any();
     let words = [Interval::<IFMA>::up_to(u64::MAX); 4];
 
     let mut squares = [a; 2];
-    Element::square_each(&mut squares, 2);
+    FieldElement::square_each(&mut squares, 2);
     let results = [
-        Element::from_words(&words),
+        FieldElement::from_words(&words),
         a.plus(&a),
         a.minus(&a),
         a.negated_in(0),
@@ -92,7 +92,7 @@ fn field<const IFMA: bool>() {
     a.factor().check();
     a.equals(&a);
     a.is_zero();
-    a.differs_in_sign(&words);
+    a.sign_differs(&words);
     decompress(&[words; 2])
         .iter()
         .for_each(|(point, _)| point.check());
@@ -101,23 +101,27 @@ fn field<const IFMA: bool>() {
 /// The formulas that carry by hand. Each result is multiplied next.
 fn formulas<const IFMA: bool>() -> [fn(); 5] {
     [
-        || Point::<Interval<IFMA>>::any().add(Entry::any, 0).check(),
-        || Point::<Interval<IFMA>>::any().double().check(),
-        || Point::<Interval<IFMA>>::any().extended().check(),
         || {
-            Extended::<Interval<IFMA>>::any()
-                .add(&Extended::any())
+            CompletedPoint::<Interval<IFMA>>::any()
+                .add(NielsPoint::any, 0)
                 .check()
         },
-        || Extended::<Interval<IFMA>>::any().double().check(),
+        || CompletedPoint::<Interval<IFMA>>::any().double().check(),
+        || CompletedPoint::<Interval<IFMA>>::any().extended().check(),
+        || {
+            ExtendedPoint::<Interval<IFMA>>::any()
+                .add(&ExtendedPoint::any())
+                .check()
+        },
+        || ExtendedPoint::<Interval<IFMA>>::any().double().check(),
     ]
 }
 
 fn points<const IFMA: bool>() {
     formulas::<IFMA>().iter().for_each(|formula| formula());
     let (a, point) = (
-        Element::<Interval<IFMA>>::any(),
-        Point::<Interval<IFMA>>::any(),
+        FieldElement::<Interval<IFMA>>::any(),
+        CompletedPoint::<Interval<IFMA>>::any(),
     );
     let (numerator, denominator) = point.x_fraction();
     numerator.check();
@@ -125,15 +129,15 @@ fn points<const IFMA: bool>() {
     point.has_y(&a);
     point.has_small_order();
     for extended in [
-        Extended::identity(),
-        Extended::from_affine(&a, &a),
-        Extended::any().negated_in(0),
+        ExtendedPoint::identity(),
+        ExtendedPoint::from_affine(&a, &a),
+        ExtendedPoint::any().negated_in(0),
     ] {
         extended.check();
     }
     // Table memory holds only zeros and what `to_words` gave.
-    Entry::from_words(Extended::any().entry(&a).to_words()).check();
-    Point::<Interval<IFMA>>::from_entry(&Entry::any(), 0).check();
+    NielsPoint::from_words(ExtendedPoint::any().niels(&a).to_words()).check();
+    CompletedPoint::<Interval<IFMA>>::from_niels(&NielsPoint::any(), 0).check();
 }
 
 #[test]
@@ -154,17 +158,17 @@ fn the_scalar_arithmetic_stays_in_bounds() {
     let word = Interval::<true>::up_to(u64::MAX);
     let any = Scalar::<Interval<true>>::any();
     Scalar::from_words(&[word; 4]).check();
-    Wide::from_words(&[word; 8]).reduced().check();
+    WideScalar::from_words(&[word; 8]).reduced().check();
     any.product(&any).reduced().check();
     any.odd_or_negated().0.check();
-    let halves = Halves {
+    let half_size = HalfSizeScalars {
         c: any,
         d: any,
         negative: 0,
     }
-    .or_trivial(&any);
-    halves.c.check();
-    halves.d.check();
+    .verified_or_full_size(&any);
+    half_size.c.check();
+    half_size.d.check();
 }
 
 #[test]

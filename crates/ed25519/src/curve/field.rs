@@ -1,4 +1,4 @@
-//! Field elements, in three types for three limb bounds.
+//! Field elements. Each of the three types stands for one bound on the limbs.
 
 use core::ops::{Add, Sub};
 
@@ -10,17 +10,18 @@ const FULL_LIMB: u64 = (1 << 51) - 1;
 
 /// A field element in each lane. No limb exceeds that of 2p.
 #[derive(Clone, Copy)]
-pub struct Element<V>(pub(super) Limbs<V>);
+pub struct FieldElement<V>(pub(super) Limbs<V>);
 
-/// What the backend can multiply: limbs below 2^52 for IFMA, else 2^54.
+/// An operand of a multiplication. Its limbs are below 2^52 for IFMA, and below
+/// 2^54 for the portable backend.
 #[derive(Clone, Copy)]
 pub(super) struct Factor<V>(pub(super) Limbs<V>);
 
-/// A short sum of products, still to be carried.
+/// A sum of a few products whose carries have not been propagated.
 #[derive(Clone, Copy)]
-pub(super) struct Loose<V>(pub(super) Limbs<V>);
+pub(super) struct Unreduced<V>(pub(super) Limbs<V>);
 
-impl<V: Vector> Element<V> {
+impl<V: Vector> FieldElement<V> {
     /// The low 255 bits of four words. The value may be p or more.
     #[inline(always)]
     pub fn from_words(words: &[V; 4]) -> Self {
@@ -39,7 +40,7 @@ impl<V: Vector> Element<V> {
 
     #[inline(always)]
     pub fn plus(&self, other: &Self) -> Self {
-        (self.loose() + other.loose()).element()
+        (self.unreduced() + other.unreduced()).element()
     }
 
     #[inline(always)]
@@ -61,17 +62,18 @@ impl<V: Vector> Element<V> {
     #[inline(always)]
     pub fn square_each<const N: usize>(values: &mut [Self; N], count: u8) {
         const { assert!(N == 1 || N == 2) };
-        // The two are out of step, so that one is carried while the other is multiplied.
-        let (mut first, mut last) = (values[0].factor(), values[N - 1].loose());
+        // The two chains are staggered, so that the CPU carries one while it
+        // multiplies the other.
+        let (mut first, mut last) = (values[0].factor(), values[N - 1].unreduced());
         for _ in 0..count {
             let square = first.square();
             if N == 2 {
-                last = last.ready().square();
+                last = last.reduce().square();
             }
-            first = square.ready();
+            first = square.reduce();
         }
         if N == 2 {
-            values[N - 1] = Self(last.ready().0);
+            values[N - 1] = Self(last.reduce().0);
         }
         values[0] = Self(first.0);
     }
@@ -86,7 +88,7 @@ impl<V: Vector> Element<V> {
         Self::select(lanes, &self.negated(), self)
     }
 
-    /// Each lane's value moved to the lane whose number differs in the bits of `distance`.
+    /// Moves the value of lane `i` to lane `i ^ distance`.
     #[inline(always)]
     pub(super) fn lanes_swapped(&self, distance: usize) -> Self {
         Self(unrolled!(i in 0..5 => {
@@ -109,7 +111,7 @@ impl<V: Vector> Element<V> {
     /// The lanes whose parity is not the top bit of `encoding`, which is how a
     /// point's encoding tells x from -x.
     #[inline(always)]
-    pub fn differs_in_sign(&self, encoding: &[V; 4]) -> Mask {
+    pub fn sign_differs(&self, encoding: &[V; 4]) -> Mask {
         !(self.canonical()[0] ^ encoding[3] >> 63).is_even()
     }
 
@@ -117,7 +119,8 @@ impl<V: Vector> Element<V> {
     #[inline(always)]
     pub(super) fn canonical(&self) -> Limbs<V> {
         outlined!(V, {
-            // Now below 2p, and at least p exactly if adding 19 reaches 2^255.
+            // After one carry the value is below 2p. It is at least p exactly if
+            // adding 19 carries into bit 255.
             let mut limbs = ifma::carry(&self.0);
             let mut carried = V::splat(19);
             unrolled!(i in 0..5 => carried = (limbs[i] + carried) >> 51);
@@ -137,35 +140,36 @@ impl<V: Vector> Element<V> {
     }
 
     #[inline(always)]
-    pub(super) fn loose(&self) -> Loose<V> {
-        Loose(self.0)
+    pub(super) fn unreduced(&self) -> Unreduced<V> {
+        Unreduced(self.0)
     }
 }
 
 impl<V: Vector> Factor<V> {
     #[inline(always)]
-    pub fn product(&self, other: &Self) -> Loose<V> {
-        Loose(V::multiply(&self.0, &other.0))
+    pub fn product(&self, other: &Self) -> Unreduced<V> {
+        Unreduced(V::multiply(&self.0, &other.0))
     }
 
     #[inline(always)]
-    pub fn square(&self) -> Loose<V> {
-        Loose(V::square(&self.0))
+    pub fn square(&self) -> Unreduced<V> {
+        Unreduced(V::square(&self.0))
     }
 
-    /// A single product needs no more than `ready` does, in either backend.
+    /// The product as a field element. For a single product, `reduce` already
+    /// meets the bound of [`FieldElement`].
     #[inline(always)]
-    pub fn carried_product(&self, other: &Self) -> Element<V> {
-        Element(self.product(other).ready().0)
+    pub fn carried_product(&self, other: &Self) -> FieldElement<V> {
+        FieldElement(self.product(other).reduce().0)
     }
 
     #[inline(always)]
-    pub fn element(&self) -> Element<V> {
-        Loose(self.0).element()
+    pub fn element(&self) -> FieldElement<V> {
+        Unreduced(self.0).element()
     }
 }
 
-impl<V: Vector> Loose<V> {
+impl<V: Vector> Unreduced<V> {
     #[inline(always)]
     pub fn negated_in(&self, lanes: Mask) -> Self {
         let bias = unrolled!(i in 0..5 => V::splat(P[i] << (V::BIAS_SHIFT + 1)));
@@ -173,17 +177,17 @@ impl<V: Vector> Loose<V> {
     }
 
     #[inline(always)]
-    pub fn ready(&self) -> Factor<V> {
-        Factor(V::ready(&self.0))
+    pub fn reduce(&self) -> Factor<V> {
+        Factor(V::reduce(&self.0))
     }
 
     #[inline(always)]
-    pub fn element(&self) -> Element<V> {
-        Element(ifma::carry(&self.0))
+    pub fn element(&self) -> FieldElement<V> {
+        FieldElement(ifma::carry(&self.0))
     }
 }
 
-impl<V: Vector> Add for Loose<V> {
+impl<V: Vector> Add for Unreduced<V> {
     type Output = Self;
 
     #[inline(always)]
@@ -192,7 +196,7 @@ impl<V: Vector> Add for Loose<V> {
     }
 }
 
-impl<V: Vector> Sub for Loose<V> {
+impl<V: Vector> Sub for Unreduced<V> {
     type Output = Self;
 
     #[inline(always)]

@@ -1,17 +1,20 @@
-//! Field multiplication from 52-bit multiply-adds.
+//! Field multiplication from the 52-bit multiply-adds of AVX-512 IFMA, in radix
+//! 2^51. The layout follows the notes on curve25519-dalek's IFMA backend.
 //!
-//! Factors have limbs below 2^52. The high half of a limb product weighs 2^52,
-//! twice the next column's unit, so the high halves are summed and doubled
-//! first and the low halves accumulate on top. 2^255 is 19 modulo p, so the
-//! upper columns return to the lower 19 times over. Products are not carried.
+//! Factors have limbs below 2^52. The high half of a limb product has the
+//! weight 2^52, twice the next column's unit, so the high halves are summed and
+//! doubled first, and the low halves are added afterwards. As 2^255 is 19
+//! modulo p, columns 5 to 9 are multiplied by 19 and added to columns 0 to 4.
+//! Products are not carried.
 //!
-//! Results are pinned. Left to itself the compiler would interleave several
-//! products, and run out of registers.
+//! Each result passes through a barrier. Otherwise the compiler would
+//! interleave several products and run out of registers.
 
 use super::Limbs;
 use crate::vector::Vector;
 
-/// 2^11 p covers the sum of two products, and leaves room for three more.
+/// 2^11 p exceeds the sum of two products, and three more fit into a limb
+/// beside it.
 pub const BIAS_SHIFT: u32 = 11;
 
 #[inline(always)]
@@ -28,7 +31,8 @@ pub fn multiply<V: Vector>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
     fold(&columns, a, b)
 }
 
-/// Mixed terms count twice, so their halves enter one doubling earlier.
+/// The terms a[i] a[j] with i < j count twice, so they are added before one
+/// more doubling than the terms a[i]^2.
 #[inline(always)]
 pub fn square<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
     let mut columns = [V::splat(0); 9];
@@ -54,7 +58,7 @@ pub fn carry<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
         Some(below) => a[i].low_bits(51) + (a[below] >> 51),
         None => a[0].low_bits(51).add_product_low(a[4] >> 51, V::splat(19)),
     }
-    .pinned())
+    .barrier())
 }
 
 /// Column 9 has only a high half, so it can join column 4 before the doubling.
@@ -68,7 +72,8 @@ fn double<V: Vector>(columns: &mut [V; 9]) {
     *columns = unrolled!(i in [0 1 2 3 4 5 6 7 8] => columns[i] + columns[i]);
 }
 
-/// Brings columns 5 to 8 down. Column 0 has only a low half, which goes on top.
+/// Adds 19 times columns 5 to 8 to columns 0 to 3. Column 0 consists of one low
+/// half, which is computed here to save an addition.
 #[inline(always)]
 fn fold<V: Vector>(columns: &[V; 9], a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
     unrolled!(i in 0..5 => match i {
@@ -76,5 +81,5 @@ fn fold<V: Vector>(columns: &[V; 9], a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
         4 => columns[4],
         _ => columns[i] + columns[i + 5].times_19(),
     }
-    .pinned())
+    .barrier())
 }

@@ -1,14 +1,17 @@
-//! Inverses, many for the price of one.
+//! Batch inversion.
 //!
-//! That one is found with the division steps of Bernstein and Yang, in
-//! ordinary registers. Raising to the power p - 2 takes three times as long,
-//! since each squaring has to wait for the last.
+//! Montgomery's trick ("Speeding the Pollard and Elliptic Curve Methods of
+//! Factorization", 1987) reduces any number of inversions to one. That one uses
+//! the division steps of Bernstein and Yang, "Fast constant-time gcd
+//! computation and modular inversion" (2019), in variable time as in
+//! libsecp256k1, and in scalar registers. Raising to the power p - 2 would take
+//! three times as long, since each squaring waits for the one before.
 
 use super::field::P;
-use super::{Element, Limbs};
+use super::{FieldElement, Limbs};
 use crate::vector::Vector;
 
-/// The halvings in one round, which so shortens f and g by one limb.
+/// The division steps in one round. Each round removes one limb from f and g.
 const STEPS: u32 = 51;
 
 /// 2^-51 modulo p.
@@ -22,17 +25,19 @@ const ROUND_SCALE: [u64; 4] = [
 /// Sets `quotients[i]` to `numerator / value(i)`. A zero among the values, in
 /// any lane, would make every result zero.
 #[inline(always)]
-pub fn invert_each<'a, V: Vector>(
-    numerator: &Element<V>,
-    value: impl Fn(usize) -> &'a Element<V>,
-    quotients: &mut [Element<V>],
+pub fn batch_invert<'a, V: Vector>(
+    numerator: &FieldElement<V>,
+    value: impl Fn(usize) -> &'a FieldElement<V>,
+    quotients: &mut [FieldElement<V>],
 ) {
-    let mut product = Element::small(1);
+    let mut product = FieldElement::small(1);
     for (i, product_before) in quotients.iter_mut().enumerate() {
         *product_before = product;
         product = product.times(value(i));
     }
-    // Each lane gets the product of all lanes, and its numerator that of the others.
+    // Multiply across lanes, so that each holds the product of all
+    // denominators. Each numerator is multiplied by the denominators of the
+    // other lanes.
     let mut numerator = *numerator;
     for round in 0..V::LANES.ilog2() {
         let partner = product.lanes_swapped(1 << round);
@@ -48,20 +53,28 @@ pub fn invert_each<'a, V: Vector>(
 
 /// The denominator must be the same in all lanes.
 #[inline(always)]
-fn divide<V: Vector>(numerator: &Element<V>, denominator: &Element<V>) -> Element<V> {
+fn divide<V: Vector>(
+    numerator: &FieldElement<V>,
+    denominator: &FieldElement<V>,
+) -> FieldElement<V> {
     outlined!(V, {
         let limbs = denominator.canonical();
         let mut f = P.map(u64::cast_signed);
         let mut g = unrolled!(i in 0..5 => limbs[i].to_array()[0].cast_signed());
-        // Throughout, f and g are d and e times the denominator, over 2^51 for each round.
-        let (mut d, mut e) = (Element::small(0), Element::small(1));
+        // After n rounds, f = d * denominator / 2^(51 n) and g = e * denominator /
+        // 2^(51 n), modulo p.
+        let (mut d, mut e) = (FieldElement::small(0), FieldElement::small(1));
         let (mut scaled, mut delta) = (*numerator, 1);
-        // At most 15 rounds leave g = 0, and in f the common divisor ±1.
+        // After at most 15 rounds g is 0, and f is the greatest common divisor,
+        // ±1.
         while g != [0; 5] {
-            let [for_f, for_g] = round(&mut delta, f[0], g[0]);
-            (f, g) = (mix(for_f, &f, &g), mix(for_g, &f, &g));
-            (d, e) = (weighted(for_f, &d, &e), weighted(for_g, &d, &e));
-            scaled = scaled.times(&Element::constant(ROUND_SCALE));
+            let [for_f, for_g] = divsteps(&mut delta, f[0], g[0]);
+            (f, g) = (apply_row(for_f, &f, &g), apply_row(for_g, &f, &g));
+            (d, e) = (
+                apply_row_mod_p(for_f, &d, &e),
+                apply_row_mod_p(for_g, &d, &e),
+            );
+            scaled = scaled.times(&FieldElement::constant(ROUND_SCALE));
         }
         scaled
             .times(&d)
@@ -69,10 +82,11 @@ fn divide<V: Vector>(numerator: &Element<V>, denominator: &Element<V>) -> Elemen
     })
 }
 
-/// Takes [`STEPS`] steps, which depend only on so many low bits of the odd `f`
-/// and of `g`. Gives the weights that make 2^51 times the new f and g from the
-/// old; in each pair they add up to at most 2^51 in size.
-fn round(delta: &mut i64, mut f: i64, mut g: i64) -> [[i64; 2]; 2] {
+/// Runs [`STEPS`] division steps, which depend only on that many low bits of
+/// `f` (which is odd) and `g`. Returns the transition matrix, which maps (f, g)
+/// to 2^51 times their new values. The absolute values in a row add up to at
+/// most 2^51.
+fn divsteps(delta: &mut i64, mut f: i64, mut g: i64) -> [[i64; 2]; 2] {
     let (mut for_f, mut for_g, mut left) = ([1, 0], [0, 1], STEPS);
     loop {
         let halvings = g.trailing_zeros().min(left);
@@ -95,8 +109,9 @@ fn round(delta: &mut i64, mut f: i64, mut g: i64) -> [[i64; 2]; 2] {
     }
 }
 
-/// The weighted sum over 2^51, which divides it. Only the top limbs have signs.
-fn mix(weights: [i64; 2], f: &Limbs<i64>, g: &Limbs<i64>) -> Limbs<i64> {
+/// Applies one row of the transition matrix, and divides by 2^51, which is
+/// exact. Only the top limbs are signed.
+fn apply_row(weights: [i64; 2], f: &Limbs<i64>, g: &Limbs<i64>) -> Limbs<i64> {
     let [u, v] = weights.map(i128::from);
     let column = |i: usize| u * i128::from(f[i]) + v * i128::from(g[i]);
     let (mut limbs, mut carried) = ([0; 5], column(0) >> STEPS);
@@ -110,10 +125,14 @@ fn mix(weights: [i64; 2], f: &Limbs<i64>, g: &Limbs<i64>) -> Limbs<i64> {
 }
 
 #[inline(always)]
-fn weighted<V: Vector>(weights: [i64; 2], d: &Element<V>, e: &Element<V>) -> Element<V> {
+fn apply_row_mod_p<V: Vector>(
+    weights: [i64; 2],
+    d: &FieldElement<V>,
+    e: &FieldElement<V>,
+) -> FieldElement<V> {
     let [u, v] = unrolled!(i in [0 1] => {
         let negative = if weights[i] < 0 { V::ALL } else { 0 };
-        Element::small(weights[i].unsigned_abs()).negated_in(negative)
+        FieldElement::small(weights[i].unsigned_abs()).negated_in(negative)
     });
     d.times(&u).plus(&e.times(&v))
 }

@@ -1,7 +1,8 @@
 //! The field modulo p = 2^255 - 19 and the curve -x^2 + y^2 = 1 + d x^2 y^2.
 //!
-//! Unreduced values never leave this module. What it exports takes and gives
-//! values within fixed limb bounds, and `bounds` proves that for all inputs.
+//! Unreduced values never leave this module. Every exported function takes and
+//! returns values within fixed limb bounds, which `bounds` proves for all
+//! inputs.
 
 #[cfg(test)]
 mod bounds;
@@ -16,9 +17,9 @@ pub mod serial;
 mod tests;
 
 pub use decompress::decompress;
-pub use field::Element;
-pub use invert::invert_each;
-pub use point::{Entry, Extended, Point};
+pub use field::FieldElement;
+pub use invert::batch_invert;
+pub use point::{CompletedPoint, ExtendedPoint, NielsPoint};
 
 /// A field element as five limbs; limb `i` has the weight 2^(51 i).
 pub type Limbs<V> = [V; 5];

@@ -1,10 +1,12 @@
 //! Points and the group law.
 //!
-//! The formulas are those of Hisil, Wong, Carter and Dawson for a = -1. They
-//! are complete: for points on the curve no denominator is ever zero.
+//! The formulas are those for a = -1 in Hisil, Wong, Carter and Dawson,
+//! "Twisted Edwards Curves Revisited" (Asiacrypt 2008), whose letters e, f, g
+//! and h are kept. They are complete: for points on the curve no denominator is
+//! ever zero. The types are named as in curve25519-dalek.
 
-use super::Element;
-use super::field::{Factor, Loose};
+use super::FieldElement;
+use super::field::{Factor, Unreduced};
 use crate::vector::{Mask, Vector};
 
 const TWO_D: [u64; 4] = [
@@ -26,68 +28,73 @@ const ONE_HALF: [u64; 4] = [
     0x3fff_ffff_ffff_ffff,
 ];
 
-/// The running sum: x = e / g and y = h / f.
+/// A point in completed coordinates: x = e / g and y = h / f. This is the
+/// accumulator of a scalar multiplication.
 ///
-/// Each formula stops short of its last multiplications, and the next one does
-/// only those that it needs: three before a doubling, four before an addition.
+/// An addition or a doubling yields this form before its last multiplications.
+/// The next operation does only those that it needs: three before a doubling,
+/// four before an addition.
 ///
-/// The order of the formulas' lines matters. Where it can, a carry follows one
-/// product later than its input, so that the multipliers have work meanwhile.
-/// For the same reason e and h are left for the next formula to carry.
+/// The order of the lines in the formulas affects their speed. Where possible,
+/// another product stands between a product and its carry, which keeps the
+/// multipliers busy. For the same reason, e and h are carried by the next
+/// operation.
 #[derive(Clone, Copy)]
-pub struct Point<V> {
-    pub(super) e: Loose<V>,
+pub struct CompletedPoint<V> {
+    pub(super) e: Unreduced<V>,
     pub(super) f: Factor<V>,
     pub(super) g: Factor<V>,
-    pub(super) h: Loose<V>,
+    pub(super) h: Unreduced<V>,
 }
 
 /// The point (x / z, y / z), with t = x y / z. Tables are built in this form.
 #[derive(Clone, Copy)]
-pub struct Extended<V> {
-    pub(super) x: Element<V>,
-    pub(super) y: Element<V>,
-    pub(super) z: Element<V>,
-    pub(super) t: Element<V>,
+pub struct ExtendedPoint<V> {
+    pub(super) x: FieldElement<V>,
+    pub(super) y: FieldElement<V>,
+    pub(super) z: FieldElement<V>,
+    pub(super) t: FieldElement<V>,
 }
 
-/// A point as tables hold it: (y + x) / 2, (y - x) / 2 and d x y. The halves
-/// spare each addition the doubling of z.
+/// An affine point in Niels coordinates, as tables store it: (y + x) / 2, (y -
+/// x) / 2 and d x y. These are half the usual values, which saves each addition
+/// the doubling of z.
 #[derive(Clone, Copy)]
-pub struct Entry<V> {
-    pub(super) sum: Element<V>,
-    pub(super) difference: Element<V>,
-    pub(super) product: Element<V>,
+pub struct NielsPoint<V> {
+    pub(super) sum: FieldElement<V>,
+    pub(super) difference: FieldElement<V>,
+    pub(super) product: FieldElement<V>,
 }
 
-impl<V: Vector> Point<V> {
-    /// The entry's point, negated in some lanes.
+impl<V: Vector> CompletedPoint<V> {
+    /// Converts a table entry, and negates it in the lanes of `negate`.
     #[inline(always)]
-    pub fn from_entry(entry: &Entry<V>, negate: Mask) -> Self {
-        let one = Element::small(1).factor();
+    pub fn from_niels(entry: &NielsPoint<V>, negate: Mask) -> Self {
+        let one = FieldElement::small(1).factor();
         Self {
             e: entry
                 .sum
                 .minus(&entry.difference)
                 .negated_in(negate)
-                .loose(),
+                .unreduced(),
             f: one,
             g: one,
-            h: entry.sum.plus(&entry.difference).loose(),
+            h: entry.sum.plus(&entry.difference).unreduced(),
         }
     }
 
-    /// The sum, negated in some lanes, in seven multiplications. The entry is
-    /// read only once there are registers for it.
+    /// Adds a table entry in seven multiplications, and negates the result in
+    /// the lanes of `negate`. `entry` is called late, when registers are free
+    /// for it.
     #[inline(always)]
-    pub fn add(&self, entry: impl FnOnce() -> Entry<V>, negate: Mask) -> Self {
+    pub fn add(&self, entry: impl FnOnce() -> NielsPoint<V>, negate: Mask) -> Self {
         let z = self.f.product(&self.g);
-        let (e, h) = (self.e.ready(), self.h.ready());
+        let (e, h) = (self.e.reduce(), self.h.reduce());
         let (x, y, t) = (e.product(&self.f), self.g.product(&h), e.product(&h));
-        let (sum, difference) = ((y + x).ready(), (y - x).ready());
+        let (sum, difference) = ((y + x).reduce(), (y - x).reduce());
         let entry = entry();
         let sums = sum.product(&entry.sum.factor());
-        let t = t.ready().product(&entry.product.factor());
+        let t = t.reduce().product(&entry.product.factor());
         let differences = difference.product(&entry.difference.factor());
         let mut result = Self::finish_sum(differences, sums, t, z);
         result.e = result.e.negated_in(negate);
@@ -98,43 +105,48 @@ impl<V: Vector> Point<V> {
     #[inline(always)]
     pub fn double(&self) -> Self {
         let z = self.f.product(&self.g);
-        let (e, h) = (self.e.ready(), self.h.ready());
+        let (e, h) = (self.e.reduce(), self.h.reduce());
         let x = e.product(&self.f);
-        let z = z.ready();
+        let z = z.reduce();
         let y = self.g.product(&h);
-        let ready_x = x.ready();
+        let reduced_x = x.reduce();
         let zz = z.square();
-        let (ready_y, sum) = (y.ready(), (y + x).ready());
-        Self::finish_double(&ready_x, &ready_y, &sum, zz)
+        let (reduced_y, sum) = (y.reduce(), (y + x).reduce());
+        Self::finish_double(&reduced_x, &reduced_y, &sum, zz)
     }
 
     #[inline(always)]
-    fn finish_sum(differences: Loose<V>, sums: Loose<V>, t: Loose<V>, z: Loose<V>) -> Self {
+    fn finish_sum(
+        differences: Unreduced<V>,
+        sums: Unreduced<V>,
+        t: Unreduced<V>,
+        z: Unreduced<V>,
+    ) -> Self {
         Self {
-            f: (z - t).ready(),
-            g: (z + t).ready(),
+            f: (z - t).reduce(),
+            g: (z + t).reduce(),
             e: sums - differences,
             h: sums + differences,
         }
     }
 
     #[inline(always)]
-    fn finish_double(x: &Factor<V>, y: &Factor<V>, sum: &Factor<V>, zz: Loose<V>) -> Self {
+    fn finish_double(x: &Factor<V>, y: &Factor<V>, sum: &Factor<V>, zz: Unreduced<V>) -> Self {
         let (xx, yy, sum_squared) = (x.square(), y.square(), sum.square());
         Self {
-            g: (yy - xx).ready(),
-            f: (zz + zz + xx - yy).ready(),
+            g: (yy - xx).reduce(),
+            f: (zz + zz + xx - yy).reduce(),
             h: yy + xx,
             e: sum_squared - (yy + xx),
         }
     }
 
     #[inline(always)]
-    pub fn extended(&self) -> Extended<V> {
+    pub fn extended(&self) -> ExtendedPoint<V> {
         outlined!(V, {
             let z = self.f.carried_product(&self.g);
-            let (e, h) = (self.e.ready(), self.h.ready());
-            Extended {
+            let (e, h) = (self.e.reduce(), self.h.reduce());
+            ExtendedPoint {
                 z,
                 x: e.carried_product(&self.f),
                 y: self.g.carried_product(&h),
@@ -145,16 +157,16 @@ impl<V: Vector> Point<V> {
 
     /// The numerator and the denominator of x.
     #[inline(always)]
-    pub fn x_fraction(&self) -> (Element<V>, Element<V>) {
+    pub fn x_fraction(&self) -> (FieldElement<V>, FieldElement<V>) {
         (self.e.element(), self.g.element())
     }
 
     #[inline(always)]
-    pub fn has_y(&self, y: &Element<V>) -> Mask {
+    pub fn has_y(&self, y: &FieldElement<V>) -> Mask {
         self.h.element().equals(&self.f.element().times(y))
     }
 
-    /// On the curve, y = 1 leaves only x = 0.
+    /// The lanes that hold the identity, which is the only point with y = 1.
     #[inline(always)]
     pub fn is_identity(&self) -> Mask {
         self.h.element().equals(&self.f.element())
@@ -179,10 +191,10 @@ impl<V: Vector> Point<V> {
     }
 }
 
-impl<V: Vector> Extended<V> {
+impl<V: Vector> ExtendedPoint<V> {
     #[inline(always)]
     pub fn identity() -> Self {
-        let (zero, one) = (Element::small(0), Element::small(1));
+        let (zero, one) = (FieldElement::small(0), FieldElement::small(1));
         Self {
             x: zero,
             y: one,
@@ -192,11 +204,11 @@ impl<V: Vector> Extended<V> {
     }
 
     #[inline(always)]
-    pub fn from_affine(x: &Element<V>, y: &Element<V>) -> Self {
+    pub fn from_affine(x: &FieldElement<V>, y: &FieldElement<V>) -> Self {
         Self {
             x: *x,
             y: *y,
-            z: Element::small(1),
+            z: FieldElement::small(1),
             t: x.times(y),
         }
     }
@@ -211,15 +223,16 @@ impl<V: Vector> Extended<V> {
     }
 
     #[inline(always)]
-    pub fn add(&self, other: &Self) -> Point<V> {
+    pub fn add(&self, other: &Self) -> CompletedPoint<V> {
         outlined!(V, {
             let scaled_t = other
                 .t
                 .factor()
-                .carried_product(&Element::constant(TWO_D).factor());
-            let ((sum, difference), (other_sum, other_difference)) = (self.sides(), other.sides());
+                .carried_product(&FieldElement::constant(TWO_D).factor());
+            let ((sum, difference), (other_sum, other_difference)) =
+                (self.sum_and_difference(), other.sum_and_difference());
             let z = self.z.factor().product(&other.z.factor());
-            Point::finish_sum(
+            CompletedPoint::finish_sum(
                 difference.product(&other_difference),
                 sum.product(&other_sum),
                 self.t.factor().product(&scaled_t.factor()),
@@ -230,16 +243,16 @@ impl<V: Vector> Extended<V> {
 
     /// y + x and y - x.
     #[inline(always)]
-    fn sides(&self) -> (Factor<V>, Factor<V>) {
-        let (x, y) = (self.x.loose(), self.y.loose());
-        ((y + x).ready(), (y - x).ready())
+    fn sum_and_difference(&self) -> (Factor<V>, Factor<V>) {
+        let (x, y) = (self.x.unreduced(), self.y.unreduced());
+        ((y + x).reduce(), (y - x).reduce())
     }
 
     #[inline(always)]
-    pub fn double(&self) -> Point<V> {
+    pub fn double(&self) -> CompletedPoint<V> {
         outlined!(V, {
-            let sum = (self.x.loose() + self.y.loose()).ready();
-            Point::finish_double(
+            let sum = (self.x.unreduced() + self.y.unreduced()).reduce();
+            CompletedPoint::finish_double(
                 &self.x.factor(),
                 &self.y.factor(),
                 &sum,
@@ -248,35 +261,35 @@ impl<V: Vector> Extended<V> {
         })
     }
 
-    pub fn z(&self) -> &Element<V> {
+    pub fn z(&self) -> &FieldElement<V> {
         &self.z
     }
 
-    /// The constant that [`entry`](Self::entry) wants divided by z.
+    /// One half. [`niels`](Self::to_niels) takes this constant divided by z.
     #[inline(always)]
-    pub fn entry_scale() -> Element<V> {
-        Element::constant(ONE_HALF)
+    pub fn niels_scale() -> FieldElement<V> {
+        FieldElement::constant(ONE_HALF)
     }
 
     #[inline(always)]
-    pub fn entry(&self, scale_over_z: &Element<V>) -> Entry<V> {
+    pub fn niels(&self, scale_over_z: &FieldElement<V>) -> NielsPoint<V> {
         let (half_x, half_y) = (self.x.times(scale_over_z), self.y.times(scale_over_z));
-        Entry {
+        NielsPoint {
             sum: half_y.plus(&half_x),
             difference: half_y.minus(&half_x),
-            product: half_x.times(&half_y).times(&Element::constant(FOUR_D)),
+            product: half_x.times(&half_y).times(&FieldElement::constant(FOUR_D)),
         }
     }
 }
 
-impl<V: Vector> Entry<V> {
+impl<V: Vector> NielsPoint<V> {
     /// Reads what [`to_words`](Self::to_words) gave, or zeros.
     #[inline(always)]
     pub fn from_words([low, high]: [[V; 8]; 2]) -> Self {
         Self {
-            sum: Element([low[0], low[1], low[2], low[3], low[4]]),
-            difference: Element([low[5], low[6], low[7], high[0], high[1]]),
-            product: Element([high[2], high[3], high[4], high[5], high[6]]),
+            sum: FieldElement([low[0], low[1], low[2], low[3], low[4]]),
+            difference: FieldElement([low[5], low[6], low[7], high[0], high[1]]),
+            product: FieldElement([high[2], high[3], high[4], high[5], high[6]]),
         }
     }
 

@@ -1,11 +1,11 @@
-//! The power behind square roots.
+//! Exponentiation by (p - 5) / 8, for square roots.
 
-use super::Element;
+use super::FieldElement;
 use crate::vector::Vector;
 
-/// Builds runs of ones in the exponent, of lengths 2, 4, 5, 10, 20, 25, 50,
-/// 100, 125 and 250, and ends at 2^252 - 3. Each step squares so many times,
-/// then multiplies by the result with that index; index 0 is the input.
+/// An addition chain for 2^252 - 3, through the exponents 2^n - 1 for n = 2, 4,
+/// 5, 10, 20, 25, 50, 100, 125 and 250. A step `(count, index)` squares `count`
+/// times, then multiplies by the earlier result `index`. Result 0 is the input.
 const CHAIN: [(u8, usize); 11] = [
     (1, 0),
     (2, 1),
@@ -23,12 +23,14 @@ const CHAIN: [(u8, usize); 11] = [
 /// Raises each value to (p - 5) / 8. One chain of squarings leaves the
 /// multipliers half idle, so callers with two values pass both.
 #[inline(always)]
-pub(super) fn power_p58<V: Vector, const N: usize>(values: &[Element<V>; N]) -> [Element<V>; N] {
+pub(super) fn pow_p58<V: Vector, const N: usize>(
+    values: &[FieldElement<V>; N],
+) -> [FieldElement<V>; N] {
     outlined!(V, {
         let mut results = [*values; CHAIN.len() + 1];
         for (step, &(squarings, earlier)) in CHAIN.iter().enumerate() {
             let mut powers = results[step];
-            Element::square_each(&mut powers, squarings);
+            FieldElement::square_each(&mut powers, squarings);
             for i in 0..N {
                 results[step + 1][i] = powers[i].times(&results[earlier][i]);
             }

@@ -7,7 +7,8 @@ use core::ops::Add;
 use super::Limbs;
 use crate::vector::Vector;
 
-/// 4p covers the sum of two carried products, and keeps a difference a factor.
+/// 4p exceeds the sum of two carried products, and is small enough that a
+/// difference stays below 2^54.
 pub const BIAS_SHIFT: u32 = 2;
 
 /// A lane with a full-width multiplier.
@@ -22,7 +23,8 @@ pub trait Word: Vector {
 
 #[inline(always)]
 pub fn multiply<W: Word>(a: &Limbs<W>, b: &Limbs<W>) -> Limbs<W> {
-    // 2^255 is 19 modulo p, so what passes the top limb returns 19 times over.
+    // 2^255 is 19 modulo p, so terms beyond the top limb wrap around,
+    // multiplied by 19.
     let wrapped = b.map(W::times_19);
     carry(|column| {
         let term = |i: usize| match column.checked_sub(i) {
@@ -45,9 +47,10 @@ pub fn square<W: Word>(a: &Limbs<W>) -> Limbs<W> {
     })
 }
 
-/// Nothing to do: factors have three bits more than products.
+/// Does nothing: products are already carried, and a factor may be eight times
+/// as large.
 #[inline(always)]
-pub fn ready<W: Word>(a: &Limbs<W>) -> Limbs<W> {
+pub fn reduce<W: Word>(a: &Limbs<W>) -> Limbs<W> {
     *a
 }
 

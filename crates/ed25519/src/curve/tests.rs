@@ -7,13 +7,13 @@ use num_bigint::BigUint;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::{Element, invert_each};
+use super::{FieldElement, batch_invert};
 use crate::backend::model::Model;
-use crate::backend::portable::Single;
+use crate::backend::portable::U64x1;
 use crate::tests::cases::{Cases, prime, to_bytes};
 use crate::vector::{Vector, load_words};
 
-fn value<V: Vector>(element: &Element<V>) -> BigUint {
+fn value<V: Vector>(element: &FieldElement<V>) -> BigUint {
     let limbs = element.0.map(|limb| limb.to_array()[0]);
     limbs
         .iter()
@@ -39,7 +39,7 @@ fn matches_big_integers<V: Vector>() {
             2 * FULL - 37,
             2 * FULL - 36,
         ];
-        Element(std::array::from_fn(|i| {
+        FieldElement(std::array::from_fn(|i| {
             V::splat(match (i, random.random_ratio(1, 6)) {
                 (0, false) => *low.choose(&mut random).unwrap(),
                 (0, true) => random.random_range(0..FULL),
@@ -53,16 +53,16 @@ fn matches_big_integers<V: Vector>() {
         let (x, y) = (value(&a), value(&b));
         assert_eq!(value(&a.times(&b)), &x * &y % &p);
         let mut squares = [a, b];
-        Element::square_each(&mut squares, 1);
+        FieldElement::square_each(&mut squares, 1);
         assert_eq!(squares.each_ref().map(value), [&x * &x % &p, &y * &y % &p]);
         assert_eq!(value(&a.plus(&b)), (&x + &y) % &p);
         assert_eq!(value(&a.minus(&b)), (&x + &p - &y) % &p);
         assert_eq!(a.is_zero() & 1 == 1, x == BigUint::ZERO);
         assert_eq!(a.equals(&b) & 1 == 1, x == y);
-        assert_eq!(a.differs_in_sign(&[V::splat(0); 4]) & 1 == 1, x.bit(0));
+        assert_eq!(a.sign_differs(&[V::splat(0); 4]) & 1 == 1, x.bit(0));
         if x != BigUint::ZERO {
             let mut quotient = [a];
-            invert_each(&b, |_| &a, &mut quotient);
+            batch_invert(&b, |_| &a, &mut quotient);
             assert_eq!(value(&quotient[0]) * &x % &p, y);
         }
     }
@@ -86,7 +86,7 @@ fn inverses_of_extreme_values_differ_by_lane() {
     }
     let element = |values: &[BigUint]| {
         let bytes: Vec<_> = values.iter().map(to_bytes).collect();
-        Element::<Model>::from_words(&load_words(|lane| &bytes[lane % bytes.len()]))
+        FieldElement::<Model>::from_words(&load_words(|lane| &bytes[lane % bytes.len()]))
     };
     // Alone among ones, so that it is the very value inverted; and with different neighbours.
     let alone = values.iter().map(|value| {
@@ -95,15 +95,15 @@ fn inverses_of_extreme_values_differ_by_lane() {
         element(&lanes)
     });
     for value in alone.chain(values.chunks(8).map(element)) {
-        let (one, mut inverse) = (Element::small(1), [value]);
-        invert_each(&one, |_| &value, &mut inverse);
+        let (one, mut inverse) = (FieldElement::small(1), [value]);
+        batch_invert(&one, |_| &value, &mut inverse);
         assert_eq!(inverse[0].times(&value).equals(&one), Model::ALL);
     }
 }
 
 #[test]
 fn portable_field() {
-    matches_big_integers::<Single>();
+    matches_big_integers::<U64x1>();
 }
 
 #[test]

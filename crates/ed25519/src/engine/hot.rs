@@ -1,18 +1,19 @@
-//! Keys that have tables: [S]B - [k]A in 54 additions and 17 doublings,
-//! compared with R's encoding without a square root.
+//! The hot path, for keys that have tables. It computes [S]B - [k]A in 54
+//! additions and 17 doublings, and compares that with R's encoding, so R is
+//! never decompressed.
 
 use alloc::vec::Vec;
 
-use super::plan::Multiple;
-use super::{Chunk, Group, ItemSet, Lanes};
+use super::schedule::CombMultiple;
+use super::{Chunk, Group, ItemSet, VectorEngine};
 use crate::Rule;
-use crate::curve::{Element, Point, decompress, invert_each};
-use crate::tables::Stored;
+use crate::curve::{CompletedPoint, FieldElement, batch_invert, decompress};
+use crate::tables::TableEntry;
 use crate::vector::{Mask, Vector};
 
-impl<V: Vector> Lanes<V> {
+impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
-    pub(super) fn hot(&mut self, chunk: &Chunk, picked: &[u8], entries: &[Stored]) -> ItemSet {
+    pub(super) fn hot(&mut self, chunk: &Chunk, picked: &[u8], entries: &[TableEntry]) -> ItemSet {
         let (layout, mut valid) = (self.layout, 0);
         let columns = layout.key.columns().max(layout.base.columns());
         for group in Group::split::<V>(picked) {
@@ -22,31 +23,31 @@ impl<V: Vector> Lanes<V> {
                 let slot = chunk.slots[group.item(lane)].expect("a hot item has a slot");
                 layout.key_start(slot as usize) as u64
             });
-            let s_times_base = Multiple::of_base(&s, layout.base);
-            let k_times_key = Multiple::new(&k, 0, layout.key, key);
+            let s_times_base = CombMultiple::of_base(&s, layout.base);
+            let k_times_key = CombMultiple::new(&k, 0, layout.key, key);
             for column in (0..columns).rev() {
-                self.plan.double();
-                self.plan.add_column(&s_times_base, column);
-                self.plan.add_column(&k_times_key, column);
+                self.schedule.double();
+                self.schedule.add_column(&s_times_base, column);
+                self.schedule.add_column(&k_times_key, column);
                 if column == columns - 2 {
-                    self.plan.prefetch_first::<V>(entries);
+                    self.schedule.prefetch_first::<V>(entries);
                 }
             }
-            self.plan
+            self.schedule
                 .correct_if_even(&k, key + V::splat(layout.key.entries() as u64));
 
             phase!(Multiply);
-            let sum = self.plan.run::<V>(entries);
+            let sum = self.schedule.run::<V>(entries);
 
             phase!(Compare);
-            let same_y = sum.has_y(&Element::from_words(&r)) & V::ALL;
+            let same_y = sum.has_y(&FieldElement::from_words(&r)) & V::ALL;
             if chunk.rule == Rule::Simd0376 && same_y != V::ALL {
                 valid |= group.items_in::<V>(differs_by_small_order(&sum, &r));
             } else if same_y != 0 {
                 // The same y means R or -R, and -R fails under either rule:
                 // R has no small order, so neither has 2R.
                 let (numerator, denominator) = sum.x_fraction();
-                self.unsigned.groups.push(Candidates {
+                self.sign_checks.groups.push(SignCheck {
                     group,
                     same_y,
                     r,
@@ -55,31 +56,32 @@ impl<V: Vector> Lanes<V> {
                 });
             }
         }
-        valid | self.unsigned.settle()
+        valid | self.sign_checks.finish()
     }
 }
 
 #[inline(always)]
-fn differs_by_small_order<V: Vector>(sum: &Point<V>, r: &[V; 4]) -> Mask {
+fn differs_by_small_order<V: Vector>(sum: &CompletedPoint<V>, r: &[V; 4]) -> Mask {
     let [(r, on_curve)] = decompress(&[*r]);
     on_curve & sum.extended().add(&r.negated_in(V::ALL)).has_small_order()
 }
 
-/// Sums that lack only the sign of x, which takes an inversion.
-pub struct Unsigned<V> {
-    groups: Vec<Candidates<V>>,
-    inverses: Vec<Element<V>>,
+/// Results whose y equals that of R. Comparing the sign of x takes an
+/// inversion, which all groups of a chunk share.
+pub struct SignChecks<V> {
+    groups: Vec<SignCheck<V>>,
+    inverses: Vec<FieldElement<V>>,
 }
 
-struct Candidates<V> {
+struct SignCheck<V> {
     group: Group,
     same_y: Mask,
     r: [V; 4],
-    numerator: Element<V>,
-    denominator: Element<V>,
+    numerator: FieldElement<V>,
+    denominator: FieldElement<V>,
 }
 
-impl<V: Vector> Unsigned<V> {
+impl<V: Vector> SignChecks<V> {
     pub fn with_capacity(groups: usize) -> Self {
         Self {
             groups: Vec::with_capacity(groups),
@@ -89,19 +91,20 @@ impl<V: Vector> Unsigned<V> {
 
     /// Returns the items whose sign matches too.
     #[inline(always)]
-    fn settle(&mut self) -> ItemSet {
+    fn finish(&mut self) -> ItemSet {
         if self.groups.is_empty() {
             return 0;
         }
-        self.inverses.resize(self.groups.len(), Element::small(0));
-        invert_each(
-            &Element::small(1),
+        self.inverses
+            .resize(self.groups.len(), FieldElement::small(0));
+        batch_invert(
+            &FieldElement::small(1),
             |i| &self.groups[i].denominator,
             &mut self.inverses,
         );
         let mut valid = 0;
         for (sums, inverse) in self.groups.iter().zip(&self.inverses) {
-            let wrong_sign = sums.numerator.times(inverse).differs_in_sign(&sums.r);
+            let wrong_sign = sums.numerator.times(inverse).sign_differs(&sums.r);
             valid |= sums.group.items_in::<V>(sums.same_y & !wrong_sign);
         }
         self.groups.clear();

@@ -1,18 +1,18 @@
-//! The work on vectors for one chunk of items, behind a trait that hides the
-//! backend.
+//! The vector arithmetic for one chunk of items. The [`Engine`] trait hides
+//! which backend does it.
 
 mod cold;
 mod hot;
-mod plan;
+mod schedule;
 
 use alloc::vec::Vec;
 
 use crate::curve::decompress;
 use crate::scalar::Scalar;
-use crate::tables::{Builder, Layout, Memory, PAIR_LEN};
-use crate::vector::{Line, MAX_LANES, Mask, Vector, load_words};
+use crate::tables::{JOINT_LEN, Layout, TableBuilder, TableMemory};
+use crate::vector::{CacheLine, MAX_LANES, Mask, Vector, load_words};
 use crate::{Item, Rule, sha512};
-use plan::Plan;
+use schedule::Schedule;
 
 /// The most items that are sorted together and share an inversion.
 pub const CHUNK: usize = 64;
@@ -20,54 +20,55 @@ pub const CHUNK: usize = 64;
 /// One bit for each item of a chunk.
 pub type ItemSet = u64;
 
-/// The items under way, and what is known of each.
+/// The items being verified, and what has been computed for each.
 pub struct Chunk<'a> {
     pub items: &'a [Item<'a>],
     pub rule: Rule,
-    pub challenges: &'a mut [Line; CHUNK],
+    pub challenges: &'a mut [CacheLine; CHUNK],
     /// The cache slot of each item's key, if it has one.
     pub slots: [Option<u32>; CHUNK],
 }
 
 /// A key, and the cache slot that its tables go to.
-pub type Admitted = ([u8; 32], u32);
+pub type AdmittedKey = ([u8; 32], u32);
 
-/// In each method, `picked` lists items of the chunk that passed screening.
+/// In each method, `picked` holds the indexes of items that passed the
+/// precheck.
 pub trait Engine: Send + Sync {
     /// Computes the challenges.
     fn hash(&self, chunk: &mut Chunk, picked: &[u8]);
     /// Returns the valid ones among items whose keys have slots.
-    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8], memory: &Memory) -> ItemSet;
+    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8], memory: &TableMemory) -> ItemSet;
     /// Returns the valid ones among any items.
-    fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut Memory) -> ItemSet;
+    fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut TableMemory) -> ItemSet;
     /// Builds the tables of keys that are on the curve.
-    fn build(&mut self, keys: &[Admitted], memory: &mut Memory);
+    fn build(&mut self, keys: &[AdmittedKey], memory: &mut TableMemory);
 }
 
 /// The engine for one backend, with all the working space that it needs.
-pub struct Lanes<V> {
+pub struct VectorEngine<V> {
     layout: Layout,
-    plan: Plan,
-    builder: Builder<V>,
-    unsigned: hot::Unsigned<V>,
-    prepared: Vec<cold::Prepared<V>>,
+    schedule: Schedule,
+    builder: TableBuilder<V>,
+    sign_checks: hot::SignChecks<V>,
+    prepared: Vec<cold::PreparedGroup<V>>,
 }
 
-impl<V: Vector> Lanes<V> {
+impl<V: Vector> VectorEngine<V> {
     pub fn new(layout: Layout) -> Self {
         let groups = CHUNK / V::LANES;
-        let points = layout.key_len().max(groups * PAIR_LEN);
+        let points = layout.key_len().max(groups * JOINT_LEN);
         Self {
             layout,
-            plan: Plan::new(layout),
-            builder: Builder::with_capacity(points, layout.key.teeth()),
-            unsigned: hot::Unsigned::with_capacity(groups),
+            schedule: Schedule::new(layout),
+            builder: TableBuilder::with_capacity(points, layout.key.teeth()),
+            sign_checks: hot::SignChecks::with_capacity(groups),
             prepared: Vec::with_capacity(groups),
         }
     }
 }
 
-impl<V: Vector> Engine for Lanes<V> {
+impl<V: Vector> Engine for VectorEngine<V> {
     fn hash(&self, chunk: &mut Chunk, picked: &[u8]) {
         outlined!(V, {
             for group in Group::split::<V>(picked) {
@@ -77,15 +78,15 @@ impl<V: Vector> Engine for Lanes<V> {
         });
     }
 
-    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8], memory: &Memory) -> ItemSet {
+    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8], memory: &TableMemory) -> ItemSet {
         outlined!(V, self.hot(chunk, picked, memory.entries()))
     }
 
-    fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut Memory) -> ItemSet {
+    fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut TableMemory) -> ItemSet {
         outlined!(V, self.cold(chunk, picked, memory))
     }
 
-    fn build(&mut self, keys: &[Admitted], memory: &mut Memory) {
+    fn build(&mut self, keys: &[AdmittedKey], memory: &mut TableMemory) {
         outlined!(V, {
             for group in keys.chunks(V::LANES) {
                 let admitted = |lane: usize| &group[lane.min(group.len() - 1)];

@@ -2,20 +2,20 @@
 
 use alloc::vec::Vec;
 
-use super::{BASE, Comb, IDENTITY, Layout, Memory};
-use crate::backend::portable::Single;
-use crate::curve::{BASE_POINT, Element, Extended, decompress, invert_each};
+use super::{BASE, Comb, IDENTITY, Layout, TableMemory};
+use crate::backend::portable::U64x1;
+use crate::curve::{BASE_POINT, ExtendedPoint, FieldElement, batch_invert, decompress};
 use crate::vector::{Vector, splat_words};
 
-/// Collects points, then stores them all for the price of one inversion.
-pub struct Builder<V> {
-    points: Vec<Extended<V>>,
-    inverses: Vec<Element<V>>,
-    /// The teeth of the table under way but the last, each with its double.
-    teeth: Vec<[Extended<V>; 2]>,
+/// Collects points, then converts them all to affine form with one inversion.
+pub struct TableBuilder<V> {
+    points: Vec<ExtendedPoint<V>>,
+    inverses: Vec<FieldElement<V>>,
+    /// The teeth of the current table except the last, each with its double.
+    teeth: Vec<[ExtendedPoint<V>; 2]>,
 }
 
-impl<V: Vector> Builder<V> {
+impl<V: Vector> TableBuilder<V> {
     pub fn with_capacity(points: usize, teeth: usize) -> Self {
         Self {
             points: Vec::with_capacity(points),
@@ -25,13 +25,13 @@ impl<V: Vector> Builder<V> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, point: &Extended<V>) {
+    pub fn push(&mut self, point: &ExtendedPoint<V>) {
         self.points.push(*point);
     }
 
-    /// Adds a tooth to the table under way, and returns its double.
+    /// Adds a tooth to the current table, and returns its double.
     #[inline(always)]
-    pub fn push_tooth(&mut self, tooth: &Extended<V>) -> Extended<V> {
+    pub fn push_tooth(&mut self, tooth: &ExtendedPoint<V>) -> ExtendedPoint<V> {
         let twice = tooth.double().extended();
         self.teeth.push([*tooth, twice]);
         twice
@@ -40,7 +40,7 @@ impl<V: Vector> Builder<V> {
     /// Ends a table. In entry `i`, tooth `j` is added if bit `j` of `i` is set,
     /// and subtracted if not.
     #[inline(always)]
-    pub fn finish_table(&mut self, last_tooth: &Extended<V>) {
+    pub fn finish_table(&mut self, last_tooth: &ExtendedPoint<V>) {
         outlined!(V, {
             let mut first = *last_tooth;
             for [tooth, _] in &self.teeth {
@@ -59,7 +59,7 @@ impl<V: Vector> Builder<V> {
 
     /// Adds the tables for full-length multiples of `point`.
     #[inline(always)]
-    pub fn push_comb(&mut self, point: &Extended<V>, comb: Comb) {
+    pub fn push_comb(&mut self, point: &ExtendedPoint<V>, comb: Comb) {
         outlined!(V, {
             let (mut tooth, rows) = (*point, comb.teeth() * comb.tables());
             for row in 1..=rows {
@@ -77,17 +77,18 @@ impl<V: Vector> Builder<V> {
 
     /// Writes out the points so far, as the entries `number(point, lane)`.
     #[inline(always)]
-    pub fn store(&mut self, memory: &mut Memory, number: impl Fn(usize, usize) -> usize) {
+    pub fn store(&mut self, memory: &mut TableMemory, number: impl Fn(usize, usize) -> usize) {
         outlined!(V, {
             let entries = memory.entries_mut();
-            self.inverses.resize(self.points.len(), Element::small(0));
-            invert_each(
-                &Extended::entry_scale(),
+            self.inverses
+                .resize(self.points.len(), FieldElement::small(0));
+            batch_invert(
+                &ExtendedPoint::niels_scale(),
                 |i| self.points[i].z(),
                 &mut self.inverses,
             );
             for (i, (point, inverse)) in self.points.iter().zip(&self.inverses).enumerate() {
-                let words = point.entry(inverse).to_words();
+                let words = point.niels(inverse).to_words();
                 unrolled!(half in [0 1] => {
                     V::scatter(words[half], |lane, line| entries[number(i, lane)][half] = line);
                 });
@@ -97,13 +98,13 @@ impl<V: Vector> Builder<V> {
     }
 }
 
-impl Memory {
+impl TableMemory {
     /// Memory with the base point's tables filled in, and room for `hot_keys`.
     pub fn for_keys(hot_keys: usize, layout: Layout) -> Self {
         let mut memory = Self::new(layout.key_start(hot_keys));
-        let [(base, _)] = decompress::<Single, 1>(&[splat_words(BASE_POINT)]);
-        let mut builder = Builder::with_capacity(layout.base.entries(), layout.base.teeth());
-        builder.push(&Extended::identity());
+        let [(base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
+        let mut builder = TableBuilder::with_capacity(layout.base.entries(), layout.base.teeth());
+        builder.push(&ExtendedPoint::identity());
         builder.store(&mut memory, |_, _| IDENTITY);
         builder.push_comb(&base, layout.base);
         builder.store(&mut memory, |point, _| BASE + point);

@@ -4,10 +4,11 @@ use super::table_len;
 use crate::scalar::Scalar;
 use crate::vector::Vector;
 
-/// All but about one in 2^127 of the numbers below L have no more bits.
+/// The bits that a comb covers. L is just over 2^252, so about one scalar in
+/// 2^127 has one more, which costs two extra additions.
 const SCALAR_BITS: usize = 252;
 
-/// The side of the bit matrices that [`Digits`] transposes, four to a word.
+/// The side of the bit matrices that [`CombDigits`] transposes, four to a word.
 const BLOCK: usize = 16;
 
 /// A scalar is laid out in rows of equal length. Each row is a tooth of one
@@ -25,7 +26,7 @@ impl Comb {
     pub const BASE: Self = Self::new(14, 1);
 
     /// # Panics
-    /// If a tooth or a row is too long for [`Digits`].
+    /// If a tooth or a row is too long for [`CombDigits`].
     pub const fn new(teeth: usize, tables: usize) -> Self {
         let comb = Self { teeth, tables };
         assert!(teeth <= BLOCK && tables * comb.stride() <= 64);
@@ -55,7 +56,7 @@ impl Comb {
     /// The size of all the tables.
     #[cfg(feature = "instruments")]
     pub const fn bytes(self) -> usize {
-        self.entries() * size_of::<super::Stored>()
+        self.entries() * size_of::<super::TableEntry>()
     }
 
     pub(crate) const fn entries(self) -> usize {
@@ -67,19 +68,19 @@ impl Comb {
         self.additions() * self.teeth
     }
 
-    /// How far apart two tables' rows lie in a word of [`Digits`].
+    /// How far apart two tables' rows lie in a word of [`CombDigits`].
     const fn stride(self) -> usize {
         self.columns().next_multiple_of(BLOCK)
     }
 }
 
 /// A scalar's signs, by column.
-pub struct Digits<V> {
+pub struct CombDigits<V> {
     words: [V; BLOCK],
     stride: usize,
 }
 
-impl<V: Vector> Digits<V> {
+impl<V: Vector> CombDigits<V> {
     #[inline(always)]
     pub fn new(scalar: &Scalar<V>, comb: Comb) -> Self {
         outlined!(V, {
@@ -92,7 +93,8 @@ impl<V: Vector> Digits<V> {
                     start += columns;
                 }
             }
-            // Transpose, by swapping the corners of ever smaller squares.
+            // Transpose the 16 x 16 bit matrices by swapping ever smaller blocks
+            // (Warren, "Hacker's Delight", section 7-3).
             unrolled!(round in 0..4 => {
                 let side = BLOCK >> (round + 1);
                 let low_halves = V::splat(u64::MAX / ((1 << side) + 1));

@@ -5,27 +5,31 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::vector::Line;
+use crate::vector::CacheLine;
 
 /// An entry as stored: fifteen limbs in two cache lines.
-pub type Stored = [Line; 2];
+pub type TableEntry = [CacheLine; 2];
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Entries by number, zero until written.
-pub struct Memory {
+pub struct TableMemory {
     bytes: Vec<u8>,
     start: usize,
     len: usize,
 }
 
-impl Memory {
+impl TableMemory {
     /// The system backs the memory only as it is written.
     pub fn new(entries: usize) -> Self {
-        let len = entries * size_of::<Stored>();
+        let len = entries * size_of::<TableEntry>();
         // A verifier without much of a cache should not cost whole huge pages.
         let huge = cfg!(feature = "std") && len >= HUGE_PAGE;
-        let alignment = if huge { HUGE_PAGE } else { size_of::<Stored>() };
+        let alignment = if huge {
+            HUGE_PAGE
+        } else {
+            size_of::<TableEntry>()
+        };
         // Asking the allocator for the alignment would make it touch every page.
         let mut bytes = vec![0; len + alignment];
         let start = bytes.as_ptr().addr().wrapping_neg() % alignment;
@@ -36,7 +40,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub fn entries(&self) -> &[Stored] {
+    pub fn entries(&self) -> &[TableEntry] {
         self.bytes[self.start..][..self.len]
             .as_chunks()
             .0
@@ -45,7 +49,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub fn entries_mut(&mut self) -> &mut [Stored] {
+    pub fn entries_mut(&mut self) -> &mut [TableEntry] {
         self.bytes[self.start..][..self.len]
             .as_chunks_mut()
             .0
@@ -61,8 +65,8 @@ impl Memory {
     unused_unsafe,
     reason = "depends on the target and the compiler"
 )]
-pub fn prefetch(entries: &[Stored], number: usize) {
-    let first = entries.as_ptr().wrapping_add(number).cast::<Line>();
+pub fn prefetch(entries: &[TableEntry], number: usize) {
+    let first = entries.as_ptr().wrapping_add(number).cast::<CacheLine>();
     for line in [first, first.wrapping_add(1)] {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         // SAFETY: a prefetch is a hint, harmless at any address.

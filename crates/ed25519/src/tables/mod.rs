@@ -1,39 +1,43 @@
-//! Tables of precomputed points: their shapes, and where each one lies.
+//! Tables of precomputed points: their shapes, and their places in memory.
 //!
-//! Every table is a signed comb. An odd number is a sum of +2^i or -2^i over
-//! all its bit positions. A table with teeth G0 to Gn holds Gn ± ... ± G0 for
-//! every choice of signs, so one lookup, negated or not, settles n + 1 bits.
+//! Every table is a comb (Lim and Lee, "More Flexible Exponentiation with
+//! Precomputation", Crypto 1994) with the signed digits of Hamburg, "Fast and
+//! compact elliptic-curve cryptography" (ePrint 2012/309). An odd number is a
+//! sum of +2^i or -2^i over all its bit positions. A table with the teeth G0 to
+//! Gn holds Gn ± ... ± G0 for every choice of signs, so one entry or its
+//! negative accounts for n + 1 bits of the scalar.
 
 mod builder;
 mod comb;
 mod memory;
 
-pub use builder::Builder;
-pub use comb::{Comb, Digits};
-pub use memory::{Memory, Stored, prefetch};
+pub use builder::TableBuilder;
+pub use comb::{Comb, CombDigits};
+pub use memory::{TableEntry, TableMemory, prefetch};
 
 use crate::engine::CHUNK;
 
-/// One table of 8 entries for two bits each of two half-length scalars.
-pub const PAIR_TEETH: usize = 4;
+/// The joint table of the cold path has 8 entries, and covers two bits of each
+/// half-size scalar.
+pub const JOINT_TEETH: usize = 4;
 
 /// The entries in one table.
 pub const fn table_len(teeth: usize) -> usize {
     1 << (teeth - 1)
 }
 
-/// A key's tables, short-lived or not, are followed by its plain point, which
-/// a scalar that had to be made odd takes off again.
-pub const PAIR_LEN: usize = table_len(PAIR_TEETH) + 1;
+/// The tables of a key are followed by the point itself, which is subtracted to
+/// correct for an even scalar.
+pub const JOINT_LEN: usize = table_len(JOINT_TEETH) + 1;
 
 // The numbers of the first entries, in the order in which they lie in memory.
 pub const IDENTITY: usize = 0;
-const PAIRS: usize = IDENTITY + 1;
-pub const BASE: usize = PAIRS + CHUNK * PAIR_LEN;
+const JOINT_TABLES: usize = IDENTITY + 1;
+pub const BASE: usize = JOINT_TABLES + CHUNK * JOINT_LEN;
 
-/// The short-lived table of the new key at `position` in a chunk.
-pub const fn pair_start(position: usize) -> usize {
-    PAIRS + position * PAIR_LEN
+/// The first entry of the joint table for the item at `position` in a chunk.
+pub const fn joint_start(position: usize) -> usize {
+    JOINT_TABLES + position * JOINT_LEN
 }
 
 /// The combs in use. Only the benchmarks that choose them try others.

@@ -1,4 +1,4 @@
-//! What the cache learns, and what it can't be made to forget.
+//! Admission and eviction, under honest traffic and under floods.
 
 use std::collections::HashSet;
 use std::prelude::rust_2024::*;

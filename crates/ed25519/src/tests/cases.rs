@@ -1,4 +1,5 @@
-//! Seeded signatures, honest and devious, and the oracles that judge them.
+//! Seeded signatures, valid and adversarial, and the reference verifiers for
+//! them.
 
 use std::fmt;
 use std::prelude::rust_2024::*;

@@ -9,7 +9,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 
 use crate::curve::serial::{self, Word};
 use crate::curve::{Limbs, ifma};
-use crate::vector::{FloatOp, Line, MAX_LANES, Mask, Vector};
+use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 /// With `IFMA` it stands for the AVX-512 backend, else for the portable one.
 #[derive(Clone, Copy, Debug)]
@@ -161,12 +161,12 @@ impl<const IFMA: bool> Vector for Interval<IFMA> {
     }
 
     #[inline(never)]
-    fn ready(a: &Limbs<Self>) -> Limbs<Self> {
+    fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
         let left_out = CARRIES_BEFORE_FAULT.replace(CARRIES_BEFORE_FAULT.get() - 1) == 0;
         match (IFMA, left_out) {
             (_, true) => *a,
             (true, _) => ifma::carry(a),
-            (false, _) => serial::ready(a),
+            (false, _) => serial::reduce(a),
         }
     }
 
@@ -180,11 +180,11 @@ impl<const IFMA: bool> Vector for Interval<IFMA> {
         unreachable!()
     }
 
-    fn gather<'a>(_: impl Fn(usize) -> &'a Line) -> [Self; 8] {
+    fn gather<'a>(_: impl Fn(usize) -> &'a CacheLine) -> [Self; 8] {
         unreachable!()
     }
 
-    fn scatter(_: [Self; 8], _: impl FnMut(usize, Line)) {
+    fn scatter(_: [Self; 8], _: impl FnMut(usize, CacheLine)) {
         unreachable!()
     }
 

@@ -1,4 +1,4 @@
-//! Values of S and k that no hash will give, put in behind the hash.
+//! Values of S and k that no real hash gives, injected after the hashing step.
 
 use std::prelude::rust_2024::*;
 use std::vec;
@@ -11,12 +11,12 @@ use super::backends;
 use super::cases::{Case, Cases, order, to_bytes};
 use crate::Rule;
 use crate::backend::model::Model;
-use crate::backend::portable::Single;
+use crate::backend::portable::U64x1;
 use crate::engine::{CHUNK, Chunk};
-use crate::lattice::halve;
-use crate::scalar::{Scalar, Wide};
-use crate::screen::words;
-use crate::tables::{Comb, Layout, Memory};
+use crate::half_size::split;
+use crate::precheck::words;
+use crate::scalar::{Scalar, WideScalar};
+use crate::tables::{Comb, Layout, TableMemory};
 use crate::vector::{Vector, load_words};
 
 /// Below L: the extremes, powers of two and their neighbours, and fractions of
@@ -79,13 +79,13 @@ fn extreme_scalars_verify_on_both_paths() {
         .into_iter()
         .flat_map(|backend| [(backend, Layout::DEFAULT), (backend, other)])
     {
-        let (mut engine, mut memory) = (backend.engine(layout), Memory::for_keys(1, layout));
+        let (mut engine, mut memory) = (backend.engine(layout), TableMemory::for_keys(1, layout));
         engine.build(&[(key, 0)], &mut memory);
         for cases in cases.chunks(CHUNK) {
             let items: Vec<_> = cases.iter().map(|case| case.0.item()).collect();
             let (mut challenges, mut expected) = ([[0; 64]; CHUNK], 0);
             for (i, (_, k, valid)) in cases.iter().enumerate() {
-                Scalar::<Single>::constant(words(&to_bytes(k)))
+                Scalar::<U64x1>::constant(words(&to_bytes(k)))
                     .scatter(|_, line| challenges[i] = line);
                 expected |= u64::from(*valid) << i;
             }
@@ -132,49 +132,49 @@ fn wide_values_reduce_exactly() {
         let digits = value.to_u64_digits();
         let words = std::array::from_fn(|i| Model::splat(digits.get(i).copied().unwrap_or(0)));
         assert_eq!(
-            lane_value(&Wide::from_words(&words).reduced(), 0),
+            lane_value(&WideScalar::from_words(&words).reduced(), 0),
             value % order()
         );
     }
 }
 
 /// Checks the halves of eight challenges, and returns the longest's bits.
-fn check_halves(challenges: &[[u8; 32]]) -> u32 {
+fn check_half_size(challenges: &[[u8; 32]]) -> u32 {
     let k = Scalar::<Model>::from_words(&load_words(|lane| &challenges[lane % challenges.len()]));
-    let halves = halve(&k);
+    let half_size = split(&k);
     let modulus = order() * 8u8;
     for lane in 0..8 {
-        let [c, d, k] = [halves.c, halves.d, k].map(|scalar| lane_value(&scalar, lane));
+        let [c, d, k] = [half_size.c, half_size.d, k].map(|scalar| lane_value(&scalar, lane));
         assert!(c.bit(0) && c < order());
-        let d = if halves.negative >> lane & 1 == 1 {
+        let d = if half_size.negative >> lane & 1 == 1 {
             (&modulus - d) % &modulus
         } else {
             d
         };
         assert_eq!(c * k % &modulus, d);
     }
-    halves.c.longest().max(halves.d.longest())
+    half_size.c.longest().max(half_size.d.longest())
 }
 
 #[test]
-fn halves_are_right_and_nearly_always_short() {
+fn half_size_scalars_are_right_and_nearly_always_short() {
     let edges: Vec<_> = edge_scalars().iter().map(to_bytes).collect();
     assert!(
-        edges.chunks(8).map(check_halves).max() > Some(200),
-        "some edge must take the long way"
+        edges.chunks(8).map(check_half_size).max() > Some(200),
+        "some edge must fall back to full size"
     );
 
     let mut source = Cases::new(7, 0);
-    let mut random_group = || check_halves(&[(); 8].map(|()| source.scalar().to_bytes()));
+    let mut random_group = || check_half_size(&[(); 8].map(|()| source.scalar().to_bytes()));
     let lengths: Vec<_> = (0..1000).map(|_| random_group()).collect();
     assert!(lengths.iter().all(|&bits| bits <= 140));
     assert!(lengths.iter().sum::<u32>() < 130 * 1000);
 }
 
 #[test]
-fn wrong_halves_are_replaced() {
+fn wrong_half_size_scalars_are_replaced() {
     let k = Scalar::<Model>::constant(words(&Cases::new(8, 0).scalar().to_bytes()));
-    let right = halve(&k);
+    let right = split(&k);
     let doubled =
         |scalar: &Scalar<Model>| Scalar::constant(words(&to_bytes(&(lane_value(scalar, 0) * 2u8))));
     let mut wrong = [right; 4];
@@ -185,8 +185,8 @@ fn wrong_halves_are_replaced() {
     // Right modulo L, but not modulo 8.
     wrong[3].d = Scalar::constant(words(&to_bytes(&(lane_value(&right.d, 0) + order()))));
     assert!(right.c.longest() > 100);
-    for halves in wrong {
-        let checked = halves.or_trivial(&k);
+    for half_size in wrong {
+        let checked = half_size.verified_or_full_size(&k);
         let values = (
             lane_value(&checked.c, 0),
             lane_value(&checked.d, 0),

@@ -6,8 +6,8 @@ use std::{fs, vec};
 
 use super::cases::{Case, Cases, Secret};
 use super::{RULES, assert_verdicts, backends, verdicts, verifier};
-use crate::backend::portable::Single;
-use crate::{Backend, Rule, explain, lattice, sha512};
+use crate::backend::portable::U64x1;
+use crate::{Backend, Rule, explain, half_size, sha512};
 
 fn oracle(cases: &[Case], rule: Rule) -> Vec<bool> {
     cases.iter().map(|case| case.oracle(rule)).collect()
@@ -28,7 +28,8 @@ fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: 
     assert_verdicts(&mut hot, cases, expected);
     assert!(hot.stats().hits >= expected.iter().filter(|&&valid| valid).count() as u64);
 
-    // The one slot goes to a usurper, whose tables then lie where the key's did.
+    // Another key takes the only slot, and its tables overwrite those of the
+    // first key.
     let Some(key) = cases
         .iter()
         .zip(expected)
@@ -167,7 +168,7 @@ fn every_batch_size_with_hot_and_new_keys_mixed() {
 }
 
 #[test]
-fn every_message_length_in_any_company() {
+fn every_message_length_beside_other_lengths() {
     let mut source = Cases::new(4, 4);
     let lengths = (0..450)
         .map(|i| i * 157 % 450)
@@ -190,13 +191,14 @@ fn every_message_length_in_any_company() {
 }
 
 #[test]
-fn a_challenge_ground_for_the_long_way_changes_no_verdict() {
-    // With A = R = B, this message's k defeats the search for short scalars.
+fn a_challenge_without_half_size_scalars_changes_no_verdict() {
+    // With A = R = B, the search finds no half-size scalars for this message's
+    // k.
     let one = Secret::new(1u8.into(), 0);
     let ground = Cases::sign_message(&one, &one, 292_325u64.to_le_bytes().into());
     let item = ground.item();
-    let k = sha512::challenge::<Single>(|_| &item);
-    assert!(lattice::halve(&k).d.longest() > 200);
+    let k = sha512::challenge::<U64x1>(|_| &item);
+    assert!(half_size::split(&k).d.longest() > 200);
     let mut wrong_s = ground.clone();
     wrong_s.signature[32] ^= 1;
     let cases = [Cases::new(13, 1).valid(8), ground, wrong_s];

@@ -32,15 +32,16 @@ const fn near_p(offset: i64) -> Words {
     [(offset - 19) as u64, u64::MAX, u64::MAX, u64::MAX >> 1]
 }
 
-/// After this, S is below L, R's encoding is canonical if R is a point at all,
-/// and neither R nor A has small order. (The encodings of x = 0 with the sign
-/// bit set are not canonical either, but those points have small order.)
+/// If this passes, S is below L, neither R nor A has small order, and R's
+/// encoding is canonical provided that it is on the curve. (The encodings of x
+/// = 0 with the sign bit set are not canonical either, but those points have
+/// small order.)
 #[inline]
-pub fn screen(item: &Item, rule: Rule) -> Result<(), Rejection> {
+pub fn precheck(item: &Item, rule: Rule) -> Result<(), Rejection> {
     if !is_below(words(item.s()), ORDER) {
         return Err(Rejection::SNotReduced);
     }
-    screen_key(item.public_key, rule)?;
+    precheck_key(item.public_key, rule)?;
     let y = y_of(item.r());
     if has_small_order(y) {
         return Err(Rejection::RSmallOrder);
@@ -52,7 +53,7 @@ pub fn screen(item: &Item, rule: Rule) -> Result<(), Rejection> {
 }
 
 #[inline]
-pub fn screen_key(public_key: &[u8; 32], rule: Rule) -> Result<(), Rejection> {
+pub fn precheck_key(public_key: &[u8; 32], rule: Rule) -> Result<(), Rejection> {
     let y = y_of(public_key);
     if has_small_order(y) {
         return Err(Rejection::KeySmallOrder);

@@ -1,12 +1,16 @@
-//! Trades the challenge k for two numbers of half its length.
+//! Replaces the challenge k with two scalars of half its size.
 //!
-//! With d = c k modulo 8L, the order of the whole curve, and c odd and below
-//! L, the point [S]B - R - [k]A is the identity exactly if its multiple
-//! [cS]B - [c]R - [d]A is. That takes half the doublings.
+//! Let d = c k modulo 8L, the order of the whole curve, with c odd and below L.
+//! Then [S]B - R - [k]A is the identity exactly if its multiple [cS]B - [c]R -
+//! [d]A is, and that takes half the doublings. The method is from Antipa et
+//! al., "Accelerated Verification of ECDSA Signatures" (SAC 2005), and was
+//! applied to EdDSA by Pornin (ePrint 2020/454). Working modulo 8L instead of L
+//! keeps it exact for points of mixed order.
 //!
-//! The search is Lehmer's form of Euclid's algorithm, in floating point. It is
-//! not trusted: its answer is checked in integers, and a lane that fails gets
-//! c = 1 and d = k.
+//! c and d come from the extended Euclidean algorithm in the form of Lehmer,
+//! "Euclid's Algorithm for Large Numbers" (1938), in floating point. The result
+//! is checked in integers, and a lane that fails the check gets c = 1 and d =
+//! k.
 
 use core::ops::{Add, Div, Mul, Sub};
 
@@ -16,7 +20,7 @@ use crate::vector::{FloatOp, Mask, Vector};
 /// An odd `c` below L, and `d` with c k = d modulo 8L, or -d in the lanes of
 /// `negative`.
 #[derive(Clone, Copy)]
-pub struct Halves<V> {
+pub struct HalfSizeScalars<V> {
     pub c: Scalar<V>,
     pub d: Scalar<V>,
     pub negative: Mask,
@@ -24,14 +28,15 @@ pub struct Halves<V> {
 
 /// `k` must be below L.
 #[inline(always)]
-pub fn halve<V: Vector>(k: &Scalar<V>) -> Halves<V> {
-    search(k).or_trivial(k)
+pub fn split<V: Vector>(k: &Scalar<V>) -> HalfSizeScalars<V> {
+    search(k).verified_or_full_size(k)
 }
 
-impl<V: Vector> Halves<V> {
-    /// Keeps the lanes that are right. `c` and `d` must be below 2^156.
+impl<V: Vector> HalfSizeScalars<V> {
+    /// Checks that c is odd and c k = ±d, and sets c = 1 and d = k in the lanes
+    /// where that fails. `c` and `d` must be below 2^156.
     #[inline(always)]
-    pub fn or_trivial(&self, k: &Scalar<V>) -> Self {
+    pub fn verified_or_full_size(&self, k: &Scalar<V>) -> Self {
         let right = self.c.product(k).is_congruent(&self.d, self.negative) & !self.c.is_even();
         Self {
             c: Scalar::select(right, &self.c, &Scalar::constant([1, 0, 0, 0])),
@@ -42,7 +47,7 @@ impl<V: Vector> Halves<V> {
 }
 
 /// The square root of 8L, where remainder and cofactor are equally long.
-const BALANCE: f64 = (1u128 << 127) as f64 * core::f64::consts::SQRT_2;
+const HALF_SIZE: f64 = (1u128 << 127) as f64 * core::f64::consts::SQRT_2;
 /// How far a round may shrink the remainder while its estimate stays good.
 const ROUND_GAIN: f64 = 1.0 / (1 << 25) as f64;
 /// Five rounds nearly always suffice, and a step gains at least a bit.
@@ -50,17 +55,17 @@ const MAX_ROUNDS: usize = 8;
 const MAX_STEPS: usize = 26;
 
 #[inline(always)]
-fn search<V: Vector>(k: &Scalar<V>) -> Halves<V> {
+fn search<V: Vector>(k: &Scalar<V>) -> HalfSizeScalars<V> {
     outlined!(V, {
         let (zero, one) = (Float::splat(0.0), Float::splat(1.0));
-        let modulus = Long::from_scalar(&Scalar::constant(ORDER), 8.0);
-        let mut previous = Row {
+        let modulus = FloatInteger::from_scalar(&Scalar::constant(ORDER), 8.0);
+        let mut previous = LatticeVector {
             remainder: modulus,
-            cofactor: Long::small(zero),
+            cofactor: FloatInteger::small(zero),
         };
-        let mut current = Row {
-            remainder: Long::from_scalar(k, 1.0),
-            cofactor: Long::small(one),
+        let mut current = LatticeVector {
+            remainder: FloatInteger::from_scalar(k, 1.0),
+            cofactor: FloatInteger::small(one),
         };
 
         for _ in 0..MAX_ROUNDS {
@@ -69,13 +74,14 @@ fn search<V: Vector>(k: &Scalar<V>) -> Halves<V> {
                 break;
             };
             (previous, current) = (
-                previous.mix(&current, first),
-                previous.mix(&current, second),
+                previous.combine(&current, first),
+                previous.combine(&current, second),
             );
         }
 
-        // Neighbouring cofactors are coprime. Where the last is even, the one
-        // before it stays odd whatever multiple of the last shortens it.
+        // c must be odd. Consecutive cofactors are coprime, so where the last one
+        // is even, the one before is odd. It stays odd when that vector is
+        // shortened by a multiple of the last, as in Lagrange's reduction.
         let (r0, t0) = (previous.remainder.estimate(), previous.cofactor.estimate());
         let (r1, t1) = (current.remainder.estimate(), current.cofactor.estimate());
         let multiple = ((r0 * r1 + t0 * t1) / (r1 * r1 + t1 * t1)).round_to(1.0);
@@ -84,11 +90,11 @@ fn search<V: Vector>(k: &Scalar<V>) -> Halves<V> {
             Float::select(even, one, zero),
             Float::select(even, zero - multiple, one),
         ];
-        let best = previous.mix(&current, weights);
+        let best = previous.combine(&current, weights);
 
         let (c, c_negative) = best.cofactor.to_magnitude();
         let (d, d_negative) = best.remainder.to_magnitude();
-        Halves {
+        HalfSizeScalars {
             c,
             d,
             negative: c_negative ^ d_negative,
@@ -96,12 +102,16 @@ fn search<V: Vector>(k: &Scalar<V>) -> Halves<V> {
     })
 }
 
-/// Runs Euclid's algorithm on estimates of two remainders. Returns the weights
-/// of the two rows that it ends with, or `None` if no lane can take a step.
+/// Runs Euclid's algorithm on approximations of two remainders. Returns the
+/// matrix that maps the two lattice vectors to their successors, or `None` if
+/// every lane has finished.
 #[inline(always)]
 fn euclid_round<V: Vector>(a: Float<V>, b: Float<V>) -> Option<[[Float<V>; 2]; 2]> {
     let (zero, one) = (Float::splat(0.0), Float::splat(1.0));
-    let (precise, balance) = ((a * Float::splat(ROUND_GAIN)).abs(), Float::splat(BALANCE));
+    let (precise, balance) = (
+        (a * Float::splat(ROUND_GAIN)).abs(),
+        Float::splat(HALF_SIZE),
+    );
     let floor = Float::select(balance.is_smaller(precise), precise, balance);
     let (mut previous, mut current) = ([a, one, zero], [b, zero, one]);
     for step in 0..MAX_STEPS {
@@ -123,33 +133,33 @@ fn euclid_round<V: Vector>(a: Float<V>, b: Float<V>) -> Option<[[Float<V>; 2]; 2
 
 /// A lattice point: `remainder = cofactor * k` modulo 8L.
 #[derive(Clone, Copy)]
-struct Row<V> {
-    remainder: Long<V, 10>,
-    cofactor: Long<V, 6>,
+struct LatticeVector<V> {
+    remainder: FloatInteger<V, 10>,
+    cofactor: FloatInteger<V, 6>,
 }
 
-impl<V: Vector> Row<V> {
+impl<V: Vector> LatticeVector<V> {
     #[inline(always)]
-    fn mix(&self, other: &Self, weights: [Float<V>; 2]) -> Self {
+    fn combine(&self, other: &Self, weights: [Float<V>; 2]) -> Self {
         outlined!(
             V,
             Self {
-                remainder: self.remainder.mix(&other.remainder, weights),
-                cofactor: self.cofactor.mix(&other.cofactor, weights),
+                remainder: self.remainder.combine(&other.remainder, weights),
+                cofactor: self.cofactor.combine(&other.cofactor, weights),
             }
         )
     }
 }
 
-/// A signed integer in limbs of at most 2^25 in size, each 2^26 times the one
-/// before. With weights up to 2^26, sums of two products are exact in an `f64`.
+/// A signed integer in radix 2^26, with limbs of at most 2^25 in absolute
+/// value. With weights up to 2^26, a sum of two products is exact in an `f64`.
 #[derive(Clone, Copy)]
-struct Long<V, const N: usize>([Float<V>; N]);
+struct FloatInteger<V, const N: usize>([Float<V>; N]);
 
 const LONG_RADIX: u32 = RADIX / 2;
 const LONG_BASE: f64 = (1 << LONG_RADIX) as f64;
 
-impl<V: Vector, const N: usize> Long<V, N> {
+impl<V: Vector, const N: usize> FloatInteger<V, N> {
     #[inline(always)]
     fn small(value: Float<V>) -> Self {
         let mut limbs = [Float::splat(0.0); N];
@@ -167,7 +177,7 @@ impl<V: Vector, const N: usize> Long<V, N> {
     }
 
     #[inline(always)]
-    fn mix(&self, other: &Self, weights: [Float<V>; 2]) -> Self {
+    fn combine(&self, other: &Self, weights: [Float<V>; 2]) -> Self {
         let mut limbs = self.0;
         unrolled!(i in 0..10 => if i < N {
             limbs[i] = weights[0] * self.0[i] + weights[1] * other.0[i];
@@ -214,7 +224,8 @@ impl<V: Vector, const N: usize> Long<V, N> {
 #[derive(Clone, Copy)]
 struct Float<V>(V);
 
-/// Near this value an `f64` has no fraction, and its low bits are an integer.
+/// Adding this constant rounds an `f64` to an integer, which then stands in the
+/// low bits of the significand.
 const ROUNDER: f64 = (3u64 << 51) as f64;
 
 impl<V: Vector> Float<V> {

@@ -1,4 +1,10 @@
-//! Counts the valid signatures of keys that have no table, in fixed memory.
+//! Estimates how many valid signatures each uncached key has made, in fixed
+//! memory.
+//!
+//! The sketch is a set-associative table of fingerprints and counters. A new
+//! key replaces the lowest counter of its set, like Space-Saving (Metwally,
+//! Agrawal and El Abbadi, 2005), but starts from zero, so that one-time keys
+//! inherit no count.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -7,7 +13,8 @@ use super::hasher::place;
 
 const WAYS: usize = 4;
 const SETS_PER_SLOT: usize = 2;
-/// Enough that a small cache still sees its keys among one-time ones.
+/// With this many sets, even a small cache notices its busy keys among one-time
+/// keys.
 const MIN_SETS: usize = 1024;
 
 #[derive(Clone, Copy, Default)]
@@ -16,9 +23,9 @@ struct Counter {
     count: u16,
 }
 
-pub struct Tally(Vec<[Counter; WAYS]>);
+pub struct FrequencySketch(Vec<[Counter; WAYS]>);
 
-impl Tally {
+impl FrequencySketch {
     pub const BYTES_PER_SLOT: usize = SETS_PER_SLOT * WAYS * size_of::<Counter>();
 
     pub fn new(slots: usize) -> Self {
@@ -33,7 +40,7 @@ impl Tally {
     }
 
     /// Counts one more for a key, and returns its count.
-    pub fn bump(&mut self, hash: u64) -> u32 {
+    pub fn increment(&mut self, hash: u64) -> u32 {
         let counter = self.counter(hash);
         counter.count = counter.count.saturating_add(1);
         counter.count.into()
@@ -49,8 +56,9 @@ impl Tally {
         }
     }
 
-    /// The key's counter. A new key takes the lowest of its set, and goes to
-    /// the back, so that among equals the oldest is taken first.
+    /// Finds or makes the key's counter. A new key replaces the lowest counter
+    /// of its set and moves to the back, so that among equal counts the oldest
+    /// is replaced first.
     fn counter(&mut self, hash: u64) -> &mut Counter {
         let index = place(hash, self.0.len());
         let (set, fingerprint) = (&mut self.0[index], hash as u16);

@@ -1,13 +1,14 @@
-//! A scalar multiplication, written down as lookups before it is done.
+//! A scalar multiplication in two passes: the first lists every table lookup,
+//! and the second does the additions and doublings.
 //!
-//! Knowing every lookup ahead lets the loop prefetch them, so that tables in
-//! main memory cost little more than tables in cache.
+//! The second pass can therefore prefetch entries, so that tables in main
+//! memory cost little more than tables in cache.
 
 use alloc::vec::Vec;
 
-use crate::curve::{Entry, Point};
+use crate::curve::{CompletedPoint, NielsPoint};
 use crate::scalar::Scalar;
-use crate::tables::{BASE, Comb, Digits, IDENTITY, Layout, Stored, prefetch, table_len};
+use crate::tables::{BASE, Comb, CombDigits, IDENTITY, Layout, TableEntry, prefetch, table_len};
 use crate::vector::{MAX_LANES, Mask, Vector};
 
 /// How many additions ahead an entry is fetched.
@@ -20,12 +21,12 @@ struct Step {
     entries: [u64; MAX_LANES],
 }
 
-pub struct Plan {
+pub struct Schedule {
     steps: Vec<Step>,
     doublings: u8,
 }
 
-impl Plan {
+impl Schedule {
     pub fn new(layout: Layout) -> Self {
         // A new key takes two bits a step, and there can be five corrections.
         let steps = layout.key.additions().max(128) + layout.base.additions() + 5;
@@ -40,8 +41,9 @@ impl Plan {
         self.doublings += 1;
     }
 
-    /// Adds the teeth of the table at `start` whose bits are set in `signs`, and
-    /// subtracts the others; in the lanes of `negated`, the other way round.
+    /// Schedules the entry of the table at `start` that adds the teeth whose
+    /// bits are set in `signs` and subtracts the others. The lanes of `negated`
+    /// subtract that entry.
     #[inline(always)]
     pub fn add_teeth<V: Vector>(&mut self, start: V, signs: V, teeth: usize, negated: Mask) {
         // Tables hold only the half in which the last tooth is added.
@@ -53,8 +55,8 @@ impl Plan {
 
     /// Adds one column of a multiple, if its comb has that many.
     #[inline(always)]
-    pub fn add_column<V: Vector>(&mut self, multiple: &Multiple<V>, column: usize) {
-        let &Multiple {
+    pub fn add_column<V: Vector>(&mut self, multiple: &CombMultiple<V>, column: usize) {
+        let &CombMultiple {
             teeth,
             negated,
             excess,
@@ -76,8 +78,9 @@ impl Plan {
         }
     }
 
-    /// Combs treat an even scalar as one more than it is. This takes the extra
-    /// `point` off again.
+    /// A signed comb computes `scalar | 1` times its point. Where the scalar is
+    /// even, this schedules a subtraction of the entry `point` to make up for
+    /// that.
     #[inline(always)]
     pub fn correct_if_even<V: Vector>(&mut self, scalar: &Scalar<V>, point: V) {
         let even = scalar.is_even();
@@ -96,25 +99,27 @@ impl Plan {
         });
     }
 
-    /// Starts fetching for the first steps, which nothing earlier would.
+    /// Prefetches the entries of the first steps, which [`run`](Self::run)
+    /// reaches too soon to prefetch.
     #[inline(always)]
-    pub fn prefetch_first<V: Vector>(&self, entries: &[Stored]) {
+    pub fn prefetch_first<V: Vector>(&self, entries: &[TableEntry]) {
         for step in self.steps.iter().take(PREFETCH_DISTANCE + 1) {
             step.prefetch::<V>(entries);
         }
     }
 
-    /// Computes the sum, and empties the plan. Doublings before the first
-    /// addition have nothing to act on.
+    /// Computes the sum and empties the schedule. Doublings before the first
+    /// addition are skipped, as they would double the identity.
     #[inline(always)]
-    pub fn run<V: Vector>(&mut self, entries: &[Stored]) -> Point<V> {
+    pub fn run<V: Vector>(&mut self, entries: &[TableEntry]) -> CompletedPoint<V> {
         outlined!(V, {
             let steps = self.steps.as_slice();
-            // To subtract an entry, add it to minus the sum. So the sum is kept
-            // negated in the lanes that subtract next.
-            let turn =
+            // P - Q is -(-P + Q), and negating the accumulator is cheaper than
+            // negating an entry. So the accumulator is kept negated in the lanes that
+            // subtract next.
+            let sign_change =
                 |i: usize| steps[i].subtract ^ steps.get(i + 1).map_or(0, |next| next.subtract);
-            let mut sum = Point::from_entry(&steps[0].load(entries), turn(0));
+            let mut sum = CompletedPoint::from_niels(&steps[0].load(entries), sign_change(0));
             for (i, step) in steps.iter().enumerate().skip(1) {
                 if let Some(later) = steps.get(i + PREFETCH_DISTANCE) {
                     later.prefetch::<V>(entries);
@@ -125,7 +130,7 @@ impl Plan {
                 sum = sum.add(
                     #[inline(always)]
                     || step.load(entries),
-                    turn(i),
+                    sign_change(i),
                 );
             }
             self.steps.clear();
@@ -136,23 +141,23 @@ impl Plan {
 
 impl Step {
     #[inline(always)]
-    fn prefetch<V: Vector>(&self, entries: &[Stored]) {
+    fn prefetch<V: Vector>(&self, entries: &[TableEntry]) {
         for &number in &self.entries[..V::LANES] {
             prefetch(entries, number as usize);
         }
     }
 
     #[inline(always)]
-    fn load<V: Vector>(&self, entries: &[Stored]) -> Entry<V> {
+    fn load<V: Vector>(&self, entries: &[TableEntry]) -> NielsPoint<V> {
         let stored = |lane: usize| &entries[self.entries[lane] as usize];
         let words = unrolled!(half in [0 1] => V::gather(|lane| &stored(lane)[half]));
-        Entry::from_words(words)
+        NielsPoint::from_words(words)
     }
 }
 
 /// A multiple of a point that has a comb.
-pub struct Multiple<V> {
-    digits: Digits<V>,
+pub struct CombMultiple<V> {
+    digits: CombDigits<V>,
     start: V,
     teeth: usize,
     tables: usize,
@@ -162,13 +167,13 @@ pub struct Multiple<V> {
     excess: Mask,
 }
 
-impl<V: Vector> Multiple<V> {
+impl<V: Vector> CombMultiple<V> {
     /// `scalar | 1` times the point whose tables begin at `start`, or minus
     /// that in the lanes of `negated`. The scalar is at most L.
     #[inline(always)]
     pub fn new(scalar: &Scalar<V>, negated: Mask, comb: Comb, start: V) -> Self {
         Self {
-            digits: Digits::new(scalar, comb),
+            digits: CombDigits::new(scalar, comb),
             start,
             teeth: comb.teeth(),
             tables: comb.tables(),
