@@ -10,8 +10,8 @@ use quinn_udp::{RecvMeta, UdpSocketState};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// Room for a whole train of datagrams, which the kernel hands over as one.
-const TRAIN_BYTES: usize = 64 << 10;
+/// Room for a whole meta of datagrams, which the kernel hands over as one.
+const MAX_GRO_BYTES: usize = 64 << 10;
 
 /// Trains, or single datagrams, in one system call.
 const BATCH: usize = 32;
@@ -25,9 +25,9 @@ pub struct Socket {
 }
 
 /// The datagrams of one [`Socket::receive`].
-pub struct Inbox {
+pub struct RecvBatch {
     bytes: Vec<u8>,
-    trains: [RecvMeta; BATCH],
+    messages: [RecvMeta; BATCH],
     count: usize,
 }
 
@@ -50,22 +50,22 @@ impl Socket {
     }
 
     /// The most datagrams in one [`Socket::send`].
-    pub fn train_length(&self) -> usize {
+    pub fn max_gso_segments(&self) -> usize {
         self.state.max_gso_segments().min(32)
     }
 
     /// Never blocks. Returns whether the socket is now empty.
-    pub fn receive(&self, inbox: &mut Inbox) -> io::Result<bool> {
-        let mut slots = inbox.bytes.chunks_mut(TRAIN_BYTES);
+    pub fn receive(&self, batch: &mut RecvBatch) -> io::Result<bool> {
+        let mut slots = batch.bytes.chunks_mut(MAX_GRO_BYTES);
         let mut slots: [_; BATCH] =
             std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
-        inbox.count = 0;
-        match (self.state).recv((&self.socket).into(), &mut slots, &mut inbox.trains) {
-            Ok(count) => inbox.count = count,
+        batch.count = 0;
+        match (self.state).recv((&self.socket).into(), &mut slots, &mut batch.messages) {
+            Ok(count) => batch.count = count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
-        Ok(inbox.count < BATCH)
+        Ok(batch.count < BATCH)
     }
 
     /// Ready when something has come since it last was. Empty the socket before waiting again.
@@ -90,23 +90,23 @@ impl Socket {
     }
 }
 
-impl Inbox {
+impl RecvBatch {
     pub fn new() -> Self {
         Self {
-            bytes: vec![0; BATCH * TRAIN_BYTES],
-            trains: [RecvMeta::default(); BATCH],
+            bytes: vec![0; BATCH * MAX_GRO_BYTES],
+            messages: [RecvMeta::default(); BATCH],
             count: 0,
         }
     }
 
     pub fn datagrams(&self) -> impl Iterator<Item = Datagram<'_>> {
-        let trains = self.trains[..self.count].iter();
-        trains
-            .zip(self.bytes.chunks(TRAIN_BYTES))
-            .filter(|(train, _)| (1..=MAX_DATAGRAM).contains(&train.stride))
-            .flat_map(|(train, slot)| {
-                let datagrams = slot[..train.len].chunks(train.stride);
-                datagrams.map(move |bytes| Datagram(train, bytes))
+        let messages = self.messages[..self.count].iter();
+        messages
+            .zip(self.bytes.chunks(MAX_GRO_BYTES))
+            .filter(|(meta, _)| (1..=MAX_DATAGRAM).contains(&meta.stride))
+            .flat_map(|(meta, slot)| {
+                let datagrams = slot[..meta.len].chunks(meta.stride);
+                datagrams.map(move |bytes| Datagram(meta, bytes))
             })
     }
 }
@@ -119,9 +119,9 @@ impl Datagram<'_> {
         now: Instant,
         buffer: &mut Vec<u8>,
     ) -> Option<DatagramEvent> {
-        let Self(train, bytes) = self;
-        let ecn = train.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+        let Self(meta, bytes) = self;
+        let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
         buffer.clear();
-        endpoint.handle(now, train.addr, train.dst_ip, ecn, bytes.into(), buffer)
+        endpoint.handle(now, meta.addr, meta.dst_ip, ecn, bytes.into(), buffer)
     }
 }

@@ -4,7 +4,7 @@
 //! whether they were taken, and nothing queues here. The connection's own task
 //! does the rest: packets, encryption, acknowledgements and reconnecting.
 
-mod link;
+mod pool_slot;
 mod session;
 mod throttle;
 
@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 
 use crate::rate::Allowance;
 use crate::{Identity, lock, tls};
-use link::Link;
+use pool_slot::PoolSlot;
 use throttle::Throttle;
 
 /// Lets the first burst on a new connection out at once.
@@ -82,8 +82,8 @@ struct Shared {
     destination: SocketAddr,
     options: ClientOptions,
     config: ClientConfig,
-    links: Vec<Link>,
-    next_link: AtomicUsize,
+    slots: Vec<PoolSlot>,
+    next_slot: AtomicUsize,
     attempts: Mutex<Allowance>,
     closing: AtomicBool,
     throttle: Mutex<Throttle>,
@@ -119,8 +119,8 @@ impl Client {
             destination: (destination.ip().to_canonical(), destination.port()).into(),
             options,
             config,
-            links: Vec::from_iter((0..options.connections.get()).map(|_| Link::default())),
-            next_link: AtomicUsize::new(0),
+            slots: Vec::from_iter((0..options.connections.get()).map(|_| PoolSlot::default())),
+            next_slot: AtomicUsize::new(0),
             attempts: Mutex::new(Allowance::full(now)),
             closing: AtomicBool::new(false),
             throttle: Mutex::new(Throttle::new(now)),
@@ -136,18 +136,18 @@ impl Client {
 
     /// Keeps the connections up, until [`Self::close`]. Call it once, on a tokio runtime.
     pub async fn run(&self) {
-        let keep_up = |index: usize| {
+        let maintain = |index: usize| {
             let shared = Arc::clone(&self.0);
-            async move { shared.links[index].keep_up(&shared).await }
+            async move { shared.slots[index].maintain(&shared).await }
         };
-        let tasks = JoinSet::from_iter((0..self.0.links.len()).map(keep_up));
+        let tasks = JoinSet::from_iter((0..self.0.slots.len()).map(maintain));
         tasks.join_all().await;
     }
 
     /// Has [`Self::run`] wait briefly for acknowledgements, close the connections and return.
     pub fn close(&self) {
         self.0.closing.store(true, Relaxed);
-        self.0.links.iter().for_each(Link::wake);
+        self.0.slots.iter().for_each(PoolSlot::wake);
     }
 
     /// Writes transactions to streams, in order, for as long as there is room.
@@ -162,13 +162,13 @@ impl Client {
         let mut transactions = transactions.into_iter().peekable();
         let (mut written, mut failed, mut withheld) = (0, 0, false);
         // A batch keeps to one connection if it can, so that it shares datagrams.
-        let first = shared.next_link.fetch_add(1, Relaxed) % shared.links.len();
-        for link in shared.links[first..].iter().chain(&shared.links[..first]) {
+        let first = shared.next_slot.fetch_add(1, Relaxed) % shared.slots.len();
+        for slot in shared.slots[first..].iter().chain(&shared.slots[..first]) {
             if transactions.peek().is_none() {
                 break;
             }
             // Whoever holds it will be done soon, and the caller tries again.
-            let Ok(mut session) = link.session.try_lock() else {
+            let Ok(mut session) = slot.session.try_lock() else {
                 continue;
             };
             let Some(open) = session.as_mut().filter(|session| session.is_open()) else {
@@ -193,7 +193,7 @@ impl Client {
             }
             drop(session);
             if written > written_before {
-                link.wake();
+                slot.wake();
             }
         }
         let total = shared.written.fetch_add(written as u64, Relaxed);

@@ -11,7 +11,7 @@ use quinn_proto::{
 };
 use sigverify_udp::Fate;
 
-use crate::socket::Inbox;
+use crate::socket::RecvBatch;
 
 /// Bounds memory and delay, whatever the peer allows. Of the longest
 /// transactions, these many still fit quinn's send window.
@@ -90,12 +90,12 @@ impl Session {
     /// Takes in datagrams and the passing of time. Each stream that the peer stops is added to `lost`.
     pub fn advance(
         &mut self,
-        inbox: &Inbox,
+        batch: &RecvBatch,
         now: Instant,
         buffer: &mut Vec<u8>,
         lost: &AtomicU64,
     ) -> Result<(), ConnectionError> {
-        for datagram in inbox.datagrams() {
+        for datagram in batch.datagrams() {
             if let Some(DatagramEvent::ConnectionEvent(_, event)) =
                 datagram.deliver(&mut self.endpoint, now, buffer)
             {

@@ -1,14 +1,14 @@
 //! Receiving transactions on one socket.
 
-mod gate;
-mod guest;
-mod hall;
+mod connection;
+mod connection_table;
+mod endpoint;
+mod grant_queue;
 mod limits;
-mod line;
 mod refusal;
-mod seats;
+mod scheduler;
+mod state;
 mod streams;
-mod turns;
 
 use std::future::poll_fn;
 use std::io;
@@ -21,18 +21,18 @@ use sigverify_udp::Listener;
 use tokio::task::yield_now;
 use tokio::time::sleep_until;
 
-use crate::socket::{Inbox, Socket};
-pub use gate::{Gate, GateStats};
-use hall::Hall;
+use crate::socket::{RecvBatch, Socket};
+use endpoint::ServerEndpoint;
 pub use limits::Limits;
 pub use refusal::Refusal;
+pub use state::{ServerState, ServerStats};
 
 /// Streams granted in one step: when the socket was emptied, and when it was not.
 /// What has been granted can no longer be put in order, so less is granted under pressure.
 const GRANTS: (u32, u32) = (1024, 128);
 
 /// How long closing goes on emptying the socket.
-const LAST_CALL: Duration = Duration::from_millis(100);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The other end of a connection, as the handshake has proven it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub struct Peer {
 }
 
 /// Where a server's transactions go. A closure will do.
-pub trait Inlet {
+pub trait Consumer {
     /// Takes the bytes of a finished stream.
     fn take(&mut self, peer: &Peer, transaction: &[u8]);
 
@@ -61,7 +61,7 @@ pub trait Inlet {
     }
 }
 
-impl<F: FnMut(&Peer, &[u8])> Inlet for F {
+impl<F: FnMut(&Peer, &[u8])> Consumer for F {
     fn take(&mut self, peer: &Peer, transaction: &[u8]) {
         self(peer, transaction);
     }
@@ -70,51 +70,59 @@ impl<F: FnMut(&Peer, &[u8])> Inlet for F {
 /// Serves the connections that come to one socket. Call [`Server::step`] and
 /// [`Server::wait`] in turn.
 pub struct Server {
-    inbox: Inbox,
-    hall: Hall,
+    batch: RecvBatch,
+    endpoint: ServerEndpoint,
     emptied: bool,
 }
 
 impl Server {
-    /// Must be called on a tokio runtime. Sockets that share a port should share the gate.
-    pub fn new(listener: &Listener, gate: Arc<Gate>) -> io::Result<Self> {
+    /// Must be called on a tokio runtime. Sockets that share a port should share the state.
+    pub fn new(listener: &Listener, state: Arc<ServerState>) -> io::Result<Self> {
         Ok(Self {
-            inbox: Inbox::new(),
-            hall: Hall::new(Socket::new(listener)?, gate),
+            batch: RecvBatch::new(),
+            endpoint: ServerEndpoint::new(Socket::new(listener)?, state),
             emptied: true,
         })
     }
 
     /// Does a bounded amount of what there is to do. Never blocks.
-    pub fn step(&mut self, inlet: &mut impl Inlet) {
-        let now = self.receive(inlet);
-        self.hall.keep_time(now);
-        self.hall.attend(inlet, now);
+    pub fn step(&mut self, consumer: &mut impl Consumer) {
+        let now = self.receive(consumer);
+        self.endpoint.handle_timeouts(now);
+        self.endpoint.process_events(consumer, now);
         let budget = if self.emptied { GRANTS.0 } else { GRANTS.1 };
-        self.hall.grant(inlet, budget, now);
-        self.hall.transmit(Instant::now());
+        self.endpoint.grant(consumer, budget, now);
+        self.endpoint.transmit(Instant::now());
     }
 
-    fn receive(&mut self, inlet: &impl Inlet) -> Instant {
+    fn receive(&mut self, consumer: &impl Consumer) -> Instant {
         // A socket that isn't connected fails only for a passing lack of memory.
-        self.emptied = self.hall.socket.receive(&mut self.inbox).unwrap_or(true);
+        self.emptied = self
+            .endpoint
+            .socket
+            .receive(&mut self.batch)
+            .unwrap_or(true);
         let now = Instant::now();
-        for datagram in self.inbox.datagrams() {
-            self.hall.receive(datagram, inlet, now);
+        for datagram in self.batch.datagrams() {
+            self.endpoint.receive(datagram, consumer, now);
         }
         now
     }
 
     /// Returns when one of `servers` is due another step: in a tenth of a second at the latest.
     pub async fn wait(servers: &[Self]) {
-        if (servers.iter()).any(|server| !server.emptied || server.hall.has_grants_to_make()) {
+        if (servers.iter()).any(|server| !server.emptied || server.endpoint.has_grants_to_make()) {
             return yield_now().await;
         }
-        let Some(deadline) = servers.iter().map(|server| server.hall.deadline()).min() else {
+        let Some(deadline) = servers
+            .iter()
+            .map(|server| server.endpoint.deadline())
+            .min()
+        else {
             return std::future::pending().await;
         };
         let arrival = |context: &mut Context| {
-            let mut sockets = servers.iter().map(|server| &server.hall.socket);
+            let mut sockets = servers.iter().map(|server| &server.endpoint.socket);
             match sockets.any(|socket| socket.poll_arrival(context).is_ready()) {
                 true => Poll::Ready(()),
                 false => Poll::Pending,
@@ -128,14 +136,14 @@ impl Server {
     }
 
     /// Takes what has already arrived, and tells every peer that its connection is over.
-    pub fn close(mut self, inlet: &mut impl Inlet) {
-        let deadline = Instant::now() + LAST_CALL;
+    pub fn close(mut self, consumer: &mut impl Consumer) {
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
         loop {
-            let now = self.receive(inlet);
-            self.hall.attend(inlet, now);
-            self.hall.transmit(now);
+            let now = self.receive(consumer);
+            self.endpoint.process_events(consumer, now);
+            self.endpoint.transmit(now);
             if self.emptied || now > deadline {
-                return self.hall.close(now);
+                return self.endpoint.close(now);
             }
         }
     }

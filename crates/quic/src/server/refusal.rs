@@ -36,7 +36,7 @@ macro_rules! refusals {
 }
 
 refusals! {
-    /// A handshake from an address that the [`Inlet`](crate::Inlet) refuses.
+    /// A handshake from an address that the [`Consumer`](crate::Consumer) refuses.
     SourceRule, "source_rule", DISALLOWED;
     /// A connection from an address that has made too many lately.
     ConnectionRate, "connection_rate", DISALLOWED;

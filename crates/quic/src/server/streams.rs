@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use quinn_proto::{Connection, Dir, ReadError, StreamId};
 
-use super::{Gate, Refusal};
-use crate::MAX_STREAM;
+use super::{Refusal, ServerState};
+use crate::MAX_STREAM_BYTES;
 
 /// quinn keeps a record of each gap. Loss and reordering make only a few.
 const MAX_GAPS: u8 = 32;
@@ -42,7 +42,7 @@ pub struct Streams {
 
 /// What reading needs besides the connection.
 pub struct Reading<'a, F> {
-    pub gate: &'a Gate,
+    pub state: &'a ServerState,
     pub now: Instant,
     pub scratch: &'a mut Vec<u8>,
     pub deliver: F,
@@ -97,7 +97,7 @@ impl Streams {
                     self.owed += 1;
                 }
                 Err(ReadError::Reset(_)) => {
-                    self.refuse(connection, id, Refusal::StreamAbandoned, reading.gate);
+                    self.refuse(connection, id, Refusal::StreamAbandoned, reading.state);
                 }
                 Err(ReadError::Blocked) => {
                     let unfinished = Unfinished {
@@ -127,19 +127,24 @@ impl Streams {
                 (reading.deliver)(&unfinished.bytes);
                 self.owed += 1;
             }
-            Err(refusal) => self.refuse(connection, id, refusal, reading.gate),
+            Err(refusal) => self.refuse(connection, id, refusal, reading.state),
         }
         self.unfinished.remove(&id);
     }
 
     /// Stops the streams that began before `cutoff`. Returns whether to grant, however few are owed.
-    pub fn expire(&mut self, connection: &mut Connection, cutoff: Instant, gate: &Gate) -> bool {
+    pub fn expire(
+        &mut self,
+        connection: &mut Connection,
+        cutoff: Instant,
+        state: &ServerState,
+    ) -> bool {
         // Streams are first seen in the order of their numbers.
         while let Some(oldest) = self.unfinished.first_entry()
             && oldest.get().since < cutoff
         {
             let (id, _) = oldest.remove_entry();
-            self.refuse(connection, id, Refusal::StreamTimeout, gate);
+            self.refuse(connection, id, Refusal::StreamTimeout, state);
         }
         self.stopped > 0
     }
@@ -152,8 +157,14 @@ impl Streams {
         self.stopped > MAX_STOPPED || runs.any(|run| run.first() == run.last())
     }
 
-    fn refuse(&mut self, connection: &mut Connection, id: StreamId, why: Refusal, gate: &Gate) {
-        gate.count(why);
+    fn refuse(
+        &mut self,
+        connection: &mut Connection,
+        id: StreamId,
+        why: Refusal,
+        state: &ServerState,
+    ) {
+        state.count(why);
         self.stopped += u32::from(connection.recv_stream(id).stop(why.code().into()).is_ok());
         self.owed += 1;
     }
@@ -174,7 +185,7 @@ impl Unfinished {
             let start = chunk.offset as usize;
             let end = start + chunk.bytes.len();
             self.gaps += u8::from(start != self.bytes.len());
-            if end > MAX_STREAM {
+            if end > MAX_STREAM_BYTES {
                 return Err(Refusal::StreamTooLong);
             } else if self.gaps > MAX_GAPS {
                 return Err(Refusal::StreamFragmented);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use sigverify_quic::{Background, Client, ClientOptions, Limits, MAX_STREAM, Refusal};
+use sigverify_quic::{Client, ClientOptions, Driver, Limits, MAX_STREAM_BYTES, Refusal};
 use sigverify_udp::Fate;
 use tokio::task::spawn_blocking;
 
@@ -21,9 +21,9 @@ fn options(connections: u16) -> ClientOptions {
     }
 }
 
-fn start(to: SocketAddr, options: ClientOptions) -> (Client, Background) {
+fn start(to: SocketAddr, options: ClientOptions) -> (Client, Driver) {
     let client = Client::new(to, &identity(1), options);
-    let thread = Background::client(&client).unwrap();
+    let thread = Driver::client(&client).unwrap();
     (client, thread)
 }
 
@@ -56,7 +56,7 @@ async fn transactions_share_datagrams_and_closing_waits_for_them() {
     let stats = client.stats();
     assert_eq!((stats.unacknowledged, stats.failures), (0, 0));
     assert!(stats.datagrams < 2500, "{stats:?}");
-    until("the end", || tpu.gate.stats().unstaked_connections == 0).await;
+    until("the end", || tpu.state.stats().unstaked_connections == 0).await;
 }
 
 #[tokio::test]
@@ -181,7 +181,7 @@ async fn a_server_that_closes_every_connection_sees_few_attempts() {
 async fn what_is_too_long_for_the_server_fails_alone() {
     let tpu = Tpu::new(patient());
     let (client, _thread) = start(tpu.address, options(1));
-    let (long, mut fates) = ([1; MAX_STREAM + 1], Vec::new());
+    let (long, mut fates) = ([1; MAX_STREAM_BYTES + 1], Vec::new());
     until("room", || {
         let transactions = [&long[..], &long[1..]].into_iter().skip(fates.len());
         client.send(transactions, |fate| fates.push(fate));

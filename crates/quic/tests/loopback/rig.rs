@@ -11,7 +11,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
-use sigverify_quic::{Background, Gate, Identity, Inlet, Limits, Peer, Refusal};
+use sigverify_quic::{Consumer, Driver, Identity, Limits, Peer, Refusal, ServerState};
 use sigverify_udp::Listener;
 
 use crate::raw::Unmasking;
@@ -49,7 +49,7 @@ pub struct Record {
 
 pub const REFUSED_HOST: u8 = 66;
 
-impl Inlet for Record {
+impl Consumer for Record {
     fn take(&mut self, peer: &Peer, transaction: &[u8]) {
         (self.arrivals.lock().unwrap()).push((*peer, transaction.into()));
     }
@@ -65,9 +65,9 @@ impl Inlet for Record {
 
 pub struct Tpu {
     pub address: SocketAddr,
-    pub gate: Arc<Gate>,
+    pub state: Arc<ServerState>,
     pub record: Record,
-    _thread: Background,
+    _thread: Driver,
 }
 
 impl Tpu {
@@ -77,18 +77,18 @@ impl Tpu {
 
     pub fn at(address: SocketAddr, limits: Limits) -> Self {
         let listener = Listener::bind(address, &Default::default()).unwrap();
-        let (gate, record) = (Gate::new(&identity(0), limits), Record::default());
+        let (state, record) = (ServerState::new(&identity(0), limits), Record::default());
         Self {
             address: listener.local_addr(),
-            _thread: Background::server(listener, Arc::clone(&gate), record.clone()).unwrap(),
-            gate,
+            _thread: Driver::server(listener, Arc::clone(&state), record.clone()).unwrap(),
+            state,
             record,
         }
     }
 
     pub fn stake(&self, stakes: &[(u8, u64)]) {
         let stakes = (stakes.iter()).map(|&(number, stake)| (identity(number).public_key(), stake));
-        self.gate.set_stakes(Arc::new(stakes.collect()));
+        self.state.set_stakes(Arc::new(stakes.collect()));
     }
 
     pub fn count(&self) -> usize {
@@ -103,14 +103,14 @@ impl Tpu {
     }
 
     pub async fn refused(&self, why: Refusal, count: u64) {
-        until(why.label(), || self.gate.stats()[why] >= count).await;
+        until(why.label(), || self.state.stats()[why] >= count).await;
     }
 
     /// Connects from 127.0.0.`host` with identity number `key`, and waits for a slot.
     pub async fn connect(&self, host: u8, key: u8) -> Connection {
-        let admitted = self.gate.stats().admitted;
+        let admitted = self.state.stats().admitted;
         let connection = dial(self.address, host, key, &[key]).await.unwrap();
-        until("a slot", || self.gate.stats().admitted > admitted).await;
+        until("a slot", || self.state.stats().admitted > admitted).await;
         connection
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use quinn::{Connection, SendStream};
-use sigverify_quic::{Limits, MAX_STREAM, Refusal};
+use sigverify_quic::{Limits, MAX_STREAM_BYTES, Refusal};
 use tokio::time::timeout;
 
 use crate::raw::{one_byte, send_frames};
@@ -23,8 +23,8 @@ async fn open_all(connection: &Connection) -> Vec<SendStream> {
 async fn streams_of_any_length_arrive_whole_however_they_are_written() {
     let tpu = Tpu::new(patient());
     let connection = tpu.connect(7, 1).await;
-    let bytes = Vec::from_iter((0..MAX_STREAM).map(|index| (index % 251) as u8));
-    for length in [0, 1, 1232, MAX_STREAM] {
+    let bytes = Vec::from_iter((0..MAX_STREAM_BYTES).map(|index| (index % 251) as u8));
+    for length in [0, 1, 1232, MAX_STREAM_BYTES] {
         send(&connection, &bytes[..length]).await;
         let (peer, arrived) = &tpu.arrivals(1).await[0];
         assert_eq!(*arrived, bytes[..length]);
@@ -55,10 +55,10 @@ async fn streams_follow_stake_even_when_it_comes_late() {
     let tpu = Tpu::new(patient());
     let connection = tpu.connect(1, 3).await;
     tpu.stake(&[(1, 3), (3, 1)]);
-    until("the stake", || tpu.gate.stats().staked_connections == 1).await;
+    until("the stake", || tpu.state.stats().staked_connections == 1).await;
     send(&connection, b"x").await;
     assert_eq!(tpu.arrivals(1).await[0].0.weight, Some(250_000));
-    assert_eq!(tpu.gate.stats().unstaked_connections, 0);
+    assert_eq!(tpu.state.stats().unstaked_connections, 0);
 }
 
 #[tokio::test]
@@ -66,9 +66,9 @@ async fn oversized_and_reset_streams_cost_only_themselves() {
     let tpu = Tpu::new(patient());
     let connection = tpu.connect(1, 1).await;
     let mut long = connection.open_uni().await.unwrap();
-    assert!(long.write_all(&[1; 10 * MAX_STREAM]).await.is_err());
+    assert!(long.write_all(&[1; 10 * MAX_STREAM_BYTES]).await.is_err());
     tpu.refused(Refusal::StreamTooLong, 1).await;
-    send(&connection, &[1; MAX_STREAM + 1]).await;
+    send(&connection, &[1; MAX_STREAM_BYTES + 1]).await;
     tpu.refused(Refusal::StreamTooLong, 2).await;
 
     let mut reset = connection.open_uni().await.unwrap();
@@ -118,7 +118,7 @@ async fn whoever_holds_most_unfinished_streams_is_closed() {
 }
 
 #[tokio::test]
-async fn a_peer_is_held_back_while_the_inlet_is_behind() {
+async fn a_peer_is_held_back_while_the_consumer_is_behind() {
     let tpu = Tpu::new(patient());
     tpu.record.behind.store(true, Relaxed);
     let connection = tpu.connect(1, 1).await;
@@ -136,7 +136,7 @@ async fn a_stream_with_too_many_gaps_costs_only_itself() {
     let tpu = Tpu::new(patient());
     let connection = tpu.connect(1, 1).await;
     for piece in 0..33 {
-        assert_eq!(tpu.gate.stats()[Refusal::StreamFragmented], 0);
+        assert_eq!(tpu.state.stats()[Refusal::StreamFragmented], 0);
         send_frames(&connection, &one_byte(0, 2 * piece + 1)).await;
     }
     tpu.refused(Refusal::StreamFragmented, 1).await;
@@ -175,5 +175,5 @@ async fn a_connection_whose_streams_keep_being_stopped_is_closed() {
     };
     timeout(DEADLINE, stall).await.unwrap();
     tpu.refused(Refusal::BadStreams, 1).await;
-    assert!(tpu.gate.stats()[Refusal::StreamTimeout] > 4096);
+    assert!(tpu.state.stats()[Refusal::StreamTimeout] > 4096);
 }

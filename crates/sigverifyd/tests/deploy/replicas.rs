@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use sigverify_quic::{Background, Client, ClientOptions, Identity};
+use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use sigverify_traffic::{Generated, Profile, Sizes};
 
 use crate::files;
@@ -51,7 +51,7 @@ fn shares(site: &Site) -> [Vec<IpAddr>; 2] {
 /// One QUIC connection.
 struct Connection {
     client: Client,
-    _thread: Background,
+    _thread: Driver,
 }
 
 impl Connection {
@@ -63,7 +63,7 @@ impl Connection {
             ..ClientOptions::default()
         };
         let client = Client::new(QUIC, &Identity::from_seed([1; 32]), options);
-        let _thread = Background::client(&client).unwrap();
+        let _thread = Driver::client(&client).unwrap();
         Self { client, _thread }
     }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::sync::{Arc, mpsc};
 
-use sigverify_quic::{Background, Client, ClientOptions, Gate, Identity, Limits, Peer};
+use sigverify_quic::{Client, ClientOptions, Driver, Identity, Limits, Peer, ServerState};
 use sigverify_traffic::{Fate, Generated};
 use sigverify_udp::Listener;
 
@@ -21,7 +21,7 @@ pub fn listening(launch: Launch) -> Launch {
 
 pub struct Sender {
     client: Client,
-    _thread: Background,
+    _thread: Driver,
 }
 
 impl Sender {
@@ -33,7 +33,7 @@ impl Sender {
             ..ClientOptions::default()
         };
         let client = Client::new(to, &identity(key), options);
-        let _thread = Background::client(&client).unwrap();
+        let _thread = Driver::client(&client).unwrap();
         Self { client, _thread }
     }
 
@@ -48,9 +48,9 @@ impl Sender {
 
 pub struct Validator {
     pub address: SocketAddr,
-    gate: Arc<Gate>,
+    state: Arc<ServerState>,
     arrivals: mpsc::Receiver<(Peer, Vec<u8>)>,
-    _thread: Background,
+    _thread: Driver,
 }
 
 impl Validator {
@@ -67,17 +67,17 @@ impl Validator {
         };
         let (arrive, arrivals) = mpsc::channel();
         let inlet = move |peer: &Peer, bytes: &[u8]| drop(arrive.send((*peer, bytes.to_vec())));
-        let gate = Gate::new(&identity(0), limits);
+        let state = ServerState::new(&identity(0), limits);
         Self {
-            gate: Arc::clone(&gate),
+            state: Arc::clone(&state),
             address: listener.local_addr(),
             arrivals,
-            _thread: Background::server(listener, gate, inlet).unwrap(),
+            _thread: Driver::server(listener, state, inlet).unwrap(),
         }
     }
 
     pub fn connections(&self) -> u64 {
-        self.gate.stats().unstaked_connections
+        self.state.stats().unstaked_connections
     }
 
     pub fn flag(&self) -> String {

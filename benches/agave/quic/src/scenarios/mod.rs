@@ -13,7 +13,7 @@ use std::{fs, thread};
 use anyhow::ensure;
 use sigverify_agave_quic::harness::{DEADLINE, Daemon, Launch, wait_for};
 use sigverify_agave_quic::{Streamer, keypair, keypair_file, overrides_file};
-use sigverify_quic::{Background, Client, ClientOptions, Identity};
+use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use solana_keypair::Signer;
 
 use crate::cpus::Cpus;
@@ -76,7 +76,7 @@ impl Bench {
             ..ClientOptions::default()
         };
         let client = Client::new(to, &Identity::from_seed([SENDER; 32]), options);
-        let _thread = self.on(cpu, || Background::client(&client))??;
+        let _thread = self.on(cpu, || Driver::client(&client))??;
         wait_for("connections", || {
             (client.stats().connections == u64::from(connections)).then_some(())
         });
@@ -87,7 +87,7 @@ impl Bench {
 /// The client that the daemon forwards with.
 struct Sender {
     client: Client,
-    _thread: Background,
+    _thread: Driver,
 }
 
 impl Sender {

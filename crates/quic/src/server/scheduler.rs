@@ -7,28 +7,28 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
 use super::Peer;
-use super::seats::Party;
+use super::connection_table::ConnectionTableKey;
 
 const STAKED_PER_UNSTAKED: i64 = 4;
 
 #[derive(Default)]
-pub struct Turns {
+pub struct Scheduler {
     staked: Tier,
     unstaked: Tier,
     /// How many streams the staked have had beyond their share.
     staked_lead: i64,
 }
 
-/// Start-time fair queueing among parties.
+/// Start-time fair queueing among senders.
 #[derive(Default)]
 struct Tier {
     /// The virtual time of each turn, its connection and its streams.
     waiting: BinaryHeap<Reverse<(u128, usize, u32)>>,
-    next_turn: HashMap<Party, u128>,
+    next_turn: HashMap<ConnectionTableKey, u128>,
     now: u128,
 }
 
-impl Turns {
+impl Scheduler {
     pub fn is_empty(&self) -> bool {
         self.staked.waiting.is_empty() && self.unstaked.waiting.is_empty()
     }
@@ -38,7 +38,10 @@ impl Turns {
             Some(_) => &mut self.staked,
             None => &mut self.unstaked,
         };
-        let next_turn = tier.next_turn.entry(Party::of(peer)).or_default();
+        let next_turn = tier
+            .next_turn
+            .entry(ConnectionTableKey::of(peer))
+            .or_default();
         let turn = tier.now.max(*next_turn);
         let stride = u32::MAX / peer.weight.unwrap_or(1);
         *next_turn = turn + u128::from(streams) * u128::from(stride);
@@ -58,7 +61,7 @@ impl Turns {
         Some(connection)
     }
 
-    /// Forgets the parties that nobody is waiting behind.
+    /// Forgets the senders that nobody is waiting behind.
     pub fn tidy(&mut self) {
         for tier in [&mut self.staked, &mut self.unstaked] {
             let contested = !tier.waiting.is_empty();
@@ -73,23 +76,23 @@ mod tests {
 
     #[test]
     fn shares_follow_stake_and_not_the_number_of_connections() {
-        // Two staked parties, the smaller with three connections, and forty unstaked ones.
-        let parties = [(1, 300), (2, 100), (2, 100), (2, 100)];
-        let parties = parties.into_iter().chain((3..43).map(|id| (id, 0)));
-        let peers = Vec::from_iter(parties.map(|(id, weight)| Peer {
+        // Two staked senders, the smaller with three connections, and forty unstaked ones.
+        let senders = [(1, 300), (2, 100), (2, 100), (2, 100)];
+        let senders = senders.into_iter().chain((3..43).map(|id| (id, 0)));
+        let peers = Vec::from_iter(senders.map(|(id, weight)| Peer {
             address: ([10, 0, 0, id], 1).into(),
             key: [id; 32],
             weight: (weight > 0).then_some(weight),
         }));
-        let (mut turns, mut served) = (Turns::default(), vec![0; peers.len()]);
+        let (mut scheduler, mut served) = (Scheduler::default(), vec![0; peers.len()]);
         for (connection, peer) in peers.iter().enumerate() {
-            turns.push(connection, peer, 64);
+            scheduler.push(connection, peer, 64);
         }
         for _ in 0..10_000 {
-            let connection = turns.pop().unwrap();
+            let connection = scheduler.pop().unwrap();
             served[connection] += 1;
-            turns.push(connection, &peers[connection], 64);
-            turns.tidy();
+            scheduler.push(connection, &peers[connection], 64);
+            scheduler.tidy();
         }
         let shares =
             [0..1, 1..4, 4..44].map(|range| (served[range].iter().sum::<u32>() + 50) / 100);

@@ -17,7 +17,7 @@ use super::Shared;
 use super::session::Session;
 use crate::lock;
 use crate::rate::Rate;
-use crate::socket::{Inbox, Socket};
+use crate::socket::{RecvBatch, Socket};
 
 /// Agave allows an address 8 new connections a minute, after a burst of 80. Half
 /// of that burst is left for our own restart.
@@ -33,12 +33,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 const STABLE: Duration = Duration::from_secs(5);
 
 /// Trains sent before the other tasks get a turn.
-const TRAINS_PER_TURN: usize = 8;
+const TRANSMITS_PER_TURN: usize = 8;
 
 #[derive(Default)]
-pub struct Link {
+pub struct PoolSlot {
     pub session: Mutex<Option<Session>>,
-    news: Notify,
+    wakeup: Notify,
 }
 
 /// How far an attempt got.
@@ -49,13 +49,13 @@ enum Progress {
     Connected,
 }
 
-impl Link {
+impl PoolSlot {
     pub fn wake(&self) {
-        self.news.notify_one();
+        self.wakeup.notify_one();
     }
 
-    pub async fn keep_up(&self, shared: &Shared) {
-        let (mut inbox, mut backoff) = (Inbox::new(), FIRST_BACKOFF);
+    pub async fn maintain(&self, shared: &Shared) {
+        let (mut batch, mut backoff) = (RecvBatch::new(), FIRST_BACKOFF);
         while !shared.closing.load(Relaxed) {
             let start = Instant::now();
             if !lock(&shared.attempts).take(ATTEMPTS, start) {
@@ -64,7 +64,7 @@ impl Link {
                 continue;
             }
             let mut progress = Progress::Unanswered;
-            let result = self.carry(shared, &mut inbox, &mut progress).await;
+            let result = self.drive(shared, &mut batch, &mut progress).await;
             if let Some(mut session) = lock(&self.session).take() {
                 (shared.unacknowledged).fetch_add(session.at_risk() as u64, Relaxed);
             }
@@ -93,7 +93,7 @@ impl Link {
 
     async fn pause(&self, time: Duration) {
         tokio::select! {
-            () = self.news.notified() => {}
+            () = self.wakeup.notified() => {}
             () = sleep(time) => {}
         }
     }
@@ -127,17 +127,17 @@ impl Link {
     }
 
     /// One connection, from its handshake to its end. `Ok` if we closed it.
-    async fn carry(
+    async fn drive(
         &self,
         shared: &Shared,
-        inbox: &mut Inbox,
+        batch: &mut RecvBatch,
         progress: &mut Progress,
     ) -> io::Result<()> {
         let socket = self.connect(shared)?;
         let (mut buffer, mut closing_since) = (Vec::new(), None);
         loop {
-            let emptied = unless_fatal(socket.receive(inbox))?;
-            if *progress == Progress::Unanswered && inbox.datagrams().next().is_some() {
+            let emptied = unless_fatal(socket.receive(batch))?;
+            if *progress == Progress::Unanswered && batch.datagrams().next().is_some() {
                 *progress = Progress::Answered;
             }
             let now = Instant::now();
@@ -146,7 +146,7 @@ impl Link {
             }
             let close_by = closing_since.map(|since| since + shared.options.linger);
             let closed = self.with_session(|session| {
-                session.advance(inbox, now, &mut buffer, &shared.unacknowledged)?;
+                session.advance(batch, now, &mut buffer, &shared.unacknowledged)?;
                 if *progress < Progress::Connected && session.is_open() {
                     *progress = Progress::Connected;
                     shared.handshakes.fetch_add(1, Relaxed);
@@ -177,16 +177,21 @@ impl Link {
 
     /// Returns whether there is no more to send for now.
     fn transmit(&self, shared: &Shared, socket: &Socket, buffer: &mut Vec<u8>) -> io::Result<bool> {
-        for _ in 0..TRAINS_PER_TURN {
+        for _ in 0..TRANSMITS_PER_TURN {
             buffer.clear();
-            let Some(train) = self.with_session(|session| {
-                (session.connection).poll_transmit(Instant::now(), socket.train_length(), buffer)
+            let Some(transmit) = self.with_session(|session| {
+                (session.connection).poll_transmit(
+                    Instant::now(),
+                    socket.max_gso_segments(),
+                    buffer,
+                )
             }) else {
                 return Ok(true);
             };
-            let datagrams = (train.size).div_ceil(train.segment_size.unwrap_or(train.size));
+            let datagrams =
+                (transmit.size).div_ceil(transmit.segment_size.unwrap_or(transmit.size));
             shared.datagrams.fetch_add(datagrams as u64, Relaxed);
-            unless_fatal(socket.send(&train, buffer))?;
+            unless_fatal(socket.send(&transmit, buffer))?;
         }
         Ok(false)
     }

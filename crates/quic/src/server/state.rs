@@ -9,21 +9,21 @@ use std::time::{Duration, Instant};
 
 use quinn_proto::{ServerConfig, TransportConfig};
 
-use super::seats::{Party, Seat, Seats};
+use super::connection_table::{ConnectionEntry, ConnectionTable, ConnectionTableKey};
 use super::{Limits, Peer, Refusal};
 use crate::rate::{Allowance, Rate};
-use crate::{Identity, MAX_STREAM, Stakes, lock, tls};
+use crate::{Identity, MAX_STREAM_BYTES, Stakes, lock, tls};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Handshakes that may begin before the address is proven. Forged ones can waste no more.
-const ON_TRUST: Rate = Rate {
+const UNVALIDATED_RATE: Rate = Rate {
     interval: Duration::from_millis(10),
     burst: 100,
 };
 
 /// All handshakes, so that they leave time for transactions.
-const IN_ALL: Rate = Rate {
+const OVERALL_RATE: Rate = Rate {
     interval: Duration::from_millis(1),
     burst: 2000,
 };
@@ -36,7 +36,7 @@ const REMEMBERED_ADDRESSES: usize = 1 << 16;
 /// A listener's figures. Index it with a [`Refusal`] for the count of those.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct GateStats {
+pub struct ServerStats {
     /// Staked slots in use now.
     pub staked_connections: u64,
     /// Other slots in use now.
@@ -54,7 +54,7 @@ pub struct GateStats {
     refusals: [u64; Refusal::ALL.len()],
 }
 
-impl Index<Refusal> for GateStats {
+impl Index<Refusal> for ServerStats {
     type Output = u64;
 
     fn index(&self, refusal: Refusal) -> &u64 {
@@ -63,7 +63,7 @@ impl Index<Refusal> for GateStats {
 }
 
 /// What the servers of one listener share: its limits, slots, stakes and figures.
-pub struct Gate {
+pub struct ServerState {
     pub(super) config: Arc<ServerConfig>,
     pub(super) limits: Limits,
     pub(super) admitted: AtomicU64,
@@ -73,32 +73,32 @@ pub struct Gate {
     refusals: [AtomicU64; Refusal::ALL.len()],
     epoch: Instant,
     stakes: Mutex<Arc<Stakes>>,
-    seats: Mutex<Seats>,
-    lobby: Mutex<Lobby>,
+    table: Mutex<ConnectionTable>,
+    limiter: Mutex<ConnectionRateLimiter>,
 }
 
-struct Lobby {
+struct ConnectionRateLimiter {
     handshakes: usize,
-    on_trust: Allowance,
-    in_all: Allowance,
-    by_address: HashMap<Party, Allowance>,
+    unvalidated: Allowance,
+    overall: Allowance,
+    by_address: HashMap<ConnectionTableKey, Allowance>,
 }
 
 /// The answer to a first packet.
 #[derive(Debug, PartialEq)]
-pub(super) enum Welcome {
+pub(super) enum Admission {
     Handshake,
     Retry,
     Refuse(Refusal),
 }
 
-impl Gate {
-    /// A gate at which nobody has stake yet.
+impl ServerState {
+    /// A state at which nobody has stake yet.
     pub fn new(identity: &Identity, limits: Limits) -> Arc<Self> {
         let mut transport = TransportConfig::default();
         transport
             .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
-            .stream_receive_window((MAX_STREAM as u32).into())
+            .stream_receive_window((MAX_STREAM_BYTES as u32).into())
             // Streams are granted once it is known to whom.
             .max_concurrent_uni_streams(0u8.into())
             .max_concurrent_bidi_streams(0u8.into())
@@ -117,11 +117,11 @@ impl Gate {
             refusals: Default::default(),
             epoch: now,
             stakes: Mutex::default(),
-            seats: Mutex::default(),
-            lobby: Mutex::new(Lobby {
+            table: Mutex::default(),
+            limiter: Mutex::new(ConnectionRateLimiter {
                 handshakes: 0,
-                on_trust: Allowance::full(now),
-                in_all: Allowance::full(now),
+                unvalidated: Allowance::full(now),
+                overall: Allowance::full(now),
                 by_address: HashMap::new(),
             }),
         })
@@ -133,12 +133,12 @@ impl Gate {
     }
 
     /// The figures now.
-    pub fn stats(&self) -> GateStats {
-        let handshakes = lock(&self.lobby).handshakes as u64;
-        let seats = lock(&self.seats);
-        GateStats {
-            staked_connections: seats.staked.len() as u64,
-            unstaked_connections: seats.unstaked.len() as u64,
+    pub fn stats(&self) -> ServerStats {
+        let handshakes = lock(&self.limiter).handshakes as u64;
+        let table = lock(&self.table);
+        ServerStats {
+            staked_connections: table.staked.len() as u64,
+            unstaked_connections: table.unstaked.len() as u64,
             handshakes,
             admitted: self.admitted.load(Relaxed),
             retries: self.retries.load(Relaxed),
@@ -163,35 +163,36 @@ impl Gate {
     /// A handshake that this allows must be followed by [`Self::end_handshake`].
     ///
     /// An address is charged only once it is `proven`, or else a forger could lock its owner out.
-    pub(super) fn welcome(&self, address: IpAddr, proven: bool, now: Instant) -> Welcome {
-        let mut lobby = lock(&self.lobby);
-        let allowance = lobby.by_address.get(&Party::at(address));
+    pub(super) fn admission(&self, address: IpAddr, proven: bool, now: Instant) -> Admission {
+        let mut limiter = lock(&self.limiter);
+        let allowance = limiter.by_address.get(&ConnectionTableKey::at(address));
         if allowance.is_some_and(|allowance| !allowance.wait(self.rate(), now).is_zero()) {
-            return Welcome::Refuse(Refusal::ConnectionRate);
+            return Admission::Refuse(Refusal::ConnectionRate);
         }
-        let calm = lobby.handshakes < self.limits.handshakes / 8;
-        if !(proven || calm && lobby.on_trust.take(ON_TRUST, now)) {
+        let calm = limiter.handshakes < self.limits.handshakes / 8;
+        if !(proven || calm && limiter.unvalidated.take(UNVALIDATED_RATE, now)) {
             self.retries.fetch_add(1, Relaxed);
-            return Welcome::Retry;
+            return Admission::Retry;
         }
-        if lobby.handshakes >= self.limits.handshakes || !lobby.in_all.take(IN_ALL, now) {
-            return Welcome::Refuse(Refusal::TooManyHandshakes);
+        if limiter.handshakes >= self.limits.handshakes || !limiter.overall.take(OVERALL_RATE, now)
+        {
+            return Admission::Refuse(Refusal::TooManyHandshakes);
         }
-        lobby.handshakes += 1;
-        drop(lobby);
+        limiter.handshakes += 1;
+        drop(limiter);
         if proven {
             self.charge(address, now);
         }
-        Welcome::Handshake
+        Admission::Handshake
     }
 
     pub(super) fn end_handshake(&self) {
-        lock(&self.lobby).handshakes -= 1;
+        lock(&self.limiter).handshakes -= 1;
     }
 
     /// Counts a new connection against its address, if that may make one.
     pub(super) fn charge(&self, address: IpAddr, now: Instant) -> bool {
-        let known = &mut lock(&self.lobby).by_address;
+        let known = &mut lock(&self.limiter).by_address;
         if known.len() >= REMEMBERED_ADDRESSES {
             known.retain(|_, allowance| !allowance.is_full(now));
             // Better to forget than to turn strangers away.
@@ -199,7 +200,7 @@ impl Gate {
                 known.clear();
             }
         }
-        let allowance = known.entry(Party::at(address));
+        let allowance = known.entry(ConnectionTableKey::at(address));
         (allowance.or_insert(Allowance::full(now))).take(self.rate(), now)
     }
 
@@ -211,12 +212,16 @@ impl Gate {
         }
     }
 
-    pub(super) fn take_seat(&self, peer: &Peer, now: Instant) -> Result<Arc<Seat>, Refusal> {
-        lock(&self.seats).take(peer, &self.limits, self.clock(now))
+    pub(super) fn add_connection(
+        &self,
+        peer: &Peer,
+        now: Instant,
+    ) -> Result<Arc<ConnectionEntry>, Refusal> {
+        lock(&self.table).take(peer, &self.limits, self.clock(now))
     }
 
-    pub(super) fn leave_seat(&self, seat: &Arc<Seat>) {
-        lock(&self.seats).leave(seat);
+    pub(super) fn remove_connection(&self, entry: &Arc<ConnectionEntry>) {
+        lock(&self.table).leave(entry);
     }
 }
 
@@ -226,37 +231,38 @@ mod tests {
 
     use super::*;
 
-    fn gate() -> Arc<Gate> {
-        Gate::new(&Identity::generate(), Limits::default())
+    fn state() -> Arc<ServerState> {
+        ServerState::new(&Identity::generate(), Limits::default())
     }
 
     #[test]
     fn forged_first_packets_take_few_slots_and_lock_nobody_out() {
-        let (gate, victim, now) = (gate(), Ipv4Addr::LOCALHOST.into(), Instant::now());
-        let answers = (0..1000).map(|n| gate.welcome(victim, false, now + n * ON_TRUST.interval));
-        assert_eq!(answers.filter(|to| *to == Welcome::Retry).count(), 872);
-        assert_eq!(gate.stats().handshakes, 128);
+        let (state, victim, now) = (state(), Ipv4Addr::LOCALHOST.into(), Instant::now());
+        let answers =
+            (0..1000).map(|n| state.admission(victim, false, now + n * UNVALIDATED_RATE.interval));
+        assert_eq!(answers.filter(|to| *to == Admission::Retry).count(), 872);
+        assert_eq!(state.stats().handshakes, 128);
         let later = now + Duration::from_secs(10);
-        assert_eq!(gate.welcome(victim, true, later), Welcome::Handshake);
+        assert_eq!(state.admission(victim, true, later), Admission::Handshake);
     }
 
     #[test]
     fn proven_addresses_are_limited_each_and_in_all() {
-        let (gate, now) = (gate(), Instant::now());
-        let knock = |host| gate.welcome(Ipv4Addr::from_bits(host).into(), true, now);
-        let admitted = |answer: &Welcome| *answer == Welcome::Handshake;
+        let (state, now) = (state(), Instant::now());
+        let knock = |host| state.admission(Ipv4Addr::from_bits(host).into(), true, now);
+        let admitted = |answer: &Admission| *answer == Admission::Handshake;
         assert_eq!((0..100).map(|_| knock(0)).filter(admitted).count(), 80);
-        assert_eq!(knock(0), Welcome::Refuse(Refusal::ConnectionRate));
+        assert_eq!(knock(0), Admission::Refuse(Refusal::ConnectionRate));
         assert_eq!((1..2000).map(knock).filter(admitted).count(), 1024 - 80);
-        assert_eq!(knock(1), Welcome::Refuse(Refusal::TooManyHandshakes));
+        assert_eq!(knock(1), Admission::Refuse(Refusal::TooManyHandshakes));
     }
 
     #[test]
     fn the_addresses_remembered_are_bounded() {
-        let (gate, now) = (gate(), Instant::now());
+        let (state, now) = (state(), Instant::now());
         for host in 0..=REMEMBERED_ADDRESSES as u32 {
-            assert!(gate.charge(Ipv4Addr::from_bits(host).into(), now));
+            assert!(state.charge(Ipv4Addr::from_bits(host).into(), now));
         }
-        assert!(lock(&gate.lobby).by_address.len() <= REMEMBERED_ADDRESSES);
+        assert!(lock(&state.limiter).by_address.len() <= REMEMBERED_ADDRESSES);
     }
 }

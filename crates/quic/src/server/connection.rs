@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use quinn_proto::{Connection, ConnectionError, Event, StreamEvent};
 
-use super::seats::Seat;
+use super::connection_table::ConnectionEntry;
 use super::streams::{Reading, Streams};
-use super::{Gate, Inlet, Peer, Refusal};
+use super::{Consumer, Peer, Refusal, ServerState};
 use crate::{Stakes, tls};
 
 /// The streams that a peer may have open: the least, and the most that stake can earn.
@@ -21,67 +21,72 @@ const WEIGHT_PER_STREAM: u32 = 10;
 const ROUND_TRIP: (u32, u32) = (50, 350);
 
 /// Why a connection is to end; `None` if nothing is held against the peer.
-pub type Ending = Option<Refusal>;
+pub type CloseReason = Option<Refusal>;
 
 enum Phase {
     Handshake {
         since: Instant,
         charged: bool,
     },
-    Seated(Peer, Arc<Seat>),
-    /// It holds nothing of the gate's.
-    Outside,
+    Admitted(Peer, Arc<ConnectionEntry>),
+    /// It holds nothing of the state's.
+    Released,
 }
 
-pub struct Guest {
-    gate: Arc<Gate>,
+pub struct ServerConnection {
+    state: Arc<ServerState>,
     phase: Phase,
-    pub connection: Connection,
+    pub quic: Connection,
     pub streams: Streams,
     /// Its entry among the server's timers.
     pub timer: Option<Instant>,
     /// Whether it is listed for attention in this step.
     pub touched: bool,
     /// Whether it is listed for a grant.
-    pub in_line: bool,
+    pub awaits_grant: bool,
 }
 
-impl Guest {
-    /// Takes over a handshake that the gate has allowed.
-    pub fn new(gate: Arc<Gate>, connection: Connection, charged: bool, since: Instant) -> Self {
+impl ServerConnection {
+    /// Takes over a handshake that the state has allowed.
+    pub fn new(
+        state: Arc<ServerState>,
+        connection: Connection,
+        charged: bool,
+        since: Instant,
+    ) -> Self {
         Self {
-            gate,
+            state,
             phase: Phase::Handshake { since, charged },
-            connection,
+            quic: connection,
             streams: Streams::default(),
             timer: None,
             touched: false,
-            in_line: false,
+            awaits_grant: false,
         }
     }
 
     pub fn peer(&self) -> Option<&Peer> {
         match &self.phase {
-            Phase::Seated(peer, _) => Some(peer),
+            Phase::Admitted(peer, _) => Some(peer),
             _ => None,
         }
     }
 
     /// Acts on all that has happened to the connection.
-    pub fn attend(
+    pub fn process_events(
         &mut self,
-        inlet: &mut impl Inlet,
+        consumer: &mut impl Consumer,
         scratch: &mut Vec<u8>,
         now: Instant,
-    ) -> Result<(), Ending> {
+    ) -> Result<(), CloseReason> {
         let (mut delivered, mut pieces) = (0, Vec::new());
         let result = loop {
-            let event = match self.connection.poll() {
+            let event = match self.quic.poll() {
                 None if self.streams.are_abused(&mut pieces) => {
                     break Err(Some(Refusal::BadStreams));
                 }
                 None => break Ok(()),
-                Some(Event::ConnectionLost { reason }) => break Err(self.blame(&reason)),
+                Some(Event::ConnectionLost { reason }) => break Err(self.close_reason(&reason)),
                 Some(Event::Connected) => match self.admit(now) {
                     Ok(()) => continue,
                     Err(refusal) => break Err(Some(refusal)),
@@ -89,19 +94,19 @@ impl Guest {
                 Some(Event::Stream(event)) => event,
                 Some(_) => continue,
             };
-            let Phase::Seated(peer, _) = &self.phase else {
+            let Phase::Admitted(peer, _) = &self.phase else {
                 continue;
             };
             let reading = &mut Reading {
-                gate: &self.gate,
+                state: &self.state,
                 now,
                 scratch,
                 deliver: |transaction: &[u8]| {
                     delivered += 1;
-                    inlet.take(peer, transaction);
+                    consumer.take(peer, transaction);
                 },
             };
-            let connection = &mut self.connection;
+            let connection = &mut self.quic;
             match event {
                 StreamEvent::Opened { .. } => self.streams.read_new(connection, reading),
                 StreamEvent::Readable { id } => {
@@ -111,14 +116,14 @@ impl Guest {
                 _ => {}
             }
         };
-        if let (Phase::Seated(peer, seat), 1..) = (&self.phase, delivered) {
-            seat.last_used.store(self.gate.clock(now), Relaxed);
-            self.gate.streams[usize::from(peer.weight.is_some())].fetch_add(delivered, Relaxed);
+        if let (Phase::Admitted(peer, entry), 1..) = (&self.phase, delivered) {
+            entry.last_used.store(self.state.clock(now), Relaxed);
+            self.state.streams[usize::from(peer.weight.is_some())].fetch_add(delivered, Relaxed);
         }
         result
     }
 
-    fn blame(&self, reason: &ConnectionError) -> Ending {
+    fn close_reason(&self, reason: &ConnectionError) -> CloseReason {
         match (&self.phase, reason) {
             (Phase::Handshake { .. }, ConnectionError::TimedOut) => Some(Refusal::HandshakeTimeout),
             (Phase::Handshake { .. }, _) => Some(Refusal::HandshakeFailed),
@@ -130,65 +135,67 @@ impl Guest {
 
     /// Only now has the peer proven its key, and its address.
     fn admit(&mut self, now: Instant) -> Result<(), Refusal> {
-        let address = self.connection.remote_address();
+        let address = self.quic.remote_address();
         let charged = matches!(self.phase, Phase::Handshake { charged: true, .. });
-        if !charged && !self.gate.charge(address.ip(), now) {
+        if !charged && !self.state.charge(address.ip(), now) {
             return Err(Refusal::ConnectionRate);
         }
-        let key = tls::peer_key(&self.connection).ok_or(Refusal::HandshakeFailed)?;
+        let key = tls::peer_key(&self.quic).ok_or(Refusal::HandshakeFailed)?;
         let peer = Peer {
             address: (address.ip().to_canonical(), address.port()).into(),
             key,
-            weight: self.gate.stakes().weight(&key),
+            weight: self.state.stakes().weight(&key),
         };
-        self.seat(peer, now)?;
-        self.gate.admitted.fetch_add(1, Relaxed);
+        self.take_slot(peer, now)?;
+        self.state.admitted.fetch_add(1, Relaxed);
         Ok(())
     }
 
-    fn seat(&mut self, peer: Peer, now: Instant) -> Result<(), Refusal> {
+    fn take_slot(&mut self, peer: Peer, now: Instant) -> Result<(), Refusal> {
         self.leave();
-        self.phase = Phase::Seated(peer, self.gate.take_seat(&peer, now)?);
+        self.phase = Phase::Admitted(peer, self.state.add_connection(&peer, now)?);
         let earned = peer.weight.unwrap_or(0) / WEIGHT_PER_STREAM;
-        let round_trip = u32::try_from(self.connection.rtt().as_millis()).unwrap_or(u32::MAX);
+        let round_trip = u32::try_from(self.quic.rtt().as_millis()).unwrap_or(u32::MAX);
         let round_trip = round_trip.clamp(ROUND_TRIP.0, ROUND_TRIP.1);
         let window = (WINDOW.0 + earned).min(WINDOW.1) * round_trip / ROUND_TRIP.0;
-        self.streams.open_window(&mut self.connection, window);
+        self.streams.open_window(&mut self.quic, window);
         Ok(())
     }
 
     fn leave(&mut self) {
-        match std::mem::replace(&mut self.phase, Phase::Outside) {
-            Phase::Handshake { .. } => self.gate.end_handshake(),
-            Phase::Seated(_, seat) => self.gate.leave_seat(&seat),
-            Phase::Outside => {}
+        match std::mem::replace(&mut self.phase, Phase::Released) {
+            Phase::Handshake { .. } => self.state.end_handshake(),
+            Phase::Admitted(_, entry) => self.state.remove_connection(&entry),
+            Phase::Released => {}
         }
     }
 
     /// Applies time limits, evictions and new stakes. Returns whether it now needs a grant.
     pub fn review(&mut self, new_stakes: Option<&Stakes>, now: Instant) -> Result<bool, Refusal> {
-        let limits = self.gate.limits;
+        let limits = self.state.limits;
         let peer = match &self.phase {
             Phase::Handshake { since, .. } if now - *since > limits.handshake_timeout => {
                 return Err(Refusal::HandshakeTimeout);
             }
-            Phase::Seated(_, seat) if seat.evicted.load(Relaxed) => return Err(Refusal::Evicted),
-            Phase::Seated(peer, _) => *peer,
+            Phase::Admitted(_, entry) if entry.evicted.load(Relaxed) => {
+                return Err(Refusal::Evicted);
+            }
+            Phase::Admitted(peer, _) => *peer,
             _ => return Ok(false),
         };
         let weight = new_stakes.map_or(peer.weight, |stakes| stakes.weight(&peer.key));
         if weight != peer.weight {
-            self.seat(Peer { weight, ..peer }, now)?;
+            self.take_slot(Peer { weight, ..peer }, now)?;
         }
         let cutoff = now.checked_sub(limits.stream_timeout);
-        let expire = |cutoff| (self.streams).expire(&mut self.connection, cutoff, &self.gate);
+        let expire = |cutoff| (self.streams).expire(&mut self.quic, cutoff, &self.state);
         Ok(cutoff.is_some_and(expire) || weight != peer.weight)
     }
 }
 
-impl Drop for Guest {
+impl Drop for ServerConnection {
     fn drop(&mut self) {
-        (0..self.streams.unfinished()).for_each(|_| self.gate.count(Refusal::StreamAbandoned));
+        (0..self.streams.unfinished()).for_each(|_| self.state.count(Refusal::StreamAbandoned));
         self.leave();
     }
 }

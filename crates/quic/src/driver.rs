@@ -8,15 +8,15 @@ use sigverify_udp::Listener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
-use crate::{Client, Gate, Inlet, Server};
+use crate::{Client, Consumer, Server, ServerState};
 
 /// Dropping it closes the connections in good order, and waits for that.
-pub struct Background {
+pub struct Driver {
     stop: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Background {
+impl Driver {
     /// Keeps the client's connections up.
     pub fn client(client: &Client) -> io::Result<Self> {
         let client = client.clone();
@@ -29,26 +29,26 @@ impl Background {
         })
     }
 
-    /// Gives `inlet` the transactions that come to `listener`.
+    /// Gives `consumer` the transactions that come to `listener`.
     pub fn server(
         listener: Listener,
-        gate: Arc<Gate>,
-        mut inlet: impl Inlet + Send + 'static,
+        state: Arc<ServerState>,
+        mut consumer: impl Consumer + Send + 'static,
     ) -> io::Result<Self> {
         let runtime = runtime()?;
         let mut server = {
             let _context = runtime.enter();
-            Server::new(&listener, gate)?
+            Server::new(&listener, state)?
         };
         Self::start(runtime, |stopped| async move {
             let serve = async {
                 loop {
-                    server.step(&mut inlet);
+                    server.step(&mut consumer);
                     Server::wait(std::slice::from_ref(&server)).await;
                 }
             };
             tokio::select! {
-                _ = stopped => server.close(&mut inlet),
+                _ = stopped => server.close(&mut consumer),
                 () = serve => {}
             }
         })
@@ -71,7 +71,7 @@ fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
 }
 
-impl Drop for Background {
+impl Drop for Driver {
     fn drop(&mut self) {
         self.stop = None;
         // A panic there has been reported already.
