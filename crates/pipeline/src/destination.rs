@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use crate::counters::Counter;
 
-/// What a destination did with a packet.
+/// What a socket or a destination did with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// It was sent.
+pub enum SendStatus {
+    /// It was sent. Over UDP that means that the kernel took it.
     Sent,
     /// It cannot be sent.
     Failed,
-    /// There is no room now; it will be offered again.
+    /// There is no room now, so it should be offered again later.
     Blocked,
 }
 
 /// One worker's way to one destination. It must not block.
 pub trait Destination {
-    /// Offers packets, oldest first, and takes the fate of each from `fates`.
-    fn send(&mut self, packets: &[&[u8]], fates: &mut [Fate]);
+    /// Tries to send `packets`, and writes the result for each to `statuses`.
+    fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]);
 }
 
 /// A set of listeners, by number.

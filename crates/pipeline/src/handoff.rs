@@ -11,10 +11,30 @@ use std::task::Waker;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::batch::Batch;
+use crate::parking::ParkedWorkers;
 use crate::{Config, Pipeline};
 
 pub(crate) fn waiting_limit(config: &Config) -> usize {
     config.workers.div_ceil(config.intakes)
+}
+
+/// The sending end of the workers' channel. Dropping it tells them to finish.
+pub(crate) struct JobSender {
+    channel: Sender<Job>,
+    pub parked: Arc<ParkedWorkers>,
+}
+
+impl JobSender {
+    pub fn new(channel: Sender<Job>, workers: usize) -> Self {
+        let parked = Arc::new(ParkedWorkers::new(workers));
+        Self { channel, parked }
+    }
+}
+
+impl Drop for JobSender {
+    fn drop(&mut self) {
+        self.parked.close();
+    }
 }
 
 /// What workers need of an intake.
@@ -50,7 +70,7 @@ impl Job {
 
 /// The intake's end.
 pub(crate) struct Handoff {
-    to_workers: Sender<Job>,
+    to_workers: Arc<JobSender>,
     returns: Receiver<Batch>,
     home: Arc<Home>,
     waiting_limit: usize,
@@ -64,8 +84,9 @@ impl Handoff {
         // Enough to occupy every worker with the limit still waiting.
         let batches = pipeline.config.workers + waiting_limit;
         let (sender, returns) = crossbeam_channel::bounded(batches);
+        pipeline.to_workers.parked.add_intake(&waker);
         Self {
-            to_workers: pipeline.to_workers.clone(),
+            to_workers: Arc::clone(&pipeline.to_workers),
             returns,
             home: Arc::new(Home {
                 returns: sender,
@@ -119,10 +140,11 @@ impl Handoff {
         self.home.waiting.fetch_add(1, SeqCst);
         self.out += 1;
         let home = Arc::clone(&self.home);
-        let sent = self.to_workers.try_send(Job { batch, home });
+        let sent = self.to_workers.channel.try_send(Job { batch, home });
         assert!(
             sent.is_ok(),
             "the workers are gone, or there are more intakes than configured"
         );
+        self.to_workers.parked.wake_one(&self.home.waker);
     }
 }

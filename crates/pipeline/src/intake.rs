@@ -8,6 +8,7 @@ use polymur_hash::PolymurHash;
 use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
 use crate::Pipeline;
+use crate::address::SourceAddress;
 use crate::batch::{self, Batch, Budget, Label};
 use crate::counters::{Count, Counters, Outcome, Stage};
 use crate::destination::Listeners;
@@ -213,10 +214,10 @@ impl Intake {
             weight,
             staked: identity.is_some(),
         };
-        Some(match (identity, address) {
+        Some(match (identity, SourceAddress::new(address).network()) {
             (Some(identity), _) => source(&identity.key, identity.weight),
             (None, IpAddr::V4(address)) => source(&address.octets(), weight),
-            (None, IpAddr::V6(address)) => source(&address.octets()[..8], weight),
+            (None, IpAddr::V6(address)) => source(&address.octets(), weight),
         })
     }
 

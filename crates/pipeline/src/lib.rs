@@ -14,6 +14,7 @@
 
 #![forbid(unsafe_code)]
 
+mod address;
 mod batch;
 mod counters;
 mod destination;
@@ -23,7 +24,9 @@ mod histogram;
 mod intake;
 mod outbox;
 mod packed;
+mod parking;
 mod pool;
+mod rate;
 mod repeats;
 mod schedule;
 mod sources;
@@ -35,12 +38,16 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 
+pub use address::SourceAddress;
 pub use counters::{Count, Counter, Counters, Outcome, Snapshot, Stage};
-pub use destination::{Destination, DestinationCounters, Fate, Listeners, Outlet};
+#[deprecated = "renamed to `SendStatus`"]
+pub use destination::SendStatus as Fate;
+pub use destination::{Destination, DestinationCounters, Listeners, Outlet, SendStatus};
 pub use histogram::Latencies;
 pub use intake::{Arrival, Identity, Intake};
+pub use rate::{Rate, RateLimiter};
 pub use sources::{SourceRules, Treatment};
 pub use time::{Clock, Nanos};
 pub use witness::{Rejection, Witness};
@@ -98,7 +105,7 @@ pub struct Pipeline {
     config: Config,
     repeats: Arc<repeats::RepeatTable>,
     hasher: polymur_hash::PolymurHash,
-    to_workers: Sender<handoff::Job>,
+    to_workers: Arc<handoff::JobSender>,
     from_intakes: Receiver<handoff::Job>,
 }
 
@@ -120,7 +127,7 @@ impl Pipeline {
                 config.repeat_window,
             )),
             hasher: polymur_hash::PolymurHash::new(secret),
-            to_workers,
+            to_workers: Arc::new(handoff::JobSender::new(to_workers, config.workers)),
             from_intakes,
         }
     }

@@ -12,7 +12,7 @@ use slab::Slab;
 use crate::Pipeline;
 use crate::batch::{self, Label};
 use crate::counters::{Count, Counters, Outcome, Stage, Timer};
-use crate::destination::{Fate, Listeners, Outlet};
+use crate::destination::{Listeners, Outlet, SendStatus};
 use crate::packed::{Packed, recycle};
 use crate::repeats::{Fingerprint, RepeatTable};
 use crate::time::{Clock, Nanos, nanos};
@@ -60,8 +60,8 @@ impl Ledger {
 
 struct Entry {
     ticket: usize,
-    /// [`Fate::Blocked`] until it is first offered.
-    fate: Fate,
+    /// [`SendStatus::Blocked`] until it is first offered.
+    status: SendStatus,
 }
 
 struct Queue {
@@ -76,13 +76,13 @@ impl Queue {
     fn offer(&mut self) -> bool {
         let mut packets = recycle(mem::take(&mut self.packets));
         packets.extend(self.entries.iter().take(MAX_OFFER).map(|(bytes, _)| bytes));
-        let fates = &mut [Fate::Blocked; MAX_OFFER][..packets.len()];
-        self.outlet.destination.send(&packets, fates);
+        let statuses = &mut [SendStatus::Blocked; MAX_OFFER][..packets.len()];
+        self.outlet.destination.send(&packets, statuses);
         self.packets = recycle(packets);
-        for (entry, &fate) in self.entries.notes_mut().zip(&*fates) {
-            entry.fate = fate;
+        for (entry, &status) in self.entries.notes_mut().zip(&*statuses) {
+            entry.status = status;
         }
-        !fates.contains(&Fate::Blocked)
+        !statuses.contains(&SendStatus::Blocked)
     }
 
     /// Removes the entries that are done with, or have waited too long.
@@ -94,8 +94,8 @@ impl Queue {
         );
         self.entries.retain(|len, entry| {
             let ticket = &mut ledger.tickets[entry.ticket];
-            match entry.fate {
-                Fate::Sent => {
+            match entry.status {
+                SendStatus::Sent => {
                     counters.sent.add(1);
                     counters.sent_bytes.add(len as u64);
                     if !mem::replace(&mut ticket.forwarded, true) {
@@ -105,9 +105,9 @@ impl Queue {
                         totals.end(Outcome::Forwarded);
                     }
                 }
-                Fate::Failed => counters.failed.add(1),
-                Fate::Blocked if now - ticket.verified <= max_wait => return true,
-                Fate::Blocked => counters.expired.add(1),
+                SendStatus::Failed => counters.failed.add(1),
+                SendStatus::Blocked if now - ticket.verified <= max_wait => return true,
+                SendStatus::Blocked => counters.expired.add(1),
             }
             ledger.release(entry.ticket, now);
             false
@@ -172,8 +172,8 @@ impl Outbox {
                 continue;
             }
             if queue.entries.has_room(bytes.len()) {
-                let fate = Fate::Blocked;
-                queue.entries.push([bytes], Entry { ticket, fate });
+                let status = SendStatus::Blocked;
+                queue.entries.push([bytes], Entry { ticket, status });
                 self.ledger.tickets[ticket].copies += 1;
             } else {
                 queue.outlet.counters.overflowed.add(1);

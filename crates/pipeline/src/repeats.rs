@@ -132,8 +132,7 @@ mod tests {
     use std::thread;
 
     use super::*;
-
-    const SECOND: Nanos = 1_000_000_000;
+    use crate::time::SECOND;
 
     fn table(memory: usize) -> RepeatTable {
         RepeatTable::new(memory, Duration::from_secs(2))

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 /// Nanoseconds since a moment that all of a pipeline's threads agree on.
 pub type Nanos = u64;
 
+pub(crate) const SECOND: Nanos = 1_000_000_000;
+
 /// The source of the time. It is asked a few times a batch, never per packet.
 pub trait Clock {
     /// The time now. It never goes back.
@@ -18,6 +20,7 @@ impl Clock for Instant {
     }
 }
 
-pub(crate) fn nanos(duration: Duration) -> Nanos {
-    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+pub(crate) const fn nanos(duration: Duration) -> Nanos {
+    let whole = duration.as_secs().saturating_mul(SECOND);
+    whole.saturating_add(duration.subsec_nanos() as Nanos)
 }

@@ -1,6 +1,7 @@
 //! The second half of the pipeline: from a batch to the destinations.
 
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -13,6 +14,7 @@ use crate::destination::Outlet;
 use crate::handoff::Job;
 use crate::outbox::{Outbox, RETRY_INTERVAL};
 use crate::packed::recycle;
+use crate::parking::ParkedWorkers;
 use crate::time::{Clock, Nanos};
 
 /// What judges signatures. Tests and benchmarks supply their own.
@@ -33,22 +35,40 @@ pub struct Worker<V> {
     jobs: Receiver<Job>,
     /// The job that ended a wait.
     next_job: Option<Job>,
+    parked: Arc<ParkedWorkers>,
+    /// Its place in `parked`, if it has a waker.
+    slot: Option<usize>,
     items: Vec<Item<'static>>,
     outbox: Outbox,
     counters: Arc<Counters>,
 }
 
 impl<V: Verify> Worker<V> {
-    /// A worker with no destinations yet.
+    /// A worker with no destinations yet, whose thread sleeps in [`Worker::wait`].
     pub fn new(pipeline: &Pipeline, verifier: V) -> Self {
         let counters = Arc::default();
         Self {
             verifier,
             jobs: pipeline.from_intakes.clone(),
             next_job: None,
+            parked: Arc::clone(&pipeline.to_workers.parked),
+            slot: None,
             items: Vec::with_capacity(MAX_ITEMS),
             outbox: Outbox::new(pipeline, Arc::clone(&counters)),
             counters,
+        }
+    }
+
+    /// A worker with no destinations yet, whose thread sleeps on something of
+    /// its own after [`Worker::park`]. If the thread also drives an
+    /// [`Intake`](crate::Intake), give both clones of the same waker.
+    ///
+    /// # Panics
+    /// If this makes more workers than were configured.
+    pub fn with_waker(pipeline: &Pipeline, verifier: V, waker: Waker) -> Self {
+        Self {
+            slot: Some(pipeline.to_workers.parked.add_worker(&waker)),
+            ..Self::new(pipeline, verifier)
         }
     }
 
@@ -71,6 +91,7 @@ impl<V: Verify> Worker<V> {
     /// Verifies one batch if there is one, and says so. Either way, sends what
     /// the destinations will take.
     pub fn step(&mut self, clock: &impl Clock) -> bool {
+        self.unpark();
         let job = self.next_job.take().or_else(|| self.jobs.try_recv().ok());
         let has_job = job.is_some();
         if !has_job && self.outbox.is_empty() {
@@ -94,6 +115,36 @@ impl<V: Verify> Worker<V> {
         match self.outbox.is_empty() {
             true => limit,
             false => limit.min(Duration::from_nanos(RETRY_INTERVAL)),
+        }
+    }
+
+    /// Marks the worker as idle until its next step, and says whether its
+    /// thread may sleep, for at most [`Worker::patience`]. Call it last before
+    /// sleeping. The waker is called when there is a batch for this worker,
+    /// and when the last intake has gone.
+    pub fn park(&mut self) -> bool {
+        if let Some(slot) = self.slot {
+            self.parked.park(slot);
+        }
+        let may_sleep = !self.has_job() && !self.is_finished();
+        if !may_sleep {
+            self.unpark();
+        }
+        may_sleep
+    }
+
+    /// Whether the intakes are gone and every packet here has its outcome.
+    pub fn is_finished(&self) -> bool {
+        self.parked.is_closed() && !self.has_job() && self.outbox.is_empty()
+    }
+
+    fn has_job(&self) -> bool {
+        self.next_job.is_some() || !self.jobs.is_empty()
+    }
+
+    fn unpark(&self) {
+        if let Some(slot) = self.slot {
+            self.parked.unpark(slot);
         }
     }
 

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use sigverify_pipeline::{Count, Destination, Fate, Listeners, Outcome, Outlet};
+use sigverify_pipeline::{Count, Destination, Listeners, Outcome, Outlet, SendStatus};
 
 use crate::rig::*;
 
-struct Always(Fate);
+struct Always(SendStatus);
 
 impl Destination for Always {
-    fn send(&mut self, _: &[&[u8]], fates: &mut [Fate]) {
-        fates.fill(self.0);
+    fn send(&mut self, _: &[&[u8]], statuses: &mut [SendStatus]) {
+        statuses.fill(self.0);
     }
 }
 
 #[test]
 fn a_flood_from_ever_new_sources_allocates_nothing() {
     let mut rig = Rig::new(config());
-    let outlets = [Fate::Sent, Fate::Blocked].map(|fate| Outlet {
-        destination: Box::new(Always(fate)),
+    let outlets = [SendStatus::Sent, SendStatus::Blocked].map(|status| Outlet {
+        destination: Box::new(Always(status)),
         listeners: Listeners::ALL,
         counters: Arc::default(),
     });

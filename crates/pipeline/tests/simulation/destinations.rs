@@ -1,13 +1,13 @@
 //! Several destinations, in every state of health.
 
-use sigverify_pipeline::{Arrival, Fate, Listeners, Outcome};
+use sigverify_pipeline::{Arrival, Listeners, Outcome, SendStatus};
 
 use crate::rig::*;
 
 #[test]
 fn a_stuck_destination_holds_up_no_other() {
     let mut rig = Rig::new(config());
-    let (stuck, healthy) = (peer(Fate::Blocked), peer(Fate::Sent));
+    let (stuck, healthy) = (peer(SendStatus::Blocked), peer(SendStatus::Sent));
     rig.route(&[(&stuck, Listeners::ALL), (&healthy, Listeners::ALL)]);
     for id in 0..3_000 {
         rig.send(&small(id), host(1));
@@ -25,11 +25,11 @@ fn a_stuck_destination_holds_up_no_other() {
 #[test]
 fn a_packet_is_forwarded_only_once_it_is_sent() {
     let mut rig = Rig::new(config());
-    behave(&rig.peer, Fate::Blocked);
+    behave(&rig.peer, SendStatus::Blocked);
     rig.send(&small(1), host(1));
     rig.turn();
     assert_eq!(rig.totals().ended(), 0);
-    behave(&rig.peer, Fate::Sent);
+    behave(&rig.peer, SendStatus::Sent);
     assert_eq!(rig.drain()[Outcome::Forwarded], 1);
     assert_eq!(delivered(&rig.peer), [1]);
 }
@@ -37,7 +37,7 @@ fn a_packet_is_forwarded_only_once_it_is_sent() {
 #[test]
 fn a_listener_can_be_routed_to_chosen_destinations() {
     let mut rig = Rig::new(config());
-    let (first, both) = (peer(Fate::Sent), peer(Fate::Sent));
+    let (first, both) = (peer(SendStatus::Sent), peer(SendStatus::Sent));
     rig.route(&[
         (&first, Listeners::from_iter([0])),
         (&both, Listeners::from_iter([0, 63])),
@@ -58,13 +58,13 @@ fn a_listener_can_be_routed_to_chosen_destinations() {
 #[test]
 fn replacing_a_destination_loses_nothing_that_it_held() {
     let mut rig = Rig::new(config());
-    behave(&rig.peer, Fate::Blocked);
+    behave(&rig.peer, SendStatus::Blocked);
     rig.send(&small(1), host(1));
     rig.turn();
-    let new = peer(Fate::Sent);
+    let new = peer(SendStatus::Sent);
     rig.route(&[(&new, Listeners::ALL)]);
     rig.send(&small(2), host(1));
-    behave(&rig.peer, Fate::Sent);
+    behave(&rig.peer, SendStatus::Sent);
     rig.drain();
     assert_eq!((delivered(&rig.peer), delivered(&new)), (vec![1], vec![2]));
     assert_eq!(

@@ -6,3 +6,4 @@ mod fairness;
 mod repeats;
 mod rig;
 mod schedules;
+mod waking;

@@ -1,6 +1,6 @@
 //! Copies are dropped, but never at the cost of the transaction itself.
 
-use sigverify_pipeline::{Arrival, Clock, Config, Count, Fate, Outcome};
+use sigverify_pipeline::{Arrival, Clock, Config, Count, Outcome, SendStatus};
 
 use crate::rig::*;
 
@@ -67,12 +67,12 @@ fn the_retry_of_an_expired_packet_goes_through() {
 
 #[test]
 fn the_retry_of_an_unsent_packet_goes_through() {
-    for trouble in [Fate::Failed, Fate::Blocked] {
+    for trouble in [SendStatus::Failed, SendStatus::Blocked] {
         let mut rig = Rig::new(config());
         behave(&rig.peer, trouble);
         rig.send(&small(1), host(1));
         assert_eq!(rig.drain()[Outcome::SendFailed], 1);
-        behave(&rig.peer, Fate::Sent);
+        behave(&rig.peer, SendStatus::Sent);
         rig.send(&small(1), host(1));
         rig.drain();
         assert_eq!(delivered(&rig.peer), [1], "{trouble:?}");

@@ -8,8 +8,8 @@ use std::task::Waker;
 
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Count, Destination, DestinationCounters, Fate, Intake, Listeners,
-    Nanos, Outlet, Pipeline, Snapshot, Verify, Worker,
+    Arrival, Clock, Config, Count, Destination, DestinationCounters, Intake, Listeners, Nanos,
+    Outlet, Pipeline, SendStatus, Snapshot, Verify, Worker,
 };
 
 pub const MICROSECOND: Nanos = 1_000;
@@ -93,23 +93,23 @@ impl Verify for VirtualClock {
 /// The far end of a destination.
 pub struct Peer {
     /// What becomes of the next packet on offer.
-    pub script: Box<dyn FnMut() -> Fate>,
+    pub script: Box<dyn FnMut() -> SendStatus>,
     pub delivered: Vec<(Nanos, Vec<u8>)>,
     pub counters: Vec<Arc<DestinationCounters>>,
 }
 
 pub type SharedPeer = Rc<RefCell<Peer>>;
 
-pub fn peer(fate: Fate) -> SharedPeer {
+pub fn peer(status: SendStatus) -> SharedPeer {
     Rc::new(RefCell::new(Peer {
-        script: Box::new(move || fate),
+        script: Box::new(move || status),
         delivered: Vec::new(),
         counters: Vec::new(),
     }))
 }
 
-pub fn behave(peer: &SharedPeer, fate: Fate) {
-    peer.borrow_mut().script = Box::new(move || fate);
+pub fn behave(peer: &SharedPeer, status: SendStatus) {
+    peer.borrow_mut().script = Box::new(move || status);
 }
 
 pub fn delivered(peer: &SharedPeer) -> Vec<u64> {
@@ -126,11 +126,11 @@ struct Link {
 }
 
 impl Destination for Link {
-    fn send(&mut self, packets: &[&[u8]], fates: &mut [Fate]) {
+    fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]) {
         let mut peer = self.peer.borrow_mut();
-        for (packet, fate) in packets.iter().zip(fates) {
-            *fate = (peer.script)();
-            if *fate == Fate::Sent {
+        for (packet, status) in packets.iter().zip(statuses) {
+            *status = (peer.script)();
+            if *status == SendStatus::Sent {
                 peer.delivered.push((self.clock.now(), packet.to_vec()));
             }
         }
@@ -164,7 +164,7 @@ impl Rig {
         let mut rig = Self {
             intakes: (0..config.intakes).map(intake).collect(),
             workers: (0..config.workers).map(worker).collect(),
-            peer: peer(Fate::Sent),
+            peer: peer(SendStatus::Sent),
             clock,
         };
         rig.route(&[(&rig.peer.clone(), Listeners::ALL)]);

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use sigverify_pipeline::{
-    Clock, Config, Count, Fate, Listeners, Outcome, Snapshot, Stage, Treatment,
+    Clock, Config, Count, Listeners, Outcome, SendStatus, Snapshot, Stage, Treatment,
 };
 
 use crate::rig::*;
 
-const FATES: [Fate; 3] = [Fate::Sent, Fate::Failed, Fate::Blocked];
+const STATUSES: [SendStatus; 3] = [SendStatus::Sent, SendStatus::Failed, SendStatus::Blocked];
 
 /// The valid transaction with this id.
 fn original(id: u64) -> Vec<u8> {
@@ -36,7 +36,7 @@ fn random_packet(random: &mut Rng, ids: u64) -> Vec<u8> {
 
 fn upset(peer: &SharedPeer, random: &mut Rng) {
     let mut peer = peer.borrow_mut();
-    let (mut own, kinds) = (random.fork(), [(); 2].map(|()| FATES[random.usize(..3)]));
+    let (mut own, kinds) = (random.fork(), [(); 2].map(|()| STATUSES[random.usize(..3)]));
     peer.script = Box::new(move || kinds[own.usize(..2)]);
 }
 
@@ -54,7 +54,11 @@ fn run(seed: u64) -> Snapshot {
     };
     let (ids, hosts) = (random.u64(100..1500), 1 << random.u8(..12));
     let mut rig = Rig::new(config);
-    let peers = [rig.peer.clone(), peer(Fate::Sent), peer(Fate::Sent)];
+    let peers = [
+        rig.peer.clone(),
+        peer(SendStatus::Sent),
+        peer(SendStatus::Sent),
+    ];
     for _ in 0..300 {
         let intake = &mut rig.intakes[random.usize(..config.intakes)];
         match random.u8(..20) {
@@ -86,7 +90,7 @@ fn run(seed: u64) -> Snapshot {
     check_books(&totals, &peers);
 
     // Whatever became of its copies so far, one more try gets every transaction through.
-    behave(&peers[0], Fate::Sent);
+    behave(&peers[0], SendStatus::Sent);
     rig.route(&[(&peers[0], Listeners::ALL)]);
     rig.intakes[0].set_rules(Arc::default());
     for id in 0..ids {
