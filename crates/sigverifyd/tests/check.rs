@@ -1,55 +1,30 @@
 //! `check`, on hosts that lack things. Where it gives a verdict, `run` must agree.
 
 mod harness;
-#[path = "harness/seccomp.rs"]
-mod seccomp;
 
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use harness::*;
 use nix::libc;
-use seccomp::with_failing_call;
-use sigverify_testkit::{have_program, have_root};
+use sigverify_testkit::{have_program, have_root, with_failing_call};
 use tempfile::TempDir;
 
 const NOBODY: u32 = 65_534;
 
-struct Checked {
-    status: i32,
-    report: String,
-    error: String,
-}
-
-impl From<Output> for Checked {
-    fn from(output: Output) -> Self {
-        Self {
-            status: output.status.code().unwrap(),
-            report: String::from_utf8(output.stdout).unwrap(),
-            error: String::from_utf8(output.stderr).unwrap(),
-        }
-    }
-}
-
-impl Checked {
+impl Ran {
     /// Asserts that there is a finding with all of `words`, in its own line or its fix's.
     #[track_caller]
-    fn has(&self, level: &str, topic: &str, words: &[&str]) -> &Self {
-        let findings = self.report.replace("\n ", " ");
+    fn has(self, level: &str, topic: &str, words: &[&str]) -> Self {
+        let findings = self.text().replace("\n ", " ");
         let found = findings.lines().any(|line| {
             line.starts_with(&format!("{level:6}{topic}"))
                 && words.iter().all(|word| line.contains(word))
         });
-        assert!(found, "{level} {topic} {words:?} in\n{}", self.report);
-        self
-    }
-
-    #[track_caller]
-    fn exits(&self, status: i32) -> &Self {
-        assert_eq!(self.status, status, "{}{}", self.report, self.error);
+        assert!(found, "{level} {topic} {words:?} in\n{}", self.text());
         self
     }
 }
@@ -69,37 +44,35 @@ impl Home {
     }
 
     /// Runs a command line here, never as root.
-    fn run(&self, line: &str) -> Checked {
+    fn run(&self, line: &str) -> Ran {
         let mut command = Command::new("sh");
         command.args(["-c", line]).current_dir(&self.0);
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        command.output().unwrap().into()
+        Ran::new(&mut command)
     }
 }
 
-fn check(args: &str) -> Checked {
-    let mut command = Command::new(BINARY);
-    command.arg("check").args(args.split_whitespace());
-    command.output().unwrap().into()
+fn check(args: &str) -> Ran {
+    Ran::new(&mut sigverifyd(&format!("check {args}")))
 }
 
 #[test]
 fn without_privileges_or_configuration_it_reports_on_the_host() {
     let checked = Home::new().run("./sigverifyd check");
-    checked.exits(0).has("ok", "configuration", &["defaults"]);
+    let checked = checked.exits(0).has("ok", "configuration", &["defaults"]);
     let topics = "backend,io_uring,memlock,socket buffers,huge pages,cores,memory,listen,forward";
     for topic in topics.split(',') {
         let is_about = |line: &str| line.get(6..).is_some_and(|rest| rest.starts_with(topic));
-        assert!(checked.report.lines().any(is_about), "{topic}");
+        assert!(checked.text().lines().any(is_about), "{topic}");
     }
 }
 
 #[test]
 fn it_shows_the_layout_that_the_daemon_takes() {
     let daemon = Launch::to(&[&Peer::new()]).args("--workers 3").start();
-    let report = check("--workers 3").exits(0).report.clone();
+    let report = check("--workers 3").exits(0).text().to_owned();
     for fact in ["layout", "max_memory", "backend"] {
         assert!(report.contains(&daemon.fact(fact)), "{fact} in {report}");
     }
@@ -111,7 +84,7 @@ fn a_clamped_buffer_is_a_warning_with_its_sysctl() {
     let settings = "udp = { receive_buffer = '512 MiB', send_buffer = '8 KiB' }";
     fs::write(home.0.path().join("big.toml"), settings).unwrap();
     let checked = home.run("./sigverifyd check --config big.toml");
-    checked.exits(0).has("ok", "socket buffers", &["send"]);
+    let checked = checked.exits(0).has("ok", "socket buffers", &["send"]);
     let limit = fs::read_to_string("/proc/sys/net/core/rmem_max").unwrap_or_default();
     if limit.trim().parse().is_ok_and(|max: u64| max < 512 << 20) {
         let fix = "sysctl -w net.core.rmem_max=536870912";
@@ -153,7 +126,7 @@ fn what_this_host_cannot_do_exits_1_and_the_rest_is_still_checked() {
         ("--save-hot-keys /no/such/keys", "hot keys", "/no/such"),
     ] {
         let checked = check(args);
-        checked.exits(1).has("FAIL", topic, &[word]);
+        let checked = checked.exits(1).has("FAIL", topic, &[word]);
         checked.has("ok", "forward", &[]);
         Launch::to(&[&Peer::new()]).args(args).assert_refused(&[]);
     }
@@ -193,11 +166,13 @@ fn a_bad_configuration_exits_2_with_the_words_of_run() {
     ] {
         fs::write(&file, settings).unwrap();
         let [checked, ran] = ["check", "run"].map(|command| {
-            let mut process = Command::new(BINARY);
-            process.args([command, "--log-level=error", "--config"]);
-            Checked::from(process.arg(&file).output().unwrap())
+            Ran::new(
+                sigverifyd(command)
+                    .args(["--log-level=error", "--config"])
+                    .arg(&file),
+            )
         });
-        assert_eq!(checked.exits(2).error, ran.exits(2).error, "{settings}");
+        assert_eq!(checked.exits(2).stderr, ran.exits(2).stderr, "{settings}");
     }
 }
 
@@ -205,8 +180,7 @@ fn a_bad_configuration_exits_2_with_the_words_of_run() {
 fn the_warnings_of_a_start_are_findings_and_nothing_is_written() {
     let folder = TempDir::new().unwrap();
     let key = folder.path().join("key.json");
-    let mut new = Command::new(BINARY);
-    new.args(["identity", "new"]).arg(&key).output().unwrap();
+    Ran::new(sigverifyd("identity new").arg(&key)).exits(0);
     fs::set_permissions(&key, fs::Permissions::from_mode(0o644)).unwrap();
     let saved = folder.path().join("keys.txt");
     let (key, saved) = (key.display(), saved.display());

@@ -1,12 +1,21 @@
 //! What the tests of several crates share: finding the things that a test
-//! needs, saying so when it has to be skipped, and waiting on sockets.
+//! needs, saying so when it has to be skipped, waiting, network namespaces and
+//! barred system calls.
 
 #![forbid(unsafe_code)]
+
+mod network;
+mod seccomp;
+mod wait;
 
 use std::env;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+
+pub use network::{Namespace, across_a_link, have_namespaces, shell, wait_until_up};
+pub use seccomp::with_failing_call;
+pub use wait::{DEADLINE, uninterrupted, wait_for};
 
 const DATA_VARIABLE: &str = "SIGVERIFYD_TEST_DATA";
 
@@ -50,15 +59,4 @@ pub fn public_data(relative: &str) -> Option<PathBuf> {
     let path = PathBuf::from(folder).join(relative);
     assert!(path.exists(), "{} is missing", path.display());
     Some(path)
-}
-
-/// Repeats a call that was interrupted. The kernel never restarts a read that has a
-/// time limit, and the end of another test's child or io_uring can interrupt one.
-pub fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    loop {
-        match call() {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => return result,
-        }
-    }
 }

@@ -1,7 +1,6 @@
 //! What gets through, and where it goes.
 
 use std::net::UdpSocket;
-use std::process::Command;
 
 use curve25519_dalek::constants::EIGHT_TORSION;
 use curve25519_dalek::{EdwardsPoint, Scalar};
@@ -181,12 +180,8 @@ fn the_rule_decides_the_verdict() {
 
 #[test]
 fn the_demo_checks_itself_and_reports() {
-    let output = Command::new(BINARY)
-        .args(["demo", "--count", "2000"])
-        .output()
-        .unwrap();
-    let report = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success(), "{report}");
+    let demo = Ran::new(&mut sigverifyd("demo --count 2000")).exits(0);
+    let report = demo.text();
     for start in [
         "forwarded ",
         "bad_signature ",

@@ -4,10 +4,9 @@ use std::thread;
 
 use nix::libc;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
-use sigverify_testkit::have_program;
+use sigverify_testkit::{have_program, with_failing_call};
 
 use crate::harness::*;
-use crate::seccomp::with_failing_call;
 
 /// Starts the daemon as it would run for an ordinary user, as far as its limits go.
 fn start_unprivileged(launch: Launch) -> Daemon {

@@ -1,57 +1,13 @@
 //! Links that are narrow, slow or gone, between network namespaces.
 
-use std::process::Command;
-use std::thread;
-
-use sigverify_testkit::{have, have_program};
+use sigverify_testkit::shell;
 use sigverify_traffic::{Profile, Sizes};
 
 use crate::harness::*;
-use crate::namespace::{Namespace, shell};
 
 /// Runs `test` at 10.9.0.1, with two sockets that are across a 1,500-byte link, `wire`.
-fn across_a_link(test: impl FnOnce([Peer; 2]) + Send + 'static) {
-    let namespaces = Namespace::new().zip(Namespace::new());
-    if !(have(namespaces.is_some(), "network namespaces")
-        && have_program("ip")
-        && have_program("tc"))
-    {
-        return;
-    }
-    let (near, far) = namespaces.unwrap();
-    // With fixed neighbours, no datagram waits for ARP.
-    let configure = |own: u8, other: u8| {
-        shell(&format!(
-            "ip link set lo up; ip link set wire address 02:00:00:00:00:0{own} mtu 1500 up
-             ip address add 10.9.0.{own}/24 dev wire
-             ip neighbour add 10.9.0.{other} lladdr 02:00:00:00:00:0{other} dev wire"
-        ));
-    };
-    let is_up = || {
-        let shown = Command::new("ip")
-            .args(["link", "show", "wire"])
-            .output()
-            .unwrap();
-        String::from_utf8_lossy(&shown.stdout)
-            .contains("state UP")
-            .then_some(())
-    };
-    let inside = thread::spawn(move || {
-        near.enter();
-        shell(&format!(
-            "ip link add wire type veth peer wire netns {}",
-            far.pid()
-        ));
-        configure(1, 2);
-        far.enter();
-        configure(2, 1);
-        wait_for("the far end", is_up);
-        let peers = [(); 2].map(|()| Peer::at("10.9.0.2:0"));
-        near.enter();
-        wait_for("the near end", is_up);
-        test(peers);
-    });
-    inside.join().unwrap();
+fn across_a_link(test: impl FnOnce([Peer; 2]) + Send) {
+    sigverify_testkit::across_a_link(|| [(); 2].map(|()| Peer::at("10.9.0.2:0")), test);
 }
 
 #[test]

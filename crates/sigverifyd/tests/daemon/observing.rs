@@ -1,11 +1,8 @@
 //! Metrics and logs, and readers of them that misbehave.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::process::Command;
 
-use sigverify_testkit::have_program;
 use sigverify_transaction::Transaction;
 
 use crate::harness::*;
@@ -66,17 +63,7 @@ fn the_page_is_what_its_header_says_and_passes_promtool() {
         page.head
     );
     assert!(!page.body.contains("# EOF"), "that would be OpenMetrics");
-    if have_program("promtool") {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, &page.body).unwrap();
-        let mut promtool = Command::new("promtool");
-        let output = promtool
-            .args(["check", "metrics"])
-            .stdin(file.reopen().unwrap())
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
+    assert_promtool_accepts(&page.body);
 }
 
 #[test]

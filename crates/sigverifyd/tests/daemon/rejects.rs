@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Instant, SystemTime};
 
 use sigverify_testkit::{have_program, have_root};
@@ -12,7 +11,6 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 use crate::lifecycle::Halted;
-use crate::service::Service;
 
 fn place() -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -79,13 +77,8 @@ fn verify_explains_every_recorded_packet_and_the_sources_are_real() {
     assert_eq!(written(&daemon, expected.len()), expected.len());
     daemon.stop();
 
-    let output = Command::new(BINARY)
-        .arg("verify")
-        .arg(&file)
-        .output()
-        .unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    let report = String::from_utf8(output.stdout).unwrap();
+    let verified = Ran::new(sigverifyd("verify").arg(&file)).exits(1);
+    let report = verified.text();
     assert!(report.contains("\toversized: "), "{report}");
     let (captured, end) = (read(&file), SystemTime::UNIX_EPOCH.elapsed().unwrap());
     assert_eq!(captured.len(), expected.len());

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fs;
 use std::io::Write;
 use std::net::UdpSocket;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
@@ -14,7 +13,6 @@ use sigverify_traffic::{Generator, Profile, hot_keys};
 
 use crate::harness::*;
 use crate::hot_keys::{hits, signers, traffic};
-use crate::service::{Service, forward};
 
 fn to(destinations: &[&Peer]) -> Launch {
     let addresses = Vec::from_iter(destinations.iter().map(|peer| peer.address()));
@@ -197,9 +195,8 @@ fn a_configuration_that_came_through_a_pipe_is_not_read_again() {
     writer.write_all(&fs::read(file).unwrap()).unwrap();
     drop(writer);
     let flags = "run --config /dev/stdin --listen 127.0.0.1:0 --metrics 127.0.0.1:0";
-    let mut command = Command::new(BINARY);
+    let mut command = sigverifyd(flags);
     command
-        .args(flags.split(' '))
         .args(["--workers=1", "--log-format=json"])
         .stdin(reader);
     let daemon = Daemon::spawn(command);

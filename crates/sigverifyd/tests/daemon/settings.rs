@@ -1,7 +1,6 @@
 //! Settings that stop the start, each with a message that names it.
 
 use std::net::TcpListener;
-use std::process::Command;
 
 use crate::harness::*;
 
@@ -78,17 +77,8 @@ fn a_destination_that_is_our_own_listener_is_refused() {
 #[test]
 fn two_daemons_run_side_by_side_with_only_their_addresses_given() {
     let start = |forward: String| {
-        let mut command = Command::new(BINARY);
-        command.args([
-            "run",
-            "--listen",
-            "127.0.0.1:0",
-            "--forward",
-            &forward,
-            "--log-format",
-            "json",
-        ]);
-        Daemon::spawn(command)
+        let words = format!("run --listen 127.0.0.1:0 --forward {forward} --log-format json");
+        Daemon::spawn(sigverifyd(&words))
     };
     let (packets, validator) = (valid(10), Peer::new());
     let second = start(validator.address().to_string());

@@ -15,7 +15,6 @@ use sigverify_udp::Listener;
 
 use crate::harness::*;
 use crate::lifecycle::{Halted, SilentPipe};
-use crate::service::{Service, inheriting};
 
 #[test]
 fn the_units_are_valid_and_the_service_is_well_confined() {

@@ -11,13 +11,12 @@ use std::thread;
 use bytesize::ByteSize;
 use serde_json::Value;
 use sigverify_quic::Identity;
-use sigverify_testkit::{have, have_program};
+use sigverify_testkit::{Namespace, have_namespaces, have_program, shell};
 use tempfile::TempDir;
 
 use crate::files::{self, list, string, strings};
 use crate::harness::*;
-use crate::namespace::{Namespace, shell};
-use crate::programs::{Prometheus, Running, http_get};
+use crate::programs::{Prometheus, Running};
 
 /// What follows each use of `instruction` in the Dockerfile.
 fn dockerfile(instruction: &str) -> Vec<String> {
@@ -95,10 +94,10 @@ fn user() -> u32 {
 
 /// Runs `test` where the files' fixed ports are free, and no address leads anywhere.
 fn isolated(test: impl FnOnce(Image) + Send + 'static) {
-    let namespace = Namespace::new();
-    if have(namespace.is_some(), "network namespaces") && have_program("ip") {
+    if have_namespaces() {
+        let namespace = Namespace::new().unwrap();
         let inside = thread::spawn(move || {
-            namespace.unwrap().enter();
+            namespace.enter();
             shell("ip link set lo up");
             test(Image::new());
         });
@@ -217,8 +216,8 @@ fn the_pod_answers_its_probes_serves_its_ports_and_fits_its_memory() {
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
             let get = &container[probe]["httpGet"];
             wait_for(probe, || {
-                http_get(&port(&get["port"]), string(&get["path"]))
-                    .filter(|(status, _)| *status == 200)
+                http_get(&port(&get["port"]), string(&get["path"]), "1.0")
+                    .filter(|response| response.status == 200)
             });
         }
         let ports = list(&object("Service")["spec"]["ports"]);

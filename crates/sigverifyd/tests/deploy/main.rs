@@ -5,8 +5,6 @@ mod files;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod monitoring;
-#[path = "../harness/namespace.rs"]
-mod namespace;
 mod programs;
 mod replicas;
 mod site;

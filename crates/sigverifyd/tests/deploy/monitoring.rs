@@ -84,13 +84,7 @@ fn the_alerts_fire_in_their_cases_and_not_in_near_misses() {
         promtool
             .args(args.split(' '))
             .current_dir(files::path("prometheus"));
-        let output = promtool.output().unwrap();
-        let said = [output.stdout, output.stderr].concat();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&said)
-        );
+        Ran::new(&mut promtool).exits(0);
     }
 }
 

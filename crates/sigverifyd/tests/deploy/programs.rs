@@ -1,7 +1,6 @@
 //! Other programs that run beside the daemon.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -10,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
 use crate::files::{list, string};
-use crate::harness::{DEADLINE, wait_for};
+use crate::harness::{Response, http_get, wait_for};
 
 /// A program that is killed, with its children, when the test ends.
 pub struct Running(Child);
@@ -27,17 +26,6 @@ impl Drop for Running {
         let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
         let _ = self.0.wait();
     }
-}
-
-/// The status and the body of the answer, if a server is there.
-pub fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut text) = (TcpStream::connect(address).ok()?, String::new());
-    stream.set_read_timeout(Some(DEADLINE)).unwrap();
-    let request = format!("GET {path} HTTP/1.0\r\n\r\n");
-    stream.write_all(request.as_bytes()).ok()?;
-    stream.read_to_string(&mut text).ok()?;
-    let (head, body) = text.split_once("\r\n\r\n")?;
-    Some((head[9..12].parse().unwrap(), body.into()))
 }
 
 pub struct Prometheus {
@@ -61,7 +49,7 @@ impl Prometheus {
         });
         let address = address.expect("Prometheus should start");
         wait_for("Prometheus", || {
-            http_get(&address, "/-/ready").filter(|(status, _)| *status == 200)
+            http_get(&address, "/-/ready", "1.0").filter(|response| response.status == 200)
         });
         Self {
             address,
@@ -72,8 +60,12 @@ impl Prometheus {
     /// The present value of each series that `query` gives.
     fn values(&self, query: &str) -> Vec<f64> {
         let escaped = String::from_iter(query.bytes().map(|byte| format!("%{byte:02x}")));
-        let (status, body) =
-            http_get(&self.address, &format!("/api/v1/query?query={escaped}")).unwrap();
+        let Response { status, body, .. } = http_get(
+            &self.address,
+            &format!("/api/v1/query?query={escaped}"),
+            "1.0",
+        )
+        .unwrap();
         assert_eq!(status, 200, "{query}: {body}");
         let answer: Value = serde_json::from_str(&body).unwrap();
         let series = list(&answer["data"]["result"]).iter();

@@ -8,15 +8,13 @@
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::process::Command;
 use std::thread;
 
-use sigverify_testkit::{have, have_program};
+use sigverify_testkit::{Namespace, have_namespaces, have_program, shell, wait_until_up};
 use tempfile::NamedTempFile;
 
 use crate::files;
 use crate::harness::*;
-use crate::namespace::{Namespace, shell};
 
 const PUBLIC: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 10));
 pub const UDP: SocketAddr = SocketAddr::new(PUBLIC, 9000);
@@ -38,10 +36,7 @@ pub struct Site {
 impl Site {
     /// Runs `test` where the senders are.
     pub fn run(test: impl FnOnce(Self) + Send + 'static) {
-        if have(Namespace::new().is_some(), "network namespaces")
-            && have_program("ip")
-            && have_program("nft")
-        {
+        if have_namespaces() && have_program("nft") {
             thread::spawn(|| test(Self::build())).join().unwrap();
         }
     }
@@ -149,16 +144,4 @@ fn connect(address: &str, gateway: &str) {
          ip address add {address}/24 dev wire; ip route add default via {gateway}"
     ));
     wait_until_up("wire");
-}
-
-fn wait_until_up(link: &str) {
-    wait_for(link, || {
-        let shown = Command::new("ip")
-            .args(["link", "show", link])
-            .output()
-            .unwrap();
-        String::from_utf8_lossy(&shown.stdout)
-            .contains("state UP")
-            .then_some(())
-    });
 }

@@ -1,16 +1,16 @@
 //! The daemon's process, its log and its HTTP port.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 use sigverify_traffic::{Fate, Generated};
 
-use super::{DEADLINE, Metrics, wait_for};
+use super::{DEADLINE, Metrics, Response, http_get, wait_for};
 
 /// A running daemon, which is killed if the test fails.
 pub struct Daemon {
@@ -94,27 +94,17 @@ impl Daemon {
     }
 
     pub fn get(&self, path: &str) -> Response {
-        let (mut stream, mut text) = (self.connect(), String::new());
-        stream
-            .write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
-            .unwrap();
-        stream.read_to_string(&mut text).unwrap();
-        let (head, body) = text.split_once("\r\n\r\n").unwrap();
-        Response {
-            status: head[9..12].parse().unwrap(),
-            head: head.into(),
-            body: body.into(),
-        }
+        http_get(&self.fact("metrics"), path, "1.1").expect("the daemon should answer")
     }
 
     pub fn metrics(&self) -> Metrics {
         Metrics::parse(&self.get("/metrics").body)
     }
 
-    /// Waits until `sent` packets are accounted for, each with one outcome, and the pool is whole.
+    /// Waits until `sent` packets are accounted for, each with one outcome, and no buffer is in use.
     #[track_caller]
     pub fn settle(&self, sent: usize) -> Metrics {
-        wait_for("the books to balance", || {
+        wait_for("every packet to have an outcome", || {
             let metrics = self.metrics();
             let received = metrics.count("packets_received_total");
             let gauges = [
@@ -155,7 +145,7 @@ impl Daemon {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        super::signal(&self.child, signal);
     }
 
     pub fn wait(&mut self) -> ExitStatus {
@@ -182,10 +172,4 @@ impl Drop for Daemon {
             let _ = self.child.wait();
         }
     }
-}
-
-pub struct Response {
-    pub status: u16,
-    pub head: String,
-    pub body: String,
 }

@@ -7,8 +7,8 @@ use tempfile::NamedTempFile;
 
 use super::{BINARY, Daemon, Peer};
 
-/// Time limits that no slowness of the machine can reach.
-const PATIENT: &str = "
+/// Timeouts so long that a slow machine never reaches them.
+const LONG_TIMEOUTS: &str = "
     repeats.window = '1h'
     queue.max_wait = '5m'
     destinations.max_wait = '5m'
@@ -32,7 +32,10 @@ impl Launch {
         Self {
             wrapper: Vec::new(),
             args: forward.collect(),
-            settings: PATIENT.lines().map(|line| line.trim().to_owned()).collect(),
+            settings: LONG_TIMEOUTS
+                .lines()
+                .map(|line| line.trim().to_owned())
+                .collect(),
         }
     }
 

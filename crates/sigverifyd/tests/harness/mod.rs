@@ -1,24 +1,28 @@
-//! Drives the built daemon over real sockets. Everything waits for a condition,
+//! Drives the built binary over real sockets. Everything waits for a condition,
 //! never for a time, so that it also works on a loaded or emulated machine.
 
 // Each test binary uses a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod command;
 mod daemon;
+mod http;
 mod launch;
 mod metrics;
 mod peer;
-
-use std::thread;
-use std::time::{Duration, Instant};
+mod service;
 
 use sigverify_testkit::{have, say_skipped};
 use sigverify_traffic::{Generated, Generator, Profile};
 
-pub use daemon::{Daemon, Response};
+pub use command::{Ran, Sink, assert_promtool_accepts, signal, sigverifyd};
+pub use daemon::Daemon;
+pub use http::{Response, http_get};
 pub use launch::Launch;
 pub use metrics::Metrics;
 pub use peer::Peer;
+pub use service::{Service, forward, inheriting};
+pub use sigverify_testkit::{DEADLINE, wait_for};
 
 pub const BINARY: &str = match option_env!("CARGO_BIN_EXE_sigverifyd") {
     Some(binary) => binary,
@@ -28,22 +32,9 @@ pub const BINARY: &str = match option_env!("CARGO_BIN_EXE_sigverifyd") {
         "/../../../target/release/sigverifyd"
     ),
 };
-pub const DEADLINE: Duration = Duration::from_secs(60);
 
 /// So many packets always fit in a socket's default buffer.
 pub const BURST: usize = 32;
-
-#[track_caller]
-pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = check() {
-            return found;
-        }
-        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
 
 pub fn io_modes() -> Vec<&'static str> {
     let uring = have(sigverify_udp::probe_uring().is_ok(), "io_uring");

@@ -31,16 +31,29 @@ impl Peer {
         }
     }
 
+    pub fn send_bytes(&self, to: SocketAddr, datagrams: &[&[u8]]) {
+        for datagram in datagrams {
+            self.0.send_to(datagram, to).unwrap();
+        }
+    }
+
+    /// The next datagram and its sender.
+    #[track_caller]
+    pub fn receive(&self) -> (Vec<u8>, SocketAddr) {
+        let mut buffer = [0; 8192];
+        let received = uninterrupted(|| self.0.recv_from(&mut buffer));
+        let (length, source) = received.expect("a datagram should arrive");
+        (buffer[..length].to_vec(), source)
+    }
+
     /// Asserts that the next datagrams are the valid ones of `packets`, in any order.
     #[track_caller]
     pub fn expect(&self, packets: &[Generated]) {
         let valid = packets.iter().filter(|packet| packet.fate == Fate::Valid);
         let mut awaited = Vec::from_iter(valid.map(|packet| &packet.bytes));
-        let mut buffer = [0; 8192];
         while !awaited.is_empty() {
-            let len = uninterrupted(|| self.0.recv(&mut buffer))
-                .expect("a valid transaction should arrive");
-            let found = awaited.iter().position(|bytes| **bytes == buffer[..len]);
+            let (received, _) = self.receive();
+            let found = awaited.iter().position(|bytes| **bytes == received);
             awaited.swap_remove(found.expect("only valid transactions should arrive, once"));
         }
     }

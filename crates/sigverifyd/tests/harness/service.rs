@@ -1,8 +1,5 @@
 //! What a service manager does to a daemon: reloading it, and handing it sockets.
 
-// Each test binary uses a part of this.
-#![allow(dead_code)]
-
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{Command, Stdio};
@@ -11,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::harness::{Daemon, Launch, wait_for};
+use super::{Daemon, Launch, wait_for};
 
 /// A running daemon, with the configuration file that it reads again.
 pub struct Service {

@@ -5,8 +5,6 @@ mod filtering;
 mod harness;
 mod peers;
 mod running;
-#[path = "../harness/service.rs"]
-mod service;
 mod settings;
 mod stakes;
 mod tools;

@@ -6,9 +6,8 @@ use std::thread;
 
 use sigverify_traffic::Reader;
 
-use crate::harness::{BURST, Launch, Peer, forged, valid, wait_for};
+use crate::harness::{BURST, Launch, Peer, Service, forged, forward, inheriting, valid, wait_for};
 use crate::peers::{Sender, Validator, identity, listening};
-use crate::service::{Service, forward, inheriting};
 
 fn url(validator: &Validator) -> String {
     format!("quic://{}", validator.address)

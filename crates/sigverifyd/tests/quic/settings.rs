@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::harness::{Daemon, Launch, Peer, valid};
+use crate::harness::{Daemon, Launch, Peer, assert_promtool_accepts, valid};
 use crate::peers::{Validator, identity, listening};
 
 #[test]
@@ -112,14 +111,5 @@ fn the_manual_lists_exactly_the_metrics_and_refusals_that_quic_adds() {
         );
     }
 
-    if sigverify_testkit::have_program("promtool") {
-        let page = NamedTempFile::new().unwrap();
-        fs::write(&page, daemon.get("/metrics").body).unwrap();
-        let mut promtool = Command::new("promtool");
-        promtool
-            .args(["check", "metrics"])
-            .stdin(page.reopen().unwrap());
-        let output = promtool.output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
+    assert_promtool_accepts(&daemon.get("/metrics").body);
 }

@@ -1,27 +1,17 @@
 //! `identity`, `replay`, `sink` and `demo`.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::harness::{BINARY, Launch};
+use crate::harness::{Launch, Ran, Sink, sigverifyd};
 use crate::peers::{Validator, listening};
-
-fn command(folder: &Path, words: &str) -> Command {
-    let mut command = Command::new(BINARY);
-    command.current_dir(folder).args(words.split(' '));
-    command
-}
 
 /// Returns standard output, and after it standard error.
 #[track_caller]
 fn run(folder: &TempDir, words: &str, status: i32) -> String {
-    let output = command(folder.path(), words).output().unwrap();
-    assert_eq!(output.status.code(), Some(status), "{output:?}");
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    let ran = Ran::new(sigverifyd(words).current_dir(folder)).exits(status);
+    ran.text().to_owned() + &ran.stderr
 }
 
 #[test]
@@ -35,19 +25,9 @@ fn a_staked_replay_goes_through_the_daemon_into_a_sink() {
     fs::write(&overrides, format!("staked_map_id:\n  {key}: 1")).unwrap();
     run(&folder, "gen --count 500 -o in.b64", 0);
 
-    let sink = "sink --listen quic://127.0.0.1:0 --count 500 --duration 60s -o out.b64";
-    let mut sink = command(folder.path(), sink);
-    let mut sink = sink
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut notes = BufReader::new(sink.stderr.take().unwrap()).lines();
-    let forward = notes
-        .next()
-        .unwrap()
-        .unwrap()
-        .replace("listening on", "--forward");
+    let output = folder.path().join("out.b64");
+    let sink = Sink::start("quic", &["--count", "500", "-o", output.to_str().unwrap()]);
+    let forward = format!("--forward quic://{}", sink.address);
     let daemon = listening(Launch::to(&[]))
         .args(&format!(
             "{forward} --stake-overrides {}",
@@ -57,7 +37,7 @@ fn a_staked_replay_goes_through_the_daemon_into_a_sink() {
     let flags = "--rate max --identity id.json --sockets 4 --from 127.0.0.2 --from 127.0.0.3";
     let replay = format!("replay in.b64 --to quic://{} {flags}", daemon.listener(0));
     assert!(run(&folder, &replay, 0).contains("sent 500 packets"));
-    assert!(sink.wait().unwrap().success());
+    sink.finish().exits(0);
 
     let [sent, received] = ["in.b64", "out.b64"].map(|name| {
         let text = fs::read_to_string(folder.path().join(name)).unwrap();

@@ -4,8 +4,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use rustix::process::{Resource, Rlimit, Uid, geteuid, setrlimit};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use sigverify_testkit::have;
+use sigverify_testkit::{have, with_failing_call};
 
 use super::*;
 
@@ -41,18 +40,7 @@ fn a_barred_or_outdated_io_uring_is_explained() {
         (libc::SYS_io_uring_setup, libc::EINVAL, &["Linux 6.1"]),
         (libc::SYS_io_uring_register, libc::EINVAL, &["Linux 6.1"]),
     ] {
-        let filter = SeccompFilter::new(
-            [(call, vec![])].into(),
-            SeccompAction::Allow,
-            SeccompAction::Errno(errno as u32),
-            env::consts::ARCH.try_into().unwrap(),
-        );
-        let program = BpfProgram::try_from(filter.unwrap()).unwrap();
-        let filtered = thread::spawn(move || {
-            seccompiler::apply_filter(&program).unwrap();
-            assert_falls_back(words);
-        });
-        filtered.join().unwrap();
+        with_failing_call(call, errno, move || assert_falls_back(words));
     }
 }
 

@@ -1,11 +1,6 @@
 //! Links that are narrow, slow or gone, between two network namespaces.
 
-use std::process::Command;
-use std::sync::mpsc;
-use std::thread;
-
-use rustix::thread::{UnshareFlags, gettid};
-use sigverify_testkit::have_program;
+use sigverify_testkit::shell;
 use sigverify_udp::{Fate, SendOptions, Sender};
 
 use super::*;
@@ -13,72 +8,9 @@ use super::*;
 const FAR_V4: &str = "10.9.0.2:0";
 const FAR_V6: &str = "[fd09::2]:0";
 
-fn run(commands: &str) {
-    let status = Command::new("sh").args(["-ec", commands]).status();
-    assert!(status.unwrap().success(), "failed: {commands}");
-}
-
-/// Moves the calling thread, and the programs that it starts, to an empty network.
-fn enter_new_namespace() {
-    #[allow(unsafe_code)]
-    // SAFETY: only unsharing the descriptor table is a hazard.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
-}
-
-/// Runs `test` in a namespace whose device `near` is a link, with an MTU of 1,500, to
-/// another that has a listener on `address`. Both vanish with their sockets.
-fn across_a_link(address: &'static str, test: impl FnOnce(Listener) + Send + 'static) {
-    let needed = CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN;
-    if !(have_capabilities(needed) && have_program("ip") && have_program("tc")) {
-        return;
-    }
-    // Fixed neighbours, so that no datagram waits for ARP in its short queue.
-    let configure = move |device: &str, own: u8, peer: u8| {
-        let (net, suffix) = match address {
-            FAR_V4 => ("10.9.0.", "/24"),
-            _ => ("fd09::", "/64 nodad"),
-        };
-        run(&format!(
-            "ip link set {device} address 02:00:00:00:00:0{own} mtu 1500 up
-             ip address add {net}{own}{suffix} dev {device}
-             ip neighbour add {net}{peer} lladdr 02:00:00:00:00:0{peer} dev {device}"
-        ));
-    };
-    let (made, near_namespace) = mpsc::channel();
-    let (bound, listener) = mpsc::channel();
-    let near = thread::spawn(move || {
-        enter_new_namespace();
-        made.send(gettid().as_raw_nonzero()).unwrap();
-        let listener = listener.recv().unwrap();
-        configure("near", 1, 2);
-        wait_for_link(&listener);
-        test(listener);
-    });
-    thread::spawn(move || {
-        enter_new_namespace();
-        let near = near_namespace.recv().unwrap();
-        run(&format!("ip link add far type veth peer near netns {near}"));
-        configure("far", 2, 1);
-        bound.send(listen(address)).unwrap();
-    });
-    near.join().unwrap();
-}
-
-/// A new link takes a moment to carry traffic.
-fn wait_for_link(listener: &Listener) {
-    let mut receiver = receiver(listener, Io::Mmsg);
-    let start = Instant::now();
-    for attempt in 0u32.. {
-        let greeting = attempt.to_le_bytes();
-        if let Ok(mut sender) = Sender::connect(listener.local_addr(), &Default::default()) {
-            sender.send([&greeting[..]]);
-        }
-        thread::sleep(Duration::from_millis(10));
-        if take(&mut receiver, 64).iter().any(|d| d.bytes == greeting) {
-            return;
-        }
-        assert!(start.elapsed() < DEADLINE, "the link never came up");
-    }
+/// Runs `test` at the near end of a link, with a listener on `address` at the far end.
+fn across_a_link(address: &str, test: impl FnOnce(Listener) + Send) {
+    sigverify_testkit::across_a_link(|| listen(address), test);
 }
 
 #[test]
@@ -99,7 +31,7 @@ fn the_largest_transactions_cross_a_narrow_link_even_as_it_narrows() {
                     sender.stats().trains > trains
                 };
                 assert!(cross(0));
-                run("ip link set near mtu 1300");
+                shell("ip link set wire mtu 1300");
                 cross(1);
                 assert!(cross(1), "short datagrams should still ride in trains");
             });
@@ -112,8 +44,8 @@ fn a_slow_link_blocks_datagrams_instead_of_losing_them() {
     // First the socket's buffer is the tighter limit, then the device's queue.
     for (send_buffer, queue) in [(8 << 10, "1mb"), (1 << 20, "8kb")] {
         across_a_link(FAR_V4, move |listener| {
-            run(&format!(
-                "tc qdisc add dev near root tbf rate 400kbit burst 4kb limit {queue}"
+            shell(&format!(
+                "tc qdisc add dev wire root tbf rate 400kbit burst 4kb limit {queue}"
             ));
             let options = SendOptions {
                 gso: false,
@@ -142,12 +74,12 @@ fn sends_fail_while_the_route_is_gone_and_resume_after() {
     across_a_link(FAR_V4, |listener| {
         let mut sender = Sender::connect(listener.local_addr(), &Default::default()).unwrap();
         let batch = datagrams([215; 10]);
-        run("ip route add unreachable 10.9.0.2");
+        shell("ip route add unreachable 10.9.0.2");
         assert_eq!(sender.send(slices(&batch)), [Fate::Failed; 10]);
         let error = sender.take_error().unwrap();
         assert_eq!(error.kind(), std::io::ErrorKind::HostUnreachable);
 
-        run("ip route delete unreachable 10.9.0.2");
+        shell("ip route delete unreachable 10.9.0.2");
         assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 10]);
         expect(&mut receiver(&listener, Io::Mmsg), &batch);
         assert_eq!(sender.stats().trains, 1);

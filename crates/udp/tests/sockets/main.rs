@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
 use sigverify_host::EventFd;
+use sigverify_testkit::DEADLINE;
 use sigverify_udp::{Io, ListenOptions, Listener, Receiver, probe_uring};
 
-const DEADLINE: Duration = Duration::from_secs(30);
 const V4: &str = "127.0.0.1:0";
 const V6: &str = "[::1]:0";
 

@@ -1,19 +1,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use sigverify_traffic::{Generator, Packet, Profile, ReadOptions, Reader};
+use sigverify_traffic::{Generator, Packet, Profile};
 use sigverify_transaction::{Transaction, Version};
 
-use crate::{file, name, run, run_into_closed_pipe};
+use crate::{file, name, read, run, run_into_closed_pipe};
 
 fn generate(options: &str) -> crate::Ran {
     run(&format!("gen {options}").split(' ').collect::<Vec<_>>(), "")
 }
 
 fn packets(options: &str) -> Vec<Packet> {
-    let file = file(generate(options).exits(0).stdout);
-    let reader = Reader::open(&[file.to_path_buf()], &ReadOptions::default());
-    reader.unwrap().map(Result::unwrap).collect()
+    read(&file(generate(options).exits(0).stdout))
 }
 
 #[test]

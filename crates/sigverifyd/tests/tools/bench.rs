@@ -1,20 +1,16 @@
 //! `bench`, through the built binary. No test depends on how fast it runs.
 
-use std::process::{Command, Output};
-
 use serde_json::Value;
 use sigverify_ed25519::Backend;
 
-fn bench(args: &[&str]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sigverifyd"));
-    command.args(["bench", "--packets", "64"]).args(args);
-    command.output().unwrap()
+use crate::harness::{Ran, sigverifyd};
+
+fn bench(args: &[&str]) -> Ran {
+    Ran::new(sigverifyd("bench --packets 64").args(args))
 }
 
 fn results(args: &[&str]) -> String {
-    let output = bench(args);
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    bench(args).exits(0).text().to_owned()
 }
 
 #[test]
@@ -65,8 +61,6 @@ fn what_the_machine_cannot_do_is_refused() {
         cases.push((["--backend", "avx512"], "AVX-512 IFMA"));
     }
     for (args, words) in cases {
-        let output = bench(&args);
-        assert_eq!(output.status.code(), Some(2));
-        assert!(String::from_utf8_lossy(&output.stderr).contains(words));
+        bench(&args).exits(2).says(words);
     }
 }

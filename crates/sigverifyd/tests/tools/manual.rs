@@ -5,19 +5,13 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_sigverifyd");
-
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
+use crate::harness::{BINARY, Ran, sigverifyd};
 
 #[test]
 fn every_command_has_a_man_page() {
     let home = TempDir::new().unwrap();
     let folder = home.path().join("man/man1");
-    output(Command::new(BINARY).arg("man").arg(&folder));
+    Ran::new(sigverifyd("man").arg(&folder)).exits(0);
     for (page, word) in [
         ("sigverifyd", "Exit status"),
         ("sigverifyd-run", r"\-\-forward"),
@@ -39,6 +33,6 @@ fn bash_completes_a_flags_values() {
         COMP_WORDS=(sigverifyd check --io u) COMP_CWORD=3
         _sigverifyd sigverifyd u --io
         echo "${COMPREPLY[@]}""#;
-    let offered = output(Command::new("bash").args(["-c", script, BINARY]));
-    assert_eq!(offered, "uring\n");
+    let offered = Ran::new(Command::new("bash").args(["-c", script, BINARY]));
+    assert_eq!(offered.exits(0).text(), "uring\n");
 }

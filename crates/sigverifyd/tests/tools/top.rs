@@ -1,29 +1,23 @@
 //! `top`, in a real terminal and in a pipe, against a real daemon and bad servers.
 
-mod harness;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Output};
+use std::process::Command;
 use std::thread;
 
-use harness::*;
 use rustix::process::{Pid, Signal, kill_process};
 use sigverify_testkit::have_program;
 use tempfile::TempDir;
 
-/// Asks until `top` has an answer in time, which on a loaded machine it may not.
-fn once(address: &str) -> Output {
-    wait_for("a timely answer", || {
-        let args = ["top", "--interval=100ms", "--metrics", address];
-        let output = Command::new(BINARY).args(args).output().unwrap();
-        (!text(&output.stderr).contains("no answer")).then_some(output)
-    })
-}
+use crate::harness::*;
 
-fn text(bytes: &[u8]) -> &str {
-    std::str::from_utf8(bytes).unwrap()
+/// Asks until `top` has an answer in time, which on a loaded machine it may not.
+fn once(address: &str) -> Ran {
+    wait_for("a timely answer", || {
+        let output = Ran::new(sigverifyd("top --interval=100ms --metrics").arg(address));
+        (!output.stderr.contains("no answer")).then_some(output)
+    })
 }
 
 /// The words that follow `label` on its line.
@@ -118,8 +112,8 @@ fn in_a_pipe_it_prints_the_daemons_totals_once() {
     let metrics = daemon.assert_outcomes(&packets);
 
     let output = once(&daemon.fact("metrics"));
-    let report = text(&output.stdout);
-    assert!(output.status.success() && !report.contains('\x1b'));
+    let report = output.text();
+    assert!(output.status == 0 && !report.contains('\x1b'));
     for outcome in ["forwarded", "malformed", "duplicate", "bad_signature"] {
         let total = metrics.outcome(outcome).to_string();
         assert_eq!(figures(report, outcome), ["0", &total], "{report}");
@@ -169,8 +163,8 @@ fn a_bad_server_is_named_and_exits_1() {
         (answering("\x1b[2J\r\n\r\n"), "not HTTP"),
     ] {
         let output = once(&address);
-        let error = text(&output.stderr);
-        assert_eq!((output.status.code(), &*output.stdout), (Some(1), &[][..]));
+        let error = &output.stderr;
+        assert_eq!((output.status, &*output.stdout), (1, &[][..]));
         assert!(error.contains(cause) && error.contains(&address), "{error}");
     }
 }
@@ -183,11 +177,11 @@ fn labels_stay_text_and_a_stalled_thread_exits_1() {
          sigverify_build_info{backend=\"\x1b]0;title\x07\"} 1\n\
          sigverify_destination_queue_depth{destination=\"a\\n\x1b[2J\"} 0\n",
     ));
-    let report = text(&output.stdout);
+    let report = output.text();
     assert!(!report.contains(|c: char| c.is_control() && c != '\n'));
     assert!(report.contains(r"a\n\u{1b}[2J"), "{report}");
-    assert!(text(&output.stderr).contains("STALLED"));
-    assert_eq!(output.status.code(), Some(1));
+    assert!(output.stderr.contains("STALLED"));
+    assert_eq!(output.status, 1);
 }
 
 #[test]

@@ -2,25 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStderr, Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
-use sigverify_testkit::uninterrupted;
-use sigverify_traffic::{Format, Packet, ReadOptions, Reader, Writer};
+use sigverify_traffic::{Format, Writer};
 use tempfile::TempDir;
 
-fn sigverifyd(command: &str) -> Command {
-    let mut sigverifyd = Command::new(env!("CARGO_BIN_EXE_sigverifyd"));
-    sigverifyd.arg(command);
-    sigverifyd.stdout(Stdio::piped()).stderr(Stdio::piped());
-    sigverifyd
-}
+use crate::harness::{Peer, Ran, Sink, signal, sigverifyd};
+use crate::read;
 
 fn replay(file: &Path, to: SocketAddr, flags: &str) -> Command {
     let mut replay = sigverifyd("replay");
@@ -29,74 +24,24 @@ fn replay(file: &Path, to: SocketAddr, flags: &str) -> Command {
     replay
 }
 
-/// Asserts the exit status, and returns standard error.
-fn expect_status(output: Output, status: i32) -> String {
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(status), "{stderr}");
-    stderr
-}
-
+/// Asserts that `command` succeeds, and returns standard error.
+#[track_caller]
 fn succeed(mut command: Command) -> String {
-    expect_status(command.output().unwrap(), 0)
+    Ran::new(&mut command).exits(0).stderr
 }
 
-fn signal(child: &Child, signal: Signal) {
-    kill_process(Pid::from_child(child), signal).unwrap();
+/// Asserts the sink's exit status, and returns its totals and standard error.
+#[track_caller]
+fn finish(sink: Sink, status: i32) -> (Value, String) {
+    let ran = sink.finish().exits(status);
+    let totals = serde_json::from_slice(&ran.stdout).unwrap_or_default();
+    (totals, ran.stderr)
 }
 
-struct Sink {
-    child: Child,
-    stderr: BufReader<ChildStderr>,
-    address: SocketAddr,
-}
-
-impl Sink {
-    /// The duration is a backstop for a test that fails.
-    fn start(flags: &[&str]) -> Self {
-        let mut sink = sigverifyd("sink");
-        sink.args(["--listen", "127.0.0.1:0", "--json", "--duration", "60s"]);
-        let mut child = sink.args(flags).spawn().unwrap();
-        let mut stderr = BufReader::new(child.stderr.take().unwrap());
-        let mut line = String::new();
-        stderr.read_line(&mut line).unwrap();
-        let address = line.trim().strip_prefix("listening on udp://");
-        Self {
-            address: address.expect(&line).parse().unwrap(),
-            child,
-            stderr,
-        }
-    }
-
-    fn send(&self, packets: &[&[u8]]) {
-        let (socket, _) = socket();
-        for packet in packets {
-            socket.send_to(packet, self.address).unwrap();
-        }
-    }
-
-    /// Asserts the exit status, and returns the totals and standard error.
-    fn finish(mut self, status: i32) -> (Value, String) {
-        let output = self.child.wait_with_output().unwrap();
-        let mut stderr = String::new();
-        self.stderr.read_to_string(&mut stderr).unwrap();
-        assert_eq!(output.status.code(), Some(status), "{stderr}");
-        let totals = serde_json::from_slice(&output.stdout).unwrap_or_default();
-        (totals, stderr)
-    }
-}
-
-fn socket() -> (UdpSocket, SocketAddr) {
-    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let deadline = Some(Duration::from_secs(30));
-    socket.set_read_timeout(deadline).unwrap();
-    let address = socket.local_addr().unwrap();
-    (socket, address)
-}
-
-fn receive(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
-    let mut buffer = [0; 8192];
-    let (length, source) = uninterrupted(|| socket.recv_from(&mut buffer)).unwrap();
-    (buffer[..length].to_vec(), source)
+fn socket() -> (Peer, SocketAddr) {
+    let peer = Peer::new();
+    let address = peer.address();
+    (peer, address)
 }
 
 /// Writes packets given as (milliseconds, sender's port, bytes).
@@ -112,11 +57,6 @@ fn capture(folder: &TempDir, packets: impl IntoIterator<Item = (u64, u16, Vec<u8
     path
 }
 
-fn read(path: &Path) -> Vec<Packet> {
-    let reader = Reader::open(&[path.to_owned()], &ReadOptions::default());
-    reader.unwrap().map(Result::unwrap).collect()
-}
-
 #[test]
 fn a_replayed_capture_is_recorded_byte_for_byte_and_in_order() {
     let folder = TempDir::new().unwrap();
@@ -125,11 +65,14 @@ fn a_replayed_capture_is_recorded_byte_for_byte_and_in_order() {
     let input = capture(&folder, packets.iter().map(|bytes| (0, 1, bytes.clone())));
     for (name, flags) in [("a.pcapng", "--rate max"), ("b.b64", "--no-gso")] {
         let path = folder.path().join(name);
-        let sink = Sink::start(&["--count", "40", "--output", path.to_str().unwrap()]);
+        let sink = Sink::start(
+            "udp",
+            &["--count", "40", "--output", path.to_str().unwrap()],
+        );
         let summary = succeed(replay(&input, sink.address, flags));
         assert!(summary.contains("sent 40 packets"), "{summary}");
 
-        let (totals, _) = sink.finish(0);
+        let (totals, _) = finish(sink, 0);
         assert_eq!(totals["packets"], 40);
         assert_eq!(totals["bytes"], packets.concat().len());
         assert!(read(&path).iter().map(|p| &p.bytes).eq(&packets));
@@ -149,10 +92,10 @@ fn packets_never_leave_before_their_time() {
         let start = Instant::now();
         let child = replay(&input, address, flags).spawn().unwrap();
         for millis in due {
-            receive(&socket);
+            socket.receive();
             assert!(start.elapsed() >= Duration::from_millis(millis));
         }
-        let summary = expect_status(child.wait_with_output().unwrap(), 0);
+        let summary = Ran::wait(child).exits(0).stderr;
         assert!(summary.contains(message), "{summary}");
     }
 }
@@ -166,7 +109,7 @@ fn a_loop_warns_about_repeats_and_keeps_to_its_limits() {
         let summary = succeed(replay(&input, address, flags));
         assert!(summary.contains("duplicate filter"), "{summary}");
         assert!(summary.contains(&format!("sent {expected} packets")));
-        (0..expected).for_each(|n| assert_eq!(receive(&socket).0, [n % 3]));
+        (0..expected).for_each(|n| assert_eq!(socket.receive().0, [n % 3]));
     }
     let (_socket, address) = socket();
     succeed(replay(&input, address, "--loop --duration 50ms"));
@@ -183,7 +126,7 @@ fn each_recorded_sender_keeps_to_a_socket_of_its_own() {
     let flags = "--sockets 4 --from 127.0.0.2 --from 127.0.0.3";
     succeed(replay(&input, address, flags));
 
-    let pairs: HashSet<_> = senders.iter().map(|_| receive(&socket)).collect();
+    let pairs: HashSet<_> = senders.iter().map(|_| socket.receive()).collect();
     let by_socket: HashMap<_, _> = pairs.iter().map(|(bytes, from)| (from, bytes)).collect();
     assert_eq!((pairs.len(), by_socket.len()), (4, 4));
     let hosts: HashSet<_> = by_socket.keys().map(|from| from.ip().to_string()).collect();
@@ -199,10 +142,10 @@ fn a_pipe_that_falls_silent_holds_back_neither_packets_nor_a_signal() {
     let mut child = replay.stdin(Stdio::piped()).spawn().unwrap();
     let mut pipe = child.stdin.take().unwrap();
     pipe.write_all(&input).unwrap();
-    (0..3).for_each(|n| assert_eq!(receive(&socket).0, [n]));
+    (0..3).for_each(|n| assert_eq!(socket.receive().0, [n]));
 
     signal(&child, Signal::INT);
-    let summary = expect_status(child.wait_with_output().unwrap(), 0);
+    let summary = Ran::wait(child).exits(0).stderr;
     assert!(summary.contains("sent 3 packets"), "{summary}");
 }
 
@@ -214,11 +157,11 @@ fn what_precedes_a_bad_line_is_sent_and_the_line_is_named() {
     fs::write(&input, format!("{line}\n{line}\n!?\n")).unwrap();
     let (socket, address) = socket();
     let output = replay(&input, address, "--encoding base64").output();
-    let stderr = expect_status(output.unwrap(), 2);
+    let stderr = Ran::from(output.unwrap()).exits(2).stderr;
     for part in ["sent 2 packets", "text has no timing", "line 3"] {
         assert!(stderr.contains(part), "{stderr}");
     }
-    assert_eq!(receive(&socket).0, [0xfb; 200]);
+    assert_eq!(socket.receive().0, [0xfb; 200]);
 }
 
 #[test]
@@ -226,7 +169,8 @@ fn a_destination_that_is_down_is_pointed_out() {
     let folder = TempDir::new().unwrap();
     let input = capture(&folder, (0..20).map(|n| (n, 1, vec![1])));
     // Connected to itself, the socket holds the port but takes nothing from others.
-    let (socket, address) = socket();
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
     socket.connect(address).unwrap();
     let summary = succeed(replay(&input, address, ""));
     assert!(summary.contains("is anything listening"), "{summary}");
@@ -248,17 +192,16 @@ fn bad_usage_is_explained_and_costs_no_recording() {
         (replay(Path::new("-"), address, "--loop"), "save it to a"),
         (replay(Path::new("missing"), address, ""), "missing"),
     ] {
-        let stderr = expect_status(command.output().unwrap(), 2);
-        assert!(stderr.contains(message), "{stderr}");
+        Ran::new(&mut command).exits(2).says(message);
     }
     assert_eq!(read(&input).len(), 1);
 }
 
 #[test]
 fn an_idle_sink_stops_and_fails_if_packets_are_missing() {
-    let sink = Sink::start(&["--idle", "100ms", "--count", "2"]);
-    sink.send(&[b"only"]);
-    let (totals, stderr) = sink.finish(1);
+    let sink = Sink::start("udp", &["--idle", "100ms", "--count", "2"]);
+    Peer::new().send_bytes(sink.address, &[b"only"]);
+    let (totals, stderr) = finish(sink, 1);
     assert_eq!(totals["packets"], 1);
     assert!(stderr.contains("expected 2 packets"), "{stderr}");
 }
@@ -267,11 +210,11 @@ fn an_idle_sink_stops_and_fails_if_packets_are_missing() {
 fn a_signal_ends_the_sink_with_everything_counted_and_recorded() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("out.pcap");
-    let sink = Sink::start(&["-o", path.to_str().unwrap()]);
-    sink.send(&[b"first", &[0; 4097], b"last"]);
+    let sink = Sink::start("udp", &["-o", path.to_str().unwrap()]);
+    Peer::new().send_bytes(sink.address, &[b"first", &[0; 4097], b"last"]);
     signal(&sink.child, Signal::TERM);
 
-    let (mut totals, stderr) = sink.finish(0);
+    let (mut totals, stderr) = finish(sink, 0);
     totals["seconds"].take();
     let expected = json!({
         "packets": 3, "bytes": 9, "seconds": null, "oversized": 1, "socket_drops": 0
@@ -283,13 +226,13 @@ fn a_signal_ends_the_sink_with_everything_counted_and_recorded() {
 
 #[test]
 fn a_closed_pipe_ends_the_sink_quietly_and_a_full_disk_does_not() {
-    let mut sink = Sink::start(&["-o", "-"]);
+    let mut sink = Sink::start("udp", &["-o", "-"]);
     drop(sink.child.stdout.take());
-    sink.send(&[b"packet"]);
-    sink.finish(0);
+    Peer::new().send_bytes(sink.address, &[b"packet"]);
+    finish(sink, 0);
 
-    let sink = Sink::start(&["-o", "/dev/full"]);
-    sink.send(&[b"packet"]);
-    let (_, stderr) = sink.finish(2);
+    let sink = Sink::start("udp", &["-o", "/dev/full"]);
+    Peer::new().send_bytes(sink.address, &[b"packet"]);
+    let (_, stderr) = finish(sink, 2);
     assert!(stderr.contains("cannot write to \"/dev/full\""), "{stderr}");
 }
