@@ -9,7 +9,7 @@ mod daemon;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{manual, top};
 
 const EXIT_STATUS: &str = "Exit status: 0 for success; 1 for a negative result, such as a rejected \
@@ -42,7 +42,9 @@ enum Command {
 /// Commands return `Err` for bad usage, configuration or input, and
 /// `Ok(ExitCode::FAILURE)` for a negative result.
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let matches = config::options::ignoring_case(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
         Command::Daemon(command) => command.run(),
         Command::Top(args) => top::run(&args),
         Command::Tool(command) => command.run(),

@@ -15,6 +15,7 @@ use sigverify_transaction::Version;
 
 use super::output::{counted, delivered, note};
 use super::progress::Progress;
+use crate::config::count;
 use crate::config::options::{choice_parser, format_parser};
 
 const BATCH: usize = 16 * 1024;
@@ -27,7 +28,7 @@ const SENDER_PORT: u16 = 40_000;
 #[derive(clap::Args)]
 pub struct Args {
     /// How many packets
-    #[arg(long, short = 'n', value_name = "N", default_value_t = 10_000)]
+    #[arg(long, short = 'n', value_name = "N", default_value = "10k", value_parser = count::parse::<u64>)]
     count: u64,
 
     /// Where to write [default: standard output]
@@ -43,7 +44,7 @@ pub struct Args {
     seed: u64,
 
     /// Leave out the first N packets, to get fresh traffic from the same signers
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = count::parse::<u64>)]
     skip: u64,
 
     #[command(flatten, next_help_heading = "Traffic")]
@@ -93,11 +94,11 @@ struct TrafficArgs {
 #[derive(clap::Args)]
 struct CaptureArgs {
     /// Packets a second, by their timestamps
-    #[arg(long, value_name = "N", default_value = "100000")]
+    #[arg(long, value_name = "N", default_value = "100k", value_parser = count::parse::<NonZero<u32>>)]
     rate: NonZero<u32>,
 
     /// Source addresses, which take turns
-    #[arg(long, value_name = "N", default_value = "16")]
+    #[arg(long, value_name = "N", default_value = "16", value_parser = count::parse::<NonZero<u16>>)]
     senders: NonZero<u16>,
 
     /// The destination port
@@ -226,15 +227,15 @@ fn version_name(version: Version) -> &'static str {
 }
 
 fn parse_signers(text: &str) -> Result<Signers, &'static str> {
-    if text == "new" {
+    if text.eq_ignore_ascii_case("new") {
         return Ok(Signers::AlwaysNew);
     }
-    let count = text.parse().map_err(|_| "expected a number or `new`")?;
+    let count = count::parse(text).map_err(|_| "expected a number such as 200 or 50k, or `new`")?;
     Ok(Signers::Pool { count, skew: 0.0 })
 }
 
 fn parse_sizes(text: &str) -> Result<Sizes, &'static str> {
-    match text {
+    match &*text.to_ascii_lowercase() {
         "mainnet" => Ok(Sizes::Mainnet),
         _ => parse_range(text).map(Sizes::Uniform),
     }

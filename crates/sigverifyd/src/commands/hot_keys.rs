@@ -14,6 +14,7 @@ use sigverify_traffic::hot_keys;
 use super::input::{self, InputArgs};
 use super::judge::{JudgeArgs, Verdict};
 use super::output::{counted, delivered, note};
+use crate::config::count;
 
 type Key = [u8; 32];
 
@@ -26,7 +27,7 @@ pub struct Args {
     input: InputArgs,
 
     /// How many keys to list at most
-    #[arg(long, value_name = "N", default_value = "4096")]
+    #[arg(long, value_name = "N", default_value = "4096", value_parser = count::parse::<NonZero<usize>>)]
     top: NonZero<usize>,
 
     /// Replace this file, in one step, instead of printing the keys

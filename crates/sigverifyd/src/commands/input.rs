@@ -26,6 +26,12 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
+    /// The names given that no file has.
+    pub fn missing_files(&self) -> impl Iterator<Item = &str> {
+        let missing = self.files.iter().filter(|path| !path.exists());
+        missing.filter_map(|path| path.to_str())
+    }
+
     pub fn open(&self) -> anyhow::Result<Reader> {
         let mut files = self.files.clone();
         if files.is_empty() {

@@ -18,6 +18,7 @@ use sigverify_traffic::{ReadError, Reader, Summary};
 use sigverify_transaction::{Malformed, Transaction};
 
 use super::progress::Progress;
+use crate::config::count;
 use crate::config::options::{BackendChoice, RuleChoice};
 
 const BATCH: usize = 256;
@@ -37,7 +38,7 @@ pub struct JudgeArgs {
     backend: BackendChoice,
 
     /// Verifying threads [default: one for each CPU]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = count::up_to::<1024>)]
     workers: Option<u16>,
 }
 

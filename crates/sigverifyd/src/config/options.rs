@@ -53,6 +53,15 @@ impl From<RuleChoice> for Rule {
     }
 }
 
+/// Lets every flag of `command` and its subcommands take its named values in any case.
+pub fn ignoring_case(command: clap::Command) -> clap::Command {
+    let ignore = |arg: clap::Arg| {
+        let takes_values = arg.get_action().takes_values();
+        arg.ignore_case(takes_values)
+    };
+    command.mut_args(ignore).mut_subcommands(ignoring_case)
+}
+
 /// For a `--format` flag.
 pub fn format_parser() -> impl TypedValueParser<Value = Format> {
     choice_parser(Format::ALL, Format::name)
@@ -64,7 +73,9 @@ pub fn choice_parser<T: Copy + Send + Sync + 'static, const N: usize>(
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(choices.map(name)).try_map(move |given| {
-        let chosen = choices.into_iter().find(|&choice| name(choice) == given);
+        let chosen = choices
+            .into_iter()
+            .find(|&choice| name(choice).eq_ignore_ascii_case(&given));
         chosen.ok_or("unknown choice")
     })
 }

@@ -9,6 +9,7 @@ mod hot_keys;
 mod manual;
 mod replay_and_sink;
 mod top;
+mod typed_values;
 mod verify;
 
 use std::io::{Read, Write};

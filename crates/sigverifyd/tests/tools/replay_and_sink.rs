@@ -189,6 +189,7 @@ fn bad_usage_is_explained_and_costs_no_recording() {
         (port_in_use, "cannot listen on"),
         (replay(&input, address, "--rate 0"), "packets a second"),
         (replay(&input, address, "--from ::1"), "both be IPv4"),
+        (replay(&input, address, "--loop 2"), "type --loop=2"),
         (replay(Path::new("-"), address, "--loop"), "save it to a"),
         (replay(Path::new("missing"), address, ""), "missing"),
     ] {

@@ -6,12 +6,13 @@ mod schedule;
 mod udp;
 
 use std::net::SocketAddr;
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use sigverify_traffic::Packet;
 
@@ -19,6 +20,7 @@ use super::input::{self, InputArgs};
 use super::interrupt::Interrupt;
 use super::output::note;
 use super::progress::Progress;
+use crate::config::count;
 use crate::config::url::{Scheme, Url};
 use feed::{Feed, Next};
 use schedule::{Rate, Schedule, UNTIMED_RATE};
@@ -49,11 +51,11 @@ pub struct Args {
     max_pause: Duration,
 
     /// Send the input again and again, or with --loop=N, N times in all
-    #[arg(long = "loop", value_name = "N", require_equals = true, value_parser = clap::value_parser!(u64).range(1..))]
-    passes: Option<Option<u64>>,
+    #[arg(long = "loop", value_name = "N", require_equals = true, value_parser = count::parse::<NonZero<u64>>)]
+    passes: Option<Option<NonZero<u64>>>,
 
     /// Stop after this many packets
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count::parse::<u64>)]
     count: Option<u64>,
 
     /// Stop after this long, such as 30s or 5m
@@ -121,7 +123,20 @@ struct Tally {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let passes = args.passes.map_or(1, |passes| passes.unwrap_or(u64::MAX));
+    let passes = args
+        .passes
+        .map_or(1, |passes| passes.map_or(u64::MAX, NonZero::get));
+    // `--loop` may stand before a file, so a number after it is taken for one.
+    if args.passes == Some(None)
+        && let Some(number) = args
+            .input
+            .missing_files()
+            .find(|name| count::parse::<u64>(name).is_ok())
+    {
+        bail!(
+            "there is no file {number:?}; to send the input {number} times, type --loop={number}"
+        );
+    }
     let destination = args.to.destination()?;
     let feed = Feed::open(&args.input, passes)?;
     let interrupt = Interrupt::catch()?;

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::config::count;
+
 /// For packets that have no recorded time. A daemon keeps up with it on any CPU.
 pub const UNTIMED_RATE: u32 = 5_000;
 
@@ -22,17 +24,10 @@ impl FromStr for Rate {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.to_ascii_lowercase().replace('_', "");
-        let text = text.strip_suffix("/s").unwrap_or(&text);
-        let (number, unit) = match text {
-            "recorded" => return Ok(Self::Recorded),
-            "max" => return Ok(Self::Max),
-            _ if text.ends_with('k') => (&text[..text.len() - 1], 1e3),
-            _ if text.ends_with('m') => (&text[..text.len() - 1], 1e6),
-            _ => (text, 1.0),
-        };
-        match number.parse().map(|number: f64| number * unit) {
-            Ok(rate) if (0.001..=1e9).contains(&rate) => Ok(Self::PerSecond(rate)),
+        match (&*text.to_ascii_lowercase(), count::parse(text)) {
+            ("recorded", _) => Ok(Self::Recorded),
+            ("max", _) => Ok(Self::Max),
+            (_, Ok(rate)) if (0.001..=1e9).contains(&rate) => Ok(Self::PerSecond(rate)),
             _ => Err("give packets a second (such as 500, 50k or 1.5M), `recorded` or `max`"),
         }
     }

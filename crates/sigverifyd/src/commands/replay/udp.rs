@@ -12,6 +12,7 @@ use sigverify_udp::{Fate, SendOptions, Sender};
 
 use super::Tally;
 use crate::commands::interrupt::Interrupt;
+use crate::config::count;
 
 /// How long the network may take nothing before the replay gives up.
 const MAX_BLOCKED: Duration = Duration::from_secs(5);
@@ -29,7 +30,7 @@ pub struct Options {
     ///
     /// Each sender keeps to one socket. Packets with no recorded sender take turns.
     /// With QUIC these are connections, and all packets take turns.
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "N", value_parser = count::up_to::<1000>)]
     pub sockets: Option<u16>,
 
     /// Send from this local address; repeat it to spread the sockets over several

@@ -18,6 +18,7 @@ use sigverify_udp::{Datagram, Listener, MAX_DATAGRAM};
 use super::interrupt::Interrupt;
 use super::output::{self, note};
 use super::progress::Progress;
+use crate::config::count;
 use crate::config::options::format_parser;
 use crate::config::url::Url;
 use ports::Ports;
@@ -42,7 +43,7 @@ pub struct Args {
     format: Option<Format>,
 
     /// Stop after this many packets; stopping with fewer gives exit status 1
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count::parse::<u64>)]
     count: Option<u64>,
 
     /// Stop once packets have come and then none has for this long, such as 2s
