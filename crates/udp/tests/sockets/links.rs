@@ -95,7 +95,7 @@ fn a_sender_follows_the_hosts_address_within_two_seconds() {
             let mut receiver = receiver(&listener, Io::Mmsg);
             let mut sender = Sender::connect(listener.local_addr(), &Default::default()).unwrap();
             let mut source_after = |pause| {
-                thread::sleep(Duration::from_millis(pause));
+                std::thread::sleep(Duration::from_millis(pause));
                 assert_eq!(sender.send([&b"x"[..]]), [Fate::Sent]);
                 let source = collect(&mut receiver, 1)[0].source;
                 assert_eq!(source, sender.local_addr());
@@ -103,8 +103,8 @@ fn a_sender_follows_the_hosts_address_within_two_seconds() {
             };
             let first = source_after(0);
             assert_eq!(source_after(600), first, "the port changed for no reason");
-            run(&format!(
-                "ip address delete {old} dev near; ip address add {new}{suffix} dev near"
+            shell(&format!(
+                "ip address delete {old} dev wire; ip address add {new}{suffix} dev wire"
             ));
             assert_eq!(source_after(1000).ip().to_string(), new);
         });
@@ -116,7 +116,7 @@ fn a_sender_opened_without_a_route_starts_when_one_appears() {
     for address in [FAR_V4].into_iter().chain(have_ipv6().then_some(FAR_V6)) {
         across_a_link(address, |listener| {
             let (to, batch) = (listener.local_addr(), datagrams([215; 10]));
-            run(&format!("ip route add unreachable {}", to.ip()));
+            shell(&format!("ip route add unreachable {}", to.ip()));
             assert!(Sender::connect(to, &Default::default()).is_err());
             let mut sender = Sender::open(to, &Default::default()).unwrap();
             assert!(sender.check_route().is_err());
@@ -124,7 +124,7 @@ fn a_sender_opened_without_a_route_starts_when_one_appears() {
             let error = sender.take_error().unwrap();
             assert_eq!(error.kind(), std::io::ErrorKind::HostUnreachable);
 
-            run(&format!("ip route delete unreachable {}", to.ip()));
+            shell(&format!("ip route delete unreachable {}", to.ip()));
             assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 10]);
             expect(&mut receiver(&listener, Io::Mmsg), &batch);
             assert!(sender.check_route().is_ok() && sender.gso());
