@@ -22,8 +22,7 @@ pub struct Identity {
 impl Identity {
     /// A new, random key.
     pub fn generate() -> Self {
-        let seed = ring::rand::generate(&SystemRandom::new());
-        Self::from_seed(seed.expect("the kernel gives random bytes").expose())
+        Self::from_seed(random_seed())
     }
 
     /// The key with this secret.
@@ -82,6 +81,11 @@ impl Identity {
             )
         })
     }
+}
+
+pub(crate) fn random_seed() -> [u8; 32] {
+    let seed = ring::rand::generate(&SystemRandom::new());
+    seed.expect("the kernel gives random bytes").expose()
 }
 
 fn explain(action: &str, path: &Path, error: &io::Error) -> io::Error {

@@ -1,11 +1,12 @@
 //! Both ends of the QUIC protocol of Solana's TPU: one transaction a stream,
 //! from a peer whose Ed25519 identity the handshake has proven.
 //!
-//! A [`Server`] receives, within the limits of a [`ServerState`], and serves peers by
-//! their [`Stakes`]. A [`Client`] sends over a pool of connections that it keeps
-//! up. Both drive quinn's state machines directly, a batch of streams at a time,
-//! with no task or wake-up for each stream. They run on a tokio runtime of the
-//! caller's, or on a [`Driver`] thread.
+//! A [`Server`] receives on one socket, within the [`Limits`] in its
+//! [`ServerState`], and serves peers by their [`Stakes`]. Its state machine,
+//! [`ServerEndpoint`], has no socket and no clock. A [`Client`] sends over a pool
+//! of connections that it keeps up. Both drive quinn-proto directly, a batch of
+//! streams at a time, with no task or wake-up for each stream. They run on the
+//! caller's tokio runtime, or on a [`Driver`]'s thread.
 //!
 //! ```
 //! use sigverify_quic::{Driver, Client, ServerState, Identity, Peer};
@@ -28,24 +29,30 @@
 #![forbid(unsafe_code)]
 
 mod client;
+mod datagram;
 mod driver;
 mod identity;
-mod rate;
 mod server;
 mod socket;
 mod stakes;
 mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use sigverify_pipeline::Nanos;
 
 pub use client::{Client, ClientOptions, ClientStats};
+pub use datagram::Datagram;
 pub use driver::Driver;
 pub use identity::Identity;
-pub use server::{Consumer, Limits, Peer, Refusal, Server, ServerState, ServerStats};
+pub use server::{
+    Consumer, Limits, Peer, Refusal, Server, ServerEndpoint, ServerState, ServerStats,
+};
 pub use stakes::Stakes;
 
 /// The longest stream: the size limit of a transaction.
-pub const MAX_STREAM_BYTES: usize = 4096;
+pub const MAX_STREAM_BYTES: usize = sigverify_transaction::MAX_SIZE;
 
 /// The former name of [`MAX_STREAM_BYTES`].
 #[deprecated = "renamed to `MAX_STREAM_BYTES`"]
@@ -67,6 +74,11 @@ pub type GateStats = ServerStats;
 #[deprecated = "renamed to `Consumer`"]
 #[doc(hidden)]
 pub use server::Consumer as Inlet;
+
+/// quinn tells the time as an `Instant`, and the rate limiter as nanoseconds since `epoch`.
+fn nanos_since(epoch: Instant, now: Instant) -> Nanos {
+    now.saturating_duration_since(epoch).as_nanos() as Nanos
+}
 
 /// Ignores poisoning: a panic ends the process anyway, and statistics stay readable until then.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

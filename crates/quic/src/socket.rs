@@ -3,21 +3,18 @@
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use quinn_proto::{DatagramEvent, EcnCodepoint, Endpoint, Transmit};
-use quinn_udp::{RecvMeta, UdpSocketState};
+use quinn_udp::{EcnCodepoint, RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// Room for a whole meta of datagrams, which the kernel hands over as one.
+use crate::Datagram;
+
+/// Room for all the datagrams that GRO may join into one message.
 const MAX_GRO_BYTES: usize = 64 << 10;
 
-/// Trains, or single datagrams, in one system call.
+/// The messages that one system call receives.
 const BATCH: usize = 32;
-
-/// What fits in an Ethernet frame, and the most that quinn invites peers to send.
-const MAX_DATAGRAM: usize = 1472;
 
 pub struct Socket {
     socket: AsyncFd<OwnedFd>,
@@ -30,8 +27,6 @@ pub struct RecvBatch {
     messages: [RecvMeta; BATCH],
     count: usize,
 }
-
-pub struct Datagram<'a>(&'a RecvMeta, &'a [u8]);
 
 impl Socket {
     /// Must be called on a tokio runtime.
@@ -77,16 +72,16 @@ impl Socket {
         })
     }
 
-    /// Never blocks. QUIC makes up for a datagram that could not be sent, as for any loss.
-    pub fn send(&self, transmit: &Transmit, buffer: &[u8]) -> io::Result<()> {
-        let datagrams = quinn_udp::Transmit {
-            destination: transmit.destination,
-            ecn: (transmit.ecn).and_then(|ecn| quinn_udp::EcnCodepoint::from_bits(ecn as u8)),
-            contents: &buffer[..transmit.size],
-            segment_size: transmit.segment_size,
-            src_ip: transmit.src_ip,
+    /// Never blocks. With a `segment_size`, GSO cuts the bytes into datagrams of that size.
+    pub fn send(&self, datagram: Datagram, segment_size: Option<usize>) -> io::Result<()> {
+        let transmit = Transmit {
+            destination: datagram.remote,
+            ecn: EcnCodepoint::from_bits(datagram.ecn),
+            contents: datagram.bytes,
+            segment_size,
+            src_ip: datagram.local_ip,
         };
-        self.state.try_send((&self.socket).into(), &datagrams)
+        self.state.try_send((&self.socket).into(), &transmit)
     }
 }
 
@@ -103,25 +98,14 @@ impl RecvBatch {
         let messages = self.messages[..self.count].iter();
         messages
             .zip(self.bytes.chunks(MAX_GRO_BYTES))
-            .filter(|(meta, _)| (1..=MAX_DATAGRAM).contains(&meta.stride))
             .flat_map(|(meta, slot)| {
-                let datagrams = slot[..meta.len].chunks(meta.stride);
-                datagrams.map(move |bytes| Datagram(meta, bytes))
+                let datagrams = slot[..meta.len].chunks(meta.stride.max(1));
+                datagrams.map(|bytes| Datagram {
+                    remote: meta.addr,
+                    local_ip: meta.dst_ip,
+                    ecn: meta.ecn.map_or(0, |ecn| ecn as u8),
+                    bytes,
+                })
             })
-    }
-}
-
-impl Datagram<'_> {
-    /// Gives the endpoint a copy. Any direct answer is left in `buffer`.
-    pub fn deliver(
-        self,
-        endpoint: &mut Endpoint,
-        now: Instant,
-        buffer: &mut Vec<u8>,
-    ) -> Option<DatagramEvent> {
-        let Self(meta, bytes) = self;
-        let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
-        buffer.clear();
-        endpoint.handle(now, meta.addr, meta.dst_ip, ecn, bytes.into(), buffer)
     }
 }

@@ -16,10 +16,9 @@ use std::time::{Duration, Instant};
 
 use quinn_proto::congestion::CubicConfig;
 use quinn_proto::{ClientConfig, TransportConfig};
-use sigverify_udp::Fate;
+use sigverify_pipeline::{RateLimiter, SendStatus};
 use tokio::task::JoinSet;
 
-use crate::rate::Allowance;
 use crate::{Identity, lock, tls};
 use pool_slot::PoolSlot;
 use throttle::Throttle;
@@ -84,7 +83,8 @@ struct Shared {
     config: ClientConfig,
     slots: Vec<PoolSlot>,
     next_slot: AtomicUsize,
-    attempts: Mutex<Allowance>,
+    epoch: Instant,
+    attempts: RateLimiter,
     closing: AtomicBool,
     throttle: Mutex<Throttle>,
     error: Mutex<Option<String>>,
@@ -121,7 +121,8 @@ impl Client {
             config,
             slots: Vec::from_iter((0..options.connections.get()).map(|_| PoolSlot::default())),
             next_slot: AtomicUsize::new(0),
-            attempts: Mutex::new(Allowance::full(now)),
+            epoch: now,
+            attempts: RateLimiter::default(),
             closing: AtomicBool::new(false),
             throttle: Mutex::new(Throttle::new(now)),
             error: Mutex::default(),
@@ -152,11 +153,11 @@ impl Client {
 
     /// Writes transactions to streams, in order, for as long as there is room.
     /// Never blocks. Returns how many it dealt with, having told `report` of each:
-    /// [`Fate::Sent`], or [`Fate::Failed`] if it is longer than the destination allows.
+    /// [`SendStatus::Sent`], or [`SendStatus::Failed`] if it is longer than the destination allows.
     pub fn send<'a>(
         &self,
         transactions: impl IntoIterator<Item = &'a [u8]>,
-        mut report: impl FnMut(Fate),
+        mut report: impl FnMut(SendStatus),
     ) -> usize {
         let shared = &*self.0;
         let mut transactions = transactions.into_iter().peekable();
@@ -176,19 +177,19 @@ impl Client {
             };
             let written_before = written;
             while let Some(transaction) = transactions.peek() {
-                let fate = open.write(transaction);
-                match fate {
-                    Fate::Sent => written += 1,
-                    Fate::Failed => {
+                let status = open.write(transaction);
+                match status {
+                    SendStatus::Sent => written += 1,
+                    SendStatus::Failed => {
                         failed += 1;
                         shared.note(format!("it takes at most {} bytes", open.max_stream()));
                     }
-                    Fate::Blocked => {
+                    SendStatus::Blocked => {
                         withheld |= open.unacknowledged() == 0;
                         break;
                     }
                 }
-                report(fate);
+                report(status);
                 transactions.next();
             }
             drop(session);

@@ -9,22 +9,19 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use quinn_proto::Endpoint;
+use sigverify_pipeline::Rate;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::Shared;
 use super::session::Session;
-use crate::lock;
-use crate::rate::Rate;
 use crate::socket::{RecvBatch, Socket};
+use crate::{Datagram, lock, nanos_since};
 
 /// Agave allows an address 8 new connections a minute, after a burst of 80. Half
 /// of that burst is left for our own restart.
-const ATTEMPTS: Rate = Rate {
-    interval: Duration::from_secs(8),
-    burst: 40,
-};
+const ATTEMPTS: Rate = Rate::new(Duration::from_secs(8), 40);
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
@@ -58,8 +55,9 @@ impl PoolSlot {
         let (mut batch, mut backoff) = (RecvBatch::new(), FIRST_BACKOFF);
         while !shared.closing.load(Relaxed) {
             let start = Instant::now();
-            if !lock(&shared.attempts).take(ATTEMPTS, start) {
-                let wait = lock(&shared.attempts).wait(ATTEMPTS, start);
+            let clock = nanos_since(shared.epoch, start);
+            if !shared.attempts.try_acquire(ATTEMPTS, clock) {
+                let wait = shared.attempts.wait(ATTEMPTS, clock);
                 self.pause(wait).await;
                 continue;
             }
@@ -70,7 +68,7 @@ impl PoolSlot {
             }
             match progress {
                 // No validator has counted it.
-                Progress::Unanswered => lock(&shared.attempts).give_back(ATTEMPTS),
+                Progress::Unanswered => shared.attempts.refund(ATTEMPTS, 1),
                 Progress::Answered => {}
                 Progress::Connected => drop(shared.connections.fetch_sub(1, Relaxed)),
             }
@@ -191,7 +189,8 @@ impl PoolSlot {
             let datagrams =
                 (transmit.size).div_ceil(transmit.segment_size.unwrap_or(transmit.size));
             shared.datagrams.fetch_add(datagrams as u64, Relaxed);
-            unless_fatal(socket.send(&transmit, buffer))?;
+            let datagram = Datagram::from_transmit(&transmit, buffer);
+            unless_fatal(socket.send(datagram, transmit.segment_size))?;
         }
         Ok(false)
     }

@@ -9,7 +9,7 @@ use quinn_proto::{
     Connection, ConnectionError, ConnectionHandle, DatagramEvent, Dir, Endpoint, Event,
     StreamEvent, StreamId, VarInt,
 };
-use sigverify_udp::Fate;
+use sigverify_pipeline::SendStatus;
 
 use crate::socket::RecvBatch;
 
@@ -63,19 +63,19 @@ impl Session {
         (self.resetting).retain(|&id| self.connection.send_stream(id).stopped().is_ok());
     }
 
-    pub fn write(&mut self, transaction: &[u8]) -> Fate {
+    pub fn write(&mut self, transaction: &[u8]) -> SendStatus {
         // Agave would close the connection, and so lose the streams that follow.
         if transaction.len() > self.max_stream() {
-            return Fate::Failed;
+            return SendStatus::Failed;
         }
         if self.unfinished.is_some() || self.unacknowledged() >= MAX_UNACKNOWLEDGED {
-            return Fate::Blocked;
+            return SendStatus::Blocked;
         }
         let Some(stream) = self.connection.streams().open(Dir::Uni) else {
-            return Fate::Blocked;
+            return SendStatus::Blocked;
         };
         self.fill(stream, transaction);
-        Fate::Sent
+        SendStatus::Sent
     }
 
     fn fill(&mut self, id: StreamId, bytes: &[u8]) {

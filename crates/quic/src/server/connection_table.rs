@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use sigverify_pipeline::SourceAddress;
 
 use super::{Limits, Peer, Refusal};
 
@@ -12,23 +13,15 @@ use super::{Limits, Peer, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ConnectionTableKey {
     Pubkey([u8; 32]),
-    Ip(IpAddr),
+    Ip(SourceAddress),
 }
 
 impl ConnectionTableKey {
     pub fn of(peer: &Peer) -> Self {
         match peer.weight {
             Some(_) => Self::Pubkey(peer.key),
-            None => Self::at(peer.address.ip()),
+            None => Self::Ip(SourceAddress::new(peer.address.ip())),
         }
-    }
-
-    /// Whoever has one IPv6 address has its whole /64.
-    pub fn at(address: IpAddr) -> Self {
-        Self::Ip(match address.to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        })
     }
 }
 
@@ -125,6 +118,8 @@ impl ConnectionTable {
 
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
+
     use super::*;
 
     struct Fixture(ConnectionTable, Limits, u64);

@@ -12,8 +12,7 @@ use super::connection::{CloseReason, ServerConnection};
 use super::grant_queue::GrantQueue;
 use super::state::Admission;
 use super::{Consumer, Refusal, ServerState};
-use crate::Stakes;
-use crate::socket::{Datagram, Socket};
+use crate::{Datagram, Stakes};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -21,8 +20,17 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// reset in answer to them could keep the peer from learning the reason.
 const DRAINING_PERIOD: Duration = Duration::from_secs(1);
 
+/// The streams that one step grants. A grant cannot be reordered or taken
+/// back, so a server that is behind with its socket grants fewer.
+const GRANT_BUDGET: u32 = 1024;
+const BACKLOGGED_GRANT_BUDGET: u32 = 128;
+
+/// The state machine of a [`Server`](crate::Server), with no socket and no clock.
+///
+/// One step is [`receive`](Self::receive), [`grant_streams`](Self::grant_streams)
+/// and [`transmit`](Self::transmit). A step is due when datagrams arrive, at the
+/// [`deadline`](Self::deadline), and while it [has grants to make](Self::has_grants_to_make).
 pub struct ServerEndpoint {
-    pub socket: Socket,
     endpoint: Endpoint,
     state: Arc<ServerState>,
     stakes: Arc<Stakes>,
@@ -36,15 +44,17 @@ pub struct ServerEndpoint {
     draining: VecDeque<(Instant, usize)>,
     next_review: Instant,
     unfinished_streams: usize,
+    /// Datagrams that belong to no open connection, until the next `transmit`.
+    responses: Vec<(Transmit, Vec<u8>)>,
     buffer: Vec<u8>,
 }
 
 impl ServerEndpoint {
-    pub fn new(socket: Socket, state: Arc<ServerState>) -> Self {
-        let now = Instant::now();
+    /// `seed` must be random, except in a test.
+    pub fn new(state: Arc<ServerState>, seed: [u8; 32], now: Instant) -> Self {
+        let config = Some(Arc::clone(&state.config));
         Self {
-            socket,
-            endpoint: Endpoint::new(Arc::default(), Some(Arc::clone(&state.config)), false, None),
+            endpoint: Endpoint::new(Arc::default(), config, false, Some(seed)),
             stakes: state.stakes(),
             state,
             connections: Vec::new(),
@@ -54,16 +64,19 @@ impl ServerEndpoint {
             draining: VecDeque::new(),
             next_review: now,
             unfinished_streams: 0,
+            responses: Vec::new(),
             buffer: Vec::new(),
         }
     }
 
+    /// When the next step is due, if no datagram arrives first.
     pub fn deadline(&self) -> Instant {
         let timer = self.timers.first().map(|&(time, _)| time);
         let recheck = self.grants.next_recheck();
         (timer.into_iter().chain(recheck)).fold(self.next_review, Instant::min)
     }
 
+    /// Whether connections wait only for their turn, so that another step is due at once.
     pub fn has_grants_to_make(&self) -> bool {
         !self.grants.scheduler.is_empty()
     }
@@ -77,7 +90,21 @@ impl ServerEndpoint {
         Some(connection)
     }
 
-    pub fn receive(&mut self, datagram: Datagram, consumer: &impl Consumer, now: Instant) {
+    /// Handles datagrams and timers, and gives `consumer` the streams that are finished.
+    pub fn receive<'a>(
+        &mut self,
+        datagrams: impl IntoIterator<Item = Datagram<'a>>,
+        consumer: &mut impl Consumer,
+        now: Instant,
+    ) {
+        for datagram in datagrams {
+            self.handle_datagram(datagram, consumer, now);
+        }
+        self.handle_timeouts(now);
+        self.process_events(consumer, now);
+    }
+
+    fn handle_datagram(&mut self, datagram: Datagram, consumer: &impl Consumer, now: Instant) {
         let answer = match datagram.deliver(&mut self.endpoint, now, &mut self.buffer) {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 if let Some(connection) = self.touch(handle.0) {
@@ -92,7 +119,7 @@ impl ServerEndpoint {
             None => None,
         };
         if let Some(answer) = answer {
-            let _ = self.socket.send(&answer, &self.buffer);
+            self.responses.push((answer, self.buffer.clone()));
         }
     }
 
@@ -137,7 +164,7 @@ impl ServerEndpoint {
         }
     }
 
-    pub fn handle_timeouts(&mut self, now: Instant) {
+    fn handle_timeouts(&mut self, now: Instant) {
         while let Some(&(time, id)) = self.timers.first()
             && time <= now
         {
@@ -150,7 +177,7 @@ impl ServerEndpoint {
     }
 
     /// Reads what has come, and applies the limits.
-    pub fn process_events(&mut self, consumer: &mut impl Consumer, now: Instant) {
+    fn process_events(&mut self, consumer: &mut impl Consumer, now: Instant) {
         for index in 0..self.touched.len() {
             let id = self.touched[index];
             let Some(connection) = &mut self.connections[id] else {
@@ -214,8 +241,13 @@ impl ServerEndpoint {
         }
     }
 
-    /// Grants about `budget` streams, to those whose turn it is.
-    pub fn grant(&mut self, consumer: &impl Consumer, mut budget: u32, now: Instant) {
+    /// Sends MAX_STREAMS to the connections whose turn it is. `backlogged` says
+    /// that more datagrams are waiting to be received.
+    pub fn grant_streams(&mut self, consumer: &mut impl Consumer, backlogged: bool, now: Instant) {
+        let mut budget = match backlogged {
+            true => BACKLOGGED_GRANT_BUDGET,
+            false => GRANT_BUDGET,
+        };
         self.grants.recheck(&self.connections, consumer, now);
         while budget > 0
             && let Some(id) = self.grants.scheduler.pop()
@@ -228,10 +260,15 @@ impl ServerEndpoint {
         }
     }
 
-    /// Sends what the touched connections have to say, and notes when each needs to be woken.
-    pub fn transmit(&mut self, now: Instant) {
+    /// Gives `send` every datagram that is ready, and sets the connections' timers.
+    pub fn transmit(&mut self, now: Instant, mut send: impl FnMut(Datagram)) {
+        for (transmit, bytes) in mem::take(&mut self.responses) {
+            send(Datagram::from_transmit(&transmit, &bytes));
+        }
         while let Some(id) = self.touched.pop() {
-            self.flush(id, now);
+            self.flush(id, now, |transmit, bytes| {
+                send(Datagram::from_transmit(&transmit, bytes))
+            });
             let Some(connection) = &mut self.connections[id] else {
                 continue;
             };
@@ -249,7 +286,7 @@ impl ServerEndpoint {
     }
 
     /// Returns whether the endpoint has forgotten the connection.
-    fn flush(&mut self, id: usize, now: Instant) -> bool {
+    fn flush(&mut self, id: usize, now: Instant, mut send: impl FnMut(Transmit, &[u8])) -> bool {
         let Some(connection) = &mut self.connections[id] else {
             return true;
         };
@@ -262,7 +299,7 @@ impl ServerEndpoint {
         }
         self.buffer.clear();
         while let Some(datagram) = connection.quic.poll_transmit(now, 1, &mut self.buffer) {
-            let _ = self.socket.send(&datagram, &self.buffer);
+            send(datagram, &self.buffer);
             self.buffer.clear();
         }
         forgotten
@@ -279,16 +316,21 @@ impl ServerEndpoint {
         if let Some(timer) = connection.timer {
             self.timers.remove(&(timer, id));
         }
-        if !self.flush(id, now) {
+        let mut responses = mem::take(&mut self.responses);
+        if !self.flush(id, now, |transmit, bytes| {
+            responses.push((transmit, bytes.into()))
+        }) {
             self.draining.push_back((now, id));
         }
+        self.responses = responses;
         self.connections[id] = None;
         if let Some(refusal) = ending {
             self.state.count(refusal);
         }
     }
 
-    pub fn close(&mut self, now: Instant) {
+    /// Closes every connection. The next `transmit` tells the peers.
+    pub fn close_all(&mut self, now: Instant) {
         (0..self.connections.len()).for_each(|id| self.close_connection(id, None, now));
     }
 }

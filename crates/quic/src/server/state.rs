@@ -7,26 +7,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use quinn_proto::{ServerConfig, TransportConfig};
+use sigverify_pipeline::{Nanos, Rate, RateLimiter, SourceAddress};
 
-use super::connection_table::{ConnectionEntry, ConnectionTable, ConnectionTableKey};
+use super::connection_table::{ConnectionEntry, ConnectionTable};
 use super::{Limits, Peer, Refusal};
-use crate::rate::{Allowance, Rate};
-use crate::{Identity, MAX_STREAM_BYTES, Stakes, lock, tls};
+use crate::{Identity, MAX_STREAM_BYTES, Stakes, lock, nanos_since, tls};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Handshakes that may begin before the address is proven. Forged ones can waste no more.
-const UNVALIDATED_RATE: Rate = Rate {
-    interval: Duration::from_millis(10),
-    burst: 100,
-};
+const UNVALIDATED_RATE: Rate = Rate::per_second(100, 100);
 
 /// All handshakes, so that they leave time for transactions.
-const OVERALL_RATE: Rate = Rate {
-    interval: Duration::from_millis(1),
-    burst: 2000,
-};
+const OVERALL_RATE: Rate = Rate::per_second(1000, 2000);
 
 /// An address may make this many minutes' connections at once.
 const BURST_MINUTES: u32 = 10;
@@ -72,16 +67,16 @@ pub struct ServerState {
     retries: AtomicU64,
     refusals: [AtomicU64; Refusal::ALL.len()],
     epoch: Instant,
-    stakes: Mutex<Arc<Stakes>>,
+    stakes: ArcSwap<Stakes>,
     table: Mutex<ConnectionTable>,
     limiter: Mutex<ConnectionRateLimiter>,
 }
 
 struct ConnectionRateLimiter {
     handshakes: usize,
-    unvalidated: Allowance,
-    overall: Allowance,
-    by_address: HashMap<ConnectionTableKey, Allowance>,
+    unvalidated: RateLimiter,
+    overall: RateLimiter,
+    by_address: HashMap<SourceAddress, RateLimiter>,
 }
 
 /// The answer to a first packet.
@@ -116,12 +111,12 @@ impl ServerState {
             retries: AtomicU64::new(0),
             refusals: Default::default(),
             epoch: now,
-            stakes: Mutex::default(),
+            stakes: ArcSwap::default(),
             table: Mutex::default(),
             limiter: Mutex::new(ConnectionRateLimiter {
                 handshakes: 0,
-                unvalidated: Allowance::full(now),
-                overall: Allowance::full(now),
+                unvalidated: RateLimiter::default(),
+                overall: RateLimiter::default(),
                 by_address: HashMap::new(),
             }),
         })
@@ -129,7 +124,7 @@ impl ServerState {
 
     /// Applies to open connections too, within a tenth of a second.
     pub fn set_stakes(&self, stakes: Arc<Stakes>) {
-        *lock(&self.stakes) = stakes;
+        self.stakes.store(stakes);
     }
 
     /// The figures now.
@@ -149,15 +144,15 @@ impl ServerState {
     }
 
     pub(super) fn stakes(&self) -> Arc<Stakes> {
-        Arc::clone(&lock(&self.stakes))
+        self.stakes.load_full()
     }
 
     pub(super) fn count(&self, refusal: Refusal) {
         self.refusals[refusal as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn clock(&self, now: Instant) -> u64 {
-        (now - self.epoch).as_millis() as u64
+    pub(super) fn clock(&self, now: Instant) -> Nanos {
+        nanos_since(self.epoch, now)
     }
 
     /// A handshake that this allows must be followed by [`Self::end_handshake`].
@@ -165,16 +160,24 @@ impl ServerState {
     /// An address is charged only once it is `proven`, or else a forger could lock its owner out.
     pub(super) fn admission(&self, address: IpAddr, proven: bool, now: Instant) -> Admission {
         let mut limiter = lock(&self.limiter);
-        let allowance = limiter.by_address.get(&ConnectionTableKey::at(address));
-        if allowance.is_some_and(|allowance| !allowance.wait(self.rate(), now).is_zero()) {
+        let allowance = limiter.by_address.get(&SourceAddress::new(address));
+        if allowance
+            .is_some_and(|allowance| !allowance.wait(self.rate(), self.clock(now)).is_zero())
+        {
             return Admission::Refuse(Refusal::ConnectionRate);
         }
         let calm = limiter.handshakes < self.limits.handshakes / 8;
-        if !(proven || calm && limiter.unvalidated.take(UNVALIDATED_RATE, now)) {
+        if !(proven
+            || calm
+                && limiter
+                    .unvalidated
+                    .try_acquire(UNVALIDATED_RATE, self.clock(now)))
+        {
             self.retries.fetch_add(1, Relaxed);
             return Admission::Retry;
         }
-        if limiter.handshakes >= self.limits.handshakes || !limiter.overall.take(OVERALL_RATE, now)
+        if limiter.handshakes >= self.limits.handshakes
+            || !limiter.overall.try_acquire(OVERALL_RATE, self.clock(now))
         {
             return Admission::Refuse(Refusal::TooManyHandshakes);
         }
@@ -194,22 +197,20 @@ impl ServerState {
     pub(super) fn charge(&self, address: IpAddr, now: Instant) -> bool {
         let known = &mut lock(&self.limiter).by_address;
         if known.len() >= REMEMBERED_ADDRESSES {
-            known.retain(|_, allowance| !allowance.is_full(now));
+            known.retain(|_, allowance| !allowance.is_full(self.clock(now)));
             // Better to forget than to turn strangers away.
             if known.len() > REMEMBERED_ADDRESSES / 2 {
                 known.clear();
             }
         }
-        let allowance = known.entry(ConnectionTableKey::at(address));
-        (allowance.or_insert(Allowance::full(now))).take(self.rate(), now)
+        let allowance = known.entry(SourceAddress::new(address));
+        (allowance.or_default()).try_acquire(self.rate(), self.clock(now))
     }
 
     fn rate(&self) -> Rate {
         let per_minute = self.limits.connections_per_minute.max(1);
-        Rate {
-            interval: Duration::from_secs(60) / per_minute,
-            burst: per_minute.saturating_mul(BURST_MINUTES),
-        }
+        let burst = per_minute.saturating_mul(BURST_MINUTES);
+        Rate::new(Duration::from_secs(60) / per_minute, burst)
     }
 
     pub(super) fn add_connection(
@@ -238,8 +239,8 @@ mod tests {
     #[test]
     fn forged_first_packets_take_few_slots_and_lock_nobody_out() {
         let (state, victim, now) = (state(), Ipv4Addr::LOCALHOST.into(), Instant::now());
-        let answers =
-            (0..1000).map(|n| state.admission(victim, false, now + n * UNVALIDATED_RATE.interval));
+        let answers = (0..1000)
+            .map(|n| state.admission(victim, false, now + n * UNVALIDATED_RATE.interval()));
         assert_eq!(answers.filter(|to| *to == Admission::Retry).count(), 872);
         assert_eq!(state.stats().handshakes, 128);
         let later = now + Duration::from_secs(10);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use sigverify_pipeline::SendStatus;
 use sigverify_quic::{Client, ClientOptions, Driver, Limits, MAX_STREAM_BYTES, Refusal};
-use sigverify_udp::Fate;
 use tokio::task::spawn_blocking;
 
 use crate::rig::*;
@@ -34,7 +34,7 @@ fn numbered(count: u32) -> Vec<Vec<u8>> {
 async fn send_all(client: &Client, mut rest: &[Vec<u8>]) {
     until("room", || {
         let transactions = rest.iter().map(Vec::as_slice);
-        rest = &rest[client.send(transactions, |fate| assert_eq!(fate, Fate::Sent))..];
+        rest = &rest[client.send(transactions, |status| assert_eq!(status, SendStatus::Sent))..];
         rest.is_empty()
     })
     .await;
@@ -181,14 +181,14 @@ async fn a_server_that_closes_every_connection_sees_few_attempts() {
 async fn what_is_too_long_for_the_server_fails_alone() {
     let tpu = Tpu::new(patient());
     let (client, _thread) = start(tpu.address, options(1));
-    let (long, mut fates) = ([1; MAX_STREAM_BYTES + 1], Vec::new());
+    let (long, mut statuses) = ([1; MAX_STREAM_BYTES + 1], Vec::new());
     until("room", || {
-        let transactions = [&long[..], &long[1..]].into_iter().skip(fates.len());
-        client.send(transactions, |fate| fates.push(fate));
-        fates.len() == 2
+        let transactions = [&long[..], &long[1..]].into_iter().skip(statuses.len());
+        client.send(transactions, |status| statuses.push(status));
+        statuses.len() == 2
     })
     .await;
-    assert_eq!(fates, [Fate::Failed, Fate::Sent]);
+    assert_eq!(statuses, [SendStatus::Failed, SendStatus::Sent]);
     assert!(client.take_error().unwrap().contains("4096 bytes"));
     assert_eq!(tpu.arrivals(1).await[0].1, long[1..]);
 }

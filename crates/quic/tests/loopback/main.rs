@@ -5,3 +5,5 @@ mod raw;
 mod rig;
 mod serving;
 mod streams;
+#[path = "../simulation/tls.rs"]
+mod tls;

@@ -7,14 +7,12 @@ use std::time::{Duration, Instant};
 
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Connection, ConnectionError, Endpoint, TransportConfig};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{DigitallySignedStruct, Error, SignatureScheme};
-use sigverify_quic::{Consumer, Driver, Identity, Limits, Peer, Refusal, ServerState};
+use sigverify_quic::{Consumer, Driver, Limits, Peer, Refusal, ServerState};
 use sigverify_udp::Listener;
 
 use crate::raw::Unmasking;
+pub use crate::tls::identity;
+use crate::tls::{Credentials, client_config};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -33,10 +31,6 @@ pub fn patient() -> Limits {
         stream_timeout: DEADLINE,
         ..Limits::default()
     }
-}
-
-pub fn identity(number: u8) -> Identity {
-    Identity::from_seed([number; 32])
 }
 
 pub type Arrival = (Peer, Vec<u8>);
@@ -132,17 +126,11 @@ pub async fn dial_with(
     key: u8,
     chain: &[u8],
 ) -> Result<Connection, ConnectionError> {
-    let pkcs8 = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-    let key = PrivatePkcs8KeyDer::from([&pkcs8[..], &[key; 32]].concat());
-    let key = rustls::crypto::ring::sign::any_eddsa_type(&key).unwrap();
-    let chain = chain.iter().map(|&id| identity(id).certificate().into());
-    let certified = SingleCertAndKey::from(CertifiedKey::new(chain.collect(), key));
-    #[allow(deprecated, reason = "ring is the only provider here")]
-    let mut tls = rustls::ClientConfig::builder()
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Trusting))
-        .with_client_cert_resolver(Arc::new(certified));
-    tls.alpn_protocols = vec![b"solana-tpu".into()];
+    let chain = chain.iter().map(|&id| identity(id).certificate());
+    let tls = client_config(&Credentials {
+        chain: chain.collect(),
+        ..Credentials::of(key)
+    });
     let tls = Arc::new(QuicClientConfig::try_from(tls).unwrap());
     let mut config = quinn::ClientConfig::new(Arc::new(Unmasking(tls)));
     config.transport_config(transport.into());
@@ -159,43 +147,5 @@ pub async fn close_code(connection: &Connection) -> u64 {
     match connection.closed().await {
         ConnectionError::ApplicationClosed(close) => close.error_code.into(),
         other => panic!("{other}"),
-    }
-}
-
-#[derive(Debug)]
-struct Trusting;
-
-impl ServerCertVerifier for Trusting {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        unreachable!()
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ED25519]
     }
 }
