@@ -8,13 +8,13 @@
 //! ```
 //! use std::time::Duration;
 //! use sigverify_host::EventFd;
-//! use sigverify_udp::{Fate, Io, Listener, Receiver, Sender};
+//! use sigverify_udp::{Io, Listener, Receiver, SendStatus, Sender};
 //!
 //! let listener = Listener::bind("127.0.0.1:0".parse()?, &Default::default())?;
 //! let mut sender = Sender::connect(listener.local_addr(), &Default::default())?;
 //! let mut receiver = Receiver::new(&[listener], Io::Mmsg, EventFd::new()?)?;
 //!
-//! assert_eq!(sender.send([&b"hello"[..]]), [Fate::Sent]);
+//! assert_eq!(sender.send([&b"hello"[..]]), [SendStatus::Sent]);
 //! while receiver.receive(64, |datagram| assert_eq!(datagram.bytes, b"hello"))? == 0 {
 //!     receiver.wait(Duration::from_secs(1))?;
 //! }
@@ -33,7 +33,10 @@ mod sys;
 pub use listener::{ListenOptions, Listener};
 pub use probe::{UringUnavailable, probe_uring};
 pub use receiver::{Datagram, Io, Receiver};
-pub use sender::{Fate, SendOptions, SendStats, Sender};
+pub use sender::{SendOptions, SendStats, Sender, set_send_buffer};
+pub use sigverify_pipeline::SendStatus;
+#[deprecated = "renamed to `SendStatus`"]
+pub use sigverify_pipeline::SendStatus as Fate;
 
 /// The longest datagram that is received whole: the size limit of a transaction.
-pub const MAX_DATAGRAM: usize = 4096;
+pub const MAX_DATAGRAM: usize = sigverify_transaction::MAX_SIZE;

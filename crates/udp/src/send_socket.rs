@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 use crate::gso::{self, Message, Segment};
 use crate::sys::options;
 use crate::sys::sendmmsg::Batch;
-use crate::{Fate, SendOptions, SendStats};
+use crate::{SendOptions, SendStats, SendStatus};
 
 /// After this many batches the MTU is read again and GSO gets another chance, in
 /// case the route has changed.
@@ -139,7 +139,7 @@ impl SendSocket {
         batch: &mut Batch,
         segments: &[Segment],
         messages: &[Message],
-        statuses: &mut [Fate],
+        statuses: &mut [SendStatus],
     ) -> Option<usize> {
         let mut next = 0;
         while let Some(message) = messages.get(next) {
@@ -156,7 +156,7 @@ impl SendSocket {
                     return Some(message.start);
                 }
                 Err(error) => {
-                    statuses[segments[message.start].index] = Fate::Failed;
+                    statuses[segments[message.start].index] = SendStatus::Failed;
                     self.last_error = Some(error);
                     next += 1;
                 }
@@ -186,9 +186,9 @@ impl SendSocket {
         result
     }
 
-    fn record_sent(&mut self, message: &[Segment], statuses: &mut [Fate]) {
+    fn record_sent(&mut self, message: &[Segment], statuses: &mut [SendStatus]) {
         for segment in message {
-            statuses[segment.index] = Fate::Sent;
+            statuses[segment.index] = SendStatus::Sent;
         }
         if message.len() > 1 {
             self.stats.trains += 1;

@@ -4,23 +4,16 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use sigverify_pipeline::SendStatus;
+use socket2::SockRef;
+
 use crate::gso::{self, Message, Segment};
 use crate::send_socket::SendSocket;
+use crate::sys::options;
 use crate::sys::sendmmsg::SendBuffers;
 
 /// Batches up to this size allocate nothing.
 const USUAL_BATCH: usize = 1024;
-
-/// What became of a datagram.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// The kernel took it. As ever with UDP, it may still not arrive.
-    Sent,
-    /// The socket's buffer or the device's queue is full; offer it again later.
-    Blocked,
-    /// The kernel refused it; [`Sender::take_error`] says why.
-    Failed,
-}
 
 /// How to set up a [`Sender`].
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +48,12 @@ pub struct SendStats {
     pub icmp_errors: u64,
 }
 
+/// Sets any socket's send buffer: past `net.core.wmem_max` with CAP_NET_ADMIN, and
+/// otherwise up to it.
+pub fn set_send_buffer(socket: impl AsFd, size: usize) -> io::Result<()> {
+    options::set_send_buffer(&SockRef::from(&socket), size)
+}
+
 /// A non-blocking socket for one destination.
 pub struct Sender {
     socket: SendSocket,
@@ -62,7 +61,7 @@ pub struct Sender {
     keep_order: bool,
     segments: Vec<Segment>,
     messages: Vec<Message>,
-    statuses: Vec<Fate>,
+    statuses: Vec<SendStatus>,
 }
 
 impl Sender {
@@ -117,20 +116,22 @@ impl Sender {
     }
 
     /// Sends a batch without blocking, and returns each datagram's status, in the
-    /// order given.
+    /// order given. A datagram is blocked if the socket's buffer or the device's queue is
+    /// full, and fails if the kernel refuses it; [`Self::take_error`] then says why.
     ///
     /// They leave grouped by length, which makes for longer GSO messages. So the larger
     /// the batch, the less each datagram costs.
-    pub fn send<'a>(&mut self, datagrams: impl IntoIterator<Item = &'a [u8]>) -> &[Fate] {
+    pub fn send<'a>(&mut self, datagrams: impl IntoIterator<Item = &'a [u8]>) -> &[SendStatus] {
         let mut batch = self.buffers.load(datagrams.into_iter());
         self.segments.clear();
         self.segments.extend(batch.segments());
         self.statuses.clear();
-        self.statuses.resize(self.segments.len(), Fate::Blocked);
+        self.statuses
+            .resize(self.segments.len(), SendStatus::Blocked);
 
         if let Err(error) = self.socket.prepare_to_send() {
             self.socket.last_error = Some(error);
-            self.statuses.fill(Fate::Failed);
+            self.statuses.fill(SendStatus::Failed);
             return &self.statuses;
         }
         let mut max_size = self.socket.max_size;
@@ -170,7 +171,7 @@ impl Sender {
         self.socket.stats
     }
 
-    /// The latest error behind a [`Fate::Failed`] or an ICMP error, if there has been
+    /// The latest error behind a [`SendStatus::Failed`] or an ICMP error, if there has been
     /// one since the last call.
     pub fn take_error(&mut self) -> Option<io::Error> {
         self.socket.last_error.take()
@@ -227,7 +228,7 @@ mod tests {
         }
         sender.socket.max_segments = 1000;
         for _ in 0..2 {
-            assert_eq!(sender.send([&b"abc"[..]; 640]), [Fate::Sent; 640]);
+            assert_eq!(sender.send([&b"abc"[..]; 640]), [SendStatus::Sent; 640]);
         }
         let stats = sender.stats();
         assert_eq!((stats.gso_fallbacks, stats.trains), (1, 10));

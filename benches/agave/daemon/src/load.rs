@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use sigverify_host::EventFd;
-use sigverify_udp::{Fate, Io, Listener, Receiver, Sender};
+use sigverify_udp::{Io, Listener, Receiver, SendStatus, Sender};
 
 use crate::workload::Workload;
 
@@ -26,7 +26,7 @@ pub fn sender(host: u8, to: SocketAddr) -> anyhow::Result<Sender> {
 
 pub fn send(sender: &mut Sender, packets: &[Vec<u8>]) -> anyhow::Result<()> {
     let fates = sender.send(packets.iter().map(Vec::as_slice));
-    let all_sent = fates.iter().all(|&fate| fate == Fate::Sent);
+    let all_sent = fates.iter().all(|&fate| fate == SendStatus::Sent);
     ensure!(all_sent, "a send failed: {:?}", sender.take_error());
     Ok(())
 }

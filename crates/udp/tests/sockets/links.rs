@@ -1,7 +1,7 @@
 //! Links that are narrow, slow or gone, between two network namespaces.
 
 use sigverify_testkit::shell;
-use sigverify_udp::{Fate, SendOptions, Sender};
+use sigverify_udp::{SendOptions, SendStatus, Sender};
 
 use super::*;
 
@@ -25,7 +25,7 @@ fn the_largest_transactions_cross_a_narrow_link_even_as_it_narrows() {
                 let batch = datagrams(lengths.repeat(3));
                 let mut cross = |fallbacks| {
                     let trains = sender.stats().trains;
-                    assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 21]);
+                    assert_eq!(sender.send(slices(&batch)), [SendStatus::Sent; 21]);
                     expect(&mut receiver, &batch);
                     assert_eq!(sender.stats().gso_fallbacks, fallbacks);
                     sender.stats().trains > trains
@@ -33,7 +33,7 @@ fn the_largest_transactions_cross_a_narrow_link_even_as_it_narrows() {
                 assert!(cross(0));
                 shell("ip link set wire mtu 1300");
                 cross(1);
-                assert!(cross(1), "short datagrams should still ride in trains");
+                assert!(cross(1), "short datagrams should still use GSO");
             });
         }
     }
@@ -56,9 +56,16 @@ fn a_slow_link_blocks_datagrams_instead_of_losing_them() {
             let (mut rest, mut rounds) = (&batch[..], 0);
             let start = Instant::now();
             while !rest.is_empty() {
-                let fates = sender.send(slices(rest));
-                let sent = fates.iter().take_while(|&&fate| fate == Fate::Sent).count();
-                assert!(fates[sent..].iter().all(|&fate| fate == Fate::Blocked));
+                let statuses = sender.send(slices(rest));
+                let sent = statuses
+                    .iter()
+                    .take_while(|&&status| status == SendStatus::Sent)
+                    .count();
+                assert!(
+                    statuses[sent..]
+                        .iter()
+                        .all(|&status| status == SendStatus::Blocked)
+                );
                 (rest, rounds) = (&rest[sent..], rounds + 1);
                 std::thread::sleep(Duration::from_micros(200));
                 assert!(start.elapsed() < DEADLINE);
@@ -75,12 +82,12 @@ fn sends_fail_while_the_route_is_gone_and_resume_after() {
         let mut sender = Sender::connect(listener.local_addr(), &Default::default()).unwrap();
         let batch = datagrams([215; 10]);
         shell("ip route add unreachable 10.9.0.2");
-        assert_eq!(sender.send(slices(&batch)), [Fate::Failed; 10]);
+        assert_eq!(sender.send(slices(&batch)), [SendStatus::Failed; 10]);
         let error = sender.take_error().unwrap();
         assert_eq!(error.kind(), std::io::ErrorKind::HostUnreachable);
 
         shell("ip route delete unreachable 10.9.0.2");
-        assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 10]);
+        assert_eq!(sender.send(slices(&batch)), [SendStatus::Sent; 10]);
         expect(&mut receiver(&listener, Io::Mmsg), &batch);
         assert_eq!(sender.stats().trains, 1);
     });
@@ -96,7 +103,7 @@ fn a_sender_follows_the_hosts_address_within_two_seconds() {
             let mut sender = Sender::connect(listener.local_addr(), &Default::default()).unwrap();
             let mut source_after = |pause| {
                 std::thread::sleep(Duration::from_millis(pause));
-                assert_eq!(sender.send([&b"x"[..]]), [Fate::Sent]);
+                assert_eq!(sender.send([&b"x"[..]]), [SendStatus::Sent]);
                 let source = collect(&mut receiver, 1)[0].source;
                 assert_eq!(source, sender.local_addr());
                 source
@@ -120,12 +127,12 @@ fn a_sender_opened_without_a_route_starts_when_one_appears() {
             assert!(Sender::connect(to, &Default::default()).is_err());
             let mut sender = Sender::open(to, &Default::default()).unwrap();
             assert!(sender.check_route().is_err());
-            assert_eq!(sender.send(slices(&batch)), [Fate::Failed; 10]);
+            assert_eq!(sender.send(slices(&batch)), [SendStatus::Failed; 10]);
             let error = sender.take_error().unwrap();
             assert_eq!(error.kind(), std::io::ErrorKind::HostUnreachable);
 
             shell(&format!("ip route delete unreachable {}", to.ip()));
-            assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 10]);
+            assert_eq!(sender.send(slices(&batch)), [SendStatus::Sent; 10]);
             expect(&mut receiver(&listener, Io::Mmsg), &batch);
             assert!(sender.check_route().is_ok() && sender.gso());
         });

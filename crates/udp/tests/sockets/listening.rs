@@ -70,10 +70,10 @@ fn an_inherited_socket_keeps_its_backlog_and_stops_merging() {
             let mut receiver = receiver(&listener, io);
             expect(&mut receiver, &[b"early".to_vec()]);
 
-            let train = datagrams([1000; 10]);
+            let segments = datagrams([1000; 10]);
             let mut sender = Sender::connect(address, &Default::default()).unwrap();
-            sender.send(slices(&train));
-            expect(&mut receiver, &train);
+            sender.send(slices(&segments));
+            expect(&mut receiver, &segments);
         }
     }
 }

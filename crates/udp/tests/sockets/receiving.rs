@@ -77,14 +77,14 @@ fn a_backlog_on_one_socket_does_not_starve_another() {
 }
 
 #[test]
-fn a_wait_ends_on_a_datagram_or_a_ring_and_otherwise_sleeps() {
+fn a_wait_ends_on_a_datagram_or_a_wake_up_and_otherwise_sleeps() {
     for io in io_modes() {
         let (listener, event_fd) = (listen(V4), EventFd::new().unwrap());
         let client = client(&listener);
         let mut receiver = Receiver::new(&[listener], io, event_fd.clone()).unwrap();
-        let ring = || event_fd.wake();
+        let wake = || event_fd.wake();
         let send = || assert_eq!(client.send(b"x").unwrap(), 1);
-        let wakers: [&(dyn Fn() + Sync); 4] = [&ring, &send, &ring, &ring];
+        let wakers: [&(dyn Fn() + Sync); 4] = [&wake, &send, &wake, &wake];
         for wake in wakers {
             let start = Instant::now();
             thread::scope(|scope| {

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use sigverify_udp::{Fate, SendOptions, Sender};
+use sigverify_udp::{SendOptions, SendStatus, Sender};
 
 use super::*;
 
@@ -21,7 +21,7 @@ fn any_mix_of_lengths_arrives_byte_for_byte() {
             let shortest = [0, longest - 2][rng.random_range(0..2)];
             let count = rng.random_range(0..=(40_000 / longest).min(150));
             let batch = datagrams((0..count).map(|_| rng.random_range(shortest..=longest)));
-            assert_eq!(sender.send(slices(&batch)), vec![Fate::Sent; count]);
+            assert_eq!(sender.send(slices(&batch)), vec![SendStatus::Sent; count]);
             expect(&mut receiver, &batch);
         }
         assert!(sender.stats().trains > 0);
@@ -52,8 +52,11 @@ fn a_datagram_that_cannot_be_sent_fails_alone() {
     let listener = listen(V4);
     let mut sender = sender(&listener);
     let mut batch = datagrams([100, 70_000, 100]);
-    let fates = sender.send(slices(&batch));
-    assert_eq!(fates, [Fate::Sent, Fate::Failed, Fate::Sent]);
+    let statuses = sender.send(slices(&batch));
+    assert_eq!(
+        statuses,
+        [SendStatus::Sent, SendStatus::Failed, SendStatus::Sent]
+    );
     let error = sender.take_error().unwrap();
     assert_eq!(error.raw_os_error(), Some(libc::EMSGSIZE));
     assert_eq!(sender.stats().icmp_errors, 0);
@@ -61,16 +64,16 @@ fn a_datagram_that_cannot_be_sent_fails_alone() {
     expect(&mut receiver(&listener, Io::Mmsg), &batch);
 }
 
-/// Without checksums a socket passes the GSO probe, but the kernel refuses its trains.
+/// Without checksums a socket passes the GSO probe, but the kernel refuses its GSO messages.
 #[test]
-fn a_refused_train_is_sent_again_without_gso() {
+fn a_refused_message_is_sent_again_without_gso() {
     let listener = listen(V4);
     let (mut sender, mut receiver) = (sender(&listener), receiver(&listener, Io::Mmsg));
     set_option(&sender, libc::SOL_SOCKET, libc::SO_NO_CHECK);
     assert!(sender.gso());
     let batch = datagrams([215; 60]);
     for _ in 0..2 {
-        assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 60]);
+        assert_eq!(sender.send(slices(&batch)), [SendStatus::Sent; 60]);
         expect(&mut receiver, &batch);
         assert!(!sender.gso());
         assert_eq!(sender.stats().gso_fallbacks, 1);
@@ -88,7 +91,7 @@ fn a_stale_icmp_error_costs_no_datagram() {
         let batch = datagrams([900, 800, 700, 600, 500]);
         let start = Instant::now();
         while sender.stats().icmp_errors == 0 {
-            assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 5]);
+            assert_eq!(sender.send(slices(&batch)), [SendStatus::Sent; 5]);
             assert!(start.elapsed() < DEADLINE);
         }
         let error = sender.take_error().unwrap();
@@ -96,7 +99,7 @@ fn a_stale_icmp_error_costs_no_datagram() {
 
         socket.connect(sender.local_addr()).unwrap();
         let listener = Listener::adopt(socket.into(), &Default::default()).unwrap();
-        assert_eq!(sender.send(slices(&batch)), [Fate::Sent; 5]);
+        assert_eq!(sender.send(slices(&batch)), [SendStatus::Sent; 5]);
         expect(&mut receiver(&listener, Io::Mmsg), &batch);
     }
 }

@@ -152,13 +152,7 @@ impl Destination for Timed<Sender> {
     fn send(&mut self, packets: &[&[u8]], fates: &mut [Fate]) {
         let start = Instant::now();
         let sent = self.inner.send(packets.iter().copied());
-        for (fate, sent) in fates.iter_mut().zip(sent) {
-            *fate = match sent {
-                sigverify_udp::Fate::Sent => Fate::Sent,
-                sigverify_udp::Fate::Blocked => Fate::Blocked,
-                sigverify_udp::Fate::Failed => Fate::Failed,
-            };
-        }
+        fates.copy_from_slice(sent);
         self.spent.set(self.spent.get() + start.elapsed());
     }
 }

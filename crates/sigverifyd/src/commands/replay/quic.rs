@@ -9,7 +9,7 @@ use std::{io, thread};
 use anyhow::{anyhow, ensure};
 use sigverify_quic::{Background, Client, ClientOptions, Identity};
 use sigverify_traffic::Packet;
-use sigverify_udp::Fate;
+use sigverify_udp::SendStatus;
 
 use super::{Tally, udp};
 use crate::commands::identity;
@@ -78,7 +78,7 @@ impl Transport {
                 let count = client.send(
                     batch.iter().map(|packet| &packet.bytes[..]),
                     |fate| match (fate, packets.next()) {
-                        (Fate::Sent, Some(packet)) => {
+                        (SendStatus::Sent, Some(packet)) => {
                             tally.packets += 1;
                             tally.bytes += packet.bytes.len() as u64;
                         }

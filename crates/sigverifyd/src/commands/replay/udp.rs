@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use anyhow::bail;
 use sigverify_traffic::Packet;
-use sigverify_udp::{Fate, SendOptions, Sender};
+use sigverify_udp::{SendOptions, SendStatus, Sender};
 
 use super::Tally;
 use crate::commands::interrupt::Interrupt;
@@ -152,12 +152,12 @@ impl Socket {
         let mut fates = fates.iter();
         self.unsent.retain(|&position| {
             match fates.next() {
-                Some(Fate::Sent) => {
+                Some(SendStatus::Sent) => {
                     tally.packets += 1;
                     tally.bytes += bytes(position).len() as u64;
                 }
-                Some(Fate::Failed) => tally.failed += 1,
-                Some(Fate::Blocked) | None => return true,
+                Some(SendStatus::Failed) => tally.failed += 1,
+                Some(SendStatus::Blocked) | None => return true,
             }
             false
         });
