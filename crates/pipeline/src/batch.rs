@@ -2,21 +2,21 @@
 
 use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE};
 
-use crate::packed::Packed;
+use crate::buffer::PacketBuffer;
+use crate::observer::BatchSources;
 use crate::repeats::Fingerprint;
 use crate::time::Nanos;
-use crate::witness::Escort;
 
 pub(crate) const MAX_BYTES: usize = 128 << 10;
 pub(crate) const MAX_PACKETS: usize = 256;
-/// The last packet may take a batch past one signature for each packet.
+/// A batch closes at `MAX_PACKETS` signatures, but its last packet may add several.
 pub(crate) const MAX_ITEMS: usize = MAX_PACKETS + MAX_SIGNATURES;
 
 /// The signatures in one vector.
 const LANES: usize = 8;
 
-/// The curve work for a signature, in bytes that could be hashed meanwhile.
-/// It lies between that of a hot key and that of a new one.
+/// The cost of a signature's curve arithmetic, as the number of bytes that
+/// could be hashed in the same time. It lies between a hot key's and a new key's.
 const SIGNATURE_COST: usize = 4096;
 
 /// The work that a packet causes: each signature also hashes the message.
@@ -24,9 +24,9 @@ pub(crate) fn cost(layout: Layout, len: usize) -> u32 {
     (layout.signature_count() * (SIGNATURE_COST + len)) as u32
 }
 
-/// What travels with a packet's bytes.
+/// The metadata that travels with a packet's bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Label {
+pub(crate) struct Meta {
     pub layout: Layout,
     pub listener: u8,
     pub fingerprint: Fingerprint,
@@ -35,35 +35,35 @@ pub(crate) struct Label {
 }
 
 pub(crate) struct Batch {
-    pub packets: Packed<Label>,
+    pub packets: PacketBuffer<Meta>,
     signatures: usize,
     cost: u64,
     /// How long verifying it took.
     pub verify_time: Nanos,
-    pub escort: Escort,
+    pub observed: BatchSources,
 }
 
 impl Batch {
     pub fn new() -> Self {
         Self {
-            packets: Packed::new(MAX_BYTES, MAX_PACKETS),
+            packets: PacketBuffer::new(MAX_BYTES, MAX_PACKETS),
             signatures: 0,
             cost: 0,
             verify_time: 0,
-            escort: Escort::new(MAX_PACKETS),
+            observed: BatchSources::new(MAX_PACKETS),
         }
     }
 
     #[inline]
-    pub fn push<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, len: usize, label: Label) {
-        self.packets.push(parts, label);
-        self.signatures += label.layout.signature_count();
-        self.cost += u64::from(cost(label.layout, len));
+    pub fn push<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, len: usize, meta: Meta) {
+        self.packets.push(parts, meta);
+        self.signatures += meta.layout.signature_count();
+        self.cost += u64::from(cost(meta.layout, len));
     }
 
     pub fn clear(&mut self) {
         self.packets.clear();
-        self.escort.clear();
+        self.observed.clear();
         (self.signatures, self.cost) = (0, 0);
     }
 }
@@ -71,17 +71,18 @@ impl Batch {
 /// The most work that goes into a batch.
 ///
 /// Under a flood, an honest packet waits for the batch before its own, so
-/// batches are cut to a time. What fits in that time varies fiftyfold with the
-/// CPU and the keys, and is learnt from the batches that come back.
-pub(crate) struct Budget(u64);
+/// a batch should take about [`BatchLimit::TIME`]. The work that fits in that time
+/// varies fiftyfold with the CPU and the keys, so it is a moving average over
+/// the finished batches.
+pub(crate) struct BatchLimit(u64);
 
-impl Budget {
+impl BatchLimit {
     const TIME: Nanos = 300_000;
-    const LEAST: u64 = (LANES * SIGNATURE_COST) as u64;
-    const MOST: u64 = (MAX_ITEMS * (SIGNATURE_COST + MAX_SIZE)) as u64;
+    const MIN: u64 = (LANES * SIGNATURE_COST) as u64;
+    const MAX: u64 = (MAX_ITEMS * (SIGNATURE_COST + MAX_SIZE)) as u64;
 
     pub fn new() -> Self {
-        Self(Self::LEAST)
+        Self(Self::MIN)
     }
 
     pub fn has_room(&self, batch: &Batch) -> bool {
@@ -99,7 +100,7 @@ impl Budget {
         // A small, quick batch says little: most of its time was overhead.
         if batch.cost >= self.0 || batch.verify_time > Self::TIME {
             let fits = batch.cost * Self::TIME / batch.verify_time.max(1);
-            self.0 = self.0.midpoint(fits).clamp(Self::LEAST, Self::MOST);
+            self.0 = self.0.midpoint(fits).clamp(Self::MIN, Self::MAX);
         }
     }
 }

@@ -44,7 +44,7 @@ pub enum Outcome {
     Duplicate,
     /// At least one signature failed.
     BadSignature,
-    /// Turned away by a source rule.
+    /// Dropped by a source rule.
     Refused,
     /// Dropped unverified, for lack of capacity.
     Shed,
@@ -78,7 +78,7 @@ impl Outcome {
     }
 }
 
-/// A part of a packet's way, over which it is timed.
+/// A part of a packet's path through the pipeline, whose latency is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// From its arrival until it is queued or dropped.
@@ -115,7 +115,7 @@ impl Stage {
     }
 }
 
-/// Any other figure. Those that say "now" go down as well as up.
+/// Any other counter or gauge. Those that say "now" go down as well as up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
     /// Packets taken in.
@@ -150,7 +150,7 @@ pub enum Count {
 
 const COUNTS: usize = Count::Unsettled as usize + 1;
 
-/// The figures of one intake or worker, on cache lines of their own.
+/// The counters of one intake or worker, on cache lines of their own.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct Counters {
@@ -187,7 +187,7 @@ impl Counters {
         self.stages[stage as usize].record(to.saturating_sub(from), packets as u64);
     }
 
-    /// The figures now. They agree with each other exactly only at rest.
+    /// The current values. They are consistent with each other only while the pipeline is idle.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {
             counts: self.counts.each_ref().map(Counter::get),

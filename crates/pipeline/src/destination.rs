@@ -15,7 +15,7 @@ pub enum SendStatus {
     Blocked,
 }
 
-/// One worker's way to one destination. It must not block.
+/// One worker's sender to one destination. It must not block.
 pub trait Destination {
     /// Tries to send `packets`, and writes the result for each to `statuses`.
     fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]);
@@ -46,7 +46,7 @@ impl FromIterator<usize> for Listeners {
     }
 }
 
-/// One worker's figures for one destination.
+/// One worker's counters for one destination.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct DestinationCounters {
@@ -66,10 +66,10 @@ pub struct DestinationCounters {
 
 /// A destination, with the packets that it is to get.
 pub struct Outlet {
-    /// The way there.
+    /// What sends the packets.
     pub destination: Box<dyn Destination>,
-    /// It gets the valid packets that came by these.
+    /// It gets the valid packets that arrived on these listeners.
     pub listeners: Listeners,
-    /// Where its figures go. No two workers may share them.
+    /// Its counters. No two workers may share them.
     pub counters: Arc<DestinationCounters>,
 }

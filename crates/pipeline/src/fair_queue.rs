@@ -1,4 +1,5 @@
-//! Weighted fair queueing.
+//! Weighted fair queueing (Demers, Keshav and Shenker, "Analysis and Simulation
+//! of a Fair Queueing Algorithm", 1989).
 //!
 //! Each source with a packet waiting has a flow. Serving a packet moves its
 //! flow's virtual time on by cost ÷ weight, and the queue's by cost ÷ all the
@@ -12,7 +13,7 @@ use std::iter::successors;
 use foldhash::{HashMap, HashMapExt};
 use slab::Slab;
 
-use crate::schedule::{Due, Schedule};
+use crate::heap::{IndexedHeap, VirtualTime};
 
 /// Whose packet it is.
 #[derive(Clone, Copy, Debug)]
@@ -38,13 +39,13 @@ struct Flow {
     last: u32,
     packets: u32,
     /// The virtual time at which its first packet starts.
-    start: Due,
+    start: VirtualTime,
     /// The virtual time that all its packets will take.
-    backlog: Due,
+    backlog: VirtualTime,
 }
 
 impl Flow {
-    fn charge(&self, cost: u32) -> Due {
+    fn charge(&self, cost: u32) -> VirtualTime {
         (u64::from(cost) * u64::from(self.stride)).into()
     }
 }
@@ -53,8 +54,8 @@ pub(crate) struct FairQueue<T> {
     nodes: Slab<Node<T>>,
     flows: Slab<Flow>,
     flow_by_key: HashMap<u64, u32>,
-    schedule: Schedule,
-    now: Due,
+    heap: IndexedHeap,
+    now: VirtualTime,
     total_weight: u64,
     /// The flow with the greatest backlog, among those looked at lately.
     heaviest: Option<usize>,
@@ -69,7 +70,7 @@ impl<T> FairQueue<T> {
             flows: Slab::with_capacity(capacity),
             // A map that is at most half full clears its tombstones in place.
             flow_by_key: HashMap::with_capacity(2 * capacity),
-            schedule: Schedule::new(capacity),
+            heap: IndexedHeap::new(capacity),
             now: 0,
             total_weight: 0,
             heaviest: None,
@@ -92,13 +93,13 @@ impl<T> FairQueue<T> {
 
     /// The cost of the packet whose turn it is.
     pub fn next_cost(&self) -> i64 {
-        let first = self.schedule.first().map(|id| self.flows[id].first);
+        let first = self.heap.first().map(|id| self.flows[id].first);
         first.map_or(0, |node| self.nodes[node as usize].cost.into())
     }
 
     /// A guess at the next `count` packets to leave.
     pub fn upcoming(&self, count: usize) -> impl Iterator<Item = &T> {
-        let flows = self.schedule.early(count);
+        let flows = self.heap.near_top(count);
         let each = count / flows.len().max(1);
         flows.flat_map(move |id| {
             let Flow { first, packets, .. } = self.flows[id];
@@ -144,7 +145,7 @@ impl<T> FairQueue<T> {
                 let finish = flow.start + flow.backlog;
                 let id = self.flows.insert(flow);
                 new.insert(id as u32);
-                self.schedule.insert(id, finish);
+                self.heap.insert(id, finish);
                 id
             }
         };
@@ -158,7 +159,7 @@ impl<T> FairQueue<T> {
         &mut self,
         judge: impl FnOnce(&T) -> Result<(), E>,
     ) -> Option<(T, Result<(), E>)> {
-        let id = self.schedule.first()?;
+        let id = self.heap.first()?;
         let flow = &mut self.flows[id];
         let node = &self.nodes[flow.first as usize];
         let verdict = judge(&node.packet);
@@ -166,7 +167,9 @@ impl<T> FairQueue<T> {
             flow.start += flow.charge(node.cost);
             let elapsed = u64::from(node.cost) * u64::from(u32::MAX) / self.total_weight;
             // Time must not overtake the flows that are still waiting.
-            self.now = flow.start.clamp(self.now, self.now + Due::from(elapsed));
+            self.now = flow
+                .start
+                .clamp(self.now, self.now + VirtualTime::from(elapsed));
         }
         Some((self.remove_first(id), verdict))
     }
@@ -177,7 +180,7 @@ impl<T> FairQueue<T> {
     /// gone quiet is found here, where each call weighs two more flows.
     pub fn evict(&mut self) -> Option<T> {
         self.evictions = self.evictions.wrapping_add(1);
-        for id in self.schedule.sample(self.evictions)? {
+        for id in self.heap.sample(self.evictions)? {
             self.weigh(id);
         }
         Some(self.remove_first(self.heaviest?))
@@ -199,15 +202,14 @@ impl<T> FairQueue<T> {
             self.total_weight -= u64::from(flow.weight);
             self.flow_by_key.remove(&flow.key);
             self.flows.remove(id);
-            self.schedule.remove(id);
+            self.heap.remove(id);
             self.heaviest.take_if(|heaviest| *heaviest == id);
         } else {
             flow.first = node.next;
             flow.packets -= 1;
             flow.backlog -= flow.charge(node.cost);
             let next_cost = self.nodes[node.next as usize].cost;
-            self.schedule
-                .update(id, flow.start + flow.charge(next_cost));
+            self.heap.update(id, flow.start + flow.charge(next_cost));
         }
         node.packet
     }

@@ -1,7 +1,7 @@
 //! How batches get from an intake to any worker, and back.
 //!
 //! An intake may leave only its share of one batch for each worker waiting in
-//! the channel. The backlog so stays in the fair queue, where it can still be
+//! the channel. That keeps the backlog in the fair queue, where it can still be
 //! reordered and shed, and a flooded intake cannot crowd out another.
 
 use std::sync::Arc;
@@ -37,8 +37,8 @@ impl Drop for JobSender {
     }
 }
 
-/// What workers need of an intake.
-struct Home {
+/// The part of an intake that workers use to return its batches and to wake it.
+struct IntakeHandle {
     returns: Sender<Batch>,
     /// Its batches that no worker has taken yet.
     waiting: AtomicUsize,
@@ -50,29 +50,29 @@ struct Home {
 /// A batch on its way to a worker.
 pub(crate) struct Job {
     pub batch: Batch,
-    home: Arc<Home>,
+    intake: Arc<IntakeHandle>,
 }
 
 impl Job {
     /// Tells the intake that it may prepare the next batch.
     pub fn begin(&self) {
-        self.home.waiting.fetch_sub(1, SeqCst);
-        if self.home.stalled.swap(false, SeqCst) {
-            self.home.waker.wake_by_ref();
+        self.intake.waiting.fetch_sub(1, SeqCst);
+        if self.intake.stalled.swap(false, SeqCst) {
+            self.intake.waker.wake_by_ref();
         }
     }
 
     pub fn finish(self) {
         // There is room for every batch, so this fails only if the intake is gone.
-        let _ = self.home.returns.try_send(self.batch);
+        let _ = self.intake.returns.try_send(self.batch);
     }
 }
 
-/// The intake's end.
+/// The intake's end of the channel, with its empty batches.
 pub(crate) struct Handoff {
     to_workers: Arc<JobSender>,
     returns: Receiver<Batch>,
-    home: Arc<Home>,
+    intake: Arc<IntakeHandle>,
     waiting_limit: usize,
     spare: Vec<Batch>,
     out: usize,
@@ -88,7 +88,7 @@ impl Handoff {
         Self {
             to_workers: Arc::clone(&pipeline.to_workers),
             returns,
-            home: Arc::new(Home {
+            intake: Arc::new(IntakeHandle {
                 returns: sender,
                 waiting: AtomicUsize::new(0),
                 stalled: AtomicBool::new(false),
@@ -105,7 +105,7 @@ impl Handoff {
         self.out
     }
 
-    /// Takes back the finished batches, showing each to `inspect`.
+    /// Takes back the finished batches, and passes each to `inspect`.
     pub fn reclaim(&mut self, mut inspect: impl FnMut(&Batch)) {
         while self.out > 0
             && let Ok(mut batch) = self.returns.try_recv()
@@ -119,9 +119,9 @@ impl Handoff {
 
     /// Whether another batch may be sent. If not, the waker is called when one may.
     pub fn has_room(&self) -> bool {
-        let below_limit = || self.home.waiting.load(SeqCst) < self.waiting_limit;
+        let below_limit = || self.intake.waiting.load(SeqCst) < self.waiting_limit;
         below_limit() || {
-            self.home.stalled.store(true, SeqCst);
+            self.intake.stalled.store(true, SeqCst);
             // A worker may have taken one just before the flag went up.
             below_limit()
         }
@@ -137,14 +137,14 @@ impl Handoff {
         if batch.packets.is_empty() {
             return self.spare.push(batch);
         }
-        self.home.waiting.fetch_add(1, SeqCst);
+        self.intake.waiting.fetch_add(1, SeqCst);
         self.out += 1;
-        let home = Arc::clone(&self.home);
-        let sent = self.to_workers.channel.try_send(Job { batch, home });
+        let intake = Arc::clone(&self.intake);
+        let sent = self.to_workers.channel.try_send(Job { batch, intake });
         assert!(
             sent.is_ok(),
             "the workers are gone, or there are more intakes than configured"
         );
-        self.to_workers.parked.wake_one(&self.home.waker);
+        self.to_workers.parked.wake_one(&self.intake.waker);
     }
 }

@@ -9,17 +9,17 @@ use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
 use crate::Pipeline;
 use crate::address::SourceAddress;
-use crate::batch::{self, Batch, Budget, Label};
+use crate::batch::{self, Batch, BatchLimit, Meta};
 use crate::counters::{Count, Counters, Outcome, Stage};
 use crate::destination::Listeners;
 use crate::fair_queue::Source;
 use crate::handoff::Handoff;
-use crate::pool::{self, Pool, Stored};
+use crate::observer::{PoolSources, RejectObserver};
+use crate::pool::{self, Pool, PoolPacket};
 use crate::repeats::{Fingerprint, RepeatTable};
 use crate::sources::{SourceRules, Treatment};
 use crate::tiers::Tiers;
 use crate::time::{Clock, Nanos, nanos};
-use crate::witness::{Watch, Witness};
 
 /// How many packets are looked up in the repeat table together, so that their
 /// cache misses overlap.
@@ -34,7 +34,7 @@ pub struct Arrival<'a> {
     pub oversized: bool,
     /// Where it came from.
     pub address: IpAddr,
-    /// And from which port. Only a [`Witness`] cares.
+    /// Its source port, which is only passed on to a [`RejectObserver`].
     pub port: u16,
     /// Who sent it, if the transport has proven that.
     pub identity: Option<Identity>,
@@ -52,9 +52,9 @@ pub struct Identity {
     pub weight: u32,
 }
 
-struct Waiting {
-    bytes: Stored,
-    label: Label,
+struct QueuedPacket {
+    bytes: PoolPacket,
+    meta: Meta,
 }
 
 /// Why a packet that reached the head of the queue is not verified after all.
@@ -69,16 +69,16 @@ pub struct Intake {
     hasher: PolymurHash,
     repeats: Arc<RepeatTable>,
     pool: Pool,
-    /// In the pool, but not yet looked up or queued.
-    group: Vec<(Source, Waiting)>,
+    /// Packets that are in the pool, but not yet checked for repeats or queued.
+    group: Vec<(Source, QueuedPacket)>,
     /// When the packets since the last `dispatch` began to arrive, and how many there are.
     untimed: Option<(Nanos, usize)>,
-    queue: Tiers<Waiting>,
+    queue: Tiers<QueuedPacket>,
     max_wait: Nanos,
-    budget: Budget,
+    batch_limit: BatchLimit,
     handoff: Handoff,
     counters: Arc<Counters>,
-    watch: Option<Watch>,
+    observed: Option<PoolSources>,
 }
 
 impl Intake {
@@ -97,10 +97,10 @@ impl Intake {
             queue: Tiers::new(pool.size() / pool::CHUNK),
             pool,
             max_wait: nanos(pipeline.config.queue_wait),
-            budget: Budget::new(),
+            batch_limit: BatchLimit::new(),
             handoff: Handoff::new(pipeline, waker),
             counters,
-            watch: None,
+            observed: None,
         }
     }
 
@@ -109,12 +109,18 @@ impl Intake {
         self.rules = rules;
     }
 
-    /// Shows `witness` the rejected ones among the packets that arrive from now on.
-    pub fn set_witness(&mut self, witness: Option<Arc<dyn Witness>>) {
-        self.watch = witness.map(|witness| Watch::new(witness, &self.pool));
+    /// The former name of [`Intake::set_reject_observer`].
+    #[deprecated = "renamed to `set_reject_observer`"]
+    pub fn set_witness(&mut self, witness: Option<Arc<dyn RejectObserver>>) {
+        self.set_reject_observer(witness);
     }
 
-    /// This intake's figures, which any thread may read.
+    /// Reports to `observer` each packet that arrives from now on and is rejected.
+    pub fn set_reject_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
+        self.observed = observer.map(|observer| PoolSources::new(observer, &self.pool));
+    }
+
+    /// This intake's counters, which any thread may read.
     pub fn counters(&self) -> &Arc<Counters> {
         &self.counters
     }
@@ -139,7 +145,7 @@ impl Intake {
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
         let Some(source) = self.source(arrival.address, &arrival.identity) else {
-            self.show_arrival(Outcome::Refused, arrival, now);
+            self.observe_arrival(Outcome::Refused, arrival, now);
             return self.counters.end(Outcome::Refused);
         };
         let layout = match Transaction::parse(bytes) {
@@ -147,7 +153,7 @@ impl Intake {
             Err(reason) => return self.malformed(reason, arrival, now),
             Ok(transaction) => transaction.layout(),
         };
-        let label = Label {
+        let meta = Meta {
             layout,
             listener: arrival.listener as u8,
             fingerprint: Fingerprint(self.hasher.hash(bytes)),
@@ -155,10 +161,10 @@ impl Intake {
             queued: now,
         };
         let bytes = self.pool.store(bytes);
-        if let Some(watch) = &mut self.watch {
-            watch.stored(&bytes, arrival);
+        if let Some(observed) = &mut self.observed {
+            observed.stored(&bytes, arrival);
         }
-        self.group.push((source, Waiting { bytes, label }));
+        self.group.push((source, QueuedPacket { bytes, meta }));
         if self.group.len() == GROUP {
             self.enqueue_group(now);
         }
@@ -175,7 +181,7 @@ impl Intake {
         }
         loop {
             let ready = self.queue.len() > 0 && self.handoff.has_room();
-            self.handoff.reclaim(|batch| self.budget.learn(batch));
+            self.handoff.reclaim(|batch| self.batch_limit.learn(batch));
             let Some(mut batch) = ready.then(|| self.handoff.take()).flatten() else {
                 break;
             };
@@ -190,13 +196,13 @@ impl Intake {
     }
 
     fn malformed(&self, reason: Malformed, arrival: &Arrival, now: Nanos) {
-        self.show_arrival(Outcome::Malformed, arrival, now);
+        self.observe_arrival(Outcome::Malformed, arrival, now);
         self.counters.end_malformed(reason);
     }
 
-    fn show_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
-        if let Some(watch) = &self.watch {
-            watch.turned_away(outcome, arrival, now);
+    fn observe_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
+        if let Some(observed) = &self.observed {
+            observed.rejected_on_arrival(outcome, arrival, now);
         }
     }
 
@@ -221,80 +227,79 @@ impl Intake {
         })
     }
 
-    /// Queues the group less its repeats, and makes room in the pool for the next.
+    /// Drops the group's repeats, queues the rest, and frees room in the pool for the next group.
     ///
-    /// Nothing is recorded yet. A queued packet may still be shed, and must
+    /// Nothing enters the repeat table yet. A queued packet may still be shed, and must
     /// not have kept out a copy that would have got through.
     fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.repeats.tick(now);
-        self.repeats.warm(
-            self.group
-                .iter()
-                .map(|(_, packet)| packet.label.fingerprint),
-        );
+        self.repeats
+            .prefetch(self.group.iter().map(|(_, packet)| packet.meta.fingerprint));
         for (source, packet) in self.group.drain(..) {
-            if self.repeats.contains(packet.label.fingerprint, tick) {
-                if let Some(watch) = &self.watch {
-                    watch.dropped(Outcome::Duplicate, &packet.bytes, &packet.label, &self.pool);
+            if self.repeats.contains(packet.meta.fingerprint, tick) {
+                if let Some(observed) = &self.observed {
+                    observed.dropped(Outcome::Duplicate, &packet.bytes, &packet.meta, &self.pool);
                 }
                 self.pool.release(packet.bytes);
                 self.counters.end(Outcome::Duplicate);
             } else {
-                let label = Label {
+                let meta = Meta {
                     queued: now,
-                    ..packet.label
+                    ..packet.meta
                 };
-                let cost = batch::cost(label.layout, packet.bytes.len());
-                self.queue.push(source, cost, Waiting { label, ..packet });
+                let cost = batch::cost(meta.layout, packet.bytes.len());
+                self.queue
+                    .push(source, cost, QueuedPacket { meta, ..packet });
             }
         }
         while self.pool.free() < GROUP * MAX_SIZE
             && let Some(packet) = self.queue.evict()
         {
-            if let Some(watch) = &self.watch {
-                watch.dropped(Outcome::Shed, &packet.bytes, &packet.label, &self.pool);
+            if let Some(observed) = &self.observed {
+                observed.dropped(Outcome::Shed, &packet.bytes, &packet.meta, &self.pool);
             }
             self.pool.release(packet.bytes);
             self.counters.end_shed(Count::ShedFull);
         }
     }
 
-    /// A packet is recorded as it enters a batch, from where it cannot be shed.
+    /// Fills a batch in fair order. A packet enters the repeat table only here,
+    /// because from a batch it can no longer be shed.
     fn fill(&mut self, batch: &mut Batch, now: Nanos) {
         let tick = self.repeats.tick(now);
-        let judge = |packet: &Waiting| {
-            if now.saturating_sub(packet.label.arrived) > self.max_wait {
+        let judge = |packet: &QueuedPacket| {
+            if now.saturating_sub(packet.meta.arrived) > self.max_wait {
                 Err(Dropped::Expired)
-            } else if self.repeats.record(packet.label.fingerprint, tick) {
+            } else if self.repeats.record(packet.meta.fingerprint, tick) {
                 Ok(())
             } else {
                 Err(Dropped::Repeat)
             }
         };
         for turn in 0.. {
-            if !self.budget.has_room(batch) {
+            if !self.batch_limit.has_room(batch) {
                 break;
             }
             // Packets and their buckets leave the cache while they wait.
             if turn % GROUP == 0 {
                 let upcoming = || self.queue.upcoming(GROUP);
-                self.pool.warm(upcoming().map(|packet| &packet.bytes));
+                self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
                 self.repeats
-                    .warm(upcoming().map(|packet| packet.label.fingerprint));
+                    .prefetch(upcoming().map(|packet| packet.meta.fingerprint));
             }
-            let Some((Waiting { bytes, label }, verdict)) = self.queue.pop(judge) else {
+            let Some((QueuedPacket { bytes, meta }, verdict)) = self.queue.pop(judge) else {
                 break;
             };
-            if let Some(watch) = &self.watch {
-                let show = |outcome| watch.dropped(outcome, &bytes, &label, &self.pool);
+            if let Some(observed) = &self.observed {
+                let show = |outcome| observed.dropped(outcome, &bytes, &meta, &self.pool);
                 match verdict {
-                    Ok(()) => watch.batched(&bytes, batch),
+                    Ok(()) => observed.batched(&bytes, batch),
                     Err(Dropped::Expired) => show(Outcome::Shed),
                     Err(Dropped::Repeat) => show(Outcome::Duplicate),
                 }
             }
             match verdict {
-                Ok(()) => batch.push(self.pool.parts(&bytes), bytes.len(), label),
+                Ok(()) => batch.push(self.pool.parts(&bytes), bytes.len(), meta),
                 Err(Dropped::Expired) => self.counters.end_shed(Count::ShedExpired),
                 Err(Dropped::Repeat) => self.counters.end(Outcome::Duplicate),
             }

@@ -16,23 +16,23 @@
 
 mod address;
 mod batch;
+mod buffer;
 mod counters;
 mod destination;
+mod egress;
 mod fair_queue;
 mod handoff;
+mod heap;
 mod histogram;
 mod intake;
-mod outbox;
-mod packed;
+mod observer;
 mod parking;
 mod pool;
 mod rate;
 mod repeats;
-mod schedule;
 mod sources;
 mod tiers;
 mod time;
-mod witness;
 mod worker;
 
 use std::sync::Arc;
@@ -47,10 +47,12 @@ pub use destination::SendStatus as Fate;
 pub use destination::{Destination, DestinationCounters, Listeners, Outlet, SendStatus};
 pub use histogram::Latencies;
 pub use intake::{Arrival, Identity, Intake};
+#[deprecated = "renamed to `RejectObserver`"]
+pub use observer::RejectObserver as Witness;
+pub use observer::{RejectObserver, Rejection};
 pub use rate::{Rate, RateLimiter};
 pub use sources::{SourceRules, Treatment};
 pub use time::{Clock, Nanos};
-pub use witness::{Rejection, Witness};
 pub use worker::{Verify, Worker};
 
 /// Sizes and time limits. Memory is in bytes.

@@ -16,18 +16,18 @@ struct Chunk([u8; CHUNK]);
 /// A packet in the pool. It is not `Copy`, so it can be released only once.
 #[derive(Debug)]
 #[must_use]
-pub(crate) struct Stored {
+pub(crate) struct PoolPacket {
     first: u32,
     len: u16,
 }
 
-impl Stored {
+impl PoolPacket {
     pub fn len(&self) -> usize {
         self.len.into()
     }
 
-    /// The number of its first chunk, which no other packet has.
-    pub fn place(&self) -> usize {
+    /// The index of its first chunk, which identifies it while it is in the pool.
+    pub fn index(&self) -> usize {
         self.first as usize
     }
 }
@@ -61,7 +61,7 @@ impl Pool {
 
     /// Copies a packet in. It must not be empty, and there must be room.
     #[inline]
-    pub fn store(&mut self, bytes: &[u8]) -> Stored {
+    pub fn store(&mut self, bytes: &[u8]) -> PoolPacket {
         debug_assert!((1..=self.free()).contains(&bytes.len()));
         let first = self.first_free;
         for part in bytes.chunks(CHUNK) {
@@ -70,14 +70,14 @@ impl Pool {
             self.first_free = self.next[index];
             self.free_chunks -= 1;
         }
-        Stored {
+        PoolPacket {
             first,
             len: bytes.len() as u16,
         }
     }
 
     /// The packet's bytes, in order.
-    pub fn parts(&self, packet: &Stored) -> impl Iterator<Item = &[u8]> {
+    pub fn parts(&self, packet: &PoolPacket) -> impl Iterator<Item = &[u8]> {
         let (mut index, mut left) = (packet.first as usize, packet.len());
         std::iter::from_fn(move || {
             let part = (left > 0).then(|| &self.chunks[index].0[..left.min(CHUNK)])?;
@@ -87,14 +87,14 @@ impl Pool {
     }
 
     /// Fetches the packets into the cache. Nothing here waits for a load, so the misses overlap.
-    pub fn warm<'a>(&self, packets: impl Iterator<Item = &'a Stored>) {
+    pub fn prefetch<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
         let lines = packets
             .flat_map(|packet| self.parts(packet))
             .flat_map(|part| part.chunks(64));
         black_box(lines.fold(0, |all, line| all ^ line[0]));
     }
 
-    pub fn release(&mut self, packet: Stored) {
+    pub fn release(&mut self, packet: PoolPacket) {
         let count = packet.len().div_ceil(CHUNK);
         let last = (1..count).fold(packet.first, |index, _| self.next[index as usize]);
         self.next[last as usize] = self.first_free;

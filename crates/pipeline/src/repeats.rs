@@ -66,7 +66,7 @@ impl RepeatTable {
 
     /// Fetches the packets' buckets into the cache. Nothing here waits for a
     /// load, so the misses overlap.
-    pub fn warm(&self, packets: impl Iterator<Item = Fingerprint>) {
+    pub fn prefetch(&self, packets: impl Iterator<Item = Fingerprint>) {
         let firsts = packets.filter_map(|packet| self.slots(packet).first());
         black_box(firsts.fold(0, |all, slot| all ^ slot.load(Relaxed)));
     }

@@ -9,15 +9,15 @@ use sigverify_ed25519::{Item, Verifier};
 
 use crate::Pipeline;
 use crate::batch::{Batch, MAX_ITEMS};
+use crate::buffer::recycle;
 use crate::counters::{Count, Counters, Outcome, Stage, Timer};
 use crate::destination::Outlet;
+use crate::egress::{Egress, RETRY_INTERVAL};
 use crate::handoff::Job;
-use crate::outbox::{Outbox, RETRY_INTERVAL};
-use crate::packed::recycle;
 use crate::parking::ParkedWorkers;
 use crate::time::{Clock, Nanos};
 
-/// What judges signatures. Tests and benchmarks supply their own.
+/// Verifies signatures. Tests and benchmarks supply their own.
 pub trait Verify {
     /// Sets one verdict for each item.
     fn verify(&mut self, items: &[Item], verdicts: &mut [bool]);
@@ -33,13 +33,13 @@ impl Verify for Verifier {
 pub struct Worker<V> {
     verifier: V,
     jobs: Receiver<Job>,
-    /// The job that ended a wait.
+    /// The job that [`Worker::wait`] received, which the next step takes.
     next_job: Option<Job>,
     parked: Arc<ParkedWorkers>,
     /// Its place in `parked`, if it has a waker.
     slot: Option<usize>,
     items: Vec<Item<'static>>,
-    outbox: Outbox,
+    egress: Egress,
     counters: Arc<Counters>,
 }
 
@@ -54,7 +54,7 @@ impl<V: Verify> Worker<V> {
             parked: Arc::clone(&pipeline.to_workers.parked),
             slot: None,
             items: Vec::with_capacity(MAX_ITEMS),
-            outbox: Outbox::new(pipeline, Arc::clone(&counters)),
+            egress: Egress::new(pipeline, Arc::clone(&counters)),
             counters,
         }
     }
@@ -75,10 +75,10 @@ impl<V: Verify> Worker<V> {
     /// Replaces the destinations. The old ones get no more packets, and are
     /// dropped once they have dealt with those that they hold.
     pub fn set_outlets(&mut self, outlets: Vec<Outlet>) {
-        self.outbox.set_outlets(outlets);
+        self.egress.set_outlets(outlets);
     }
 
-    /// This worker's figures, which any thread may read.
+    /// This worker's counters, which any thread may read.
     pub fn counters(&self) -> &Arc<Counters> {
         &self.counters
     }
@@ -94,7 +94,7 @@ impl<V: Verify> Worker<V> {
         self.unpark();
         let job = self.next_job.take().or_else(|| self.jobs.try_recv().ok());
         let has_job = job.is_some();
-        if !has_job && self.outbox.is_empty() {
+        if !has_job && self.egress.is_empty() {
             return false;
         }
         let start = clock.now();
@@ -105,21 +105,27 @@ impl<V: Verify> Worker<V> {
             job.batch.verify_time = now - start;
             job.finish();
         }
-        let end = self.outbox.flush(clock, now);
+        let end = self.egress.flush(clock, now);
         self.counters.add(Count::BusyNanos, (end - start) as usize);
         has_job
     }
 
-    /// How long, up to `limit`, the next step can be put off if no batch comes.
+    /// The former name of [`Worker::max_sleep`].
+    #[deprecated = "renamed to `max_sleep`"]
     pub fn patience(&self, limit: Duration) -> Duration {
-        match self.outbox.is_empty() {
+        self.max_sleep(limit)
+    }
+
+    /// How long, up to `limit`, the thread may sleep if no batch comes.
+    pub fn max_sleep(&self, limit: Duration) -> Duration {
+        match self.egress.is_empty() {
             true => limit,
             false => limit.min(Duration::from_nanos(RETRY_INTERVAL)),
         }
     }
 
     /// Marks the worker as idle until its next step, and says whether its
-    /// thread may sleep, for at most [`Worker::patience`]. Call it last before
+    /// thread may sleep, for at most [`Worker::max_sleep`]. Call it last before
     /// sleeping. The waker is called when there is a batch for this worker,
     /// and when the last intake has gone.
     pub fn park(&mut self) -> bool {
@@ -135,7 +141,7 @@ impl<V: Verify> Worker<V> {
 
     /// Whether the intakes are gone and every packet here has its outcome.
     pub fn is_finished(&self) -> bool {
-        self.parked.is_closed() && !self.has_job() && self.outbox.is_empty()
+        self.parked.is_closed() && !self.has_job() && self.egress.is_empty()
     }
 
     fn has_job(&self) -> bool {
@@ -152,23 +158,24 @@ impl<V: Verify> Worker<V> {
     /// intakes are gone and every packet has its outcome.
     pub fn wait(&mut self, limit: Duration) -> bool {
         if self.next_job.is_none() {
-            match self.jobs.recv_timeout(self.patience(limit)) {
+            match self.jobs.recv_timeout(self.max_sleep(limit)) {
                 Ok(job) => self.next_job = Some(job),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) if self.outbox.is_empty() => return false,
-                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(self.patience(limit)),
+                Err(RecvTimeoutError::Disconnected) if self.egress.is_empty() => return false,
+                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(self.max_sleep(limit)),
             }
         }
         true
     }
 
-    /// Puts the batch's valid packets in the outbox, and returns the time of the verdicts.
+    /// Verifies the batch, queues its valid packets for their destinations, and
+    /// returns the time at which verification ended.
     fn verify(&mut self, batch: &Batch, clock: &impl Clock, start: Nanos) -> Nanos {
         let mut items = recycle(std::mem::take(&mut self.items));
         let mut waits = Timer::new(&self.counters, Stage::Queue, start);
-        for (bytes, label) in batch.packets.iter() {
-            waits.add(label.queued);
-            let transaction = label.layout.view(bytes);
+        for (bytes, meta) in batch.packets.iter() {
+            waits.add(meta.queued);
+            let transaction = meta.layout.view(bytes);
             let message = transaction.message();
             for (public_key, signature) in
                 transaction.signers().iter().zip(transaction.signatures())
@@ -190,13 +197,13 @@ impl<V: Verify> Worker<V> {
         self.items = recycle(items);
 
         let mut verdicts = &*verdicts;
-        for (index, (bytes, label)) in batch.packets.iter().enumerate() {
+        for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
             let own;
-            (own, verdicts) = verdicts.split_at(label.layout.signature_count());
+            (own, verdicts) = verdicts.split_at(meta.layout.signature_count());
             if own.iter().all(|&valid| valid) {
-                self.outbox.push(bytes, label, now);
+                self.egress.push(bytes, meta, now);
             } else {
-                batch.escort.forged(index, bytes, label);
+                batch.observed.forged(index, bytes, meta);
                 self.counters.end(Outcome::BadSignature);
             }
         }

@@ -70,6 +70,6 @@ fn replacing_a_destination_loses_nothing_that_it_held() {
     assert_eq!(
         std::rc::Rc::strong_count(&rig.peer),
         1,
-        "the old link is closed"
+        "the old destination is dropped"
     );
 }

@@ -120,12 +120,12 @@ pub fn delivered(peer: &SharedPeer) -> Vec<u64> {
         .collect()
 }
 
-struct Link {
+struct ScriptedDestination {
     peer: SharedPeer,
     clock: VirtualClock,
 }
 
-impl Destination for Link {
+impl Destination for ScriptedDestination {
     fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]) {
         let mut peer = self.peer.borrow_mut();
         for (packet, status) in packets.iter().zip(statuses) {
@@ -176,7 +176,7 @@ impl Rig {
             let outlet = |&(peer, listeners): &(&SharedPeer, Listeners)| {
                 let counters = Arc::default();
                 peer.borrow_mut().counters.push(Arc::clone(&counters));
-                let destination = Box::new(Link {
+                let destination = Box::new(ScriptedDestination {
                     peer: peer.clone(),
                     clock: self.clock.clone(),
                 });

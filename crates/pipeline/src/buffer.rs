@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-/// Each packet comes with a note of type `T`.
-pub(crate) struct Packed<T> {
+/// Each packet comes with metadata of type `T`.
+pub(crate) struct PacketBuffer<T> {
     bytes: Vec<u8>,
     entries: Vec<(Range<usize>, T)>,
 }
 
-impl<T> Packed<T> {
+impl<T> PacketBuffer<T> {
     pub fn new(bytes: usize, packets: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(bytes),
@@ -31,29 +31,29 @@ impl<T> Packed<T> {
 
     /// Appends the packet made of `parts`, for which there must be room.
     #[inline]
-    pub fn push<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>, note: T) {
+    pub fn push<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>, meta: T) {
         let start = self.bytes.len();
         for part in parts {
             debug_assert!(self.has_room(part.len()));
             self.bytes.extend_from_slice(part);
         }
-        self.entries.push((start..self.bytes.len(), note));
+        self.entries.push((start..self.bytes.len(), meta));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &T)> {
         let entries = self.entries.iter();
-        entries.map(|(range, note)| (&self.bytes[range.clone()], note))
+        entries.map(|(range, meta)| (&self.bytes[range.clone()], meta))
     }
 
-    pub fn notes_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.entries.iter_mut().map(|(_, note)| note)
+    pub fn metas_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().map(|(_, meta)| meta)
     }
 
     /// Removes the packets that `keep` refuses, and closes the gaps.
     pub fn retain(&mut self, mut keep: impl FnMut(usize, &T) -> bool) {
         let mut end = 0;
-        self.entries.retain_mut(|(range, note)| {
-            if !keep(range.len(), note) {
+        self.entries.retain_mut(|(range, meta)| {
+            if !keep(range.len(), meta) {
                 return false;
             }
             if range.start != end {
@@ -73,7 +73,8 @@ impl<T> Packed<T> {
 }
 
 /// Empties a list of borrows and keeps its allocation for the next batch's.
-/// `T` and `U` should differ only in their lifetimes.
+/// `T` and `U` should differ only in their lifetimes, so that the standard
+/// library collects in place.
 pub(crate) fn recycle<T, U>(mut list: Vec<T>) -> Vec<U> {
     list.clear();
     list.into_iter().map(|_| unreachable!()).collect()

@@ -1,15 +1,15 @@
-//! A binary min-heap of flows from which any flow can be removed.
+//! An indexed binary min-heap of flows, in which any flow can be moved or removed.
 
 /// Virtual time. 64 bits would wrap within days of a flood.
-pub(crate) type Due = u128;
+pub(crate) type VirtualTime = u128;
 
-pub(crate) struct Schedule {
-    heap: Vec<(Due, usize)>,
+pub(crate) struct IndexedHeap {
+    heap: Vec<(VirtualTime, usize)>,
     /// Where each flow is in the heap.
     positions: Box<[u32]>,
 }
 
-impl Schedule {
+impl IndexedHeap {
     /// For flows numbered below `capacity`.
     pub fn new(capacity: usize) -> Self {
         Self {
@@ -23,7 +23,7 @@ impl Schedule {
     }
 
     /// Up to `count` flows from the top of the heap, which are roughly the earliest.
-    pub fn early(&self, count: usize) -> impl ExactSizeIterator<Item = usize> {
+    pub fn near_top(&self, count: usize) -> impl ExactSizeIterator<Item = usize> {
         self.heap.iter().take(count).map(|&(_, flow)| flow)
     }
 
@@ -34,37 +34,37 @@ impl Schedule {
         Some([one, (one + len / 2) % len].map(|position| self.heap[position].1))
     }
 
-    pub fn insert(&mut self, flow: usize, due: Due) {
-        self.heap.push((due, flow));
-        self.settle(self.heap.len() - 1, due, flow);
+    pub fn insert(&mut self, flow: usize, tag: VirtualTime) {
+        self.heap.push((tag, flow));
+        self.sift(self.heap.len() - 1, tag, flow);
     }
 
-    pub fn update(&mut self, flow: usize, due: Due) {
-        self.settle(self.positions[flow] as usize, due, flow);
+    pub fn update(&mut self, flow: usize, tag: VirtualTime) {
+        self.sift(self.positions[flow] as usize, tag, flow);
     }
 
     pub fn remove(&mut self, flow: usize) {
-        if let Some((due, last)) = self.heap.pop()
+        if let Some((tag, last)) = self.heap.pop()
             && last != flow
         {
-            self.settle(self.positions[flow] as usize, due, last);
+            self.sift(self.positions[flow] as usize, tag, last);
         }
     }
 
-    /// Moves the hole at `position` to where `due` belongs, and puts `flow` there.
-    fn settle(&mut self, mut position: usize, due: Due, flow: usize) {
-        while position > 0 && self.heap[(position - 1) / 2].0 > due {
+    /// Moves the hole at `position` to where `tag` belongs, and puts `flow` there.
+    fn sift(&mut self, mut position: usize, tag: VirtualTime, flow: usize) {
+        while position > 0 && self.heap[(position - 1) / 2].0 > tag {
             let parent = (position - 1) / 2;
             self.place(position, self.heap[parent]);
             position = parent;
         }
         while let Some(child) = self.earlier_child(position)
-            && self.heap[child].0 < due
+            && self.heap[child].0 < tag
         {
             self.place(position, self.heap[child]);
             position = child;
         }
-        self.place(position, (due, flow));
+        self.place(position, (tag, flow));
     }
 
     fn earlier_child(&self, position: usize) -> Option<usize> {
@@ -72,7 +72,7 @@ impl Schedule {
         children.min_by_key(|&child| self.heap[child].0)
     }
 
-    fn place(&mut self, position: usize, entry: (Due, usize)) {
+    fn place(&mut self, position: usize, entry: (VirtualTime, usize)) {
         self.heap[position] = entry;
         self.positions[entry.1] = position as u32;
     }
@@ -85,20 +85,20 @@ mod tests {
     #[test]
     fn the_first_flow_is_always_the_earliest() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut schedule = Schedule::new(50);
+        let mut heap = IndexedHeap::new(50);
         let mut model = [None; 50];
         for _ in 0..20_000 {
-            let (flow, due) = (random.usize(..50), random.u128(..1000));
-            match model[flow].replace(due) {
-                None => schedule.insert(flow, due),
-                Some(_) if random.bool() => schedule.update(flow, due),
+            let (flow, tag) = (random.usize(..50), random.u128(..1000));
+            match model[flow].replace(tag) {
+                None => heap.insert(flow, tag),
+                Some(_) if random.bool() => heap.update(flow, tag),
                 Some(_) => {
-                    schedule.remove(flow);
+                    heap.remove(flow);
                     model[flow] = None;
                 }
             }
             let earliest = model.iter().flatten().min().copied();
-            assert_eq!(schedule.first().and_then(|flow| model[flow]), earliest);
+            assert_eq!(heap.first().and_then(|flow| model[flow]), earliest);
         }
     }
 }

@@ -1,0 +1,120 @@
+//! Reporting rejected packets to an observer, such as a capture file.
+//!
+//! The pipeline does not need a packet's socket address once the packet is
+//! queued. It keeps the address in side tables, and only while there is an observer.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use crate::batch::{Batch, Meta};
+use crate::counters::Outcome;
+use crate::intake::Arrival;
+use crate::pool::{self, Pool, PoolPacket};
+use crate::time::Nanos;
+
+/// What is known of a rejected packet, besides its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Rejection {
+    /// Any but [`Outcome::Forwarded`] and [`Outcome::SendFailed`].
+    pub outcome: Outcome,
+    /// Who sent it.
+    pub source: SocketAddr,
+    /// The number of the listener that it came by.
+    pub listener: usize,
+    /// When it arrived.
+    pub arrived: Nanos,
+    /// Whether the bytes are only its start.
+    pub oversized: bool,
+}
+
+/// Sees rejected packets, on whichever thread rejects them. It must not block.
+pub trait RejectObserver: Send + Sync {
+    /// `parts` are the packet's bytes, in order.
+    fn see(&self, rejection: &Rejection, parts: &mut dyn Iterator<Item = &[u8]>);
+}
+
+/// An intake's observer, and the sources of the packets in its pool.
+pub(crate) struct PoolSources {
+    observer: Arc<dyn RejectObserver>,
+    /// Indexed by [`PoolPacket::index`]. A packet that arrived before the observer was set has none.
+    sources: Box<[Option<SocketAddr>]>,
+}
+
+impl PoolSources {
+    pub fn new(observer: Arc<dyn RejectObserver>, pool: &Pool) -> Self {
+        let sources = vec![None; pool.size() / pool::CHUNK].into();
+        Self { observer, sources }
+    }
+
+    #[cold]
+    pub fn rejected_on_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
+        let rejection = Rejection {
+            outcome,
+            source: (arrival.address, arrival.port).into(),
+            listener: arrival.listener,
+            arrived: now,
+            oversized: arrival.oversized,
+        };
+        (self.observer).see(&rejection, &mut [arrival.bytes].into_iter());
+    }
+
+    #[cold]
+    pub fn stored(&mut self, packet: &PoolPacket, arrival: &Arrival) {
+        self.sources[packet.index()] = Some((arrival.address, arrival.port).into());
+    }
+
+    #[cold]
+    pub fn dropped(&self, outcome: Outcome, packet: &PoolPacket, meta: &Meta, pool: &Pool) {
+        if let Some(source) = self.sources[packet.index()] {
+            (self.observer).see(&rejection(outcome, source, meta), &mut pool.parts(packet));
+        }
+    }
+
+    /// Call it for every packet of the batch, in order.
+    #[cold]
+    pub fn batched(&self, packet: &PoolPacket, batch: &mut Batch) {
+        let observed = &mut batch.observed;
+        (observed.observer).get_or_insert_with(|| Arc::clone(&self.observer));
+        observed.sources.push(self.sources[packet.index()]);
+    }
+}
+
+/// The observer and the sources of a batch's packets, so that the worker can report forgeries.
+pub(crate) struct BatchSources {
+    observer: Option<Arc<dyn RejectObserver>>,
+    sources: Vec<Option<SocketAddr>>,
+}
+
+impl BatchSources {
+    pub fn new(packets: usize) -> Self {
+        Self {
+            observer: None,
+            sources: Vec::with_capacity(packets),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.observer = None;
+        self.sources.clear();
+    }
+
+    #[inline]
+    pub fn forged(&self, index: usize, bytes: &[u8], meta: &Meta) {
+        if let Some(observer) = &self.observer
+            && let Some(source) = self.sources[index]
+        {
+            let rejection = rejection(Outcome::BadSignature, source, meta);
+            observer.see(&rejection, &mut [bytes].into_iter());
+        }
+    }
+}
+
+fn rejection(outcome: Outcome, source: SocketAddr, meta: &Meta) -> Rejection {
+    Rejection {
+        outcome,
+        source,
+        listener: meta.listener.into(),
+        arrived: meta.arrived,
+        oversized: false,
+    }
+}
