@@ -1,24 +1,43 @@
-//! Commands that work on recorded traffic.
+//! The subcommands.
 
 mod bench;
+mod check;
+mod demo;
 mod generate;
 mod hot_keys;
 mod identity;
 mod input;
-pub mod interrupt;
+mod interrupt;
 mod judge;
-pub mod manual;
-pub mod output;
+mod manual;
+mod output;
 mod progress;
 mod replay;
 mod sink;
-pub mod top;
+mod top;
 mod verify;
 
 use std::process::ExitCode;
 
+use crate::config::Flags;
+use crate::control;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Run the daemon: receive transactions, verify them, and forward the valid ones
+    Run(Flags),
+    /// Check the configuration and this host, and print the fix for each finding
+    ///
+    /// Takes the flags of `run`, needs no privileges and changes nothing. Exits with 1
+    /// if the daemon could not start here, and with 2 if the configuration is bad.
+    Check(Flags),
+    /// Show the daemon at work on loopback, with made-up traffic
+    Demo(demo::Args),
+    /// Watch a running daemon: rates, latencies, drops, workers and destinations
+    ///
+    /// Reads its /metrics. The arrow keys scroll, and q quits. If the output is not a
+    /// terminal it prints one report, and exits with 1 if the daemon is down or stalled.
+    Top(top::Args),
     /// Give the verdict on each recorded packet, offline.
     ///
     /// Prints a line for each packet, in input order: its number, `ok`,
@@ -51,11 +70,18 @@ pub enum Command {
     /// Times the verifier alone on generated traffic, for some seconds, and checks
     /// every verdict. Exits with 1 if one is wrong.
     Bench(bench::Args),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    /// `cli` describes all the commands, for those that write the manual.
+    pub fn run(self, cli: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(flags) => control::run(flags),
+            Self::Check(flags) => check::run(flags),
+            Self::Demo(args) => demo::run(&args),
+            Self::Top(args) => top::run(&args),
             Self::Verify(args) => verify::run(args),
             Self::Gen(args) => generate::run(args),
             Self::Replay(args) => replay::run(args),
@@ -63,6 +89,7 @@ impl Command {
             Self::HotKeys(args) => hot_keys::run(args),
             Self::Identity(command) => identity::run(command),
             Self::Bench(args) => bench::run(args),
+            Self::Manual(command) => command.run(cli()),
         }
     }
 }

@@ -1,5 +1,34 @@
-//! What the user asks for, in the configuration file and on the command line.
+//! From what the user wrote to what the daemon runs, in three steps:
+//!
+//! 1. The file and the [`Flags`] are parsed into a [`Config`].
+//! 2. [`Config::validate`] checks it without looking at the host, and gives [`Settings`].
+//! 3. [`Settings::resolve`] looks up names, reads files and probes the host, and gives a [`Plan`].
+//!
+//! No step logs or starts anything, so `run`, `check` and a reload share them.
 
+pub mod capture_file;
+mod changes;
+mod choices;
 pub mod count;
+mod file;
+mod flags;
+mod host;
+mod hot_keys;
 pub mod options;
+mod ranges;
+mod rejects;
+mod resolve;
+mod routes;
+mod secret;
+mod sources;
+pub mod stakes;
 pub mod url;
+mod validate;
+
+pub use choices::{IoChoice, LogFormat, LogLevel};
+pub use file::{Config, HotKeys, Log, Route, size};
+pub use flags::Flags;
+pub use host::Host;
+pub use rejects::RejectSettings;
+pub use resolve::{Plan, Problem, Reloadable, Topic};
+pub use validate::Settings;

@@ -6,22 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-
-/// The transport that a URL names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Scheme {
-    Udp,
-    Quic,
-}
-
-impl Scheme {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Udp => "udp",
-            Self::Quic => "quic",
-        }
-    }
-}
+pub use sigverify_runtime::Scheme;
 
 /// `udp://HOST:PORT`, `quic://HOST:PORT`, or a bare `HOST:PORT`, which means UDP.
 ///
@@ -30,13 +15,13 @@ impl Scheme {
 #[serde(try_from = "String", into = "String")]
 pub struct Url {
     scheme: Scheme,
-    endpoint: Endpoint,
+    host_port: HostPort,
 }
 
 impl Url {
     pub fn new(scheme: Scheme, address: SocketAddr) -> Self {
-        let endpoint = Endpoint::Address(address);
-        Self { scheme, endpoint }
+        let host_port = HostPort::Address(address);
+        Self { scheme, host_port }
     }
 
     pub fn scheme(&self) -> Scheme {
@@ -45,7 +30,7 @@ impl Url {
 
     /// The address to bind.
     pub fn listen_addr(&self) -> anyhow::Result<SocketAddr> {
-        self.endpoint.resolve()
+        self.host_port.resolve()
     }
 
     /// The address to send to.
@@ -65,7 +50,7 @@ pub fn resolve_host_port(text: &str) -> anyhow::Result<SocketAddr> {
         !text.contains("://"),
         "{text:?} should be a plain HOST:PORT, without a scheme"
     );
-    text.trim().parse::<Endpoint>()?.resolve()
+    text.trim().parse::<HostPort>()?.resolve()
 }
 
 impl FromStr for Url {
@@ -74,21 +59,22 @@ impl FromStr for Url {
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let text = text.trim();
         let (name, rest) = text.split_once("://").unwrap_or(("udp", text));
-        let scheme = [Scheme::Udp, Scheme::Quic]
-            .into_iter()
+        let scheme = Scheme::ALL
+            .iter()
+            .copied()
             .find(|scheme| name.eq_ignore_ascii_case(scheme.name()))
             .ok_or_else(|| anyhow!("unknown scheme {name:?}; use udp:// or quic://"))?;
-        let endpoint = rest.strip_suffix('/').unwrap_or(rest).parse()?;
-        Ok(Self { scheme, endpoint })
+        let host_port = rest.strip_suffix('/').unwrap_or(rest).parse()?;
+        Ok(Self { scheme, host_port })
     }
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = self.scheme.name();
-        match &self.endpoint {
-            Endpoint::Address(address) => write!(f, "{scheme}://{address}"),
-            Endpoint::Name { host, port } => write!(f, "{scheme}://{host}:{port}"),
+        match &self.host_port {
+            HostPort::Address(address) => write!(f, "{scheme}://{address}"),
+            HostPort::Name { host, port } => write!(f, "{scheme}://{host}:{port}"),
         }
     }
 }
@@ -114,12 +100,12 @@ impl From<Url> for String {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Endpoint {
+enum HostPort {
     Address(SocketAddr),
     Name { host: String, port: u16 },
 }
 
-impl Endpoint {
+impl HostPort {
     fn resolve(&self) -> anyhow::Result<SocketAddr> {
         match self {
             Self::Address(address) => Ok(*address),
@@ -133,7 +119,7 @@ impl Endpoint {
     }
 }
 
-impl FromStr for Endpoint {
+impl FromStr for HostPort {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {

@@ -88,7 +88,7 @@ impl Transport {
             Scheme::Quic => {
                 quic::Transport::connect(to, &args.udp, identity, interrupt).map(Self::Quic)
             }
-            Scheme::Udp => {
+            _ => {
                 ensure!(identity.is_none(), "--identity needs a quic:// destination");
                 udp::Transport::connect(to, &args.udp, interrupt).map(Self::Udp)
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{anyhow, ensure};
-use sigverify_quic::{Background, Client, ClientOptions, Identity};
+use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use sigverify_traffic::Packet;
 use sigverify_udp::SendStatus;
 
@@ -27,7 +27,7 @@ const MAX_CONNECTIONS: usize = 16;
 /// Connections to one destination: a pool for each source address.
 pub struct Transport {
     clients: Vec<Client>,
-    threads: Vec<Background>,
+    threads: Vec<Driver>,
     interrupt: Interrupt,
 }
 
@@ -56,7 +56,7 @@ impl Transport {
         let client = |from| Client::new(destination, &identity, ClientOptions { from, ..settings });
         let clients = Vec::from_iter(sources.into_iter().map(client));
         let transport = Self {
-            threads: (clients.iter().map(Background::client)).collect::<io::Result<_>>()?,
+            threads: (clients.iter().map(Driver::client)).collect::<io::Result<_>>()?,
             clients,
             interrupt,
         };

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use sigverify_host::EventFd;
-use sigverify_quic::{Background, Gate, Identity, Limits, Peer};
+use sigverify_quic::{Driver, Identity, Limits, Peer, ServerState};
 use sigverify_udp::{Datagram, Io, ListenOptions, Listener, Receiver};
 
 use crate::config::url::{Scheme, Url};
@@ -22,7 +22,7 @@ pub struct Ports {
     receiver: Receiver,
     /// Dropped before the servers, which may be waiting to add to it.
     streams: crossbeam_channel::Receiver<(usize, SocketAddr, Vec<u8>)>,
-    _servers: Vec<Background>,
+    _servers: Vec<Driver>,
 }
 
 impl Ports {
@@ -49,8 +49,8 @@ impl Ports {
                 let _ = arrive.send((number, peer.address, bytes.to_vec()));
                 event_fd.wake();
             };
-            let gate = Gate::new(&Identity::generate(), generous_limits());
-            servers.push(Background::server(listener, gate, inlet)?);
+            let gate = ServerState::new(&Identity::generate(), generous_limits());
+            servers.push(Driver::server(listener, gate, inlet)?);
         }
         Ok(Self {
             receiver: Receiver::new(&udp, Io::Mmsg, event_fd)?,

@@ -1,0 +1,40 @@
+//! The running part of sigverifyd: threads that join listeners, the pipeline and destinations.
+//!
+//! A [`Spec`] says what to run, with every name looked up and every file read. A [`Daemon`]
+//! starts, updates and stops it, and its [`Monitor`] shows what it is doing. Nothing here
+//! logs: warnings are returned to the caller.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/embed.rs")]
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod daemon;
+mod destinations;
+mod endpoint;
+mod layout;
+mod listeners;
+mod monitor;
+mod spec;
+mod threads;
+mod transport;
+mod try_lock_cell;
+
+pub use daemon::Daemon;
+pub use destinations::{DestinationStats, OpenDestination};
+pub use endpoint::{Endpoint, Scheme};
+pub use layout::{Layout, Placement, ThreadOptions};
+pub use listeners::OpenListener;
+pub use monitor::{Monitor, WorkerStats};
+pub use spec::{DestinationSpec, ListenerLimits, ListenerSpec, Policy, Spec};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Something that works less well than it was asked to, in words for the operator.
+pub type Warning = String;
+
+/// A panic stops the daemon anyway, and until then its figures should stay readable.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

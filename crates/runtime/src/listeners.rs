@@ -1,0 +1,43 @@
+//! The listening sockets.
+
+use std::io;
+
+use sigverify_udp::Listener;
+
+use crate::{Endpoint, ListenerSpec, Spec};
+
+/// A listener whose sockets are bound.
+#[derive(Clone, Debug)]
+pub struct OpenListener {
+    endpoint: Endpoint,
+    /// All on one address: one for each ingest thread, or as many as the spec had.
+    sockets: Vec<Listener>,
+}
+
+impl OpenListener {
+    pub(crate) fn open(listener: &ListenerSpec, spec: &Spec) -> io::Result<Self> {
+        let Endpoint { scheme, address } = listener.endpoint;
+        let mut sockets = listener.sockets.clone();
+        if sockets.is_empty() {
+            let count = spec.layout.ingest_threads(scheme);
+            sockets = Listener::bind_group(address, &spec.listen_options, count)?;
+        }
+        let endpoint = Endpoint::new(scheme, sockets[0].local_addr());
+        Ok(Self { endpoint, sockets })
+    }
+
+    /// Where it is, with the real port if the spec had port 0.
+    pub fn endpoint(&self) -> Endpoint {
+        self.endpoint
+    }
+
+    /// Its sockets, which can tell how full they are.
+    pub fn sockets(&self) -> &[Listener] {
+        &self.sockets
+    }
+
+    /// How many datagrams the kernel has dropped at its sockets.
+    pub fn drops(&self) -> u64 {
+        self.sockets.iter().map(Listener::drops).sum()
+    }
+}

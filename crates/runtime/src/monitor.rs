@@ -1,0 +1,111 @@
+//! A read-only view of the running daemon, for metrics, health checks and logs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use sigverify_pipeline::{Clock, Count, Nanos, Snapshot};
+use sigverify_quic::ServerStats;
+
+use crate::threads::ThreadStatus;
+use crate::transport::Transports;
+use crate::{OpenDestination, OpenListener, Scheme};
+
+/// What any thread can see of a [`Daemon`](crate::Daemon), even after it has stopped.
+pub struct Monitor {
+    pub(crate) threads: Vec<Arc<ThreadStatus>>,
+    pub(crate) transports: Arc<Transports>,
+    pub(crate) destinations: ArcSwap<Vec<OpenDestination>>,
+    pub(crate) clock: Instant,
+    pub(crate) stall_timeout: Duration,
+    pub(crate) stopping: Arc<AtomicBool>,
+}
+
+/// One worker's figures.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// The time that it has spent verifying and sending.
+    pub busy: Duration,
+    /// Its verifier's own figures.
+    pub verifier: sigverify_ed25519::Stats,
+}
+
+impl Monitor {
+    /// The moment from which the pipeline counts its time.
+    pub fn clock(&self) -> Instant {
+        self.clock
+    }
+
+    /// The pipeline's counters, summed over the threads.
+    pub fn totals(&self) -> Snapshot {
+        // Workers come first, so that a packet in flight is not seen to end before it arrives.
+        let workers = self.threads.iter().filter_map(|t| t.worker.as_deref());
+        let intakes = self.threads.iter().filter_map(|t| t.intake.as_deref());
+        workers.chain(intakes).collect()
+    }
+
+    /// In the order of their numbers.
+    pub fn workers(&self) -> impl Iterator<Item = WorkerStats> {
+        self.threads.iter().filter_map(|thread| {
+            let counters = thread.worker.as_ref()?.snapshot();
+            Some(WorkerStats {
+                busy: Duration::from_nanos(counters[Count::BusyNanos]),
+                verifier: *thread.verifier.read(),
+            })
+        })
+    }
+
+    /// The kernel interfaces that the threads receive with, joined by `+`.
+    pub fn io(&self) -> String {
+        let mut names = Vec::from_iter(self.threads.iter().filter_map(|thread| thread.io));
+        names.sort_unstable();
+        names.dedup();
+        names.join("+")
+    }
+
+    /// In the order of their numbers.
+    pub fn listeners(&self) -> &[OpenListener] {
+        &self.transports.listeners
+    }
+
+    /// The QUIC listeners, each with its figures.
+    pub fn quic_listeners(&self) -> impl Iterator<Item = (&OpenListener, ServerStats)> {
+        let servers = self.transports.quic.servers();
+        servers.map(|(number, state)| (&self.listeners()[number], state.stats()))
+    }
+
+    /// The destinations as they are now. An update may replace them.
+    pub fn destinations(&self) -> Arc<Vec<OpenDestination>> {
+        self.destinations.load_full()
+    }
+
+    /// Packets that the kernel dropped. QUIC's datagrams don't count, as their senders resend them.
+    pub fn socket_drops(&self) -> u64 {
+        let listeners = self.listeners().iter();
+        let udp = listeners.filter(|listener| listener.endpoint().scheme == Scheme::Udp);
+        udp.map(OpenListener::drops).sum()
+    }
+
+    /// Whether [`Daemon::stop`](crate::Daemon::stop) has been called.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    /// Every packet thread has gone round its loop since this time.
+    pub fn oldest_heartbeat(&self) -> Nanos {
+        let heartbeats = self.threads.iter().map(|thread| thread.heartbeat.get());
+        heartbeats.min().unwrap_or(0)
+    }
+
+    /// The names of the packet threads that have stopped making progress.
+    pub fn stalled(&self) -> Vec<&str> {
+        let now = self.clock.now();
+        let is_stalled = |thread: &&Arc<ThreadStatus>| {
+            Duration::from_nanos(now.saturating_sub(thread.heartbeat.get())) > self.stall_timeout
+        };
+        let stalled = self.threads.iter().filter(is_stalled);
+        stalled.map(|thread| thread.name.as_str()).collect()
+    }
+}

@@ -1,0 +1,203 @@
+//! What to run.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use sigverify_ed25519::{Backend, Rule};
+use sigverify_pipeline::{Listeners, SourceRules};
+use sigverify_quic::{ClientOptions, Identity};
+use sigverify_udp::{Io, ListenOptions, Listener, SendOptions};
+
+use crate::{Endpoint, Layout, Scheme, ThreadOptions, transport};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// The program, its stacks, the log and the metrics.
+const BASE_MEMORY: usize = 24 * MIB;
+
+/// Everything that a [`Daemon`](crate::Daemon) needs. Only the [`Policy`] can change later.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Spec {
+    /// Where packets come in. A listener's number is its place in this list.
+    pub listeners: Vec<ListenerSpec>,
+    /// Where packets go, and whose are served.
+    pub policy: Policy,
+    /// The threads. It must have been made for these listeners.
+    pub layout: Layout,
+    /// Sizes and time limits. The numbers of intakes and workers come from the layout instead.
+    pub pipeline: sigverify_pipeline::Config,
+    /// How the workers verify.
+    pub backend: Backend,
+    /// Which signatures are valid.
+    pub rule: Rule,
+    /// Each worker's memory for the tables of frequent signers, in bytes.
+    pub hot_key_memory: usize,
+    /// How UDP listeners receive.
+    pub io: Io,
+    /// Whether a thread that cannot set io_uring up may use recvmmsg.
+    pub io_may_fall_back: bool,
+    /// For listening sockets of either transport.
+    pub listen_options: ListenOptions,
+    /// For sending sockets.
+    pub send_options: SendOptions,
+    /// The key that QUIC peers know the daemon by.
+    pub identity: Identity,
+    /// For QUIC destinations.
+    pub client_options: ClientOptions,
+    /// Whether idle threads spin instead of sleeping.
+    pub busy_poll: bool,
+    /// A thread that makes no progress for this long counts as stalled.
+    pub stall_timeout: Duration,
+}
+
+/// One listener.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ListenerSpec {
+    /// Where it listens. Port 0 lets the kernel choose.
+    pub endpoint: Endpoint,
+    /// Sockets that are bound there already. Without any, the daemon binds its own.
+    pub sockets: Vec<Listener>,
+}
+
+/// The part of a [`Spec`] that [`Daemon::update`](crate::Daemon::update) can replace.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Where valid packets go.
+    pub destinations: Vec<DestinationSpec>,
+    /// Each listener's limits, by its number.
+    pub limits: Vec<ListenerLimits>,
+    /// Rules for particular senders.
+    pub source_rules: Arc<SourceRules>,
+    /// Keys to build tables for without waiting for their traffic.
+    pub hot_keys: Vec<[u8; 32]>,
+}
+
+/// One destination.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct DestinationSpec {
+    /// Where it is.
+    pub endpoint: Endpoint,
+    /// It gets the valid packets that came by these.
+    pub listeners: Listeners,
+}
+
+/// What one listener allows its senders.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct ListenerLimits {
+    /// For connections, handshakes and streams.
+    pub quic: sigverify_quic::Limits,
+}
+
+impl From<Endpoint> for ListenerSpec {
+    fn from(endpoint: Endpoint) -> Self {
+        let sockets = Vec::new();
+        Self { endpoint, sockets }
+    }
+}
+
+impl From<Endpoint> for DestinationSpec {
+    /// A destination for the packets of every listener.
+    fn from(endpoint: Endpoint) -> Self {
+        let listeners = Listeners::ALL;
+        Self {
+            endpoint,
+            listeners,
+        }
+    }
+}
+
+impl Spec {
+    /// The default time without progress after which a thread counts as stalled.
+    pub const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+    /// Sends every listener's valid packets to every destination, with the default
+    /// settings, a new identity, and threads that fit this host.
+    pub fn new(listen: &[Endpoint], forward: &[Endpoint]) -> anyhow::Result<Self> {
+        let layout = Layout::for_this_host(&ThreadOptions::default(), listen, forward)?;
+        let policy = Policy {
+            destinations: forward.iter().map(|&to| to.into()).collect(),
+            limits: vec![ListenerLimits::default(); listen.len()],
+            ..Policy::default()
+        };
+        Ok(Self::from_parts(listen, policy, layout))
+    }
+
+    /// Like [`Self::new`], with a policy and a layout of the caller's.
+    pub fn from_parts(listen: &[Endpoint], policy: Policy, layout: Layout) -> Self {
+        Self {
+            listeners: listen.iter().map(|&endpoint| endpoint.into()).collect(),
+            policy,
+            layout,
+            pipeline: Default::default(),
+            backend: Backend::best(),
+            rule: Rule::Strict,
+            hot_key_memory: sigverify_ed25519::Config::DEFAULT_HOT_KEY_MEMORY,
+            io: Io::Uring,
+            io_may_fall_back: true,
+            listen_options: Default::default(),
+            send_options: Default::default(),
+            identity: Identity::generate(),
+            client_options: Default::default(),
+            busy_poll: false,
+            stall_timeout: Self::DEFAULT_STALL_TIMEOUT,
+        }
+    }
+
+    /// The pipeline's settings, with the layout's numbers of intakes and workers.
+    pub fn pipeline(&self) -> sigverify_pipeline::Config {
+        sigverify_pipeline::Config {
+            intakes: self.layout.intakes(),
+            workers: self.layout.workers(),
+            ..self.pipeline
+        }
+    }
+
+    /// The most memory that the daemon will hold, in bytes.
+    pub fn max_memory(&self) -> usize {
+        let pipeline = self.pipeline();
+        // A queue counts twice, for its bookkeeping.
+        let intake = 2 * pipeline.queue_memory + pipeline.workers * 300 * KIB;
+        let destinations = self.policy.destinations.len() * 2 * pipeline.destination_memory;
+        let worker = self.hot_key_memory + pipeline.repeat_memory + destinations + 2 * MIB;
+        BASE_MEMORY
+            + pipeline.intakes * intake
+            + pipeline.workers * worker
+            + transport::max_memory(self)
+    }
+
+    /// The numbers of the listeners that speak `scheme`.
+    pub fn listeners_of(&self, scheme: Scheme) -> impl Iterator<Item = usize> {
+        (0..self.listeners.len()).filter(move |&n| self.listeners[n].endpoint.scheme == scheme)
+    }
+}
+
+impl Policy {
+    /// Fails if the policy does not suit listeners on these addresses.
+    pub fn check(&self, listen: &[SocketAddr]) -> anyhow::Result<()> {
+        let most = Listeners::MAX;
+        ensure!(
+            (1..=most).contains(&listen.len()),
+            "there must be from 1 to {most} listeners"
+        );
+        ensure!(
+            self.limits.len() == listen.len(),
+            "the policy must have limits for each listener"
+        );
+        for to in self.destinations.iter().map(|to| to.endpoint) {
+            if let Some(own) = listen.iter().find(|&&own| to.reaches(own)) {
+                bail!(
+                    "the destination {to} is this daemon's own listener {own}, so packets would go round in a loop"
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! QUIC: the TPU's protocol, with one transaction in each stream.
+//!
+//! A QUIC thread serves its share of the listeners, and drives the connections of some
+//! destinations. Workers only write streams into those connections.
+
+mod egress;
+mod ingress;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use sigverify_quic::{Client, ServerState};
+use sigverify_udp::Listener;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use crate::{OpenListener, Scheme, Spec, lock};
+use egress::QuicEgress;
+use ingress::QuicIngress;
+
+/// A listening thread's receive buffers.
+const BUFFER_MEMORY: usize = 8 << 20;
+
+/// A busy unstaked connection, as benches/quic measures it. A wider window takes more.
+const CONNECTION_MEMORY: usize = 80 << 10;
+const UNFINISHED_STREAM_MEMORY: usize = 6 << 10;
+
+/// A destination's connection, with as much unacknowledged as it may have.
+const FORWARD_CONNECTION_MEMORY: usize = 12 << 20;
+
+/// What the QUIC threads share.
+pub(crate) struct Quic {
+    /// Each with its listener's number.
+    servers: Vec<(usize, Arc<ServerState>)>,
+    /// Each QUIC thread's queue of clients to drive.
+    threads: Mutex<Vec<UnboundedSender<Client>>>,
+    clients_made: AtomicUsize,
+}
+
+impl Quic {
+    pub(super) fn new(spec: &Spec) -> Self {
+        let state = |n: usize| ServerState::new(&spec.identity, spec.policy.limits[n].quic);
+        let listeners = spec.listeners_of(Scheme::Quic);
+        Self {
+            servers: listeners.map(|number| (number, state(number))).collect(),
+            threads: Mutex::default(),
+            clients_made: AtomicUsize::new(0),
+        }
+    }
+
+    /// Each QUIC listener's number and state.
+    pub fn servers(&self) -> impl Iterator<Item = (usize, &Arc<ServerState>)> {
+        self.servers.iter().map(|(number, state)| (*number, state))
+    }
+
+    pub(super) fn ingress(
+        &self,
+        spec: &Spec,
+        listeners: &[OpenListener],
+        thread: usize,
+    ) -> anyhow::Result<QuicIngress> {
+        let threads = spec.layout.ingest_threads(Scheme::Quic);
+        let sockets = self.servers().flat_map(|(number, state)| {
+            let sockets = share(listeners[number].sockets(), number, thread, threads);
+            sockets.map(move |socket| (number, socket, Arc::clone(state)))
+        });
+        let (sender, clients) = unbounded_channel();
+        lock(&self.threads).push(sender);
+        // With UDP listeners too, the metrics name the interface that `--io` chose for those.
+        let names_io = spec.layout.ingest_threads(Scheme::Udp) == 0;
+        QuicIngress::new(sockets, clients, names_io)
+    }
+
+    /// The QUIC threads take the destinations in turn.
+    pub(super) fn egress(&self, spec: &Spec, to: SocketAddr) -> QuicEgress {
+        let threads = lock(&self.threads);
+        let thread = &threads[self.clients_made.fetch_add(1, Relaxed) % threads.len()];
+        let client = Client::new(to, &spec.identity, spec.client_options);
+        QuicEgress::new(client, thread.clone())
+    }
+}
+
+/// The sockets for one of `threads`. A connection lives on one thread, so no two share a socket.
+fn share(
+    sockets: &[Listener],
+    listener: usize,
+    thread: usize,
+    threads: usize,
+) -> impl Iterator<Item = &Listener> {
+    // Listeners with a single inherited socket each would otherwise all go to the first thread.
+    let numbered = sockets.iter().zip(listener..);
+    numbered.filter_map(move |(socket, number)| (number % threads == thread).then_some(socket))
+}
+
+pub(super) fn max_memory(spec: &Spec) -> usize {
+    let threads = spec.layout.ingest_threads(Scheme::Quic);
+    let listener = |number: usize| {
+        let limits = &spec.policy.limits[number].quic;
+        let connections =
+            limits.staked_connections + limits.unstaked_connections + limits.handshakes;
+        connections * CONNECTION_MEMORY
+            + threads * limits.unfinished_streams * UNFINISHED_STREAM_MEMORY
+    };
+    let destinations = spec.policy.destinations.iter();
+    let destinations = destinations.filter(|to| to.endpoint.scheme == Scheme::Quic);
+    let connections = destinations.count() * usize::from(spec.client_options.connections.get());
+    threads * BUFFER_MEMORY
+        + spec.listeners_of(Scheme::Quic).map(listener).sum::<usize>()
+        + connections * FORWARD_CONNECTION_MEMORY
+}

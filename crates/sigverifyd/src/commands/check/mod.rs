@@ -1,0 +1,80 @@
+//! The `check` command: the steps of a start, tried without starting.
+
+mod machine;
+mod report;
+mod sockets;
+mod uring;
+
+use std::io;
+use std::process::ExitCode;
+
+use sigverify_ed25519::Rule;
+
+use super::output::{counted, delivered};
+use crate::config::{Config, Flags, Host, Plan, Topic};
+use report::{Finding, Report};
+
+pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
+    let origin = match &flags.config {
+        Some(path) => format!("{path:?} is valid"),
+        None => "no --config, so the flags and defaults".to_owned(),
+    };
+    let config = flags.into_config()?;
+    let plan = config.validate()?.resolve(&Host::default())?;
+    let spec = &plan.spec;
+    let problem = |topic| plan.problems_with(topic).next().map(Finding::from);
+    let unwritable = |topic, setting: &str| {
+        let fix = format!("run this check as the daemon's user, or choose another {setting}");
+        problem(topic).map(|finding| finding.fix(fix))
+    };
+
+    let mut report = Report::default();
+    report.add("configuration", settings(&origin, &config, &plan));
+    report.add(
+        "hot keys",
+        unwritable(Topic::SavedHotKeys, "--save-hot-keys"),
+    );
+    report.add("rejects", unwritable(Topic::Rejects, "rejects.file"));
+    report.add("backend", [machine::backend(config.verifier.backend)]);
+    report.add(
+        "io_uring",
+        [uring::availability(spec, problem(Topic::IoUring))],
+    );
+    report.add("memlock", [uring::memlock(spec)]);
+    report.add("socket buffers", sockets::buffers(spec));
+    report.add("huge pages", [machine::huge_pages(spec)]);
+    report.add(
+        "cores",
+        [machine::cores(&spec.layout, problem(Topic::Cores))],
+    );
+    report.add(
+        "memory",
+        [problem(Topic::Memory).unwrap_or_else(|| machine::memory(&plan))],
+    );
+    report.add("open files", machine::open_files(spec));
+    report.add("listen", sockets::listeners(spec));
+    report.add("forward", sockets::destinations(spec));
+    report.add("metrics", [sockets::metrics(config.metrics.as_deref())?]);
+
+    delivered(report.write(&mut io::stdout().lock()), "standard output")?;
+    Ok(match report.has_failure() {
+        true => ExitCode::FAILURE,
+        false => ExitCode::SUCCESS,
+    })
+}
+
+fn settings(origin: &str, config: &Config, plan: &Plan) -> Vec<Finding> {
+    let mut findings = vec![Finding::ok(format!(
+        "{origin}: {}, {}, {}",
+        counted(config.listen.len() as u64, "listener"),
+        counted(config.forward.len() as u64, "destination"),
+        counted(config.source.len() as u64, "source rule"),
+    ))];
+    // These name their own fixes.
+    findings.extend(plan.problems_with(Topic::Configuration).map(Finding::from));
+    if plan.spec.rule != Rule::Strict {
+        let text = format!("the rule {} is not the validators'", plan.spec.rule.name());
+        findings.push(Finding::warning(text).fix("use --rule strict"));
+    }
+    findings
+}

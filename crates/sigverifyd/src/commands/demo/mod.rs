@@ -1,0 +1,163 @@
+//! The `demo` command: a sender, the daemon and a receiver in one process, on loopback.
+
+mod ends;
+mod report;
+mod trial;
+
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use indicatif::HumanCount;
+use sigverify_runtime::{Daemon, Spec};
+use sigverify_traffic::{Generator, Profile};
+use sigverify_udp::{ListenOptions, Listener};
+use tracing::warn;
+
+use crate::config::options::BackendChoice;
+use crate::config::url::{Scheme, Url};
+use crate::config::{self, Config, Host, IoChoice, LogLevel};
+use crate::observe::log;
+use ends::Ends;
+use report::report;
+use trial::Trial;
+
+/// The most packets on their way at once. The sender holds back, so that none need be lost.
+const MAX_IN_FLIGHT: usize = 512;
+
+/// What a datagram takes of a socket's buffer, with a margin.
+const BUFFER_PER_PACKET: usize = 2304;
+
+/// The demo fails if nothing moves for this long.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many packets to send
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    count: u64,
+
+    /// Packets a second, to see the latency below full load [default: as many as it takes]
+    #[arg(long)]
+    rate: Option<NonZeroU32>,
+
+    /// Speak QUIC on both sides of the daemon, instead of UDP
+    #[arg(long)]
+    quic: bool,
+
+    /// Chooses the traffic
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+
+    /// Threads that verify and forward [default: to fit the CPUs, up to 4]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroU16>,
+
+    /// How to receive
+    #[arg(long, default_value = "auto")]
+    io: IoChoice,
+
+    /// How to verify
+    #[arg(long, default_value = "auto")]
+    backend: BackendChoice,
+}
+
+impl Args {
+    fn scheme(&self) -> Scheme {
+        if self.quic { Scheme::Quic } else { Scheme::Udp }
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let validator = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &ListenOptions::default())?;
+    let config = config(args, &validator);
+    let _log = log::start(&config.log)?;
+    let spec = spec(config)?;
+
+    let _ = writeln!(
+        io::stderr(),
+        "Signing {} transactions...",
+        HumanCount(args.count)
+    );
+    let profile = Profile {
+        seed: args.seed,
+        forged: 0.1,
+        malformed: 0.05,
+        repeated: 0.1,
+        ..Profile::default()
+    };
+    let packets = Generator::new(&profile)?.batch(0..args.count);
+
+    let (daemon, warnings) = Daemon::open(spec)?;
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    daemon.start();
+    let window = (validator.receive_buffer() / BUFFER_PER_PACKET).clamp(1, MAX_IN_FLIGHT);
+    let ends = Ends::new(
+        args.scheme(),
+        daemon.monitor().listeners()[0].endpoint().address,
+        validator,
+    )?;
+    let mut trial = Trial::new(&packets, ends, window);
+    let start = Instant::now();
+    let result = trial.run(&daemon, args.rate);
+    let elapsed = start.elapsed();
+    let result = result
+        .and(daemon.stop())
+        .and_then(|()| trial.check(&daemon.monitor().totals()));
+
+    let verdict = match &result {
+        Ok(()) => "OK: exactly the valid transactions arrived, byte for byte.".into(),
+        Err(error) => format!("FAILED: {error:#}"),
+    };
+    // The status tells a reader that has gone away.
+    let _ = report(&mut io::stdout(), &daemon, &packets, elapsed, args)
+        .and_then(|()| writeln!(io::stdout(), "{verdict}"));
+    Ok(if result.is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn config(args: &Args, validator: &Listener) -> Config {
+    let mut config = Config {
+        listen: vec![Url::new(args.scheme(), (Ipv4Addr::LOCALHOST, 0).into())],
+        forward: vec![Url::new(args.scheme(), validator.local_addr())],
+        ..Config::default()
+    };
+    config.log.level = LogLevel::Warn;
+    config.threads.workers = args.workers;
+    config.verifier.backend = args.backend;
+    config.udp.io = args.io;
+    // What the kernel is known to grant.
+    config.udp.receive_buffer = config::size(validator.receive_buffer());
+    // The counts must come out exactly, however slow the machine.
+    config.repeats.window = Duration::from_secs(3600);
+    config.repeats.memory = config
+        .repeats
+        .memory
+        .max(config::size(128 * args.count as usize));
+    config.queue.max_wait = TIMEOUT;
+    config.destinations.max_wait = TIMEOUT;
+    config.quic.handshake_timeout = TIMEOUT;
+    config.quic.stream_timeout = TIMEOUT;
+    config.quic.forward_timeout = TIMEOUT;
+    config
+}
+
+/// One sender can't keep many workers busy, and each would only take longer to warm up.
+fn spec(mut config: Config) -> anyhow::Result<Spec> {
+    const MOST_WORKERS: NonZeroU16 = NonZeroU16::new(4).unwrap();
+    let host = Host::default();
+    let mut plan = config.validate()?.resolve(&host)?;
+    if plan.spec.layout.workers() > MOST_WORKERS.get().into() {
+        config.threads.workers.get_or_insert(MOST_WORKERS);
+        plan = config.validate()?.resolve(&host)?;
+    }
+    plan.require()?
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
+    Ok(plan.spec)
+}

@@ -1,0 +1,275 @@
+//! Fitting valid settings to this host. It binds nothing and starts nothing.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use sigverify_ed25519::Backend;
+use sigverify_quic::Identity;
+use sigverify_runtime::{DestinationSpec, Endpoint, Layout, Policy, Spec};
+use sigverify_udp::Io;
+
+use super::options::BackendChoice;
+use super::stakes::{Overrides, StakeSettings};
+use super::url::Url;
+use super::{Host, IoChoice, RejectSettings, Settings, capture_file, hot_keys, size};
+
+/// All that a start needs, and what stands in its way.
+pub struct Plan {
+    pub spec: Spec,
+    pub stakes: StakeSettings,
+    pub overrides: Option<Overrides>,
+    pub rejects: Option<RejectSettings>,
+    /// Where one is fatal, the plan has a default in place of that setting, so that
+    /// `check` can go on to the rest.
+    pub problems: Vec<Problem>,
+}
+
+/// The part of a plan that a reload puts in force.
+pub struct Reloadable {
+    pub policy: Policy,
+    pub overrides: Option<Overrides>,
+    pub rejects: Option<RejectSettings>,
+}
+
+/// A way in which this host falls short of the settings.
+pub struct Problem {
+    pub topic: Topic,
+    /// Otherwise it is only a warning.
+    pub is_fatal: bool,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    Configuration,
+    SavedHotKeys,
+    Rejects,
+    Backend,
+    IoUring,
+    Cores,
+    Memory,
+}
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    fn warn(&mut self, topic: Topic, text: impl Into<String>) {
+        let (is_fatal, text) = (false, text.into());
+        self.0.push(Problem {
+            topic,
+            is_fatal,
+            text,
+        });
+    }
+
+    /// Records an error as fatal.
+    fn check<T>(&mut self, topic: Topic, result: anyhow::Result<T>) -> Option<T> {
+        let fail = |error| {
+            let (is_fatal, text) = (true, format!("{error:#}"));
+            self.0.push(Problem {
+                topic,
+                is_fatal,
+                text,
+            });
+        };
+        result.map_err(fail).ok()
+    }
+}
+
+impl Settings<'_> {
+    /// Fails if a name or a file that the settings give is bad. What only this host
+    /// cannot do is left in [`Plan::problems`].
+    pub fn resolve(&self, host: &Host) -> anyhow::Result<Plan> {
+        let (config, mut problems) = (self.config, Problems::default());
+        let listen = endpoints("listen", &config.listen, Url::listen_addr)?;
+        let Reloadable {
+            mut policy,
+            overrides,
+            rejects,
+        } = self.resolve_reloadable()?;
+        policy.check(&Vec::from_iter(listen.iter().map(|own| own.address)))?;
+        if let Some(path) = &config.hot_keys.save {
+            let added = hot_keys::add_saved(&mut policy.hot_keys, path);
+            problems.check(Topic::SavedHotKeys, added);
+        }
+        if let Some(rejects) = &rejects {
+            let writable = capture_file::check(&rejects.file).context("rejects.file");
+            problems.check(Topic::Rejects, writable);
+        }
+
+        let forward = Vec::from_iter(policy.destinations.iter().map(|to| to.endpoint));
+        let layout = self.layout(&listen, &forward, &mut problems)?;
+        let mut spec = Spec::from_parts(&listen, policy, layout);
+        if let Some(path) = &config.identity {
+            spec.identity = identity(path, &mut problems)?;
+        }
+        spec.pipeline = self.pipeline;
+        spec.backend = backend(config.verifier.backend, &mut problems);
+        spec.rule = config.verifier.rule.into();
+        spec.hot_key_memory = self.hot_key_memory;
+        spec.io = io(config.udp.io, host, &mut problems);
+        spec.io_may_fall_back = config.udp.io == IoChoice::Auto;
+        spec.listen_options = self.listen_options;
+        spec.send_options = self.send_options;
+        spec.client_options = self.client_options;
+        spec.busy_poll = config.threads.busy_poll;
+        spec.stall_timeout = self.stall_timeout;
+
+        let mut plan = Plan {
+            spec,
+            stakes: self.stakes.clone(),
+            overrides,
+            rejects,
+            problems: Vec::new(),
+        };
+        problems.check(Topic::Memory, fit_memory(plan.max_memory(), host));
+        plan.problems = problems.0;
+        Ok(plan)
+    }
+
+    /// Looks up the destinations, and reads the files that a reload reads again.
+    pub fn resolve_reloadable(&self) -> anyhow::Result<Reloadable> {
+        let config = self.config;
+        let forward = endpoints("forward", &config.forward, Url::destination)?;
+        let destination = |(endpoint, &listeners)| {
+            let mut destination = DestinationSpec::from(endpoint);
+            destination.listeners = listeners;
+            destination
+        };
+        let mut policy = Policy::default();
+        policy.destinations = forward
+            .into_iter()
+            .zip(&self.routes)
+            .map(destination)
+            .collect();
+        policy.limits.clone_from(&self.limits);
+        policy.source_rules.clone_from(&self.source_rules);
+        policy.hot_keys = hot_keys::read_preload(config.hot_keys.preload.as_deref())?;
+        Ok(Reloadable {
+            policy,
+            overrides: config
+                .stakes
+                .overrides
+                .as_deref()
+                .map(Overrides::read)
+                .transpose()?,
+            rejects: self.rejects.clone(),
+        })
+    }
+
+    fn layout(
+        &self,
+        listen: &[Endpoint],
+        forward: &[Endpoint],
+        problems: &mut Problems,
+    ) -> anyhow::Result<Layout> {
+        let layout = Layout::for_this_host(&self.threads, listen, forward);
+        let mut on_any_cores = self.threads.clone();
+        if layout.is_ok()
+            || on_any_cores
+                .cores
+                .take_if(|cores| !cores.is_empty())
+                .is_none()
+        {
+            return layout;
+        }
+        // If this works, the list of cores is well formed, and only not this host's.
+        let instead = Layout::for_this_host(&on_any_cores, listen, forward)?;
+        problems.check(Topic::Cores, layout);
+        Ok(instead)
+    }
+}
+
+impl Plan {
+    /// The most memory that the process will hold.
+    pub fn max_memory(&self) -> usize {
+        let rejects =
+            (self.rejects.as_ref()).map(|_| RejectSettings::memory(&self.spec.pipeline()));
+        self.spec.max_memory() + rejects.unwrap_or(0)
+    }
+
+    pub fn problems_with(&self, topic: Topic) -> impl Iterator<Item = &Problem> {
+        self.problems
+            .iter()
+            .filter(move |problem| problem.topic == topic)
+    }
+
+    /// Fails on the first fatal problem, and otherwise returns the warnings.
+    pub fn require(&self) -> anyhow::Result<Vec<&str>> {
+        if let Some(problem) = self.problems.iter().find(|problem| problem.is_fatal) {
+            bail!("{}", problem.text);
+        }
+        Ok(self
+            .problems
+            .iter()
+            .map(|problem| problem.text.as_str())
+            .collect())
+    }
+}
+
+/// The endpoints of the list called `key`.
+fn endpoints(
+    key: &str,
+    urls: &[Url],
+    address: fn(&Url) -> anyhow::Result<SocketAddr>,
+) -> anyhow::Result<Vec<Endpoint>> {
+    let mut endpoints = Vec::<Endpoint>::new();
+    for url in urls {
+        let address = address(url).with_context(|| key.to_owned())?;
+        ensure!(
+            address.port() == 0 || endpoints.iter().all(|other| other.address != address),
+            "{key} has {address} twice"
+        );
+        endpoints.push(Endpoint::new(url.scheme(), address));
+    }
+    Ok(endpoints)
+}
+
+fn identity(path: &Path, problems: &mut Problems) -> anyhow::Result<Identity> {
+    let identity = Identity::read(path)?;
+    if let Some(warning) = Identity::exposure_warning(path) {
+        problems.warn(Topic::Configuration, warning);
+    }
+    Ok(identity)
+}
+
+fn backend(choice: BackendChoice, problems: &mut Problems) -> Backend {
+    if choice == BackendChoice::Auto && Backend::avx512().is_none() {
+        problems.warn(
+            Topic::Backend,
+            "this CPU has no AVX-512 IFMA, so the portable backend is used: the same verdicts, several times slower",
+        );
+    }
+    (problems.check(Topic::Backend, choice.resolve())).unwrap_or_else(Backend::best)
+}
+
+fn io(choice: IoChoice, host: &Host, problems: &mut Problems) -> Io {
+    if choice == IoChoice::Mmsg {
+        return Io::Mmsg;
+    }
+    let Err(reason) = host.uring() else {
+        return Io::Uring;
+    };
+    if choice == IoChoice::Auto {
+        problems.warn(
+            Topic::IoUring,
+            format!("receiving with recvmmsg, since {reason}"),
+        );
+    } else {
+        let error = anyhow::anyhow!("--io uring can't work here: {reason}");
+        problems.check::<()>(Topic::IoUring, Err(error));
+    }
+    Io::Mmsg
+}
+
+fn fit_memory(needed: usize, host: &Host) -> anyhow::Result<()> {
+    ensure!(
+        needed <= host.memory(),
+        "these settings need up to {} of memory, and the host has {}; use fewer workers, a smaller hot_keys.memory, or fewer QUIC connections",
+        size(needed),
+        size(host.memory())
+    );
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Where stakes come from.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use sigverify_stakes::{Lamports, Rpc};
+
+use super::file::Stakes;
+use super::ranges::time_in;
+
+#[derive(Clone)]
+pub struct StakeSettings {
+    pub rpc: Option<Rpc>,
+    pub interval: Duration,
+}
+
+impl StakeSettings {
+    /// Asks the endpoint nothing.
+    pub(super) fn new(settings: &Stakes) -> anyhow::Result<Self> {
+        let range = Duration::from_millis(100)..=Duration::from_secs(86_400);
+        let timeout = time_in("stakes.timeout", settings.timeout, range.clone())?;
+        let rpc = (settings.rpc.as_ref()).map(|url| Rpc::new(url.reveal(), timeout));
+        Ok(Self {
+            rpc: rpc.transpose().context("stakes.rpc")?,
+            interval: time_in("stakes.interval", settings.interval, range)?,
+        })
+    }
+}
+
+/// An overrides file, and what it held when it was read.
+#[derive(Clone)]
+pub struct Overrides {
+    pub path: PathBuf,
+    pub lamports: Lamports,
+}
+
+impl Overrides {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let text = sigverify_traffic::read_text_file(path).map_err(anyhow::Error::from);
+        let lamports = text
+            .and_then(|text| sigverify_stakes::parse_overrides(&text))
+            .with_context(|| format!("cannot read the stake overrides in {path:?}"))?;
+        let path = path.to_owned();
+        Ok(Self { path, lamports })
+    }
+}

@@ -1,0 +1,160 @@
+//! Checking a configuration by itself: no file is read, and no name is looked up.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sigverify_pipeline::{Listeners, SourceRules};
+use sigverify_quic::{ClientOptions, Limits};
+use sigverify_runtime::{ListenerLimits, ThreadOptions};
+use sigverify_udp::{ListenOptions, SendOptions};
+
+use super::file::{Config, Quic, Threads};
+use super::ranges::{count_in, size_in, time_in};
+use super::sources::SourceRule;
+use super::stakes::StakeSettings;
+use super::{RejectSettings, routes};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+const MILLISECOND: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// A valid configuration, with its values in the libraries' types.
+pub struct Settings<'a> {
+    pub config: &'a Config,
+    /// For each destination, the listeners that feed it.
+    pub(super) routes: Vec<Listeners>,
+    /// For each listener.
+    pub(super) limits: Vec<ListenerLimits>,
+    pub(super) source_rules: Arc<SourceRules>,
+    pub(super) threads: ThreadOptions,
+    pub(super) pipeline: sigverify_pipeline::Config,
+    pub(super) hot_key_memory: usize,
+    pub(super) listen_options: ListenOptions,
+    pub(super) send_options: SendOptions,
+    pub(super) client_options: ClientOptions,
+    pub(super) stall_timeout: Duration,
+    pub(super) stakes: StakeSettings,
+    pub(super) rejects: Option<RejectSettings>,
+}
+
+impl Config {
+    /// Fails on the first value that no host could run with.
+    pub fn validate(&self) -> anyhow::Result<Settings<'_>> {
+        let Self {
+            udp,
+            hot_keys,
+            threads,
+            log,
+            ..
+        } = self;
+        time_in(
+            "hot_keys.save_interval",
+            hot_keys.save_interval,
+            SECOND..=DAY,
+        )?;
+        time_in(
+            "log.stats_interval",
+            log.stats_interval,
+            Duration::ZERO..=DAY,
+        )?;
+        let buffer = |key, value| size_in(key, value, 8 * KIB..=512 * MIB);
+        let mut limits = ListenerLimits::default();
+        limits.quic = quic_limits(&self.quic)?;
+        Ok(Settings {
+            config: self,
+            routes: routes::listeners_by_destination(self)?,
+            limits: vec![limits; self.listen.len()],
+            source_rules: Arc::new(SourceRule::compile(&self.source)?),
+            threads: thread_options(threads),
+            pipeline: pipeline(self)?,
+            hot_key_memory: size_in("hot_keys.memory", hot_keys.memory, 0..=16 * GIB)?,
+            listen_options: ListenOptions {
+                receive_buffer: buffer("udp.receive_buffer", udp.receive_buffer)?,
+            },
+            send_options: SendOptions {
+                gso: udp.gso,
+                send_buffer: buffer("udp.send_buffer", udp.send_buffer)?,
+            },
+            client_options: client_options(&self.quic)?,
+            stall_timeout: time_in(
+                "threads.stall_timeout",
+                threads.stall_timeout,
+                SECOND / 2..=DAY,
+            )?,
+            stakes: StakeSettings::new(&self.stakes)?,
+            rejects: RejectSettings::new(&self.rejects)?,
+        })
+    }
+}
+
+fn thread_options(threads: &Threads) -> ThreadOptions {
+    let mut options = ThreadOptions::default();
+    options.cores = threads.cores.clone().map(|cores| cores.0);
+    options.ingest = threads.ingest;
+    options.workers = threads.workers;
+    options.unpinned = !threads.pin;
+    options
+}
+
+fn pipeline(config: &Config) -> anyhow::Result<sigverify_pipeline::Config> {
+    use sigverify_pipeline::Config as Pipeline;
+
+    let Config {
+        queue,
+        repeats,
+        destinations,
+        ..
+    } = config;
+    let queue_size = |key, value| size_in(key, value, Pipeline::MIN_QUEUE_MEMORY..=4 * GIB);
+    let wait = |key, value| time_in(key, value, MILLISECOND..=10 * MINUTE);
+    Ok(Pipeline {
+        queue_memory: queue_size("queue.memory", queue.memory)?,
+        queue_wait: wait("queue.max_wait", queue.max_wait)?,
+        repeat_window: time_in("repeats.window", repeats.window, Duration::ZERO..=DAY)?,
+        repeat_memory: size_in("repeats.memory", repeats.memory, 4 * KIB..=4 * GIB)?,
+        destination_memory: queue_size("destinations.memory", destinations.memory)?,
+        destination_wait: wait("destinations.max_wait", destinations.max_wait)?,
+        ..Pipeline::default()
+    })
+}
+
+fn quic_time(key: &str, value: Duration) -> anyhow::Result<Duration> {
+    time_in(key, value, 100 * MILLISECOND..=10 * MINUTE)
+}
+
+fn quic_limits(quic: &Quic) -> anyhow::Result<Limits> {
+    let slots = |key, value| count_in(key, value, 0..=100_000).map(|count| count as usize);
+    let some = |key, value| count_in(key, value, 1..=1_000_000).map(|count| count as usize);
+    Ok(Limits {
+        staked_connections: slots("quic.staked_connections", quic.staked_connections)?,
+        unstaked_connections: slots("quic.unstaked_connections", quic.unstaked_connections)?,
+        connections_per_staked_peer: some(
+            "quic.connections_per_staked_peer",
+            quic.connections_per_staked_peer,
+        )?,
+        connections_per_unstaked_peer: some(
+            "quic.connections_per_unstaked_peer",
+            quic.connections_per_unstaked_peer,
+        )?,
+        connections_per_minute: some("quic.connections_per_minute", quic.connections_per_minute)?
+            as u32,
+        handshakes: some("quic.handshakes", quic.handshakes)?,
+        handshake_timeout: quic_time("quic.handshake_timeout", quic.handshake_timeout)?,
+        stream_timeout: quic_time("quic.stream_timeout", quic.stream_timeout)?,
+        unfinished_streams: some("quic.unfinished_streams", quic.unfinished_streams)?,
+    })
+}
+
+fn client_options(quic: &Quic) -> anyhow::Result<ClientOptions> {
+    let connections = count_in("quic.forward_connections", quic.forward_connections, 1..=16)?;
+    Ok(ClientOptions {
+        connections: NonZeroU16::try_from(connections as u16)?,
+        timeout: quic_time("quic.forward_timeout", quic.forward_timeout)?,
+        ..ClientOptions::default()
+    })
+}

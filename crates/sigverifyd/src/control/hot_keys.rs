@@ -1,0 +1,62 @@
+//! Saving the learnt hot keys, so that the next run starts warm.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::future::pending;
+use std::path::Path;
+use std::sync::Arc;
+
+use sigverify_ed25519::HotKey;
+use sigverify_runtime::Daemon;
+use sigverify_traffic::hot_keys;
+use tokio::task::spawn_blocking;
+use tracing::{debug, warn};
+
+use crate::config::HotKeys;
+
+/// Never returns.
+pub async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) {
+    let Some(path) = &settings.save else {
+        return pending().await;
+    };
+    loop {
+        tokio::time::sleep(settings.save_interval).await;
+        let (daemon, path) = (Arc::clone(daemon), path.clone());
+        // A panic there has been logged, and the next save may fare better.
+        let _ = spawn_blocking(move || save(&path, &daemon.hot_keys())).await;
+    }
+}
+
+/// Saves the keys of all workers, most used first. A failure costs only a cold start.
+pub fn save(path: &Path, reports: &[HotKey]) {
+    let keys = merge(reports.iter().map(|key| (key.public_key, key.uses)));
+    if keys.is_empty() {
+        return;
+    }
+    let count = keys.len();
+    match hot_keys::save(path, keys) {
+        Ok(()) => debug!(count, ?path, "saved the hot keys"),
+        Err(error) => warn!(?path, %error, "cannot save the hot keys"),
+    }
+}
+
+fn merge(reports: impl IntoIterator<Item = ([u8; 32], u32)>) -> Vec<[u8; 32]> {
+    let mut uses = HashMap::<_, u64>::new();
+    for (key, count) in reports {
+        *uses.entry(key).or_default() += u64::from(count);
+    }
+    let mut keys = Vec::from_iter(uses.keys().copied());
+    keys.sort_by_cached_key(|key| (Reverse(uses[key]), *key));
+    keys
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_ranked_by_their_uses_on_all_workers() {
+        let reports = [(1, 5), (2, 4), (3, 0), (2, 4)].map(|(key, uses)| ([key; 32], uses));
+        assert_eq!(merge(reports), [[2; 32], [1; 32], [3; 32]]);
+    }
+}

@@ -1,0 +1,124 @@
+//! The main thread of `run`: the start, signals, reloads and the service manager.
+
+mod hot_keys;
+mod reload;
+mod service;
+mod stakes;
+mod systemd;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tracing::{error, info, warn};
+
+use crate::config::{Config, Flags, Host, HotKeys};
+use crate::observe::{self, http, log};
+use reload::ConfigSource;
+use service::Service;
+use systemd::{InheritedSockets, ServiceManager};
+
+/// Runs the daemon until a signal stops it.
+pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
+    let source = ConfigSource {
+        flags,
+        inherited: InheritedSockets::from_env()?,
+        host: Host::default(),
+    };
+    let (config, warnings) = source.read()?;
+    let _log = log::start(&config.log)?;
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("control")
+        .build();
+    let runtime = runtime.context("cannot start the control thread's runtime")?;
+    let result = runtime.block_on(control(&config, Arc::new(source)));
+    runtime.shutdown_background();
+    result
+}
+
+async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<ExitCode> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let mut told_to_stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let hangup = signal(SignalKind::hangup())?;
+    // With a handler, a limit on the size of files is an error like a full disk, and not fatal.
+    let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+    let manager = ServiceManager::from_env()?;
+
+    // A file or a name may take for ever to read, and Ctrl-C must work meanwhile.
+    let resolve = {
+        let (config, source) = (config.clone(), Arc::clone(&source));
+        move || config.validate()?.resolve(&source.host)
+    };
+    let mut plan = tokio::select! {
+        plan = spawn_blocking(resolve) => plan??,
+        () = told_to_stop() => return Ok(ExitCode::SUCCESS),
+    };
+    plan.require()?
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
+    let (http, warning) = http::bind(config.metrics.as_deref())?;
+    warning.inspect(|warning| warn!("{warning}"));
+    source.inherited.add_to(&mut plan.spec)?;
+    let max_memory = plan.max_memory();
+    let service = Arc::new(Service::start(plan)?);
+    let (daemon, monitor) = (&service.daemon, service.daemon.monitor());
+    observe::lower_priority();
+    log::started(daemon, max_memory, http.local_addr()?);
+    tokio::spawn(http::serve(http, Arc::clone(&service.status)));
+    manager.ready("Forwarding").await;
+
+    let result = tokio::select! {
+        () = told_to_stop() => stop(&service, &manager, &config.hot_keys).await,
+        error = daemon.failure() => Err(error),
+        _ = async {
+            tokio::join!(
+                log::rates(monitor, config.log.stats_interval),
+                log::losses(monitor),
+                log::quic_destinations(daemon, config.identity.is_some()),
+                hot_keys::save_periodically(daemon, &config.hot_keys),
+                manager.feed_watchdog(monitor),
+                reload::serve(hangup, source, config.clone(), &service, &manager),
+            )
+        } => unreachable!("these go on for ever"),
+    };
+    log::totals(monitor);
+    Ok(match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}
+
+async fn stop(
+    service: &Arc<Service>,
+    manager: &ServiceManager,
+    settings: &HotKeys,
+) -> anyhow::Result<()> {
+    info!("stopping");
+    manager.stopping();
+    let (service, path) = (Arc::clone(service), settings.save.clone());
+    let drain = move || {
+        let hot_keys = path.map(|path| (path, service.daemon.hot_keys()));
+        let result = service.stop();
+        if let Some((path, keys)) = hot_keys {
+            hot_keys::save(&path, &keys);
+        }
+        result
+    };
+    spawn_blocking(drain).await?
+}

@@ -1,0 +1,166 @@
+//! Keeps the listeners' stakes up to date. After a failure the last good ones stay in force.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use sigverify_quic::Stakes;
+use sigverify_runtime::{Daemon, Scheme};
+use sigverify_stakes::{Lamports, Rpc};
+use tracing::{info, warn};
+
+use crate::config::stakes::{Overrides, StakeSettings};
+use crate::observe::status::{StakeSourceStatus, Status};
+
+/// Until the endpoint's first good answer, it is asked at least this often.
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+
+/// The polling thread and reloads both change the stakes through this.
+#[derive(Clone)]
+pub struct StakeUpdater(Arc<Mutex<State>>);
+
+struct State {
+    daemon: Arc<Daemon>,
+    status: Arc<Status>,
+    cluster: Source,
+    overrides: Source,
+    overrides_path: Option<PathBuf>,
+    has_warned_of_identity: bool,
+}
+
+struct Source {
+    name: &'static str,
+    lamports: Lamports,
+    /// What the last attempt came to, so that only changes are logged.
+    outcome: Option<Result<(), String>>,
+}
+
+impl StakeUpdater {
+    /// Applies the overrides at once, and then polls on a thread that ends with the process.
+    pub fn start(
+        daemon: &Arc<Daemon>,
+        status: &Arc<Status>,
+        settings: StakeSettings,
+        overrides: Option<Overrides>,
+    ) -> anyhow::Result<Self> {
+        let has_source = settings.rpc.is_some() || overrides.is_some();
+        (status.stakes.rpc.in_use).store(settings.rpc.is_some(), Relaxed);
+        let updater = Self(Arc::new(Mutex::new(State {
+            daemon: Arc::clone(daemon),
+            status: Arc::clone(status),
+            cluster: Source::new("rpc"),
+            overrides: Source::new("overrides"),
+            overrides_path: None,
+            has_warned_of_identity: false,
+        })));
+        updater.set_overrides(overrides);
+        if daemon.spec().listeners_of(Scheme::Quic).next().is_some() {
+            let poller = updater.clone();
+            let thread = thread::Builder::new().name("stakes".into());
+            (thread.spawn(move || poller.poll(&settings)))
+                .context("cannot start the thread that polls the stakes")?;
+        } else if has_source {
+            warn!("the stakes have no use, since no listener is quic://");
+        }
+        Ok(updater)
+    }
+
+    /// Applies these overrides, and polls their file from now on.
+    pub fn set_overrides(&self, overrides: Option<Overrides>) {
+        let state = &mut *self.lock();
+        let status = &state.status.stakes.overrides;
+        status.in_use.store(overrides.is_some(), Relaxed);
+        state.overrides_path = overrides.as_ref().map(|file| file.path.clone());
+        match overrides {
+            Some(file) => state.overrides.update(Ok(file.lamports), status),
+            None => state.overrides.lamports.clear(),
+        }
+        state.publish();
+    }
+
+    /// The endpoint and the file may both be slow, so neither is read under the lock.
+    fn poll(&self, settings: &StakeSettings) {
+        loop {
+            let mut pause = settings.interval;
+            if let Some(answer) = settings.rpc.as_ref().map(Rpc::fetch) {
+                let state = &mut *self.lock();
+                state.cluster.update(answer, &state.status.stakes.rpc);
+                state.publish();
+                if state.cluster.lamports.is_empty() {
+                    pause = pause.min(FIRST_RETRY);
+                }
+            }
+            thread::sleep(pause);
+            let path = self.lock().overrides_path.clone();
+            if let Some(result) = path.as_deref().map(Overrides::read) {
+                let state = &mut *self.lock();
+                // A reload may have named another file meanwhile.
+                if state.overrides_path == path {
+                    let lamports = result.map(|file| file.lamports);
+                    state
+                        .overrides
+                        .update(lamports, &state.status.stakes.overrides);
+                    state.publish();
+                }
+            }
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn publish(&mut self) {
+        let (cluster, overrides) = (&self.cluster.lamports, &self.overrides.lamports);
+        let own = self.daemon.spec().identity.public_key();
+        if cluster.contains_key(&own) && !std::mem::replace(&mut self.has_warned_of_identity, true)
+        {
+            warn!(
+                "the identity is a validator's key, which should not be on a public-facing daemon; \
+                 make one of its own with `sigverifyd identity new FILE`"
+            );
+        }
+        // The file may be the validator's, where our own huge entry would dwarf the rest.
+        let others = (cluster.iter().chain(overrides)).filter(|(key, _)| **key != own);
+        let stakes = Stakes::from_iter(others.map(|(key, stake)| (*key, *stake)));
+        let peers = stakes.peers() as u64;
+        self.daemon.set_stakes(Arc::new(stakes));
+        self.status.stakes.peers.set(peers);
+    }
+}
+
+impl Source {
+    fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            lamports: Lamports::new(),
+            outcome: None,
+        }
+    }
+
+    fn update(&mut self, result: anyhow::Result<Lamports>, status: &StakeSourceStatus) {
+        let outcome = result.map(|lamports| self.lamports = lamports);
+        let outcome = outcome.map_err(|error| format!("{error:#}"));
+        let (source, nodes) = (self.name, self.lamports.len());
+        match &outcome {
+            _ if self.outcome.as_ref() == Some(&outcome) => {}
+            Ok(()) => info!(source, nodes, "read the stakes"),
+            Err(cause) => warn!(
+                source,
+                nodes, cause, "cannot read the stakes, so keeping the last"
+            ),
+        }
+        if outcome.is_ok() {
+            status.last_success.store(Some(Arc::new(Instant::now())));
+            status.successes.add(1);
+        } else {
+            status.failures.add(1);
+        }
+        self.outcome = Some(outcome);
+    }
+}

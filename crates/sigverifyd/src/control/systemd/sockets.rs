@@ -1,0 +1,104 @@
+//! Listening sockets that outlive the daemon, passed as sd_listen_fds(3) describes.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+
+use anyhow::{Context, bail};
+use listenfd::ListenFd;
+use sigverify_runtime::{Spec, Warning};
+use sigverify_udp::Listener;
+
+use crate::config::url::{Scheme, Url};
+use crate::config::{Config, Route};
+
+pub struct InheritedSockets(Vec<(SocketAddr, UdpSocket)>);
+
+impl InheritedSockets {
+    /// Call it before there are other threads, since it edits the environment.
+    pub fn from_env() -> anyhow::Result<Self> {
+        let mut passed = ListenFd::from_env();
+        let count = passed.len();
+        let take = |index| {
+            let socket = passed.take_udp_socket(index).ok().flatten();
+            let bound = socket.and_then(|socket| Some((socket.local_addr().ok()?, socket)));
+            let bound = bound.filter(|(address, _)| address.port() != 0);
+            bound.with_context(|| {
+                format!(
+                    "inherited descriptor {} of {count} is not a bound UDP socket; \
+                     in a socket unit, use only ListenDatagram= with an IP address and port",
+                    index + 1
+                )
+            })
+        };
+        (0..count).map(take).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Makes the sockets' addresses the whole of `listen`. What was there only
+    /// says which of them speak QUIC, and which routes are theirs.
+    pub fn replace_listen(&self, config: &mut Config) -> anyhow::Result<Vec<Warning>> {
+        if self.0.is_empty() {
+            return Ok(Vec::new());
+        }
+        let given = std::mem::take(&mut config.listen);
+        let resolve = |url: &Url| url.listen_addr().context("listen");
+        let addresses = given.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        let (routes, strays) =
+            (config.route.drain(..)).partition(|route| given.contains(&route.listen));
+        let routes: Vec<Route> = routes;
+        // Validation will refuse these.
+        config.route = strays;
+
+        let mut unused = given.clone();
+        for &(address, _) in &self.0 {
+            let entry = entry_for(address, &addresses)?.map(|index| &given[index]);
+            let url = Url::new(entry.map_or(Scheme::Udp, Url::scheme), address);
+            if config.listen.contains(&url) {
+                continue;
+            }
+            unused.retain(|other| Some(other) != entry);
+            let own = routes.iter().filter(|route| Some(&route.listen) == entry);
+            config.route.extend(own.map(|route| Route {
+                listen: url.clone(),
+                forward: route.forward.clone(),
+            }));
+            config.listen.push(url);
+        }
+        if given == Config::default().listen {
+            return Ok(Vec::new());
+        }
+        let warning = |url| {
+            format!(
+                "not listening on {url}, since no inherited socket has that port; add it to the socket unit"
+            )
+        };
+        Ok(unused.iter().map(warning).collect())
+    }
+
+    /// Gives each of the spec's listeners the sockets that are bound to its address.
+    pub fn add_to(&self, spec: &mut Spec) -> io::Result<()> {
+        for listener in &mut spec.listeners {
+            let address = listener.endpoint.address;
+            for (_, socket) in self.0.iter().filter(|(bound, _)| *bound == address) {
+                let socket = Listener::adopt(socket.try_clone()?.into(), &spec.listen_options)?;
+                listener.sockets.push(socket);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The entry with the socket's address, or else with its port: `ListenDatagram=9000`
+/// binds `[::]`, and nobody should have to know that.
+fn entry_for(socket: SocketAddr, entries: &[SocketAddr]) -> anyhow::Result<Option<usize>> {
+    if let Some(index) = entries.iter().position(|&entry| entry == socket) {
+        return Ok(Some(index));
+    }
+    let mut alike = (0..entries.len()).filter(|&index| entries[index].port() == socket.port());
+    match (alike.next(), alike.next()) {
+        (entry, None) => Ok(entry),
+        _ => bail!(
+            "several addresses in `listen` have the port of the inherited socket {socket}; \
+             write that one as it is here"
+        ),
+    }
+}

@@ -1,8 +1,0 @@
-//! A service manager's protocols: inherited sockets, readiness and the watchdog.
-//! Without one, nothing here does anything.
-
-mod notify;
-mod sockets;
-
-pub use notify::Manager;
-pub use sockets::Inherited;

@@ -1,0 +1,144 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::ready;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+use sigverify_runtime::{Monitor, Warning};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::metrics;
+use super::status::Status;
+use crate::config::url::resolve_host_port;
+
+const DEFAULT_PORT: u16 = 9464;
+
+/// One more closes the oldest, so that stalled clients can't lock out a health check.
+const MAX_CONNECTIONS: usize = 512;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+
+pub fn bind(setting: Option<&str>) -> anyhow::Result<(TcpListener, Option<Warning>)> {
+    let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let address = setting
+        .map_or(Ok(loopback(DEFAULT_PORT)), resolve_host_port)
+        .context("metrics")?;
+    match listen(address) {
+        Err(error) if setting.is_none() && error.kind() == io::ErrorKind::AddrInUse => {
+            let warning = format!(
+                "{address} is in use, so metrics are on another port; choose one with --metrics"
+            );
+            listen(loopback(0)).map(|listener| (listener, Some(warning)))
+        }
+        result => result.map(|listener| (listener, None)),
+    }
+    .with_context(|| {
+        format!("cannot serve metrics on {address}; choose another address with --metrics")
+    })
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4(),
+        SocketAddr::V6(_) => TcpSocket::new_v6(),
+    }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(2 * MAX_CONNECTIONS as u32)
+}
+
+pub async fn serve(listener: TcpListener, status: Arc<Status>) {
+    let registry = Arc::new(metrics::registry(Arc::clone(&status)));
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        let accepted = listener.accept().await;
+        connections.retain(|connection| !connection.is_finished());
+        // An error most likely means that there are no file descriptors left.
+        if (accepted.is_err() || connections.len() == MAX_CONNECTIONS)
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+        }
+        let Ok((stream, _)) = accepted else {
+            sleep(Duration::from_millis(1)).await;
+            continue;
+        };
+        let (status, registry) = (Arc::clone(&status), Arc::clone(&registry));
+        let service = service_fn(move |request| {
+            ready(Ok::<_, Infallible>(respond(
+                &request,
+                &status.monitor,
+                &registry,
+            )))
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        connections.push_back(tokio::spawn(async {
+            // A client that fails has only itself to tell.
+            let _ = timeout(CONNECTION_LIFETIME, connection).await;
+        }));
+        // Lets it be answered before a crowd behind it can push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn respond<B>(request: &Request<B>, monitor: &Monitor, registry: &Registry) -> Response<String> {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+        response
+            .headers_mut()
+            .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return response;
+    }
+    match request.uri().path() {
+        "/metrics" => {
+            let mut body = String::new();
+            match prometheus_text::encode(&mut body, registry) {
+                Ok(()) => response(StatusCode::OK, prometheus_text::CONTENT_TYPE, body),
+                Err(_) => text(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "cannot encode the metrics",
+                ),
+            }
+        }
+        "/readyz" if monitor.is_stopping() => text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+        "/healthz" | "/readyz" => match monitor.stalled().join(", ").as_str() {
+            "" => text(StatusCode::OK, "ok"),
+            stalled => text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                &format!("stalled: {stalled}"),
+            ),
+        },
+        _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+    }
+}
+
+fn text(status: StatusCode, line: &str) -> Response<String> {
+    response(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

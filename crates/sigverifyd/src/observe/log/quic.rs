@@ -1,0 +1,78 @@
+//! What the daemon logs of its QUIC destinations.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use sigverify_quic::{ClientStats, Identity};
+use sigverify_runtime::{Daemon, Endpoint, OpenDestination};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Throttled for this much of an interval is no accident.
+const THROTTLED: Duration = Duration::from_millis(250);
+
+/// Five billion SOL: many times the cluster's stake, and with that still within a u64.
+const OVERRIDE_LAMPORTS: u64 = 5_000_000_000_000_000_000;
+
+/// Logs when a destination comes and goes, and warns once if it throttles us; for ever.
+pub async fn quic_destinations(daemon: &Daemon, identity_lasts: bool) {
+    let mut seen = HashMap::<Endpoint, LastSeen>::new();
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        let open = daemon.monitor().destinations();
+        seen.retain(|endpoint, _| open.iter().any(|to| to.endpoint() == *endpoint));
+        for to in open.iter() {
+            if let Some(stats) = to.stats().quic {
+                let last = seen.entry(to.endpoint()).or_default();
+                last.check(to, &stats, &daemon.spec().identity, identity_lasts);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct LastSeen {
+    was_up: Option<bool>,
+    throttled: Duration,
+    has_warned: bool,
+}
+
+impl LastSeen {
+    fn check(
+        &mut self,
+        to: &OpenDestination,
+        stats: &ClientStats,
+        identity: &Identity,
+        identity_lasts: bool,
+    ) {
+        let destination = to.endpoint();
+        let up = stats.connections > 0;
+        if self.was_up.replace(up) != Some(up) {
+            let cause = to.take_error().unwrap_or("no answer yet".into());
+            match up {
+                true => info!(%destination, "connected"),
+                false => warn!(%destination, cause, "not connected; trying until it answers"),
+            }
+        }
+        let before = std::mem::replace(&mut self.throttled, stats.throttled);
+        let throttled = stats.throttled.saturating_sub(before);
+        if throttled >= THROTTLED && !std::mem::replace(&mut self.has_warned, true) {
+            let caveat = match identity_lasts {
+                true => "",
+                false => {
+                    " (that key ends with this process; first make a lasting one with \
+                     `sigverifyd identity new FILE`, and pass it as --identity)"
+                }
+            };
+            warn!(
+                %destination,
+                "the destination throttles us, probably because our identity is missing from the \
+                 validator's --staked-nodes-overrides; under `staked_map_id:` there, add the line \
+                 `  {}: {OVERRIDE_LAMPORTS}`{caveat}",
+                identity
+            );
+        }
+    }
+}

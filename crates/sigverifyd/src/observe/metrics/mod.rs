@@ -1,0 +1,133 @@
+//! The threads' own counters, summed at scrape time. docs/metrics.md lists them.
+
+mod destinations;
+mod packets;
+mod page;
+mod quic;
+mod workers;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::counter::ConstCounter as Counter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use sigverify_runtime::Monitor;
+use sigverify_udp::Listener;
+
+use super::log;
+use super::status::Status;
+use page::{Page, gauge};
+
+pub fn registry(status: Arc<Status>) -> Registry {
+    let mut registry = Registry::with_prefix("sigverify");
+    registry.register_collector(Box::new(StatusCollector(status)));
+    registry
+}
+
+struct StatusCollector(Arc<Status>);
+
+impl fmt::Debug for StatusCollector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("StatusCollector")
+    }
+}
+
+impl Collector for StatusCollector {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let (page, status, monitor) = (&mut Page(encoder), &*self.0, &*self.0.monitor);
+        let totals = &monitor.totals();
+        process(page, status)?;
+        reloads(page, status)?;
+        packets::encode(page, totals)?;
+        rejects(page, status)?;
+        sockets(page, monitor)?;
+        workers::encode(page, monitor, totals)?;
+        destinations::encode(page, &monitor.destinations())?;
+        quic::encode(page, status)
+    }
+}
+
+fn process(page: &mut Page, status: &Status) -> fmt::Result {
+    let monitor = &status.monitor;
+    let build = [
+        env!("CARGO_PKG_VERSION"),
+        status.backend,
+        &monitor.io(),
+        status.rule,
+    ];
+    page.family(
+        "build_info",
+        "What is in use.",
+        ["version", "backend", "io", "rule"],
+        [(build, gauge(1))],
+    )?;
+    let uptime = ConstGauge::new(monitor.clock().elapsed().as_secs_f64());
+    page.single("uptime_seconds", "Time since the start.", uptime)?;
+    page.gauge(
+        "stalled_threads",
+        "Packet threads that make no progress.",
+        monitor.stalled().len() as u64,
+    )?;
+    page.counter(
+        "log_lines_dropped",
+        "Log lines lost because nothing was reading them.",
+        log::dropped_lines(),
+    )
+}
+
+fn reloads(page: &mut Page, status: &Status) -> fmt::Result {
+    let reloads = &status.reloads;
+    let results = [("ok", &reloads.ok), ("failed", &reloads.failed)];
+    page.family(
+        "config_reloads",
+        "Attempts to reload the settings.",
+        ["result"],
+        results.map(|(result, count)| ([result], Counter::new(count.get()))),
+    )?;
+    page.gauge(
+        "config_last_reload_successful",
+        "0 while the last attempt to reload has failed.",
+        (!reloads.last_failed.load(Relaxed)).into(),
+    )
+}
+
+fn rejects(page: &mut Page, status: &Status) -> fmt::Result {
+    let counts = &status.rejects;
+    let results = [("written", &counts.written), ("lost", &counts.lost)];
+    page.family(
+        "rejects_recorded",
+        "Rejected packets that were chosen for the capture.",
+        ["result"],
+        results.map(|(result, count)| ([result], Counter::new(count.load(Relaxed)))),
+    )
+}
+
+fn sockets(page: &mut Page, monitor: &Monitor) -> fmt::Result {
+    page.counter(
+        "socket_drops",
+        "Datagrams that the kernel dropped before they were received.",
+        monitor.socket_drops(),
+    )?;
+    let mut by_listener = |name, help, bytes: fn(&Listener) -> usize| {
+        let series = monitor.listeners().iter().map(|listener| {
+            let sum: usize = listener.sockets().iter().map(bytes).sum();
+            ([listener.endpoint()], gauge(sum as u64))
+        });
+        page.family(name, help, ["listener"], series)
+    };
+    // The kernel doubles the size that it is asked for, to allow for its overhead.
+    by_listener(
+        "socket_buffer_bytes",
+        "The kernel's room for waiting datagrams.",
+        |socket| 2 * socket.receive_buffer(),
+    )?;
+    by_listener(
+        "socket_buffer_used_bytes",
+        "The part of it in use.",
+        Listener::queued_bytes,
+    )
+}

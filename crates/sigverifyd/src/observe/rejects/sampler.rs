@@ -1,0 +1,88 @@
+//! The packet threads' side of the capture: no lock, no allocation, no system call.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_channel::Sender;
+use ipnet::IpNet;
+use sigverify_pipeline::{Outcome, Rate, RateLimiter, Rejection, Witness};
+use sigverify_transaction::MAX_SIZE;
+
+use super::RejectCounts;
+use crate::config::RejectSettings;
+
+pub struct Sample {
+    pub rejection: Rejection,
+    len: usize,
+    /// A datagram that was cut short ends in one more byte, so that it is still too long.
+    bytes: [u8; MAX_SIZE + 1],
+}
+
+impl Sample {
+    fn new(mut rejection: Rejection, parts: &mut dyn Iterator<Item = &[u8]>) -> Self {
+        let (mut bytes, mut len) = ([0; MAX_SIZE + 1], 0);
+        for part in parts {
+            let part = &part[..part.len().min(bytes.len() - len)];
+            bytes[len..][..part.len()].copy_from_slice(part);
+            len += part.len();
+        }
+        (rejection.source).set_ip(rejection.source.ip().to_canonical());
+        Self {
+            len: if rejection.oversized {
+                bytes.len()
+            } else {
+                len
+            },
+            rejection,
+            bytes,
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+pub struct Sampler {
+    outcomes: Vec<Outcome>,
+    from: Vec<IpNet>,
+    rate: Rate,
+    limiter: RateLimiter,
+    to_writer: Sender<Sample>,
+    counts: Arc<RejectCounts>,
+}
+
+impl Sampler {
+    pub fn new(
+        settings: &RejectSettings,
+        to_writer: Sender<Sample>,
+        counts: Arc<RejectCounts>,
+    ) -> Self {
+        Self {
+            outcomes: settings.outcomes.clone(),
+            from: settings.from.clone(),
+            // The burst is a second's worth, or what can wait for the writer.
+            rate: Rate::per_second(
+                settings.rate,
+                settings.rate.min(RejectSettings::BACKLOG as u32),
+            ),
+            limiter: RateLimiter::default(),
+            to_writer,
+            counts,
+        }
+    }
+}
+
+impl Witness for Sampler {
+    fn see(&self, rejection: &Rejection, parts: &mut dyn Iterator<Item = &[u8]>) {
+        let source = rejection.source.ip().to_canonical();
+        let is_wanted = self.outcomes.contains(&rejection.outcome)
+            && (self.from.is_empty() || self.from.iter().any(|range| range.contains(&source)));
+        if is_wanted
+            && self.limiter.try_acquire(self.rate, rejection.arrived)
+            && (self.to_writer.try_send(Sample::new(*rejection, parts))).is_err()
+        {
+            self.counts.lost.fetch_add(1, Relaxed);
+        }
+    }
+}

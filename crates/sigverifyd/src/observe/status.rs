@@ -1,0 +1,72 @@
+//! The figures that the binary keeps beside the runtime's.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use arc_swap::ArcSwapOption;
+use sigverify_pipeline::Counter;
+use sigverify_runtime::{Daemon, Monitor};
+
+use super::rejects::RejectCounts;
+
+/// All that the metrics and the health checks read.
+pub struct Status {
+    pub monitor: Arc<Monitor>,
+    pub backend: &'static str,
+    pub rule: &'static str,
+    pub reloads: Reloads,
+    pub rejects: Arc<RejectCounts>,
+    pub stakes: StakeStatus,
+}
+
+impl Status {
+    pub fn new(daemon: &Daemon) -> Self {
+        Self {
+            monitor: Arc::clone(daemon.monitor()),
+            backend: daemon.spec().backend.name(),
+            rule: daemon.spec().rule.name(),
+            reloads: Reloads::default(),
+            rejects: Arc::default(),
+            stakes: StakeStatus::default(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Reloads {
+    pub ok: Counter,
+    pub failed: Counter,
+    pub last_failed: AtomicBool,
+}
+
+impl Reloads {
+    pub fn count(&self, ok: bool) {
+        self.last_failed.store(!ok, Relaxed);
+        if ok { &self.ok } else { &self.failed }.add(1);
+    }
+}
+
+#[derive(Default)]
+pub struct StakeStatus {
+    /// Keys that count as staked.
+    pub peers: Counter,
+    pub rpc: StakeSourceStatus,
+    pub overrides: StakeSourceStatus,
+}
+
+impl StakeStatus {
+    /// The sources that are configured, each with its name.
+    pub fn sources(&self) -> impl Iterator<Item = (&'static str, &StakeSourceStatus)> {
+        let sources = [("rpc", &self.rpc), ("overrides", &self.overrides)];
+        (sources.into_iter()).filter(|(_, source)| source.in_use.load(Relaxed))
+    }
+}
+
+#[derive(Default)]
+pub struct StakeSourceStatus {
+    pub in_use: AtomicBool,
+    pub successes: Counter,
+    pub failures: Counter,
+    pub last_success: ArcSwapOption<Instant>,
+}
