@@ -5,6 +5,7 @@
  * A function's status says whether the call worked, NOT whether a signature is
  * valid: that is in the verdicts. A pointer to an array may be NULL if the array
  * is empty. No pointer is kept after a call, and outputs must not overlap inputs.
+ * The caller's floating-point mode changes no verdict, and is left as it was.
  */
 #ifndef SIGVERIFY_H
 #define SIGVERIFY_H
@@ -30,6 +31,7 @@ extern "C" {
 #define SIGVERIFY_BACKEND_AUTO 0     /* the fastest that this CPU can run */
 #define SIGVERIFY_BACKEND_AVX512 1   /* eight signatures at a time; needs AVX-512 IFMA */
 #define SIGVERIFY_BACKEND_PORTABLE 2 /* any CPU */
+#define SIGVERIFY_BACKEND_AVX2 3     /* four signatures at a time; needs AVX2, FMA and BMI2 */
 
 /* One thread at a time may use a verifier. Give each its own, and keep it: it
  * learns which keys sign often, and verifies those several times faster. */

@@ -31,7 +31,7 @@ pub fn text(status: c_int) -> &'static CStr {
         c"success",
         c"a pointer that is needed is NULL",
         c"an unknown rule or backend, or an impossible length",
-        c"this CPU has no AVX-512 IFMA; choose SIGVERIFY_BACKEND_AUTO",
+        c"this CPU lacks the backend's AVX-512 IFMA or AVX2; choose SIGVERIFY_BACKEND_AUTO",
         c"the system refuses that much memory; lower hot_key_memory",
         c"a bug in the library; free this verifier and make another",
     ];

@@ -31,6 +31,7 @@ impl CConfig {
     pub const BACKEND_AUTO: u32 = 0;
     pub const BACKEND_AVX512: u32 = 1;
     pub const BACKEND_PORTABLE: u32 = 2;
+    pub const BACKEND_AVX2: u32 = 3;
 
     pub(crate) const DEFAULT: Self = Self {
         rule: Self::RULE_STRICT,
@@ -47,6 +48,7 @@ impl CConfig {
         let backend = match self.backend {
             Self::BACKEND_AUTO => Backend::best(),
             Self::BACKEND_AVX512 => Backend::avx512().ok_or(Error::Unsupported)?,
+            Self::BACKEND_AVX2 => Backend::avx2().ok_or(Error::Unsupported)?,
             Self::BACKEND_PORTABLE => Backend::portable(),
             _ => return Err(Error::Value),
         };

@@ -1,6 +1,8 @@
-/* Checks, from C, what the header promises. Its argument is 1 if the CPU has AVX-512 IFMA. */
+/* Checks, from C, what the header promises. Its two arguments are 1 if the CPU has
+ * AVX-512 IFMA and AVX2. */
 
 #include <assert.h>
+#include <fenv.h>
 #include <string.h>
 
 #include "sigverify.h"
@@ -71,7 +73,7 @@ static void settings_take_effect(uint32_t backend) {
 
 static void bad_settings_are_refused(void) {
     assert(refusal(2, SIGVERIFY_BACKEND_AUTO, 0) == SIGVERIFY_ERROR_VALUE);
-    assert(refusal(SIGVERIFY_RULE_STRICT, 3, 0) == SIGVERIFY_ERROR_VALUE);
+    assert(refusal(SIGVERIFY_RULE_STRICT, 4, 0) == SIGVERIFY_ERROR_VALUE);
     assert(refusal(0, 0, SIZE_MAX) == SIGVERIFY_ERROR_MEMORY);
     assert(refusal(0, 0, SIZE_MAX / 4) == SIGVERIFY_ERROR_MEMORY);
     assert(sigverify_new(NULL, NULL) == SIGVERIFY_ERROR_NULL);
@@ -141,21 +143,26 @@ static void statuses_have_texts(void) {
 }
 
 int main(int argc, char **argv) {
-    assert(argc == 2);
+    assert(argc == 3);
     settings_take_effect(SIGVERIFY_BACKEND_PORTABLE);
-    if (strcmp(argv[1], "1") == 0) {
-        settings_take_effect(SIGVERIFY_BACKEND_AVX512);
-    } else {
-        assert(refusal(0, SIGVERIFY_BACKEND_AVX512, 0) == SIGVERIFY_ERROR_UNSUPPORTED);
+    const uint32_t optional[] = {SIGVERIFY_BACKEND_AVX512, SIGVERIFY_BACKEND_AVX2};
+    for (int i = 0; i < 2; i++) {
+        if (strcmp(argv[1 + i], "1") == 0) {
+            settings_take_effect(optional[i]);
+        } else {
+            assert(refusal(0, optional[i], 0) == SIGVERIFY_ERROR_UNSUPPORTED);
+        }
     }
     bad_settings_are_refused();
     statuses_have_texts();
 
+    assert(fesetround(FE_UPWARD) == 0);
     sigverify_verifier *verifier;
     assert(sigverify_new(NULL, &verifier) == SIGVERIFY_OK);
     each_item_gets_its_own_verdict(verifier);
     empty_arrays_may_be_null(verifier);
     bad_arguments_are_refused(verifier);
     sigverify_free(verifier);
+    assert(fegetround() == FE_UPWARD);
     return 0;
 }

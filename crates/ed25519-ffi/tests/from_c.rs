@@ -55,8 +55,8 @@ fn the_example_runs_with_either_library() {
 
 #[test]
 fn the_library_does_what_the_header_promises() {
-    let avx512 = Backend::avx512().map_or("0", |_| "1");
-    build_and_run("tests/contract.c", &library("so"), &[avx512]);
+    let present = [Backend::avx512(), Backend::avx2()].map(|backend| backend.map_or("0", |_| "1"));
+    build_and_run("tests/contract.c", &library("so"), &present);
 }
 
 #[test]
@@ -86,6 +86,7 @@ fn the_header_has_the_same_constants_and_layouts() {
         ("BACKEND_AUTO", CConfig::BACKEND_AUTO),
         ("BACKEND_AVX512", CConfig::BACKEND_AVX512),
         ("BACKEND_PORTABLE", CConfig::BACKEND_PORTABLE),
+        ("BACKEND_AVX2", CConfig::BACKEND_AVX2),
     ];
     let include_guard = 1;
     let defines = HEADER.matches("#define").count();

@@ -1,10 +1,10 @@
-//! Ed25519 verification with a Solana validator's verdicts, eight signatures
-//! at a time.
+//! Ed25519 verification with a Solana validator's verdicts, up to eight
+//! signatures at a time.
 //!
 //! Each signature gets a verdict of its own, equal to that of ed25519-dalek's
-//! `verify_strict`. The arithmetic uses AVX-512 IFMA where the CPU has it,
-//! chosen at run time, and portable code elsewhere. Keys that sign often get
-//! tables of their own, which make them several times cheaper.
+//! `verify_strict`. The arithmetic uses AVX-512 IFMA or AVX2 where the CPU has
+//! them, chosen at run time, and portable code elsewhere. Keys that sign often
+//! get tables of their own, which make them several times cheaper.
 //!
 //! ```
 //! use sigverify_ed25519::{Config, Item, Rejection, Rule, Verifier, explain};

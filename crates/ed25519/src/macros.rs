@@ -10,6 +10,20 @@ macro_rules! outlined {
     };
 }
 
+/// Keeps a field operation out of line in debug builds. There, each inlined
+/// product gets its own stack slots, and a point addition would need more than
+/// a megabyte of stack.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+macro_rules! outlined_in_debug {
+    ($v:ident, $body:expr) => {
+        if cfg!(debug_assertions) {
+            outlined!($v, $body)
+        } else {
+            $body
+        }
+    };
+}
+
 /// Builds an array by evaluating `$body` for each `$i`. `array::from_fn` would
 /// put the body in a closure, which is compiled without the CPU features.
 macro_rules! unrolled {

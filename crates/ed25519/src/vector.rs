@@ -92,12 +92,31 @@ pub trait Vector:
         ifma::carry(a)
     }
 
+    /// Carries a single product into the limbs of a field element.
+    #[inline(always)]
+    fn carry_product(a: &Limbs<Self>) -> Limbs<Self> {
+        Self::reduce(a)
+    }
+
+    /// Converts the limbs of a field element to the form that `multiply` takes.
+    #[inline(always)]
+    fn element_to_factor(a: &Limbs<Self>) -> Limbs<Self> {
+        *a
+    }
+
+    /// Converts limbs from the form that `multiply` takes to unsigned integers.
+    #[inline(always)]
+    fn factor_to_integers(a: &Limbs<Self>) -> Limbs<Self> {
+        *a
+    }
+
     /// An optimisation barrier: the compiler must finish computing the value
     /// here, and cannot merge it into later operations.
     #[inline(always)]
     fn barrier(self) -> Self {
         self
     }
+
     #[inline(always)]
     fn low_bits(self, count: u32) -> Self {
         self & Self::splat((1 << count) - 1)

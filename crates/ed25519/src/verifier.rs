@@ -5,6 +5,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt;
 
+use crate::backend::float_mode::with_default_float_mode;
 use crate::cache::{Cache, bytes_per_key};
 use crate::engine::{CHUNK, Chunk, Engine};
 use crate::explain::decode;
@@ -69,10 +70,11 @@ impl Verifier {
     pub fn new(config: Config) -> Self {
         let room = config.hot_key_memory / bytes_per_key(config.layout);
         let cache = Cache::new(room, config.backend.lanes(), config.seed());
+        let engine = config.backend.engine(config.layout);
         Self {
             config,
-            engine: config.backend.engine(config.layout),
-            memory: TableMemory::for_keys(cache.capacity(), config.layout),
+            memory: TableMemory::for_keys(cache.capacity(), config.layout, &*engine),
+            engine,
             cache,
             challenges: Box::new([[0; 64]; CHUNK]),
             hot: Vec::with_capacity(CHUNK),
@@ -91,9 +93,11 @@ impl Verifier {
     /// If the two slices differ in length.
     pub fn verify(&mut self, items: &[Item], verdicts: &mut [bool]) {
         assert_eq!(items.len(), verdicts.len(), "each item needs one verdict");
-        for (items, verdicts) in items.chunks(CHUNK).zip(verdicts.chunks_mut(CHUNK)) {
-            self.verify_chunk(items, verdicts);
-        }
+        with_default_float_mode(|| {
+            for (items, verdicts) in items.chunks(CHUNK).zip(verdicts.chunks_mut(CHUNK)) {
+                self.verify_chunk(items, verdicts);
+            }
+        });
         phase!(Idle);
     }
 
@@ -185,7 +189,7 @@ impl Verifier {
                 filled += 1;
             }
             if filled == MAX_LANES || i + 1 == keys.len() {
-                self.engine.build(&group[..filled], &mut self.memory);
+                with_default_float_mode(|| self.engine.build(&group[..filled], &mut self.memory));
                 self.stats.tables_built += filled as u64;
                 filled = 0;
             }

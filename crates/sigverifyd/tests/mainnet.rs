@@ -98,3 +98,8 @@ fn uring_portable() {
 fn mmsg_portable() {
     filter("mmsg", "portable");
 }
+
+#[test]
+fn mmsg_avx2() {
+    filter("mmsg", "avx2");
+}

@@ -61,7 +61,14 @@ impl Panel {
     fn new(rule: Rule) -> Self {
         let known: Vec<_> = REGULARS.iter().map(|key| key.point).collect();
         let mut verifiers = Vec::new();
-        for backend in [Backend::portable()].into_iter().chain(Backend::avx512()) {
+        for backend in [
+            Some(Backend::portable()),
+            Backend::avx2(),
+            Backend::avx512(),
+        ]
+        .into_iter()
+        .flatten()
+        {
             let config = Config::default().with_rule(rule).with_backend(backend);
             let with_memory = |bytes| Verifier::new(config.with_hot_key_memory(bytes));
             let mut preloaded = Verifier::new(config);

@@ -40,19 +40,6 @@ macro_rules! detected {
     };
 }
 
-/// Keeps a field operation out of line in debug builds. There, each inlined
-/// product gets its own stack slots, and a point addition would need more than
-/// a megabyte of stack.
-macro_rules! outlined_in_debug {
-    ($body:expr) => {
-        if cfg!(debug_assertions) {
-            outlined!(U64x8, $body)
-        } else {
-            $body
-        }
-    };
-}
-
 #[inline(never)]
 #[target_feature(enable = "avx512f,avx512dq,avx512ifma,avx512bw,avx512vl")]
 fn with_features<R>(body: impl FnOnce() -> R) -> R {
@@ -235,16 +222,16 @@ impl Vector for U64x8 {
 
     #[inline(always)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(ifma::multiply(a, b))
+        outlined_in_debug!(U64x8, ifma::multiply(a, b))
     }
 
     #[inline(always)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(ifma::square(a))
+        outlined_in_debug!(U64x8, ifma::square(a))
     }
 
     #[inline(always)]
     fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(ifma::carry(a))
+        outlined_in_debug!(U64x8, ifma::carry(a))
     }
 }

@@ -2,9 +2,12 @@
 //! among them at run time.
 
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod avx2;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod avx512;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod cpuid;
+pub(crate) mod float_mode;
 #[cfg(any(test, feature = "instruments"))]
 pub(crate) mod model;
 pub(crate) mod portable;
@@ -22,6 +25,8 @@ pub struct Backend(Kind);
 enum Kind {
     Portable,
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    Avx2(avx2::Avx2),
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
     Avx512(avx512::Avx512),
     #[cfg(any(test, feature = "instruments"))]
     Model,
@@ -30,12 +35,23 @@ enum Kind {
 impl Backend {
     /// The fastest backend for this CPU.
     pub fn best() -> Self {
-        Self::avx512().unwrap_or(Self::portable())
+        Self::avx512()
+            .or_else(Self::avx2)
+            .unwrap_or(Self::portable())
     }
 
     /// One signature at a time, on any CPU.
     pub const fn portable() -> Self {
         Self(Kind::Portable)
+    }
+
+    /// Four signatures at a time, if this CPU has AVX2, FMA and BMI2.
+    pub fn avx2() -> Option<Self> {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if let Some(token) = avx2::Avx2::detect() {
+            return Some(Self(Kind::Avx2(token)));
+        }
+        None
     }
 
     /// Eight signatures at a time, if this CPU has AVX-512 IFMA.
@@ -50,10 +66,12 @@ impl Backend {
     #[cfg(any(test, feature = "instruments"))]
     pub(crate) const MODEL: Self = Self(Kind::Model);
 
-    /// `"avx512"` or `"portable"`.
+    /// `"avx512"`, `"avx2"` or `"portable"`.
     pub const fn name(self) -> &'static str {
         match self.0 {
             Kind::Portable => "portable",
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Kind::Avx2(_) => "avx2",
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Kind::Avx512(_) => "avx512",
             #[cfg(any(test, feature = "instruments"))]
@@ -63,16 +81,22 @@ impl Backend {
 
     /// How many signatures are verified for the price of one.
     pub const fn lanes(self) -> usize {
-        if matches!(self.0, Kind::Portable) {
-            1
-        } else {
-            8
+        match self.0 {
+            Kind::Portable => 1,
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Kind::Avx2(_) => 4,
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Kind::Avx512(_) => 8,
+            #[cfg(any(test, feature = "instruments"))]
+            Kind::Model => 8,
         }
     }
 
     pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
         match self.0 {
             Kind::Portable => Box::new(VectorEngine::<portable::U64x1>::new(layout)),
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Kind::Avx2(token) => token.engine(layout),
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Kind::Avx512(token) => token.engine(layout),
             #[cfg(any(test, feature = "instruments"))]

@@ -1,20 +1,22 @@
-//! The proof that no limb overflows and no IFMA factor exceeds 52 bits.
+//! The proof that no limb overflows, no IFMA factor exceeds 52 bits, and every
+//! floating-point product is split exactly.
 //!
 //! It is an induction. Each type has a bound on its limbs. Every function that
 //! computes on limbs is run here on intervals that span its arguments' bounds,
 //! and must give results within theirs. Other modules, `invert` too, make
 //! elements only through these functions, so every sequence of them is covered.
 //!
-//! The sums, differences and negations of `Unreduced` are the exception. They are
-//! proved only inside their callers, so a new caller must be listed here.
+//! The sums, differences and negations of `Unreduced` are the exception. They
+//! are proved only inside their callers, so a new caller must be listed here.
 
 use std::panic::catch_unwind;
 
 use super::field::{Factor, P, Unreduced};
+use super::fma::CENTRE;
 use super::{CompletedPoint, ExtendedPoint, FieldElement, Limbs, NielsPoint, decompress};
 use crate::half_size::HalfSizeScalars;
 use crate::scalar::{Scalar, WideScalar};
-use crate::tests::interval::{CARRIES_BEFORE_FAULT, Interval};
+use crate::tests::interval::{CARRIES_BEFORE_FAULT, FMA, IFMA, Interval, SERIAL};
 
 /// A type with a bound on its limbs.
 trait Bounded: Sized {
@@ -23,7 +25,10 @@ trait Bounded: Sized {
     fn check(&self);
 }
 
-fn check_limbs<const IFMA: bool>(limbs: &Limbs<Interval<IFMA>>, bounds: &Limbs<Interval<IFMA>>) {
+fn check_limbs<const METHOD: u8>(
+    limbs: &Limbs<Interval<METHOD>>,
+    bounds: &Limbs<Interval<METHOD>>,
+) {
     for (limb, bound) in limbs.iter().zip(bounds) {
         assert!(
             limb.max <= bound.max,
@@ -34,7 +39,7 @@ fn check_limbs<const IFMA: bool>(limbs: &Limbs<Interval<IFMA>>, bounds: &Limbs<I
 
 macro_rules! bounded_limbs {
     ($($type:ident: $bounds:expr;)*) => {
-        $(impl<const IFMA: bool> Bounded for $type<Interval<IFMA>> {
+        $(impl<const METHOD: u8> Bounded for $type<Interval<METHOD>> {
             fn any() -> Self {
                 Self($bounds.map(Interval::up_to))
             }
@@ -48,14 +53,14 @@ macro_rules! bounded_limbs {
 
 bounded_limbs! {
     FieldElement: P.map(|limb| 2 * limb);
-    Factor: [(1 << if IFMA { 52 } else { 54 }) - 1; 5];
-    Unreduced: [if IFMA { u64::MAX } else { (1 << 54) - 1 }; 5];
+    Factor: [match METHOD { IFMA => (1 << 52) - 1, FMA => (1 << 51) + (1 << 18), _ => (1 << 54) - 1 }; 5];
+    Unreduced: [match METHOD { IFMA => u64::MAX, FMA => u64::MAX - CENTRE, _ => (1 << 54) - 1 }; 5];
     Scalar: [52, 52, 52, 52, 48].map(|bits| (1u64 << bits) - 1);
 }
 
 macro_rules! bounded_fields {
     ($($type:ident { $($field:ident)* })*) => {
-        $(impl<const IFMA: bool> Bounded for $type<Interval<IFMA>> {
+        $(impl<const METHOD: u8> Bounded for $type<Interval<METHOD>> {
             fn any() -> Self {
                 Self { $($field: Bounded::any()),* }
             }
@@ -73,9 +78,9 @@ bounded_fields! {
     NielsPoint { sum difference product }
 }
 
-fn field<const IFMA: bool>() {
-    let a = FieldElement::<Interval<IFMA>>::any();
-    let words = [Interval::<IFMA>::up_to(u64::MAX); 4];
+fn field<const METHOD: u8>() {
+    let a = FieldElement::<Interval<METHOD>>::any();
+    let words = [Interval::<METHOD>::up_to(u64::MAX); 4];
 
     let mut squares = [a; 2];
     FieldElement::square_each(&mut squares, 2);
@@ -99,29 +104,29 @@ fn field<const IFMA: bool>() {
 }
 
 /// The formulas that carry by hand. Each result is multiplied next.
-fn formulas<const IFMA: bool>() -> [fn(); 5] {
+fn formulas<const METHOD: u8>() -> [fn(); 5] {
     [
         || {
-            CompletedPoint::<Interval<IFMA>>::any()
+            CompletedPoint::<Interval<METHOD>>::any()
                 .add(NielsPoint::any, 0)
                 .check()
         },
-        || CompletedPoint::<Interval<IFMA>>::any().double().check(),
-        || CompletedPoint::<Interval<IFMA>>::any().extended().check(),
+        || CompletedPoint::<Interval<METHOD>>::any().double().check(),
+        || CompletedPoint::<Interval<METHOD>>::any().extended().check(),
         || {
-            ExtendedPoint::<Interval<IFMA>>::any()
+            ExtendedPoint::<Interval<METHOD>>::any()
                 .add(&ExtendedPoint::any())
                 .check()
         },
-        || ExtendedPoint::<Interval<IFMA>>::any().double().check(),
+        || ExtendedPoint::<Interval<METHOD>>::any().double().check(),
     ]
 }
 
-fn points<const IFMA: bool>() {
-    formulas::<IFMA>().iter().for_each(|formula| formula());
+fn points<const METHOD: u8>() {
+    formulas::<METHOD>().iter().for_each(|formula| formula());
     let (a, point) = (
-        FieldElement::<Interval<IFMA>>::any(),
-        CompletedPoint::<Interval<IFMA>>::any(),
+        FieldElement::<Interval<METHOD>>::any(),
+        CompletedPoint::<Interval<METHOD>>::any(),
     );
     let (numerator, denominator) = point.x_fraction();
     numerator.check();
@@ -135,28 +140,40 @@ fn points<const IFMA: bool>() {
     ] {
         extended.check();
     }
+    let portable = NielsPoint {
+        sum: Factor(a.0),
+        difference: Factor(a.0),
+        product: Factor(a.0),
+    };
+    NielsPoint::from_portable_words(portable.to_words()).check();
     // Table memory holds only zeros and what `to_words` gave.
     NielsPoint::from_words(ExtendedPoint::any().niels(&a).to_words()).check();
-    CompletedPoint::<Interval<IFMA>>::from_niels(&NielsPoint::any(), 0).check();
+    CompletedPoint::<Interval<METHOD>>::from_niels(&NielsPoint::any(), 0).check();
 }
 
 #[test]
 fn the_ifma_arithmetic_stays_in_bounds() {
-    field::<true>();
-    points::<true>();
+    field::<IFMA>();
+    points::<IFMA>();
+}
+
+#[test]
+fn the_fma_arithmetic_stays_in_bounds() {
+    field::<FMA>();
+    points::<FMA>();
 }
 
 #[test]
 fn the_portable_arithmetic_stays_in_bounds() {
-    field::<false>();
-    points::<false>();
+    field::<SERIAL>();
+    points::<SERIAL>();
 }
 
-/// Both backends share this code.
+/// All backends share this code.
 #[test]
 fn the_scalar_arithmetic_stays_in_bounds() {
-    let word = Interval::<true>::up_to(u64::MAX);
-    let any = Scalar::<Interval<true>>::any();
+    let word = Interval::<IFMA>::up_to(u64::MAX);
+    let any = Scalar::<Interval<IFMA>>::any();
     Scalar::from_words(&[word; 4]).check();
     WideScalar::from_words(&[word; 8]).reduced().check();
     any.product(&any).reduced().check();
@@ -174,7 +191,7 @@ fn the_scalar_arithmetic_stays_in_bounds() {
 #[test]
 fn the_proof_fails_without_any_one_carry() {
     let mut carries = 0;
-    for formula in formulas::<true>() {
+    for formula in formulas::<IFMA>() {
         for carry in 0.. {
             CARRIES_BEFORE_FAULT.set(carry);
             let proved = catch_unwind(formula).is_ok();
@@ -189,8 +206,23 @@ fn the_proof_fails_without_any_one_carry() {
 }
 
 #[test]
+#[should_panic(expected = "may go below zero")]
+fn the_proof_fails_when_an_fma_difference_has_too_many_terms() {
+    let any = Factor::<Interval<FMA>>::any();
+    let product = any.product(&any);
+    let _ = product - (product + product + product + product);
+}
+
+#[test]
+#[should_panic(expected = "may leave its binade")]
+fn the_proof_fails_for_fma_factors_that_are_not_centred() {
+    let wide = Factor([Interval::<FMA>::up_to(CENTRE + (1 << 51)); 5]);
+    wide.product(&wide);
+}
+
+#[test]
 #[should_panic(expected = "may overflow")]
 fn the_proof_fails_for_portable_factors_with_one_more_bit() {
-    let wide = Factor([Interval::<false>::up_to(1 << 55); 5]);
+    let wide = Factor([Interval::<SERIAL>::up_to(1 << 55); 5]);
     wide.product(&wide);
 }

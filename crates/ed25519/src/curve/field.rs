@@ -12,8 +12,8 @@ const FULL_LIMB: u64 = (1 << 51) - 1;
 #[derive(Clone, Copy)]
 pub struct FieldElement<V>(pub(super) Limbs<V>);
 
-/// An operand of a multiplication. Its limbs are below 2^52 for IFMA, and below
-/// 2^54 for the portable backend.
+/// An operand of a multiplication. Its limbs are integers below 2^52 for IFMA
+/// and below 2^54 for the portable backend, and floats of about ±2^50 for FMA.
 #[derive(Clone, Copy)]
 pub(super) struct Factor<V>(pub(super) Limbs<V>);
 
@@ -73,9 +73,9 @@ impl<V: Vector> FieldElement<V> {
             first = square.reduce();
         }
         if N == 2 {
-            values[N - 1] = Self(last.reduce().0);
+            values[N - 1] = Self(V::carry_product(&last.0));
         }
-        values[0] = Self(first.0);
+        values[0] = Self(V::factor_to_integers(&first.0));
     }
 
     #[inline(always)]
@@ -136,7 +136,7 @@ impl<V: Vector> FieldElement<V> {
 
     #[inline(always)]
     pub(super) fn factor(&self) -> Factor<V> {
-        Factor(self.0)
+        Factor(V::element_to_factor(&self.0))
     }
 
     #[inline(always)]
@@ -156,16 +156,15 @@ impl<V: Vector> Factor<V> {
         Unreduced(V::square(&self.0))
     }
 
-    /// The product as a field element. For a single product, `reduce` already
-    /// meets the bound of [`FieldElement`].
+    /// The product as a field element.
     #[inline(always)]
     pub fn carried_product(&self, other: &Self) -> FieldElement<V> {
-        FieldElement(self.product(other).reduce().0)
+        FieldElement(V::carry_product(&self.product(other).0))
     }
 
     #[inline(always)]
     pub fn element(&self) -> FieldElement<V> {
-        Unreduced(self.0).element()
+        Unreduced(V::factor_to_integers(&self.0)).element()
     }
 }
 

@@ -8,13 +8,15 @@
 mod bounds;
 mod decompress;
 mod field;
+#[cfg(any(test, all(target_arch = "x86_64", target_feature = "sse2")))]
+pub mod fma;
 pub mod ifma;
 mod invert;
 mod point;
 mod power;
 pub mod serial;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use decompress::decompress;
 pub use field::FieldElement;

@@ -61,9 +61,9 @@ pub struct ExtendedPoint<V> {
 /// the doubling of z.
 #[derive(Clone, Copy)]
 pub struct NielsPoint<V> {
-    pub(super) sum: FieldElement<V>,
-    pub(super) difference: FieldElement<V>,
-    pub(super) product: FieldElement<V>,
+    pub(super) sum: Factor<V>,
+    pub(super) difference: Factor<V>,
+    pub(super) product: Factor<V>,
 }
 
 impl<V: Vector> CompletedPoint<V> {
@@ -71,15 +71,12 @@ impl<V: Vector> CompletedPoint<V> {
     #[inline(always)]
     pub fn from_niels(entry: &NielsPoint<V>, negate: Mask) -> Self {
         let one = FieldElement::small(1).factor();
+        let (sum, difference) = (entry.sum.element(), entry.difference.element());
         Self {
-            e: entry
-                .sum
-                .minus(&entry.difference)
-                .negated_in(negate)
-                .unreduced(),
+            e: sum.minus(&difference).negated_in(negate).unreduced(),
             f: one,
             g: one,
-            h: entry.sum.plus(&entry.difference).unreduced(),
+            h: sum.plus(&difference).unreduced(),
         }
     }
 
@@ -93,9 +90,9 @@ impl<V: Vector> CompletedPoint<V> {
         let (x, y, t) = (e.product(&self.f), self.g.product(&h), e.product(&h));
         let (sum, difference) = ((y + x).reduce(), (y - x).reduce());
         let entry = entry();
-        let sums = sum.product(&entry.sum.factor());
-        let t = t.reduce().product(&entry.product.factor());
-        let differences = difference.product(&entry.difference.factor());
+        let sums = sum.product(&entry.sum);
+        let t = t.reduce().product(&entry.product);
+        let differences = difference.product(&entry.difference);
         let mut result = Self::finish_sum(differences, sums, t, z);
         result.e = result.e.negated_in(negate);
         result
@@ -275,9 +272,12 @@ impl<V: Vector> ExtendedPoint<V> {
     pub fn niels(&self, scale_over_z: &FieldElement<V>) -> NielsPoint<V> {
         let (half_x, half_y) = (self.x.times(scale_over_z), self.y.times(scale_over_z));
         NielsPoint {
-            sum: half_y.plus(&half_x),
-            difference: half_y.minus(&half_x),
-            product: half_x.times(&half_y).times(&FieldElement::constant(FOUR_D)),
+            sum: half_y.plus(&half_x).factor(),
+            difference: half_y.minus(&half_x).factor(),
+            product: half_x
+                .times(&half_y)
+                .times(&FieldElement::constant(FOUR_D))
+                .factor(),
         }
     }
 }
@@ -287,9 +287,20 @@ impl<V: Vector> NielsPoint<V> {
     #[inline(always)]
     pub fn from_words([low, high]: [[V; 8]; 2]) -> Self {
         Self {
-            sum: FieldElement([low[0], low[1], low[2], low[3], low[4]]),
-            difference: FieldElement([low[5], low[6], low[7], high[0], high[1]]),
-            product: FieldElement([high[2], high[3], high[4], high[5], high[6]]),
+            sum: Factor([low[0], low[1], low[2], low[3], low[4]]),
+            difference: Factor([low[5], low[6], low[7], high[0], high[1]]),
+            product: Factor([high[2], high[3], high[4], high[5], high[6]]),
+        }
+    }
+
+    /// Reads an entry that the portable backend wrote, which holds field elements.
+    #[inline(always)]
+    pub fn from_portable_words(words: [[V; 8]; 2]) -> Self {
+        let entry = Self::from_words(words);
+        Self {
+            sum: FieldElement(entry.sum.0).factor(),
+            difference: FieldElement(entry.difference.0).factor(),
+            product: FieldElement(entry.product.0).factor(),
         }
     }
 

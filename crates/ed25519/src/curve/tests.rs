@@ -22,16 +22,25 @@ fn value<V: Vector>(element: &FieldElement<V>) -> BigUint {
         % prime()
 }
 
-fn matches_big_integers<V: Vector>() {
+pub fn matches_big_integers<V: Vector>() {
     const FULL: u64 = (1 << 51) - 1;
     let (mut random, p) = (Cases::new(12, 0).random, prime());
     let mut element = || {
-        // The same choice in most limbs, to land on and beside 0, p and 2p.
-        let high = [0, FULL, 2 * FULL, random.random_range(0..2 * FULL)];
+        // The same choice in most limbs, to land on and beside 0, p / 2, p and 2p.
+        let high = [
+            0,
+            FULL / 2,
+            FULL / 2 + 1,
+            FULL,
+            2 * FULL,
+            random.random_range(0..2 * FULL),
+        ];
         let usual = *high.choose(&mut random).unwrap();
         let low = [
             0,
             1,
+            FULL / 2,
+            FULL / 2 + 1,
             FULL - 19,
             FULL - 18,
             FULL - 17,
@@ -69,8 +78,7 @@ fn matches_big_integers<V: Vector>() {
 }
 
 /// Powers of two and their neighbours give the longest runs of halvings, and the largest weights.
-#[test]
-fn inverses_of_extreme_values_differ_by_lane() {
+pub fn inverses_differ_by_lane<V: Vector>() {
     let (p, mut random) = (prime(), Cases::new(13, 0).random);
     let mut values: Vec<BigUint> = Vec::new();
     for bit in 0..255 {
@@ -86,18 +94,18 @@ fn inverses_of_extreme_values_differ_by_lane() {
     }
     let element = |values: &[BigUint]| {
         let bytes: Vec<_> = values.iter().map(to_bytes).collect();
-        FieldElement::<Model>::from_words(&load_words(|lane| &bytes[lane % bytes.len()]))
+        FieldElement::<V>::from_words(&load_words(|lane| &bytes[lane % bytes.len()]))
     };
     // Alone among ones, so that it is the very value inverted; and with different neighbours.
     let alone = values.iter().map(|value| {
-        let mut lanes = vec![BigUint::from(1u8); 8];
-        lanes[random.random_range(0..8)] = value.clone();
+        let mut lanes = vec![BigUint::from(1u8); V::LANES];
+        lanes[random.random_range(0..V::LANES)] = value.clone();
         element(&lanes)
     });
-    for value in alone.chain(values.chunks(8).map(element)) {
+    for value in alone.chain(values.chunks(V::LANES).map(element)) {
         let (one, mut inverse) = (FieldElement::small(1), [value]);
         batch_invert(&one, |_| &value, &mut inverse);
-        assert_eq!(inverse[0].times(&value).equals(&one), Model::ALL);
+        assert_eq!(inverse[0].times(&value).equals(&one), V::ALL);
     }
 }
 
@@ -109,4 +117,5 @@ fn portable_field() {
 #[test]
 fn ifma_field() {
     matches_big_integers::<Model>();
+    inverses_differ_by_lane::<Model>();
 }

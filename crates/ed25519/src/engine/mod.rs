@@ -7,9 +7,9 @@ mod schedule;
 
 use alloc::vec::Vec;
 
-use crate::curve::decompress;
+use crate::curve::{NielsPoint, decompress};
 use crate::scalar::Scalar;
-use crate::tables::{JOINT_LEN, Layout, TableBuilder, TableMemory};
+use crate::tables::{JOINT_LEN, Layout, TableBuilder, TableEntry, TableMemory};
 use crate::vector::{CacheLine, MAX_LANES, Mask, Vector, load_words};
 use crate::{Item, Rule, sha512};
 use schedule::Schedule;
@@ -43,6 +43,8 @@ pub trait Engine: Send + Sync {
     fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut TableMemory) -> ItemSet;
     /// Builds the tables of keys that are on the curve.
     fn build(&mut self, keys: &[AdmittedKey], memory: &mut TableMemory);
+    /// Converts entries that the portable backend built to this backend's format.
+    fn import(&self, entries: &mut [TableEntry]);
 }
 
 /// The engine for one backend, with all the working space that it needs.
@@ -97,6 +99,20 @@ impl<V: Vector> Engine for VectorEngine<V> {
                 self.builder.push(&minus_key);
                 self.builder.store(memory, |point, lane| {
                     self.layout.key_start(admitted(lane).1 as usize) + point
+                });
+            }
+        });
+    }
+
+    fn import(&self, entries: &mut [TableEntry]) {
+        outlined!(V, {
+            for group in entries.chunks_mut(V::LANES) {
+                let last = group.len() - 1;
+                let words =
+                    unrolled!(half in [0 1] => V::gather(|lane| &group[lane.min(last)][half]));
+                let words = NielsPoint::from_portable_words(words).to_words();
+                unrolled!(half in [0 1] => {
+                    V::scatter(words[half], |lane, line| group[lane.min(last)][half] = line);
                 });
             }
         });

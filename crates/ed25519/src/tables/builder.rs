@@ -3,8 +3,10 @@
 use alloc::vec::Vec;
 
 use super::{BASE, Comb, IDENTITY, Layout, TableMemory};
+use crate::backend::float_mode::with_default_float_mode;
 use crate::backend::portable::U64x1;
 use crate::curve::{BASE_POINT, ExtendedPoint, FieldElement, batch_invert, decompress};
+use crate::engine::Engine;
 use crate::vector::{Vector, splat_words};
 
 /// Collects points, then converts them all to affine form with one inversion.
@@ -100,7 +102,7 @@ impl<V: Vector> TableBuilder<V> {
 
 impl TableMemory {
     /// Memory with the base point's tables filled in, and room for `hot_keys`.
-    pub fn for_keys(hot_keys: usize, layout: Layout) -> Self {
+    pub fn for_keys(hot_keys: usize, layout: Layout, engine: &dyn Engine) -> Self {
         let mut memory = Self::new(layout.key_start(hot_keys));
         let [(base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
         let mut builder = TableBuilder::with_capacity(layout.base.entries(), layout.base.teeth());
@@ -108,6 +110,8 @@ impl TableMemory {
         builder.store(&mut memory, |_, _| IDENTITY);
         builder.push_comb(&base, layout.base);
         builder.store(&mut memory, |point, _| BASE + point);
+        let built = &mut memory.entries_mut()[..layout.key_start(0)];
+        with_default_float_mode(|| engine.import(built));
         memory
     }
 }

@@ -2,18 +2,25 @@
 //!
 //! Running the real arithmetic on it covers all inputs in those ranges. It
 //! panics wherever some input could overflow a sum or a product, take a
-//! difference below zero, or put more than 52 bits into an IFMA.
+//! difference below zero, put more than 52 bits into an IFMA, or push a fused
+//! multiply-add out of the binade in which it is exact.
 
 use std::cell::Cell;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 
+use crate::curve::fma::{self, CENTRE, Fused, HIGH_ZERO, LOW_ZERO, Term};
 use crate::curve::serial::{self, Word};
 use crate::curve::{Limbs, ifma};
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
-/// With `IFMA` it stands for the AVX-512 backend, else for the portable one.
+// The field multiplications of the AVX-512, the AVX2 and the portable backend.
+pub const IFMA: u8 = 0;
+pub const FMA: u8 = 1;
+pub const SERIAL: u8 = 2;
+
+/// `METHOD` is one of the three multiplications.
 #[derive(Clone, Copy, Debug)]
-pub struct Interval<const IFMA: bool> {
+pub struct Interval<const METHOD: u8> {
     pub min: u64,
     pub max: u64,
 }
@@ -25,9 +32,16 @@ std::thread_local! {
 
 const IFMA_MAX: u64 = (1 << 52) - 1;
 
-impl<const IFMA: bool> Interval<IFMA> {
+impl<const METHOD: u8> Interval<METHOD> {
     pub fn up_to(max: u64) -> Self {
         Self { min: 0, max }
+    }
+
+    /// After wrapping sums, requires that all values wrapped equally often. The
+    /// result then differs from the true sum by one constant for all inputs.
+    fn unwrapped(self) -> Self {
+        assert!(self.min <= self.max, "a column may go below zero");
+        self
     }
 
     fn exact(self) -> Option<u64> {
@@ -57,7 +71,7 @@ impl<const IFMA: bool> Interval<IFMA> {
 
 macro_rules! interval_operators {
     ($($trait:ident::$method:ident($a:ident, $b:ident: $right:ty) => $body:expr;)*) => {
-        $(impl<const IFMA: bool> $trait<$right> for Interval<IFMA> {
+        $(impl<const METHOD: u8> $trait<$right> for Interval<METHOD> {
             type Output = Self;
 
             #[inline(never)]
@@ -89,12 +103,12 @@ interval_operators! {
     };
 }
 
-impl<const IFMA: bool> Vector for Interval<IFMA> {
+impl<const METHOD: u8> Vector for Interval<METHOD> {
     const LANES: usize = 1;
-    const BIAS_SHIFT: u32 = if IFMA {
-        ifma::BIAS_SHIFT
-    } else {
-        serial::BIAS_SHIFT
+    const BIAS_SHIFT: u32 = match METHOD {
+        IFMA => ifma::BIAS_SHIFT,
+        FMA => fma::BIAS_SHIFT,
+        _ => serial::BIAS_SHIFT,
     };
 
     #[inline(never)]
@@ -144,29 +158,52 @@ impl<const IFMA: bool> Vector for Interval<IFMA> {
 
     #[inline(never)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
-        if IFMA {
-            ifma::multiply(a, b)
-        } else {
-            serial::multiply(a, b)
+        match METHOD {
+            IFMA => ifma::multiply(a, b),
+            FMA => fma::multiply(a, b).map(Self::unwrapped),
+            _ => serial::multiply(a, b),
         }
     }
 
     #[inline(never)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
-        if IFMA {
-            ifma::square(a)
-        } else {
-            serial::square(a)
+        match METHOD {
+            IFMA => ifma::square(a),
+            FMA => fma::square(a).map(Self::unwrapped),
+            _ => serial::square(a),
         }
     }
 
     #[inline(never)]
     fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
         let left_out = CARRIES_BEFORE_FAULT.replace(CARRIES_BEFORE_FAULT.get() - 1) == 0;
-        match (IFMA, left_out) {
-            (_, true) => *a,
-            (true, _) => ifma::carry(a),
-            (false, _) => serial::reduce(a),
+        match METHOD {
+            _ if left_out => *a,
+            IFMA => ifma::carry(a),
+            FMA => fma::reduce(a),
+            _ => serial::reduce(a),
+        }
+    }
+
+    #[inline(never)]
+    fn carry_product(a: &Limbs<Self>) -> Limbs<Self> {
+        match METHOD {
+            FMA => ifma::carry(a),
+            _ => Self::reduce(a),
+        }
+    }
+
+    #[inline(never)]
+    fn element_to_factor(a: &Limbs<Self>) -> Limbs<Self> {
+        if METHOD == FMA { Self::reduce(a) } else { *a }
+    }
+
+    #[inline(never)]
+    fn factor_to_integers(a: &Limbs<Self>) -> Limbs<Self> {
+        if METHOD == FMA {
+            fma::to_integers(a)
+        } else {
+            *a
         }
     }
 
@@ -213,7 +250,7 @@ impl Add for DoubleBound {
     }
 }
 
-impl<const IFMA: bool> Word for Interval<IFMA> {
+impl<const METHOD: u8> Word for Interval<METHOD> {
     type Double = DoubleBound;
 
     fn widen(self) -> DoubleBound {
@@ -227,5 +264,50 @@ impl<const IFMA: bool> Word for Interval<IFMA> {
     fn split(column: DoubleBound) -> (Self, Self) {
         let rest = u64::try_from(column.0 >> 51).expect("a carry may overflow");
         (Self::up_to((1 << 51) - 1), Self::up_to(rest))
+    }
+}
+
+/// The range of a float is kept as that of its value plus `CENTRE`.
+impl<const METHOD: u8> Fused for Interval<METHOD> {
+    fn to_signed_float(self) -> Self {
+        assert!(self.max <= IFMA_MAX, "a limb may not fit a float");
+        self
+    }
+
+    fn to_unsigned_integer(self) -> Self {
+        self.to_signed_float()
+    }
+
+    #[inline(never)]
+    fn split_sum(first: Term<Self>, second: Option<Term<Self>>) -> [Self; 2] {
+        let size =
+            |limb: Self| u128::from(limb.min.abs_diff(CENTRE).max(limb.max.abs_diff(CENTRE)));
+        let (mut sum, mut error) = (0u128, 0);
+        for term in [first].into_iter().chain(second) {
+            sum += (size(term.left) * size(term.right)) << u8::from(term.doubled);
+            error += 1 << 50;
+        }
+        let high = (sum + error) >> 51;
+        assert!(high < 1 << 51, "a sum of products may leave its binade");
+        [(HIGH_ZERO, high), (LOW_ZERO, error)].map(|(zero, size)| Self {
+            min: zero.to_bits() - size as u64,
+            max: zero.to_bits() + size as u64,
+        })
+    }
+
+    /// The range goes upwards from `min` to `max` modulo 2^64.
+    #[inline(never)]
+    fn wrapping_add(self, other: Self) -> Self {
+        let width = |range: Self| range.max.wrapping_sub(range.min);
+        let width = width(self).checked_add(width(other));
+        let min = self.min.wrapping_add(other.min);
+        Self {
+            min,
+            max: min.wrapping_add(width.expect("a column may overflow")),
+        }
+    }
+
+    fn wrapping_times_19(self) -> Self {
+        (0..19).fold(Self::splat(0), |sum, _| sum.wrapping_add(self))
     }
 }

@@ -25,6 +25,7 @@ const RULES: [Rule; 2] = [Rule::Strict, Rule::Simd0376];
 /// `SIGVERIFYD_TEST_BACKEND` names.
 fn backends() -> Vec<Backend> {
     let mut all = vec![Backend::portable(), Backend::MODEL];
+    all.extend(Backend::avx2());
     all.extend(Backend::avx512());
     if let Ok(name) = env::var("SIGVERIFYD_TEST_BACKEND") {
         all.retain(|backend| backend.name() == name);

@@ -79,7 +79,8 @@ fn extreme_scalars_verify_on_both_paths() {
         .into_iter()
         .flat_map(|backend| [(backend, Layout::DEFAULT), (backend, other)])
     {
-        let (mut engine, mut memory) = (backend.engine(layout), TableMemory::for_keys(1, layout));
+        let mut engine = backend.engine(layout);
+        let mut memory = TableMemory::for_keys(1, layout, &*engine);
         engine.build(&[(key, 0)], &mut memory);
         for cases in cases.chunks(CHUNK) {
             let items: Vec<_> = cases.iter().map(|case| case.0.item()).collect();

@@ -215,6 +215,28 @@ fn a_challenge_without_half_size_scalars_changes_no_verdict() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn the_callers_floating_point_mode_changes_no_verdict_and_is_kept() {
+    use crate::backend::float_mode::mxcsr;
+
+    let mut source = Cases::new(16, 4);
+    let cases: Vec<_> = (0..100).map(|_| source.any()).collect();
+    let expected = oracle(&cases, Rule::Strict);
+    // Round down, up and towards zero; flush denormals; trap on every exception.
+    let changes = [0x2000, 0x4000, 0x6000, 0x8040, mxcsr::DEFAULT];
+    for backend in backends() {
+        for mode in changes.map(|change| mxcsr::DEFAULT ^ change) {
+            mxcsr::with_mode(mode, || {
+                let mut verifier = verifier(backend, Rule::Strict, 3);
+                verifier.preload(&keys(&cases));
+                assert_verdicts(&mut verifier, &cases, &expected);
+                assert_eq!(mxcsr::read() >> 6, mode >> 6);
+            });
+        }
+    }
+}
+
+#[test]
 fn verifying_allocates_nothing() {
     let mut source = Cases::new(5, 40);
     let cases: Vec<_> = (0..2000)

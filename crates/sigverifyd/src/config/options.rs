@@ -16,6 +16,8 @@ pub enum BackendChoice {
     Auto,
     /// Eight signatures at a time; needs AVX-512 IFMA.
     Avx512,
+    /// Four signatures at a time; needs AVX2, FMA and BMI2.
+    Avx2,
     /// Any CPU.
     Portable,
 }
@@ -25,6 +27,10 @@ impl BackendChoice {
         match self {
             Self::Auto => Ok(Backend::best()),
             Self::Portable => Ok(Backend::portable()),
+            Self::Avx2 => Backend::avx2().context(
+                "the backend avx2 needs a CPU with AVX2, FMA and BMI2 (AMD Zen, Intel Haswell or \
+                 later), and this one lacks them; choose the backend auto or portable",
+            ),
             Self::Avx512 => Backend::avx512().context(
                 "the backend avx512 needs a CPU with AVX-512 IFMA (AMD Zen 4, Intel Ice Lake or \
                  later), and this one lacks it; choose the backend auto or portable",

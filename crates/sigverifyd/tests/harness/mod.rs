@@ -50,7 +50,8 @@ pub fn backends() -> Vec<&'static str> {
     if avx512.is_none() {
         say_skipped("the avx512 backend, which this CPU can't run");
     }
-    avx512.into_iter().chain(["portable"]).collect()
+    let avx2 = sigverify_ed25519::Backend::avx2().map(|_| "avx2");
+    avx512.into_iter().chain(avx2).chain(["portable"]).collect()
 }
 
 pub fn generate(profile: Profile, count: u64) -> Vec<Generated> {

@@ -1,0 +1,178 @@
+//! Field multiplication from the fused multiply-adds of `f64`, for CPUs that
+//! have wide floating-point multipliers but no IFMA.
+//!
+//! A factor has five signed limbs of about ±2^50, each held in an `f64`. One
+//! fused multiply-add rounds a limb product to a multiple of 2^51, and a second
+//! gives the exact remainder. Both land in binades where the bits of an `f64`
+//! are an integer plus a constant, so the columns are summed as integers. The
+//! method is that of Emmart, Zheng and Weems, "Faster Modular Exponentiation
+//! Using Double Precision Floating Point Arithmetic on the GPU" (ARITH 2018).
+//! Signed limbs leave room to split two products at once, which saves an
+//! addition.
+//!
+//! As with IFMA, products come out as unsigned integers and are not carried.
+//! Everything here needs the rounding mode "to nearest".
+
+use super::Limbs;
+use super::field::P;
+use crate::vector::Vector;
+
+/// 2^9 p exceeds the sum of two products.
+pub const BIAS_SHIFT: u32 = 9;
+/// A product's columns are signed, and adding 2^7 p makes them positive.
+const PRODUCT_BIAS_SHIFT: u32 = 7;
+
+/// A carried limb minus this is a limb of a factor.
+pub const CENTRE: u64 = 1 << 50;
+/// The middle of the binade in which an `f64` counts in units of 2^51.
+pub const HIGH_ZERO: f64 = (3u128 << 102) as f64;
+/// The middle of the binade in which an `f64` counts in units of 1.
+pub const LOW_ZERO: f64 = (3u64 << 51) as f64;
+
+/// The product of two limbs of factors, or twice that.
+#[derive(Clone, Copy)]
+pub struct Term<V> {
+    pub left: V,
+    pub right: V,
+    pub doubled: bool,
+}
+
+/// Lanes with a fused multiply-add.
+pub trait Fused: Vector {
+    /// `self` - [`CENTRE`] as an `f64`. `self` must be below 2^52.
+    fn to_signed_float(self) -> Self;
+    /// The inverse of [`to_signed_float`](Self::to_signed_float).
+    fn to_unsigned_integer(self) -> Self;
+
+    /// Writes the sum of one or two terms as 2^51 `high` + `low`, and returns
+    /// `high` plus the bits of [`HIGH_ZERO`], then `low` plus the bits of
+    /// [`LOW_ZERO`]. The terms' absolute values must add up to less than 2^102.
+    fn split_sum(first: Term<Self>, second: Option<Term<Self>>) -> [Self; 2];
+
+    /// A sum that is meant to wrap, as the constants of `split_sum` do.
+    #[inline(always)]
+    fn wrapping_add(self, other: Self) -> Self {
+        self + other
+    }
+
+    /// 19 times `self`, which is meant to wrap too.
+    #[inline(always)]
+    fn wrapping_times_19(self) -> Self {
+        self.times_19()
+    }
+
+    /// The same limbs, which the compiler must read from memory again.
+    #[inline(always)]
+    fn reloaded(limbs: &Limbs<Self>) -> &Limbs<Self> {
+        limbs
+    }
+}
+
+/// Goes row by row, so that neighbouring instructions are independent.
+#[inline(always)]
+pub fn multiply<V: Fused>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
+    let mut columns = Columns::new();
+    unrolled!(i in 0..5 => {
+        // Keeping all of `b` in registers would spill the columns, and stores are slow.
+        let b = V::reloaded(b);
+        unrolled!(j in 0..5 => {
+            // A column's terms are taken in pairs, from its lowest row up.
+            let place_in_column = i.min(4 - j);
+            if place_in_column.is_multiple_of(2) {
+                let second = if i < 4 && j > 0 {
+                    Some(term(a, i + 1, b, j.wrapping_sub(1), false))
+                } else {
+                    None
+                };
+                columns.add(i + j, term(a, i, b, j, false), second);
+            }
+        });
+    });
+    columns.fold()
+}
+
+/// The terms a[i] a[j] with i < j count twice. Two of those could reach 2^102,
+/// so only the terms a[i]^2 are paired, each with its neighbour in the column.
+#[inline(always)]
+pub fn square<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
+    let mut columns = Columns::new();
+    unrolled!(i in 0..5 => unrolled!(j in 0..5 => {
+        if j == i + 2 {
+            columns.add(i + j, term(a, i, a, j, true), Some(term(a, i + 1, a, i + 1, false)));
+        } else if i < j || (i == j && matches!(i, 0 | 4)) {
+            columns.add(i + j, term(a, i, a, j, i < j), None);
+        }
+    }));
+    columns.fold()
+}
+
+/// Carries all limbs at once, and centres them on zero.
+#[inline(always)]
+pub fn reduce<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
+    let raised = unrolled!(i in 0..5 => a[i] + V::splat(CENTRE));
+    unrolled!(i in 0..5 => {
+        let carried = raised[(i + 4) % 5] >> 51;
+        let limb = raised[i].low_bits(51);
+        let limb = match i {
+            0 => limb.add_product_low(carried, V::splat(19)),
+            _ => limb + carried,
+        };
+        limb.to_signed_float().barrier()
+    })
+}
+
+/// The unsigned limbs of a factor plus p.
+#[inline(always)]
+pub fn to_integers<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
+    unrolled!(i in 0..5 => a[i].to_unsigned_integer() + V::splat(P[i] - CENTRE))
+}
+
+#[inline(always)]
+fn term<V: Fused>(a: &Limbs<V>, i: usize, b: &Limbs<V>, j: usize, doubled: bool) -> Term<V> {
+    Term {
+        left: a[i],
+        right: b[j],
+        doubled,
+    }
+}
+
+/// The ten columns of a product, modulo 2^64.
+struct Columns<V> {
+    sums: [V; 10],
+    /// What [`Fused::split_sum`] has added to each. The compiler computes these.
+    excess: [u64; 10],
+}
+
+impl<V: Fused> Columns<V> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self {
+            sums: [V::splat(0); 10],
+            excess: [0; 10],
+        }
+    }
+
+    /// The barriers keep the compiler from postponing the additions, which
+    /// would need a register for each half product.
+    #[inline(always)]
+    fn add(&mut self, column: usize, first: Term<V>, second: Option<Term<V>>) {
+        let [high, low] = V::split_sum(first, second);
+        self.sums[column + 1] = self.sums[column + 1].wrapping_add(high).barrier();
+        self.sums[column] = self.sums[column].wrapping_add(low).barrier();
+        self.excess[column + 1] = self.excess[column + 1].wrapping_add(HIGH_ZERO.to_bits());
+        self.excess[column] = self.excess[column].wrapping_add(LOW_ZERO.to_bits());
+    }
+
+    /// Adds 19 times the upper columns to the lower, as 2^255 is 19 modulo p.
+    /// The constant comes last, so that the compiler can merge it with those of
+    /// the subtraction and the carry that follow.
+    #[inline(always)]
+    fn fold(&self) -> Limbs<V> {
+        unrolled!(i in 0..5 => {
+            let sum = self.sums[i].wrapping_add(self.sums[i + 5].wrapping_times_19());
+            let excess = self.excess[i].wrapping_add(self.excess[i + 5].wrapping_mul(19));
+            let constant = (P[i] << PRODUCT_BIAS_SHIFT).wrapping_sub(excess);
+            sum.barrier().wrapping_add(V::splat(constant))
+        })
+    }
+}
