@@ -50,6 +50,17 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: restarts between all scrapes, so that the uptime never falls
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_uptime_seconds{instance="bad"}', values: 10x20}
+      - {series: 'sigverify_uptime_seconds{instance="new"}', values: _x18 10 70 130}
+      - {series: 'sigverify_uptime_seconds{instance="upgraded"}', values: 900+60x17 10 70 130}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydRestarting", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: six silent hours
     interval: 1m
     input_series:
@@ -182,6 +193,16 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SigverifydDestinationUnreachable", alertstate="firing"})
         eval_time: 5m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: ICMP errors go on, and a scrape is missed
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_destination_icmp_errors_total{instance="bad"}', values: 0 60 _ 180 240}
+      - {series: 'sigverify_destination_icmp_errors_total{instance="recovered"}', values: 0 60x3}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydDestinationUnreachable", alertstate="firing"})
+        eval_time: 4m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
   - name: throttled for half the time, not a twentieth

@@ -1,5 +1,6 @@
 # `critical` means that a validator is going without transactions. These need
-# recording.yml, and alerts.test.yml has a case for each.
+# recording.yml, and alerts.test.yml has a case for each. They work with any
+# scrape interval up to a minute: every range is at least three of those long.
 groups:
   - name: sigverifyd-process
     rules:
@@ -27,11 +28,14 @@ groups:
           summary: "A packet thread of {{ $labels.instance }} makes no progress."
           advice: /healthz names the thread. Look for another program on its CPU, and restart the daemon.
 
+      # If it restarts between all scrapes, the uptime may never fall, but it stays low.
       - alert: SigverifydRestarting
-        expr: resets(sigverify_uptime_seconds[15m]) >= 3
+        expr: |
+          resets(sigverify_uptime_seconds[15m]) >= 3
+          or (max_over_time(sigverify_uptime_seconds[15m]) < 240 and sigverify_uptime_seconds offset 15m)
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} restarted {{ $value }} times in 15 minutes."
+          summary: "{{ $labels.instance }} restarted at least three times in 15 minutes."
           advice: Read the log before each start. If it just ends, compare the memory limit with max_memory in the start-up line.
 
       # Long, because a validator may get little between its leader slots.
@@ -121,9 +125,10 @@ groups:
           summary: "{{ $labels.instance }} has no QUIC connection to {{ $labels.destination }}."
           advice: Check that the validator is up, that this is its QUIC port, and that its firewall lets the daemon in.
 
+      # The wait is as long as the range, so that one short burst of errors does not fire it.
       - alert: SigverifydDestinationUnreachable
-        expr: rate(sigverify_destination_icmp_errors_total[1m]) > 0
-        for: 2m
+        expr: rate(sigverify_destination_icmp_errors_total[3m]) > 0
+        for: 3m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} gets ICMP errors for {{ $labels.destination }}."

@@ -1,6 +1,7 @@
 //! The rules and the dashboard.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -74,18 +75,40 @@ fn watch(daemon: &Daemon, folder: &TempDir) -> Prometheus {
     ])
 }
 
+fn promtool(folder: &Path, args: &str) {
+    let mut promtool = Command::new("promtool");
+    promtool.args(args.split(' ')).current_dir(folder);
+    Ran::new(&mut promtool).exits(0);
+}
+
 #[test]
 fn the_alerts_fire_in_their_cases_and_not_in_near_misses() {
+    if have_program("promtool") {
+        promtool(&files::path("prometheus"), "check config prometheus.yml");
+        promtool(&files::path("prometheus"), "test rules alerts.test.yml");
+    }
+}
+
+/// Prometheus 2 includes a sample at the very start of a range, and Prometheus 3 does not. A real
+/// scrape hardly ever falls there either. Ranges that are a millisecond shorter give the same
+/// samples under both.
+#[test]
+fn no_alert_depends_on_a_sample_at_the_start_of_its_range() {
     if !have_program("promtool") {
         return;
     }
-    for args in ["check config prometheus.yml", "test rules alerts.test.yml"] {
-        let mut promtool = Command::new("promtool");
-        promtool
-            .args(args.split(' '))
-            .current_dir(files::path("prometheus"));
-        Ran::new(&mut promtool).exits(0);
+    let folder = TempDir::new().unwrap();
+    for name in ["recording.yml", "alerts.yml", "alerts.test.yml"] {
+        let mut text = files::text(&format!("prometheus/{name}"));
+        for minutes in 1..=60 {
+            text = text.replace(
+                &format!("[{minutes}m]"),
+                &format!("[{}ms]", minutes * 60_000 - 1),
+            );
+        }
+        fs::write(folder.path().join(name), text).unwrap();
     }
+    promtool(folder.path(), "test rules alerts.test.yml");
 }
 
 #[test]
