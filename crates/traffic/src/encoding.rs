@@ -56,7 +56,7 @@ impl Encoding {
     }
 
     /// Why [`Self::decode`] refused `text`.
-    pub(crate) fn complaint(self, text: &str) -> String {
+    pub(crate) fn explain_failure(self, text: &str) -> String {
         let belongs = |c: char| match self {
             Self::Base64 => c.is_ascii_alphanumeric() || "+/=".contains(c),
             Self::Base58 => c.is_ascii() && BASE58_DIGITS.contains(&(c as u8)),
@@ -64,7 +64,7 @@ impl Encoding {
         };
         let name = self.name();
         match text.chars().find(|&c| !belongs(c)) {
-            Some(stranger) => format!("not {name}, which has no {stranger:?}"),
+            Some(invalid) => format!("not {name}, which has no {invalid:?}"),
             None => format!("not whole {name}; is it cut short?"),
         }
     }

@@ -39,7 +39,9 @@ fn read_keys(path: &Path) -> Result<Vec<[u8; 32]>, Problem> {
 
 fn parse_key(text: &str) -> Result<[u8; 32], String> {
     let base58 = Encoding::Base58;
-    let bytes = base58.decode(text).ok_or_else(|| base58.complaint(text))?;
+    let bytes = base58
+        .decode(text)
+        .ok_or_else(|| base58.explain_failure(text))?;
     <[u8; 32]>::try_from(&bytes[..]).map_err(|_| format!("{} bytes, not 32", bytes.len()))
 }
 

@@ -64,9 +64,9 @@ impl Format {
 
 /// Writes packets so that [`Reader`](crate::Reader), and for captures tcpdump
 /// and Wireshark, can read them.
-pub struct Writer<W: Write>(Sink<W>);
+pub struct Writer<W: Write>(Output<W>);
 
-enum Sink<W: Write> {
+enum Output<W: Write> {
     Pcap(PcapWriter<W>),
     Pcapng(PcapNgWriter<W>),
     Text(W, Encoding),
@@ -83,15 +83,15 @@ impl<W: Write> Writer<W> {
                     ts_resolution: PcapTsResolution::MicroSecond,
                     ..PcapHeader::default()
                 };
-                Sink::Pcap(PcapWriter::with_header(out, header).map_err(io_cause)?)
+                Output::Pcap(PcapWriter::with_header(out, header).map_err(io_cause)?)
             }
             Format::Pcapng => {
                 let mut out = PcapNgWriter::new(out).map_err(io_cause)?;
                 let interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, SNAP_LENGTH);
                 out.write_pcapng_block(interface).map_err(io_cause)?;
-                Sink::Pcapng(out)
+                Output::Pcapng(out)
             }
-            Format::Text(encoding) => Sink::Text(out, encoding),
+            Format::Text(encoding) => Output::Text(out, encoding),
         }))
     }
 
@@ -104,14 +104,14 @@ impl<W: Write> Writer<W> {
         payload: &[u8],
     ) -> io::Result<()> {
         match &mut self.0 {
-            Sink::Text(out, _) if payload.is_empty() => writeln!(out, "{EMPTY_PACKET}"),
-            Sink::Text(out, encoding) => writeln!(out, "{}", encoding.encode(payload)),
-            Sink::Pcap(out) => {
+            Output::Text(out, _) if payload.is_empty() => writeln!(out, "{EMPTY_PACKET}"),
+            Output::Text(out, encoding) => writeln!(out, "{}", encoding.encode(payload)),
+            Output::Pcap(out) => {
                 let frame = frame(source, destination, payload)?;
                 let packet = PcapPacket::new(time, frame.len() as u32, frame).map_err(io_cause)?;
                 out.write_packet(&packet).map(drop).map_err(io_cause)
             }
-            Sink::Pcapng(out) => {
+            Output::Pcapng(out) => {
                 let frame = frame(source, destination, payload)?;
                 let block = EnhancedPacketBlock {
                     timestamp: time,
@@ -127,14 +127,14 @@ impl<W: Write> Writer<W> {
     /// Flushes the output.
     pub fn flush(&mut self) -> io::Result<()> {
         match &mut self.0 {
-            Sink::Pcap(out) => out.flush().map_err(io_cause),
-            Sink::Pcapng(out) => out.get_mut().flush(),
-            Sink::Text(out, _) => out.flush(),
+            Output::Pcap(out) => out.flush().map_err(io_cause),
+            Output::Pcapng(out) => out.get_mut().flush(),
+            Output::Text(out, _) => out.flush(),
         }
     }
 }
 
-/// Digs out the error of the output, so that a closed pipe or a full disk is seen as such.
+/// Finds the I/O error that pcap-file wrapped, so that callers can recognise a closed pipe.
 fn io_cause(error: impl Error + Send + Sync + 'static) -> io::Error {
     let cause = successors(Some(&error as &dyn Error), |&error| error.source())
         .find_map(|error| error.downcast_ref::<io::Error>());

@@ -48,14 +48,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         (valid.count(), signers)
     })?;
     let mut transactions = 0;
-    let mut census = Census::new(TRACKED_SIGNERS);
+    let mut counter = LossyCounter::new(TRACKED_SIGNERS);
     for (valid, signers) in &mut batches {
         transactions += valid;
-        signers.into_iter().for_each(|key| census.count(key));
+        signers.into_iter().for_each(|key| counter.count(key));
     }
     let summary = batches.finish()?;
 
-    let ranking = census.ranking();
+    let ranking = counter.ranking();
     let listed = &ranking[..ranking.len().min(args.top.get())];
     let keys = listed.iter().map(|&(key, _)| key);
     let taken = match args.output.as_ref().filter(|path| path.as_os_str() != "-") {
@@ -76,10 +76,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         note(format_args!(
             "{}, {transactions} valid, with {} by {}",
             counted(summary.packets, "packet"),
-            counted(census.signatures, "signature"),
-            census.describe_signers(),
+            counted(counter.signatures, "signature"),
+            counter.describe_signers(),
         ));
-        report_coverage(listed, census.signatures);
+        report_coverage(listed, counter.signatures);
         input::report(&summary);
     }
     Ok(ExitCode::SUCCESS)
@@ -102,37 +102,38 @@ fn report_coverage(listed: &[(Key, u64)], signatures: u64) {
     }
 }
 
-/// Counts signatures by key in bounded memory, by lossy counting: when the
-/// table is full, its less busy half is forgotten.
-struct Census {
+/// Counts signatures by key in bounded memory, by a variant of lossy counting (Manku
+/// and Motwani, "Approximate Frequency Counts over Data Streams", 2002): when the table
+/// is full, its less busy half is evicted.
+struct LossyCounter {
     capacity: usize,
     signers: HashMap<Key, Count>,
     signatures: u64,
-    /// No forgotten key has signed more often than this.
-    uncertainty: u64,
+    /// No evicted key has signed more often than this.
+    max_error: u64,
 }
 
 struct Count {
     seen: u64,
-    /// The most that the key can have signed before it was last forgotten.
+    /// The most that the key can have signed before it was last evicted.
     unseen: u64,
 }
 
-impl Census {
+impl LossyCounter {
     fn new(capacity: usize) -> Self {
         Self {
             capacity,
             signers: HashMap::new(),
             signatures: 0,
-            uncertainty: 0,
+            max_error: 0,
         }
     }
 
     fn count(&mut self, key: Key) {
         if self.signers.len() == self.capacity && !self.signers.contains_key(&key) {
-            self.forget_half();
+            self.evict_half();
         }
-        let unseen = self.uncertainty;
+        let unseen = self.max_error;
         self.signers
             .entry(key)
             .or_insert(Count { seen: 0, unseen })
@@ -140,7 +141,7 @@ impl Census {
         self.signatures += 1;
     }
 
-    fn forget_half(&mut self) {
+    fn evict_half(&mut self) {
         let at_most = |count: &Count| count.seen + count.unseen;
         let mut counts: Vec<_> = self.signers.values().map(at_most).collect();
         let (_, &mut median, _) = counts.select_nth_unstable(self.capacity / 2);
@@ -151,7 +152,7 @@ impl Census {
             .filter(|(_, count)| at_most(count) > median)
             .collect();
         self.signers.extend(kept);
-        self.uncertainty = median;
+        self.max_error = median;
     }
 
     /// Keys and their signatures, the busiest first, and equals in the order of their bytes.
@@ -166,7 +167,7 @@ impl Census {
     }
 
     fn describe_signers(&self) -> String {
-        match self.uncertainty {
+        match self.max_error {
             0 => counted(self.signers.len() as u64, "signer"),
             error => format!(
                 "more than {} signers; a key's count may be up to {error} too low",
@@ -188,23 +189,23 @@ mod tests {
 
     #[test]
     fn busy_keys_outlast_a_flood_of_new_ones_even_if_they_come_late() {
-        let mut census = Census::new(100);
+        let mut counter = LossyCounter::new(100);
         for round in 0..10_000 {
-            census.count(key(100 + round));
+            counter.count(key(100 + round));
             if round % 5 == 0 {
-                census.count(key(1));
+                counter.count(key(1));
             }
             if round >= 5_000 && round % 10 == 0 {
-                census.count(key(2));
+                counter.count(key(2));
             }
-            assert!(census.signers.len() <= 100);
+            assert!(counter.signers.len() <= 100);
         }
-        let ranking = census.ranking();
+        let ranking = counter.ranking();
         assert_eq!(ranking[0], (key(1), 2000));
         assert_eq!(ranking[1].0, key(2));
-        assert!((500 - census.uncertainty..=500).contains(&ranking[1].1));
+        assert!((500 - counter.max_error..=500).contains(&ranking[1].1));
         assert!(
-            census
+            counter
                 .describe_signers()
                 .starts_with("more than 100 signers")
         );

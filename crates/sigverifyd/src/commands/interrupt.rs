@@ -13,7 +13,7 @@ use signal_hook::flag;
 pub struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
-    /// The longest that a command should sleep between two looks.
+    /// The longest that a command should sleep between two calls of `is_raised`.
     pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
     /// Catches the first signal. A second one ends the process at once, in case

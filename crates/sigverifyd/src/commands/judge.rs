@@ -1,7 +1,7 @@
 //! Verdicts for recorded packets, reached on all cores and delivered in order.
 //!
-//! One thread reads. Each worker in turn takes a batch and a place in the line
-//! of results, so nothing needs sorting and every queue is bounded.
+//! One thread reads. A worker takes a batch and queues a channel for its result in one
+//! step, so results come out in input order without sorting, and every queue is bounded.
 
 use std::iter::from_fn;
 use std::num::NonZero;
@@ -23,7 +23,7 @@ use crate::config::options::{BackendChoice, RuleChoice};
 
 const BATCH: usize = 256;
 /// How long a batch waits for more packets from a live capture.
-const PATIENCE: Duration = Duration::from_millis(20);
+const BATCH_TIMEOUT: Duration = Duration::from_millis(20);
 /// For each worker: about a thousand keys.
 const HOT_KEY_MEMORY: usize = 16 << 20;
 
@@ -66,18 +66,18 @@ pub struct Judged<T> {
     results: Receiver<Receiver<T>>,
     reader: JoinHandle<Result<Summary, ReadError>>,
     workers: Vec<JoinHandle<()>>,
-    read: Arc<ReadSoFar>,
+    read: Arc<ReadProgress>,
     progress: Option<Progress>,
 }
 
 #[derive(Default)]
-struct ReadSoFar {
+struct ReadProgress {
     bytes: AtomicU64,
     packets: AtomicU64,
 }
 
-/// Whoever holds this takes the next batch.
-struct Turn<T> {
+/// Groups packets into batches. The workers share it behind a lock.
+struct Batcher<T> {
     packets: Receiver<Vec<u8>>,
     taken: u64,
     results: Sender<Receiver<T>>,
@@ -100,16 +100,16 @@ impl JudgeArgs {
 
         let (packet_sender, packets) = bounded(4 * BATCH);
         let (result_sender, results) = bounded(2 * worker_count);
-        let turn = Arc::new(Mutex::new(Turn {
+        let batcher = Arc::new(Mutex::new(Batcher {
             packets,
             taken: 0,
             results: result_sender,
         }));
         let workers = (0..worker_count).map(|_| {
-            let turn = turn.clone();
-            spawn("verify", move || work(&turn, config, digest))
+            let batcher = batcher.clone();
+            spawn("verify", move || work(&batcher, config, digest))
         });
-        let read = Arc::<ReadSoFar>::default();
+        let read = Arc::<ReadProgress>::default();
         let so_far = read.clone();
         Ok(Judged {
             results,
@@ -126,7 +126,7 @@ impl<T> Judged<T> {
         self.progress = None;
     }
 
-    /// After the last batch: the reader's account, or the error that stopped it.
+    /// After the last batch: the reader's summary, or the error that stopped it.
     pub fn finish(self) -> anyhow::Result<Summary> {
         drop(self.results);
         for worker in self.workers {
@@ -167,7 +167,7 @@ fn spawn<T: Send + 'static>(
 fn feed(
     mut reader: Reader,
     packets: &Sender<Vec<u8>>,
-    so_far: &ReadSoFar,
+    so_far: &ReadProgress,
 ) -> Result<Summary, ReadError> {
     let mut count = 0;
     while let Some(packet) = reader.next().transpose()? {
@@ -181,24 +181,26 @@ fn feed(
     Ok(reader.summary())
 }
 
-fn work<T>(turn: &Mutex<Turn<T>>, config: Config, digest: impl Fn(u64, &[Verdict]) -> T) {
+fn work<T>(batcher: &Mutex<Batcher<T>>, config: Config, digest: impl Fn(u64, &[Verdict]) -> T) {
     // A small input leaves most workers without a batch, and without the need for a cache.
     let mut verifier = None;
-    while let Some((first, batch, result)) = turn.lock().ok().and_then(|mut turn| turn.take()) {
+    while let Some((first, batch, result)) =
+        batcher.lock().ok().and_then(|mut batcher| batcher.take())
+    {
         let verifier = verifier.get_or_insert_with(|| Verifier::new(config));
-        // Nobody listens if the work has been abandoned.
+        // This fails only if the command has stopped reading results.
         let _ = result.send(digest(first, &judge(verifier, &batch)));
     }
 }
 
-impl<T> Turn<T> {
+impl<T> Batcher<T> {
     /// The number of a batch's first packet, the batch, and where its result goes.
     fn take(&mut self) -> Option<(u64, Vec<Vec<u8>>, Sender<T>)> {
         let mut batch = vec![self.packets.recv().ok()?];
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + BATCH_TIMEOUT;
         batch.extend(from_fn(|| self.packets.recv_deadline(deadline).ok()).take(BATCH - 1));
-        let (result, place) = bounded(1);
-        self.results.send(place).ok()?;
+        let (result, receiver) = bounded(1);
+        self.results.send(receiver).ok()?;
         let first = self.taken + 1;
         self.taken += batch.len() as u64;
         Some((first, batch, result))

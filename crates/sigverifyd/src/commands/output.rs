@@ -28,7 +28,7 @@ pub fn is_closed_pipe(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
 }
 
-/// Whether the output was taken. A reader that has had enough, as `head` does,
+/// Whether the output was written. A reader that closes the pipe early, as `head` does,
 /// is no error.
 pub fn delivered(result: io::Result<()>, name: impl fmt::Display) -> anyhow::Result<bool> {
     match result {

@@ -33,30 +33,31 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .judge
         .start(args.input.open()?, move |first, verdicts| {
             let mut text = Vec::new();
-            let mut tally = Tally::default();
+            let mut counts = VerdictCounts::default();
             for (number, verdict) in (first..).zip(verdicts) {
-                tally.count(verdict);
-                let line = Line::new(number, verdict, rule);
-                line.write(&mut text, json)
+                counts.count(verdict);
+                let report = PacketReport::new(number, verdict, rule);
+                report
+                    .write(&mut text, json)
                     .expect("writing to memory cannot fail");
             }
-            (text, tally)
+            (text, counts)
         })?;
 
     let mut out = io::stdout().lock();
     if out.is_terminal() {
         batches.hide_progress();
     }
-    let mut total = Tally::default();
-    for (text, tally) in &mut batches {
-        total.add(tally);
+    let mut total = VerdictCounts::default();
+    for (text, counts) in &mut batches {
+        total.add(counts);
         if !delivered(out.write_all(&text), "standard output")? {
             return Ok(total.status());
         }
     }
 
     let summary = batches.finish()?;
-    let Tally {
+    let VerdictCounts {
         ok,
         malformed,
         bad_signature,
@@ -71,13 +72,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct VerdictCounts {
     ok: u64,
     malformed: u64,
     bad_signature: u64,
 }
 
-impl Tally {
+impl VerdictCounts {
     fn count(&mut self, verdict: &Verdict) {
         match verdict {
             Verdict::Valid(_) => self.ok += 1,
@@ -102,7 +103,7 @@ impl Tally {
 
 /// One packet's result. The fields are the keys of `--json`.
 #[derive(Default, Serialize)]
-struct Line {
+struct PacketReport {
     packet: u64,
     verdict: &'static str,
     reason: Option<&'static str>,
@@ -113,7 +114,7 @@ struct Line {
     failed_signer: Option<String>,
 }
 
-impl Line {
+impl PacketReport {
     fn new(packet: u64, verdict: &Verdict, rule: Rule) -> Self {
         let name =
             |transaction: &Transaction| Some(Encoding::Base58.encode(&transaction.signatures()[0]));

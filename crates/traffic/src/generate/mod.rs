@@ -15,7 +15,7 @@ use sigverify_transaction::{MAX_LEGACY_SIZE, MAX_SIGNATURES, MAX_SIZE, Transacti
 use crate::UNFRAGMENTED_SIZE;
 use message::{append_random, least_size};
 pub use profile::{Profile, ProfileError, Signers, Sizes};
-use signing::{Pair, Pairs};
+use signing::{KeyPair, KeyPairs};
 
 /// Every fifth percentile of the sizes of the transactions other than votes in
 /// mainnet block 361,774,429.
@@ -24,7 +24,7 @@ const MAINNET_SIZES: [usize; 21] = [
     1060, 1109, 1229,
 ];
 /// The keys of a pool's busiest signers are derived once.
-const REMEMBERED_KEYS: usize = 1 << 16;
+const CACHED_KEYS: usize = 1 << 16;
 
 /// What a filter should do with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,9 +69,9 @@ pub struct Generated {
 pub struct Generator {
     profile: Profile,
     salt: u64,
-    keys: Pairs,
-    nonces: Pairs,
-    pool_keys: Vec<OnceLock<Pair>>,
+    keys: KeyPairs,
+    nonces: KeyPairs,
+    pool_keys: Vec<OnceLock<KeyPair>>,
     /// For each rank in the pool, the total weight up to and including it.
     pool_weights: Vec<f64>,
 }
@@ -92,9 +92,9 @@ impl Generator {
         Ok(Self {
             profile: profile.clone(),
             salt: rng.u64(..),
-            keys: Pairs::new(&mut rng),
-            nonces: Pairs::new(&mut rng),
-            pool_keys: vec![OnceLock::new(); count.min(REMEMBERED_KEYS)],
+            keys: KeyPairs::new(&mut rng),
+            nonces: KeyPairs::new(&mut rng),
+            pool_keys: vec![OnceLock::new(); count.min(CACHED_KEYS)],
             pool_weights: pool_weights.collect(),
         })
     }
@@ -104,7 +104,7 @@ impl Generator {
         let (fate, mut rng) = self.fate(index);
         let bytes = match fate {
             Fate::Valid | Fate::Forged => self.transaction(&mut rng, index, fate),
-            Fate::Malformed => spoil(self.transaction(&mut rng, index, fate), &mut rng),
+            Fate::Malformed => corrupt(self.transaction(&mut rng, index, fate), &mut rng),
             Fate::Repeat => self.packet(self.original(&mut rng, index)).bytes,
         };
         Generated { bytes, fate }
@@ -136,13 +136,13 @@ impl Generator {
         })
     }
 
-    /// A packet's fate, and the source of everything else about it.
+    /// A packet's fate, and the random generator that decides the rest of it.
     fn fate(&self, index: u64) -> (Fate, Rng) {
         let mut rng = Rng::with_seed(self.salt ^ index).fork();
         let profile = &self.profile;
         let draw = rng.f64();
         let fate = if index == 0 && profile.repeated > 0.0 {
-            // There is always something to repeat.
+            // The first packet is valid, so that a repeat always has an original.
             Fate::Valid
         } else if draw < profile.forged {
             Fate::Forged
@@ -223,7 +223,7 @@ impl Generator {
     }
 
     /// `count` different keys.
-    fn draw_from_pool(&self, rng: &mut Rng, count: usize) -> Vec<Pair> {
+    fn draw_from_pool(&self, rng: &mut Rng, count: usize) -> Vec<KeyPair> {
         let weights = &self.pool_weights;
         let mut ranks = Vec::with_capacity(count);
         for _ in 0..count {
@@ -236,8 +236,8 @@ impl Generator {
         }
         let key = |rank: usize| {
             let derive = || self.keys.get(rank as u64);
-            let remembered = self.pool_keys.get(rank);
-            remembered.map_or_else(derive, |key| *key.get_or_init(derive))
+            let cached = self.pool_keys.get(rank);
+            cached.map_or_else(derive, |key| *key.get_or_init(derive))
         };
         ranks.into_iter().map(key).collect()
     }
@@ -245,7 +245,7 @@ impl Generator {
 
 /// Breaks a transaction in one of the ways that packets arrive broken. What is
 /// left is still unlike any other packet.
-fn spoil(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
+fn corrupt(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
     let size = bytes.len();
     match below(rng, 4) {
         0 if size <= MAX_LEGACY_SIZE => {

@@ -12,18 +12,18 @@ use sha2::{Digest, Sha512};
 
 /// A scalar and the encoding of that multiple of the base point: a key or a nonce.
 #[derive(Clone, Copy)]
-pub(super) struct Pair {
+pub(super) struct KeyPair {
     scalar: Scalar,
     pub(super) point: [u8; 32],
 }
 
-/// A different [`Pair`] for every 64-bit number.
-pub(super) struct Pairs {
+/// A different [`KeyPair`] for every 64-bit number.
+pub(super) struct KeyPairs {
     /// A table for each byte of the number.
     tables: [Vec<(Scalar, EdwardsPoint)>; 8],
 }
 
-impl Pairs {
+impl KeyPairs {
     pub(super) fn new(rng: &mut Rng) -> Self {
         let tables = std::array::from_fn(|_| {
             let mut bytes = [0; 64];
@@ -39,21 +39,21 @@ impl Pairs {
         Self { tables }
     }
 
-    pub(super) fn get(&self, number: u64) -> Pair {
+    pub(super) fn get(&self, number: u64) -> KeyPair {
         let (mut scalar, mut point) = (Scalar::ZERO, EdwardsPoint::default());
         for (table, byte) in self.tables.iter().zip(number.to_le_bytes()) {
             let entry = &table[usize::from(byte)];
             scalar += &entry.0;
             point += &entry.1;
         }
-        Pair {
+        KeyPair {
             scalar,
             point: point.compress().to_bytes(),
         }
     }
 }
 
-pub(super) fn sign(key: &Pair, nonce: &Pair, message: &[u8]) -> [u8; 64] {
+pub(super) fn sign(key: &KeyPair, nonce: &KeyPair, message: &[u8]) -> [u8; 64] {
     let hash = Sha512::new()
         .chain_update(nonce.point)
         .chain_update(key.point)

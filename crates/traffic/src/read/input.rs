@@ -33,7 +33,7 @@ impl Input {
         }
     }
 
-    /// Looks through gzip and zstd, and through one around the other.
+    /// Unpacks up to two layers of gzip or zstd.
     pub(super) fn decompressed(mut self) -> io::Result<Self> {
         for _ in 0..2 {
             self = match self.peek(4)? {

@@ -37,7 +37,7 @@ pub struct Packet {
     pub source: Option<SocketAddr>,
 }
 
-/// What the content of a file cannot tell.
+/// Choices that cannot be inferred from a file's content.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
     /// Of a capture, keep only datagrams to these ports; all of them if empty.
@@ -102,7 +102,7 @@ impl Reader {
         self.size.is_some()
     }
 
-    /// The account so far. A file's warnings and hints come once it has ended.
+    /// The counts so far. A file's warnings and hints come once it has ended.
     pub fn summary(&self) -> Summary {
         let mut summary = self.summary.clone();
         if let Some(file) = &self.current {

@@ -8,7 +8,7 @@ use std::fmt;
 pub enum Skip {
     /// A frame that holds no UDP.
     NotUdp,
-    /// A datagram that the port filter turned away.
+    /// A datagram that the port filter left out.
     OtherPort,
     /// A frame that was not captured to its end.
     CutShort,
@@ -36,7 +36,7 @@ impl fmt::Display for Skip {
     }
 }
 
-/// The account of everything read so far.
+/// Counts and messages for everything read so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     /// Packets read.
@@ -45,7 +45,7 @@ pub struct Summary {
     pub skipped: BTreeMap<Skip, u64>,
     /// Damage that reading went past, each with its file.
     pub warnings: Vec<String>,
-    /// Likely reasons why a capture is not what its maker meant, each with its file.
+    /// Likely reasons why a capture does not hold what the user expects, each with its file.
     pub hints: Vec<String>,
 }
 

@@ -22,8 +22,8 @@ pub enum Next {
 
 pub enum Feed<'a> {
     Files(Box<Files<'a>>),
-    /// A pipe is read on a thread of its own, so that its silences don't hold back
-    /// the packets before them, or a signal.
+    /// A pipe is read on a thread of its own, so that a blocked read delays neither
+    /// the packets already read nor a signal.
     Stream {
         packets: Receiver<Result<Packet, ReadError>>,
         reading: JoinHandle<Summary>,
@@ -67,11 +67,11 @@ impl<'a> Feed<'a> {
         })
     }
 
-    /// Waits at most `patience` for a pipe.
-    pub fn next(&mut self, patience: Duration) -> anyhow::Result<Next> {
+    /// Waits at most `timeout` for a pipe.
+    pub fn next(&mut self, timeout: Duration) -> anyhow::Result<Next> {
         match self {
             Self::Files(files) => files.next(),
-            Self::Stream { packets, ended, .. } => match packets.recv_timeout(patience) {
+            Self::Stream { packets, ended, .. } => match packets.recv_timeout(timeout) {
                 Ok(packet) => Ok(Next::Packet(packet?)),
                 Err(RecvTimeoutError::Timeout) => Ok(Next::Pending),
                 Err(RecvTimeoutError::Disconnected) => {
@@ -90,7 +90,7 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// The reader's account of the first pass. A pipe that is still open has none.
+    /// The reader's summary of the first pass. A pipe that is still open has none.
     pub fn summary(self) -> Option<Summary> {
         match self {
             Self::Files(files) => files.first_pass.or_else(|| Some(files.reader.summary())),

@@ -28,7 +28,7 @@ use schedule::{Rate, Schedule, UNTIMED_RATE};
 /// Packets that are due leave together, up to this many.
 const BATCH: usize = 256;
 
-/// Lateness up to this is made up for. The rest is time lost, not a burst to come.
+/// A replay catches up on a delay up to this. A longer one shifts the schedule, to avoid a burst.
 const MAX_LATENESS: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -71,8 +71,8 @@ pub struct Args {
 }
 
 enum Transport {
-    Udp(udp::Transport),
-    Quic(quic::Transport),
+    Udp(udp::UdpTransport),
+    Quic(quic::QuicTransport),
 }
 
 impl Transport {
@@ -86,40 +86,40 @@ impl Transport {
         let identity = args.identity.as_deref();
         match args.to.scheme() {
             Scheme::Quic => {
-                quic::Transport::connect(to, &args.udp, identity, interrupt).map(Self::Quic)
+                quic::QuicTransport::connect(to, &args.udp, identity, interrupt).map(Self::Quic)
             }
             _ => {
                 ensure!(identity.is_none(), "--identity needs a quic:// destination");
-                udp::Transport::connect(to, &args.udp, interrupt).map(Self::Udp)
+                udp::UdpTransport::connect(to, &args.udp, interrupt).map(Self::Udp)
             }
         }
     }
 
-    fn send(&mut self, batch: &[Packet], tally: &mut Tally) -> anyhow::Result<()> {
+    fn send(&mut self, batch: &[Packet], counts: &mut SendCounts) -> anyhow::Result<()> {
         match self {
-            Self::Udp(transport) => transport.send(batch, tally),
-            Self::Quic(transport) => transport.send(batch, tally),
+            Self::Udp(transport) => transport.send(batch, counts),
+            Self::Quic(transport) => transport.send(batch, counts),
         }
     }
 
-    fn finish(self, tally: &mut Tally) {
+    fn finish(self, counts: &mut SendCounts) {
         match self {
-            Self::Udp(transport) => transport.finish(tally),
-            Self::Quic(transport) => transport.finish(tally),
+            Self::Udp(transport) => transport.finish(counts),
+            Self::Quic(transport) => transport.finish(counts),
         }
     }
 }
 
 /// What a transport did with the packets.
 #[derive(Default)]
-struct Tally {
+struct SendCounts {
     packets: u64,
     bytes: u64,
     failed: u64,
     /// Why the latest of those failed.
     failure: Option<io::Error>,
-    /// What the network said of packets that had been sent.
-    bounced: Option<io::Error>,
+    /// An ICMP error that came back for packets that had been sent.
+    icmp_error: Option<io::Error>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -152,14 +152,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let size = feed.extent().map(|(_, size)| size);
     let mut replay = Replay {
         progress: match size {
-            Some(_) if passes == 1 && args.count.is_none() => Meter::Bytes(Progress::bytes(size)),
-            _ => Meter::Packets(Progress::packets(args.count)),
+            Some(_) if passes == 1 && args.count.is_none() => {
+                ProgressUnit::Bytes(Progress::bytes(size))
+            }
+            _ => ProgressUnit::Packets(Progress::packets(args.count)),
         },
         feed,
         schedule: Schedule::new(args.rate, args.max_pause),
         transport,
         batch: Vec::with_capacity(BATCH),
-        tally: Tally::default(),
+        counts: SendCounts::default(),
         start: None,
         now: Duration::ZERO,
         time_lost: Duration::ZERO,
@@ -172,7 +174,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     result.map(|()| ExitCode::from(u8::from(failed)))
 }
 
-enum Meter {
+enum ProgressUnit {
     Bytes(Progress),
     Packets(Progress),
 }
@@ -183,13 +185,13 @@ struct Replay<'a> {
     schedule: Schedule,
     transport: Transport,
     batch: Vec<Packet>,
-    tally: Tally,
+    counts: SendCounts,
     /// When the first packet was read.
     start: Option<Instant>,
-    /// The time since then, as last looked up; a look costs as much as reading a packet.
+    /// The time since then, cached because reading the clock costs as much as reading a packet.
     now: Duration,
     time_lost: Duration,
-    progress: Meter,
+    progress: ProgressUnit,
     interrupt: Interrupt,
 }
 
@@ -197,12 +199,12 @@ impl Replay<'_> {
     fn send_all(&mut self) -> anyhow::Result<()> {
         let mut left = self.args.count.unwrap_or(u64::MAX);
         while left > 0 && !self.must_stop() {
-            let patience = if self.batch.is_empty() {
+            let timeout = if self.batch.is_empty() {
                 Interrupt::CHECK_INTERVAL
             } else {
                 Duration::ZERO
             };
-            match self.feed.next(patience)? {
+            match self.feed.next(timeout)? {
                 Next::Packet(packet) => {
                     self.start.get_or_insert_with(Instant::now);
                     let due = self.schedule.next(packet.time);
@@ -226,7 +228,7 @@ impl Replay<'_> {
     /// Returns false if the replay was stopped first.
     fn wait_until(&mut self, due: Duration) -> anyhow::Result<bool> {
         if due > self.now || self.batch.is_empty() {
-            self.look_at_clock();
+            self.update_clock();
         }
         if due > self.now {
             self.flush()?;
@@ -234,7 +236,7 @@ impl Replay<'_> {
         while due > self.now && !self.must_stop() {
             let wake = due.min(self.args.duration.unwrap_or(due));
             thread::sleep((wake - self.now).min(Interrupt::CHECK_INTERVAL));
-            self.look_at_clock();
+            self.update_clock();
         }
         let excess = self.now.saturating_sub(due).saturating_sub(MAX_LATENESS);
         if self.args.rate != Rate::Max && !excess.is_zero() {
@@ -245,19 +247,19 @@ impl Replay<'_> {
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
-        let result = self.transport.send(&self.batch, &mut self.tally);
+        let result = self.transport.send(&self.batch, &mut self.counts);
         self.batch.clear();
-        self.look_at_clock();
+        self.update_clock();
         match (&self.progress, self.feed.extent()) {
-            (Meter::Bytes(progress), Some((position, _))) => progress.set(position),
-            (Meter::Bytes(progress) | Meter::Packets(progress), _) => {
-                progress.set(self.tally.packets);
+            (ProgressUnit::Bytes(progress), Some((position, _))) => progress.set(position),
+            (ProgressUnit::Bytes(progress) | ProgressUnit::Packets(progress), _) => {
+                progress.set(self.counts.packets);
             }
         }
         result
     }
 
-    fn look_at_clock(&mut self) {
+    fn update_clock(&mut self) {
         self.now = self.start.map_or(Duration::ZERO, |start| start.elapsed());
     }
 
@@ -267,19 +269,19 @@ impl Replay<'_> {
 
     /// Prints the summary, and returns whether any packet could not be sent.
     fn report(self, completed: bool) -> bool {
-        let (mut tally, to) = (self.tally, &self.args.to);
+        let (mut counts, to) = (self.counts, &self.args.to);
         drop(self.progress);
-        self.transport.finish(&mut tally);
+        self.transport.finish(&mut counts);
         if let Some(summary) = self.feed.summary() {
             input::report(&summary);
         }
-        if completed || tally.packets > 0 {
+        if completed || counts.packets > 0 {
             let seconds = self.now.as_secs_f64();
             note(format_args!(
                 "sent {} packets ({}) to {to} in {seconds:.3} s: {} packets/s",
-                HumanCount(tally.packets),
-                HumanBytes(tally.bytes),
-                HumanCount((tally.packets as f64 / seconds.max(1e-6)).round() as u64),
+                HumanCount(counts.packets),
+                HumanBytes(counts.bytes),
+                HumanCount((counts.packets as f64 / seconds.max(1e-6)).round() as u64),
             ));
         }
         if self.schedule.saw_untimed {
@@ -301,17 +303,17 @@ impl Replay<'_> {
                 self.time_lost
             ));
         }
-        if let Some(error) = &tally.bounced {
+        if let Some(error) = &counts.icmp_error {
             note(format_args!(
                 "warning: packets bounced: {error}; is anything listening on {to}?"
             ));
         }
-        if let Some(error) = &tally.failure {
+        if let Some(error) = &counts.failure {
             note(format_args!(
                 "error: {} packets could not be sent: {error}",
-                HumanCount(tally.failed)
+                HumanCount(counts.failed)
             ));
         }
-        tally.failed > 0
+        counts.failed > 0
     }
 }

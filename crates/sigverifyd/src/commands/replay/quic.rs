@@ -11,27 +11,27 @@ use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use sigverify_traffic::Packet;
 use sigverify_udp::SendStatus;
 
-use super::{Tally, udp};
+use super::{SendCounts, udp};
 use crate::commands::identity;
 use crate::commands::interrupt::Interrupt;
 use crate::commands::output::note;
 
 /// How long the destination may be away, or take nothing, before the replay gives up.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-const NAP: Duration = Duration::from_micros(200);
+const RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Agave allows no more from one staked peer.
 const MAX_CONNECTIONS: usize = 16;
 
 /// Connections to one destination: a pool for each source address.
-pub struct Transport {
+pub struct QuicTransport {
     clients: Vec<Client>,
     threads: Vec<Driver>,
     interrupt: Interrupt,
 }
 
-impl Transport {
+impl QuicTransport {
     /// Returns once connected, so that the handshakes don't count against the rate.
     pub fn connect(
         destination: SocketAddr,
@@ -50,8 +50,8 @@ impl Transport {
         let settings = ClientOptions {
             connections: NonZeroU16::try_from(connections as u16)?,
             from: None,
-            timeout: PATIENCE,
-            linger: PATIENCE,
+            timeout: TIMEOUT,
+            linger: TIMEOUT,
         };
         let client = |from| Client::new(destination, &identity, ClientOptions { from, ..settings });
         let clients = Vec::from_iter(sources.into_iter().map(client));
@@ -62,38 +62,38 @@ impl Transport {
         };
         let start = Instant::now();
         while (transport.clients.iter()).any(|client| client.stats().handshakes == 0)
-            && transport.nap(start)?
+            && transport.pause(start)?
         {}
         Ok(transport)
     }
 
     /// Sends the batch, waiting for streams if need be.
-    pub fn send(&mut self, mut batch: &[Packet], tally: &mut Tally) -> anyhow::Result<()> {
+    pub fn send(&mut self, mut batch: &[Packet], counts: &mut SendCounts) -> anyhow::Result<()> {
         let mut last_progress = Instant::now();
         while !batch.is_empty() {
             let before = batch.len();
             self.clients.rotate_left(1);
             for client in &self.clients {
-                let (mut packets, failed_before) = (batch.iter(), tally.failed);
+                let (mut packets, failed_before) = (batch.iter(), counts.failed);
                 let count = client.send(
                     batch.iter().map(|packet| &packet.bytes[..]),
                     |fate| match (fate, packets.next()) {
                         (SendStatus::Sent, Some(packet)) => {
-                            tally.packets += 1;
-                            tally.bytes += packet.bytes.len() as u64;
+                            counts.packets += 1;
+                            counts.bytes += packet.bytes.len() as u64;
                         }
-                        _ => tally.failed += 1,
+                        _ => counts.failed += 1,
                     },
                 );
                 batch = &batch[count..];
-                if tally.failed > failed_before {
+                if counts.failed > failed_before {
                     let cause = client.take_error().unwrap_or("they are too long".into());
-                    tally.failure = Some(io::Error::other(cause));
+                    counts.failure = Some(io::Error::other(cause));
                 }
             }
             if batch.len() < before {
                 last_progress = Instant::now();
-            } else if !self.nap(last_progress)? {
+            } else if !self.pause(last_progress)? {
                 break;
             }
         }
@@ -101,26 +101,26 @@ impl Transport {
     }
 
     /// Returns false if the replay has been stopped.
-    fn nap(&self, waiting_since: Instant) -> anyhow::Result<bool> {
-        if waiting_since.elapsed() > PATIENCE {
+    fn pause(&self, waiting_since: Instant) -> anyhow::Result<bool> {
+        if waiting_since.elapsed() > TIMEOUT {
             let cause = self.clients.iter().find_map(Client::take_error);
             let cause = cause.unwrap_or("it does not answer, or allows no streams".into());
             return Err(anyhow!(
-                "the destination has taken nothing for {PATIENCE:?}: {cause}; is a QUIC server listening there?"
+                "the destination has taken nothing for {TIMEOUT:?}: {cause}; is a QUIC server listening there?"
             ));
         }
-        thread::sleep(NAP);
+        thread::sleep(RETRY_INTERVAL);
         Ok(!self.interrupt.is_raised())
     }
 
     /// Waits for the acknowledgements, and counts what had none as failed.
-    pub fn finish(self, tally: &mut Tally) {
+    pub fn finish(self, counts: &mut SendCounts) {
         self.clients.iter().for_each(Client::close);
         drop(self.threads);
         let stats = || self.clients.iter().map(Client::stats);
         if let lost @ 1.. = stats().map(|stats| stats.unacknowledged).sum::<u64>() {
-            tally.failed += lost;
-            tally.failure = Some(io::Error::other(
+            counts.failed += lost;
+            counts.failure = Some(io::Error::other(
                 "their connection ended before they were acknowledged",
             ));
         }

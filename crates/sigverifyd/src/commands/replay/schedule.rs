@@ -37,10 +37,10 @@ impl FromStr for Rate {
 pub struct Schedule {
     rate: Rate,
     max_pause: Duration,
-    /// In seconds, as whole nanoseconds would bend a high rate. `None` before the first.
+    /// In seconds, because rounding to nanoseconds would distort a high rate. `None` before the first.
     last_due: Option<f64>,
     latest_recorded: Option<Duration>,
-    /// Whether a packet had no time to go by.
+    /// Whether a packet had no recorded time.
     pub saw_untimed: bool,
     /// How many pauses were cut to the longest allowed.
     pub pauses_cut: u64,

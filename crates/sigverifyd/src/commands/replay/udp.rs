@@ -10,7 +10,7 @@ use anyhow::bail;
 use sigverify_traffic::Packet;
 use sigverify_udp::{SendOptions, SendStatus, Sender};
 
-use super::Tally;
+use super::SendCounts;
 use crate::commands::interrupt::Interrupt;
 use crate::config::count;
 
@@ -18,10 +18,10 @@ use crate::config::count;
 const MAX_BLOCKED: Duration = Duration::from_secs(5);
 
 /// Nothing signals that a device's queue has room again.
-const NAP: Duration = Duration::from_micros(200);
+const RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Senders beyond this many are spread by a hash, so that memory stays flat.
-const REMEMBERED_SENDERS: usize = 65_536;
+const TRACKED_SENDERS: usize = 65_536;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -45,7 +45,7 @@ pub struct Options {
 }
 
 /// Sockets to one destination.
-pub struct Transport {
+pub struct UdpTransport {
     sockets: Vec<Socket>,
     socket_of_sender: HashMap<SocketAddr, usize>,
     next_socket: usize,
@@ -58,7 +58,7 @@ struct Socket {
     unsent: Vec<usize>,
 }
 
-impl Transport {
+impl UdpTransport {
     pub fn connect(
         destination: SocketAddr,
         options: &Options,
@@ -88,7 +88,7 @@ impl Transport {
     }
 
     /// Sends the batch, waiting for room if need be.
-    pub fn send(&mut self, batch: &[Packet], tally: &mut Tally) -> anyhow::Result<()> {
+    pub fn send(&mut self, batch: &[Packet], counts: &mut SendCounts) -> anyhow::Result<()> {
         self.sockets
             .iter_mut()
             .for_each(|socket| socket.unsent.clear());
@@ -99,14 +99,14 @@ impl Transport {
         for socket in &mut self.sockets {
             let mut blocked_since = None;
             while !socket.unsent.is_empty() {
-                if socket.offer(batch, tally) {
+                if socket.offer(batch, counts) {
                     blocked_since = None;
                 } else if self.interrupt.is_raised() {
                     socket.unsent.clear();
                 } else if blocked_since.get_or_insert_with(Instant::now).elapsed() > MAX_BLOCKED {
                     bail!("the network has taken no packet for {MAX_BLOCKED:?}; is the link down?");
                 } else {
-                    thread::sleep(NAP);
+                    thread::sleep(RETRY_INTERVAL);
                 }
             }
         }
@@ -114,11 +114,11 @@ impl Transport {
     }
 
     /// Adds what is known only at the end.
-    pub fn finish(self, tally: &mut Tally) {
+    pub fn finish(self, counts: &mut SendCounts) {
         for Socket { mut sender, .. } in self.sockets {
             sender.collect_icmp_error();
             if sender.stats().icmp_errors > 0 {
-                tally.bounced = sender.take_error().or(tally.bounced.take());
+                counts.icmp_error = sender.take_error().or(counts.icmp_error.take());
             }
         }
     }
@@ -132,7 +132,7 @@ impl Transport {
             if let Some(&socket) = self.socket_of_sender.get(&sender) {
                 return socket;
             }
-            if self.socket_of_sender.len() == REMEMBERED_SENDERS {
+            if self.socket_of_sender.len() == TRACKED_SENDERS {
                 return self.socket_of_sender.hasher().hash_one(sender) as usize % count;
             }
             self.socket_of_sender.insert(sender, self.next_socket);
@@ -145,24 +145,24 @@ impl Transport {
 
 impl Socket {
     /// Sends what the kernel has room for, and returns whether that was anything.
-    fn offer(&mut self, batch: &[Packet], tally: &mut Tally) -> bool {
+    fn offer(&mut self, batch: &[Packet], counts: &mut SendCounts) -> bool {
         let bytes = |position: usize| batch[position].bytes.as_slice();
-        let (offered, failed_before) = (self.unsent.len(), tally.failed);
+        let (offered, failed_before) = (self.unsent.len(), counts.failed);
         let fates = self.sender.send(self.unsent.iter().copied().map(bytes));
         let mut fates = fates.iter();
         self.unsent.retain(|&position| {
             match fates.next() {
                 Some(SendStatus::Sent) => {
-                    tally.packets += 1;
-                    tally.bytes += bytes(position).len() as u64;
+                    counts.packets += 1;
+                    counts.bytes += bytes(position).len() as u64;
                 }
-                Some(SendStatus::Failed) => tally.failed += 1,
+                Some(SendStatus::Failed) => counts.failed += 1,
                 Some(SendStatus::Blocked) | None => return true,
             }
             false
         });
-        if tally.failed > failed_before {
-            tally.failure = self.sender.take_error();
+        if counts.failed > failed_before {
+            counts.failure = self.sender.take_error();
         }
         self.unsent.len() < offered
     }

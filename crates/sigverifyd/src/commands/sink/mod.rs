@@ -13,7 +13,8 @@ use anyhow::Context;
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 use sigverify_traffic::{Encoding, Format, Writer};
-use sigverify_udp::{Datagram, Listener, MAX_DATAGRAM};
+use sigverify_transaction::MAX_SIZE;
+use sigverify_udp::{Datagram, Listener};
 
 use super::interrupt::Interrupt;
 use super::output::{self, note};
@@ -73,7 +74,7 @@ struct Totals {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut ports = Ports::bind(&args.listen)?;
     let addresses = Vec::from_iter(ports.addresses.iter().map(|&(_, address)| address));
-    // Only now, so that a sink that can't start leaves an earlier recording alone.
+    // The file is created after binding, so that a sink that can't start leaves an earlier recording alone.
     let create = |path| Recording::create(path, args.format, addresses.clone());
     let mut recording = args.output.as_deref().map(create).transpose()?;
     let interrupt = Interrupt::catch()?;
@@ -108,7 +109,7 @@ fn receive(
     let (mut first, mut last, mut interrupted) = (None, None, None);
     let wanted = args.count.unwrap_or(u64::MAX);
     while totals.packets < wanted && !recording.as_ref().is_some_and(Recording::has_failed) {
-        // Noted first, so that whatever came before the signal is still counted.
+        // The signal is checked before receiving, so that whatever came before the signal is still counted.
         if interrupt.is_raised() {
             interrupted.get_or_insert_with(Instant::now);
         }
@@ -167,7 +168,7 @@ fn report(args: &Args, totals: &Totals, listeners: &[Listener]) -> anyhow::Resul
 
     if totals.oversized > 0 {
         note(format_args!(
-            "warning: {} of them were longer than any transaction ({MAX_DATAGRAM} bytes), \
+            "warning: {} of them were longer than any transaction ({MAX_SIZE} bytes), \
              and were only counted",
             HumanCount(totals.oversized)
         ));

@@ -44,13 +44,13 @@ impl Ports {
                 continue;
             }
             let (arrive, event_fd) = (arrive.clone(), event_fd.clone());
-            let inlet = move |peer: &Peer, bytes: &[u8]| {
+            let consumer = move |peer: &Peer, bytes: &[u8]| {
                 // This fails once the sink has had enough.
                 let _ = arrive.send((number, peer.address, bytes.to_vec()));
                 event_fd.wake();
             };
-            let gate = ServerState::new(&Identity::generate(), generous_limits());
-            servers.push(Driver::server(listener, gate, inlet)?);
+            let state = ServerState::new(&Identity::generate(), generous_limits());
+            servers.push(Driver::server(listener, state, consumer)?);
         }
         Ok(Self {
             receiver: Receiver::new(&udp, Io::Mmsg, event_fd)?,

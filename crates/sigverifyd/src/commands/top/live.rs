@@ -14,40 +14,41 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::page::Page;
+use super::scrape::Scrape;
+use super::scraper::Scraper;
 use super::screen;
-use super::source::Source;
 use super::watch::Watch;
 use crate::commands::interrupt::Interrupt;
 
 const PAGE_LINES: u16 = 10;
 
-enum News {
-    Reading(anyhow::Result<Page>),
+enum Update {
+    Reading(anyhow::Result<Scrape>),
     Input(io::Result<Event>),
 }
 
 /// Restores the terminal when dropped. ratatui's own drop would panic if it is gone.
-struct Takeover(ManuallyDrop<DefaultTerminal>);
+struct TerminalGuard(ManuallyDrop<DefaultTerminal>);
 
-impl Drop for Takeover {
+impl Drop for TerminalGuard {
     fn drop(&mut self) {
         let _ = ratatui::try_restore();
         let _ = self.0.show_cursor();
     }
 }
 
-pub fn show(source: Source, interval: Duration) -> anyhow::Result<()> {
+pub fn show(scraper: Scraper, interval: Duration) -> anyhow::Result<()> {
     let interrupt = Interrupt::catch_these(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
     let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()));
     let terminal = terminal.context("cannot take over the terminal; try --once")?;
-    let Takeover(terminal) = &mut Takeover(ManuallyDrop::new(terminal));
+    let TerminalGuard(terminal) = &mut TerminalGuard(ManuallyDrop::new(terminal));
 
-    let mut watch = Watch::new(source.name());
-    let (sender, news) = crossbeam_channel::bounded(1);
+    let mut watch = Watch::new(scraper.name());
+    let (sender, updates) = crossbeam_channel::bounded(1);
     let keys = sender.clone();
-    thread::Builder::new().spawn(move || while keys.send(News::Input(event::read())).is_ok() {})?;
-    thread::Builder::new().spawn(move || keep_reading(&source, interval, &sender))?;
+    thread::Builder::new()
+        .spawn(move || while keys.send(Update::Input(event::read())).is_ok() {})?;
+    thread::Builder::new().spawn(move || keep_reading(&scraper, interval, &sender))?;
 
     let mut scroll = 0;
     loop {
@@ -56,13 +57,13 @@ pub fn show(source: Source, interval: Duration) -> anyhow::Result<()> {
         let next = loop {
             if interrupt.is_raised() {
                 return Ok(());
-            } else if let Ok(next) = news.recv_timeout(Interrupt::CHECK_INTERVAL) {
+            } else if let Ok(next) = updates.recv_timeout(Interrupt::CHECK_INTERVAL) {
                 break next;
             }
         };
         let input = match next {
-            News::Input(input) => input.context("cannot read the keyboard; try --once")?,
-            News::Reading(reading) => {
+            Update::Input(input) => input.context("cannot read the keyboard; try --once")?,
+            Update::Reading(reading) => {
                 watch.record(reading);
                 continue;
             }
@@ -80,10 +81,10 @@ pub fn show(source: Source, interval: Duration) -> anyhow::Result<()> {
     }
 }
 
-fn keep_reading(source: &Source, interval: Duration, news: &Sender<News>) {
+fn keep_reading(scraper: &Scraper, interval: Duration, updates: &Sender<Update>) {
     loop {
         let start = Instant::now();
-        if news.send(News::Reading(source.read())).is_err() {
+        if updates.send(Update::Reading(scraper.read())).is_err() {
             return;
         }
         thread::sleep(interval.saturating_sub(start.elapsed()));

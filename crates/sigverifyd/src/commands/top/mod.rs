@@ -1,15 +1,15 @@
 //! The `top` command: a live view of a daemon's `/metrics`.
 //!
-//! A [`source::Source`] fetches a [`page::Page`], two pages make a
+//! A [`scraper::Scraper`] fetches a [`scrape::Scrape`], two scrapes make a
 //! [`window::Window`], and that fills the [`panels`], which go to the [`screen`]
 //! or out as plain text.
 
 mod figures;
 mod live;
-mod page;
 mod panels;
+mod scrape;
+mod scraper;
 mod screen;
-mod source;
 mod table;
 mod watch;
 mod window;
@@ -23,7 +23,7 @@ use anyhow::ensure;
 
 use crate::commands::output::{delivered, note};
 use panels::Panels;
-use source::Source;
+use scraper::Scraper;
 use watch::Watch;
 
 #[derive(clap::Args)]
@@ -49,18 +49,18 @@ fn parse_interval(text: &str) -> anyhow::Result<Duration> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let source = Source::new(&args.metrics)?;
+    let scraper = Scraper::new(&args.metrics)?;
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|t| t != "dumb");
     if can_draw && !args.once {
-        live::show(source, args.interval)?;
+        live::show(scraper, args.interval)?;
         return Ok(ExitCode::SUCCESS);
     }
 
-    let mut watch = Watch::new(source.name());
-    watch.record(source.read());
+    let mut watch = Watch::new(scraper.name());
+    watch.record(scraper.read());
     if watch.window().is_some() {
         thread::sleep(args.interval);
-        watch.record(source.read());
+        watch.record(scraper.read());
     }
     if let Some(window) = watch.window() {
         let report = format!("{}\n{}", watch.headline(), Panels::new(&window, usize::MAX));

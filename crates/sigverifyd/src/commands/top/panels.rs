@@ -84,36 +84,37 @@ fn backlog(Window { now, .. }: &Window) -> Table {
 }
 
 fn outcomes(window: &Window, max_reasons: usize) -> Table {
-    let Window { now, rise } = window;
-    let row = |label: &str, rise: f64, total: f64, color| {
-        Row::new(label, [count(window.rate(rise)), count(total)]).color_if(rise > 0.0, color)
+    let Window { now, increase } = window;
+    let row = |label: &str, increase: f64, total: f64, color| {
+        Row::new(label, [count(window.rate(increase)), count(total)])
+            .color_if(increase > 0.0, color)
     };
     // Only the reasons that have occurred, the commonest first.
     let reasons = |name, color| {
-        let (rises, totals) = (rise.by(name, "reason"), now.by(name, "reason"));
+        let (increases, totals) = (increase.by(name, "reason"), now.by(name, "reason"));
         let mut seen = Vec::from_iter(totals.0.into_iter().filter(|(_, total)| *total > 0.0));
         seen.sort_by(|a, b| b.1.total_cmp(&a.1));
         (seen.into_iter().take(max_reasons))
-            .map(move |(why, total)| row(&format!("  {why}"), rises.of(why), total, color))
+            .map(move |(why, total)| row(&format!("  {why}"), increases.of(why), total, color))
     };
-    let [rises, totals] = [rise, now].map(|page| page.by("packets_total", "outcome"));
+    let [increases, totals] = [increase, now].map(|page| page.by("packets_total", "outcome"));
     let mut rows = Vec::new();
     for outcome in Outcome::ALL {
-        // Red is for what may have been valid.
+        // Red marks the outcomes that may have cost a valid transaction.
         let color = match outcome {
             Outcome::Forwarded => Color::Green,
             Outcome::Shed | Outcome::SendFailed => Color::Red,
             _ => Color::Yellow,
         };
         let label = outcome.label();
-        rows.push(row(label, rises.of(label), totals.of(label), color));
+        rows.push(row(label, increases.of(label), totals.of(label), color));
         match outcome {
             Outcome::Malformed => rows.extend(reasons("malformed_packets_total", Color::Reset)),
             Outcome::Shed => rows.extend(reasons("shed_packets_total", Color::Reset)),
             _ => {}
         }
     }
-    let whole = |label, name, color| row(label, rise.sum(name), now.sum(name), color);
+    let whole = |label, name, color| row(label, increase.sum(name), now.sum(name), color);
     rows.push(whole("kernel drops", "socket_drops_total", Color::Red));
     if now.sum("quic_refusals_total") > 0.0 {
         rows.push(whole("QUIC refusals", "quic_refusals_total", Color::Yellow));
@@ -123,20 +124,20 @@ fn outcomes(window: &Window, max_reasons: usize) -> Table {
 }
 
 fn destinations(window: &Window) -> Table {
-    let (Window { now, rise }, label) = (window, "destination");
-    let all = rise.by("destination_packets_total", label);
-    let sent = rise.by_where("destination_packets_total", label, &[("result", "sent")]);
-    let icmp = rise.by("destination_icmp_errors_total", label);
-    let failures = rise.by("destination_connection_failures_total", label);
+    let (Window { now, increase }, label) = (window, "destination");
+    let all = increase.by("destination_packets_total", label);
+    let sent = increase.by_where("destination_packets_total", label, &[("result", "sent")]);
+    let icmp = increase.by("destination_icmp_errors_total", label);
+    let failures = increase.by("destination_connection_failures_total", label);
     let queued = now.by("destination_queue_depth", label);
     let connections = now.by("destination_connections", label);
     let rows = queued.keys().map(|url| {
         let (lost, errors) = (all.of(url) - sent.of(url), icmp.of(url) + failures.of(url));
         let connections = connections.0.get(url).copied();
-        let rates = [sent.of(url), lost, errors].map(|rise| window.rate(rise));
+        let rates = [sent.of(url), lost, errors].map(|increase| window.rate(increase));
         let figures = rates.into_iter().chain([Some(queued.of(url)), connections]);
-        let is_ailing = lost + errors > 0.0 || connections == Some(0.0);
-        Row::new(url, figures.map(count)).color_if(is_ailing, Color::Red)
+        let is_failing = lost + errors > 0.0 || connections == Some(0.0);
+        Row::new(url, figures.map(count)).color_if(is_failing, Color::Red)
     });
     let columns = ["sent/s", "lost/s", "errs/s", "queued", "conns"];
     Table::new("Destination", &columns, rows)
@@ -147,21 +148,21 @@ fn workers(window: &Window) -> Table {
     let mut numbers = Vec::from_iter(window.now.by(name, "worker").keys());
     numbers.sort_by_key(|number| (number.len(), *number));
     // Many workers don't all fit on a screen.
-    let mean = window.rate(window.rise.sum(name) / numbers.len() as f64);
+    let mean = window.rate(window.increase.sum(name) / numbers.len() as f64);
     let mean = (numbers.len() > 4).then(|| load("mean", mean));
-    let busy = window.rise.by(name, "worker");
+    let busy = window.increase.by(name, "worker");
     let each = (numbers.iter()).map(|&number| load(number, window.rate(busy.of(number))));
     Table::new("Worker", &["busy"], mean.into_iter().chain(each))
 }
 
-fn verifier(Window { now, rise }: &Window) -> Table {
+fn verifier(Window { now, increase }: &Window) -> Table {
     let [hits, misses, used, run] = [
         "hot_key_hits_total",
         "hot_key_misses_total",
         "lanes_used_total",
         "lanes_run_total",
     ]
-    .map(|name| rise.sum(name));
+    .map(|name| increase.sum(name));
     let rows = [
         share("cache hits", ratio(hits, hits + misses)),
         share("lanes used", ratio(used, run)),

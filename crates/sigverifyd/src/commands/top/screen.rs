@@ -37,7 +37,7 @@ pub fn draw(watch: &Watch, scroll: &mut u16, screen: &mut Buffer) {
         return text.wrap(Wrap { trim: true }).render(screen.area, screen);
     };
 
-    // Rare reasons for drops give way, if that saves scrolling.
+    // The rarest reasons for drops are hidden if the rest then fits without scrolling.
     let with_reasons = |most| body(watch, &Panels::new(&window, most), width, body_height);
     let mut bodies = [usize::MAX, 3, 2, 1, 0].into_iter().map(with_reasons);
     let body = bodies.find(|body| body.area.height <= body_height);
@@ -142,7 +142,7 @@ fn draw_charts(watch: &Watch, height: u16, buffer: &mut Buffer) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::page::Page;
+    use super::super::scrape::Scrape;
     use super::*;
 
     fn watch(workers: u32) -> Watch {
@@ -159,7 +159,7 @@ mod tests {
                     "sigverify_worker_busy_seconds_total{{worker=\"{number}\"}} {second}\n"
                 );
             }
-            watch.record(Page::parse(&text));
+            watch.record(Scrape::parse(&text));
         }
         watch
     }

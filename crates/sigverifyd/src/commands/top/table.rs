@@ -1,4 +1,4 @@
-//! A titled table of figures, which gives up its last columns when space is short.
+//! A titled table of figures, which drops its last columns when space is short.
 
 use std::fmt;
 
@@ -79,7 +79,7 @@ impl Widget for &Table {
             buffer.set_style(line, row.style);
             buffer.set_stringn(line.x, line.y, &row.label, room.into(), row.style);
             let cells = cells(row, columns.into());
-            // In the narrowest terminals, the padding goes before the figure does.
+            // In the narrowest terminals, the padding is dropped so that the figure fits.
             let cells = if room == 0 { cells.trim() } else { &cells };
             let width = (area.width - room).into();
             buffer.set_stringn(line.x + room, line.y, cells, width, row.style);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::page::Page;
+use super::scrape::Scrape;
 use super::window::Window;
 
 /// The stages whose rates are charted.
@@ -15,8 +15,8 @@ pub const HISTORY: u16 = 512;
 pub struct Watch {
     name: String,
     /// The last good reading.
-    page: Option<Page>,
-    rise: Page,
+    page: Option<Scrape>,
+    increase: Scrape,
     /// Why the last reading failed, if it did.
     failure: Option<String>,
     restarts: u64,
@@ -29,15 +29,15 @@ impl Watch {
         Self {
             name,
             page: None,
-            rise: Page::default(),
+            increase: Scrape::default(),
             failure: None,
             restarts: 0,
             history: VecDeque::new(),
         }
     }
 
-    pub fn record(&mut self, reading: anyhow::Result<Page>) {
-        self.rise = Page::default();
+    pub fn record(&mut self, reading: anyhow::Result<Scrape>) {
+        self.increase = Scrape::default();
         match reading {
             Err(error) => self.failure = Some(format!("{error:#}")),
             Ok(page) => {
@@ -45,7 +45,7 @@ impl Watch {
                 let follows_on = self.failure.take().is_none();
                 match &self.page {
                     Some(last) if has_restarted(last, &page) => self.restarts += 1,
-                    Some(last) if follows_on => self.rise = page.since(last),
+                    Some(last) if follows_on => self.increase = page.since(last),
                     _ => {}
                 }
                 self.page = Some(page);
@@ -58,8 +58,8 @@ impl Watch {
 
     /// During an outage this has the last totals, and no rates.
     pub fn window(&self) -> Option<Window<'_>> {
-        let (now, rise) = (self.page.as_ref()?, &self.rise);
-        Some(Window { now, rise })
+        let (now, increase) = (self.page.as_ref()?, &self.increase);
+        Some(Window { now, increase })
     }
 
     pub fn trouble(&self) -> Option<String> {
@@ -88,7 +88,7 @@ impl Watch {
     }
 }
 
-fn has_restarted(last: &Page, next: &Page) -> bool {
+fn has_restarted(last: &Scrape, next: &Scrape) -> bool {
     let fell = |name| next.sum(name) < last.sum(name);
     fell("uptime_seconds") || fell("packets_received_total")
 }
@@ -97,8 +97,8 @@ fn has_restarted(last: &Page, next: &Page) -> bool {
 mod tests {
     use super::*;
 
-    fn page(uptime: u32, packets: u32) -> anyhow::Result<Page> {
-        Page::parse(&format!(
+    fn page(uptime: u32, packets: u32) -> anyhow::Result<Scrape> {
+        Scrape::parse(&format!(
             "sigverify_uptime_seconds {uptime}\n\
              sigverify_packets_received_total {packets}\n\
              sigverify_stage_packets_total{{stage=\"ingest\"}} {packets}"
@@ -114,7 +114,7 @@ mod tests {
             (page(1, 5000), None),
             (page(2, 5050), Some(50.0)),
             (page(3, 10), None),
-            (Page::parse(""), None),
+            (Scrape::parse(""), None),
             (page(9, 900), None),
             (page(10, 900), Some(0.0)),
         ] {

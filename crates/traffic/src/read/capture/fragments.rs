@@ -1,10 +1,10 @@
-//! IP reassembly in bounded memory.
+//! IP reassembly in bounded memory, after RFC 791 and section 4.5 of RFC 8200.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::udp::{Fragment, Ip};
+use super::udp::{Fragment, IpPacket};
 use crate::read::Skip;
 
 const MAX_DATAGRAM: usize = u16::MAX as usize;
@@ -12,7 +12,7 @@ const MAX_DATAGRAM: usize = u16::MAX as usize;
 const MAX_MEMORY: usize = 16 << 20;
 /// Roughly what keeping a fragment costs beside its bytes.
 const FRAGMENT_OVERHEAD: usize = 512;
-/// Linux waits as long. After that, the identification may well be another datagram's.
+/// The default of Linux's `ipfrag_time`. After it, another datagram may reuse the identification.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Key = (IpAddr, IpAddr, u32);
@@ -40,7 +40,7 @@ impl Reassembler {
     /// The whole payload, if this fragment completes it.
     pub(super) fn add(
         &mut self,
-        ip: &Ip,
+        ip: &IpPacket,
         fragment: &Fragment,
         time: Option<Duration>,
     ) -> Result<Option<Vec<u8>>, Skip> {
@@ -55,7 +55,7 @@ impl Reassembler {
                 return Ok(None);
             }
             if !fresh || !datagram.has_room(fragment, ip.payload) {
-                self.lose(key);
+                self.abandon(key);
             }
         }
 
@@ -82,7 +82,7 @@ impl Reassembler {
     }
 
     /// Gives up on every unfinished datagram.
-    pub(super) fn give_up(&mut self) {
+    pub(super) fn abandon_all(&mut self) {
         self.shrink_to(0);
     }
 
@@ -95,11 +95,11 @@ impl Reassembler {
         while self.memory > memory
             && let Some((_, &oldest)) = self.by_age.first_key_value()
         {
-            self.lose(oldest);
+            self.abandon(oldest);
         }
     }
 
-    fn lose(&mut self, key: Key) {
+    fn abandon(&mut self, key: Key) {
         self.lost += self.remove(key).len() as u64;
     }
 

@@ -6,24 +6,25 @@ use crate::UNFRAGMENTED_SIZE;
 use crate::read::Problem;
 
 #[derive(Default)]
-pub(super) struct Clues {
+pub(super) struct HintCounters {
     datagrams: u64,
-    trains: u64,
+    coalesced: u64,
     quic_handshakes: u64,
-    /// Datagrams that start as QUIC does after the handshake. Much else does too.
+    /// Datagrams whose first bit is that of a QUIC short header (RFC 9000, section 17.3).
+    /// Half of all random data has it too.
     short_headers: u64,
-    /// Those of them with QUIC's fixed bit, which some senders set at random.
+    /// Those of them with QUIC's fixed bit, which some senders set at random (RFC 9287).
     fixed_bits: u64,
 }
 
-impl Clues {
+impl HintCounters {
     pub(super) fn observe(&mut self, datagram: &[u8], was_fragmented: bool) {
         self.datagrams += 1;
         let Err(reason) = Transaction::parse(datagram) else {
             return;
         };
         match datagram {
-            _ if !was_fragmented && is_train(datagram, reason) => self.trains += 1,
+            _ if !was_fragmented && is_coalesced(datagram, reason) => self.coalesced += 1,
             // A long header of version 1, version 2 or a draft.
             [0x80..=0xff, 0, 0, 0, 1, ..=20, ..]
             | [0x80..=0xff, 0x6b, 0x33, 0x43, 0xcf, ..=20, ..]
@@ -38,11 +39,13 @@ impl Clues {
 
     pub(super) fn hints(&self) -> impl Iterator<Item = Problem> {
         let Self {
-            datagrams, trains, ..
+            datagrams,
+            coalesced,
+            ..
         } = *self;
-        let trains = (trains > 0).then(|| {
+        let coalesced = (coalesced > 0).then(|| {
             format!(
-                "{trains} of {datagrams} datagrams look like several joined into one. The likely cause \
+                "{coalesced} of {datagrams} datagrams look like several joined into one. The likely cause \
                  is GSO, in a capture taken on the sending host or on loopback (or GRO on the receiving \
                  host). Capture on the receiving host, send with `sigverifyd replay --no-gso`, or first \
                  run `ethtool -K INTERFACE tx-udp-segmentation off gro off`"
@@ -56,11 +59,12 @@ impl Clues {
              capture. Capture plain UDP, or fetch transactions with getBlock"
                 .to_owned()
         });
-        trains.into_iter().chain(quic).map(Problem::new)
+        coalesced.into_iter().chain(quic).map(Problem::new)
     }
 }
 
-fn is_train(datagram: &[u8], reason: Malformed) -> bool {
+/// Whether GSO or GRO seems to have joined several datagrams into this one.
+fn is_coalesced(datagram: &[u8], reason: Malformed) -> bool {
     // Only a v1 transaction has a reason to be that long.
     let beyond_ethernet = datagram.len() > UNFRAGMENTED_SIZE && datagram[0] != 0x81;
     let too_long = matches!(reason, Malformed::TrailingBytes | Malformed::Oversized);

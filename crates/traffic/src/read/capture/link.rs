@@ -10,9 +10,9 @@ const IPV6: u16 = 0x86dd;
 const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 
 #[derive(Clone, Copy)]
-pub(super) enum Link {
+pub(super) enum LinkLayer {
     /// A header of `size` bytes with an EtherType at `type_offset`.
-    Typed {
+    EtherType {
         type_offset: usize,
         size: usize,
     },
@@ -21,9 +21,9 @@ pub(super) enum Link {
     BareIp,
 }
 
-impl Link {
+impl LinkLayer {
     pub(super) fn of_type(link_type: u32) -> Option<Self> {
-        let typed = |type_offset, size| Some(Self::Typed { type_offset, size });
+        let typed = |type_offset, size| Some(Self::EtherType { type_offset, size });
         match DataLink::from(link_type) {
             DataLink::ETHERNET => typed(12, 14),
             DataLink::LINUX_SLL => typed(14, 16),
@@ -51,7 +51,7 @@ impl Link {
                 }
                 _ => Err(Skip::NotUdp),
             },
-            Self::Typed { type_offset, size } => {
+            Self::EtherType { type_offset, size } => {
                 let (header, mut packet) = split(frame, size)?;
                 let mut content = ether_type(header, type_offset);
                 while VLAN_TAGS.contains(&content) {

@@ -8,10 +8,10 @@ mod udp;
 
 use super::{Findings, Input, Packet, Problem, Skip};
 use fragments::Reassembler;
-use hints::Clues;
+use hints::HintCounters;
 pub(super) use records::is_capture;
 use records::{Frame, Records};
-use udp::Ip;
+use udp::IpPacket;
 
 pub(super) struct Capture {
     records: Records,
@@ -23,7 +23,7 @@ pub(super) struct Capture {
 struct Datagrams {
     ports: Vec<u16>,
     reassembler: Reassembler,
-    clues: Clues,
+    hint_counters: HintCounters,
     unknown_link_type: Option<u32>,
     saw_known_link_type: bool,
 }
@@ -63,7 +63,7 @@ impl Capture {
 
     fn finish(&mut self, findings: &mut Findings) -> Result<(), Problem> {
         let datagrams = &mut self.datagrams;
-        datagrams.reassembler.give_up();
+        datagrams.reassembler.abandon_all();
         findings.skip(Skip::IncompleteFragment, datagrams.reassembler.take_lost());
         findings.warnings.extend(self.records.abrupt_end());
         if let Some(link_type) = datagrams.unknown_link_type {
@@ -76,7 +76,7 @@ impl Capture {
             let hint = "some frames were not captured whole; `tcpdump -s 0` keeps every byte";
             findings.hints.push(Problem::new(hint));
         }
-        findings.hints.extend(datagrams.clues.hints());
+        findings.hints.extend(datagrams.hint_counters.hints());
         Ok(())
     }
 }
@@ -84,13 +84,13 @@ impl Capture {
 impl Datagrams {
     /// `None` for a fragment that waits for the rest of its datagram.
     fn take(&mut self, frame: Frame) -> Result<Option<Packet>, Skip> {
-        let Some(link) = link::Link::of_type(frame.link_type) else {
+        let Some(link) = link::LinkLayer::of_type(frame.link_type) else {
             self.unknown_link_type = Some(frame.link_type);
             return Err(Skip::UnknownLinkType);
         };
         self.saw_known_link_type = true;
 
-        let ip = Ip::parse(link.ip_packet(frame.bytes)?)?;
+        let ip = IpPacket::parse(link.ip_packet(frame.bytes)?)?;
         let mut reassembled = None;
         if let Some(fragment) = &ip.fragment {
             reassembled = self.reassembler.add(&ip, fragment, frame.time)?;
@@ -100,7 +100,7 @@ impl Datagrams {
         }
         let (source, payload) =
             ip.datagram(reassembled.as_deref().unwrap_or(ip.payload), &self.ports)?;
-        self.clues.observe(payload, reassembled.is_some());
+        self.hint_counters.observe(payload, reassembled.is_some());
         Ok(Some(Packet {
             bytes: payload.to_vec(),
             time: frame.time,

@@ -14,7 +14,7 @@ use pcap_file::pcapng::blocks::{
 };
 use pcap_file::pcapng::{Block, PcapNgParseError, PcapNgParser};
 
-use super::link::{self, Link};
+use super::link::{self, LinkLayer};
 use crate::read::{Input, Problem};
 
 /// Four times tcpdump's largest frame.
@@ -63,7 +63,7 @@ enum Stop {
     Unsupported(Problem),
 }
 
-/// The bytes after a record, and what was made of its frame if it held one.
+/// The bytes after a record, and the callback's result if the record held a frame.
 type Step<'a, T> = Result<(&'a [u8], Option<T>), Stop>;
 
 impl Records {
@@ -75,7 +75,7 @@ impl Records {
         }
     }
 
-    /// Lends the next frame to `take`; `None` after the last whole one.
+    /// Passes the next frame to `take`; `None` after the last whole one.
     pub(super) fn next_frame<T>(
         &mut self,
         mut take: impl FnMut(Frame) -> T,
@@ -145,7 +145,7 @@ impl Parser {
     fn start_pcap<'a, T>(&mut self, window: &'a [u8]) -> Step<'a, T> {
         let (rest, records) = PcapParser::new(window)?;
         let link_type = pcap_link_type(&records);
-        if Link::of_type(link_type).is_none() {
+        if LinkLayer::of_type(link_type).is_none() {
             return Err(Stop::Unsupported(link::unsupported(link_type)));
         }
         *self = Self::Pcap(records);

@@ -12,7 +12,7 @@ use etherparse::{
 use crate::read::Skip;
 
 /// An IP packet that may carry UDP.
-pub(super) struct Ip<'a> {
+pub(super) struct IpPacket<'a> {
     pub(super) source: IpAddr,
     pub(super) destination: IpAddr,
     /// What the payload starts with, once it is whole.
@@ -28,7 +28,7 @@ pub(super) struct Fragment {
     pub(super) is_last: bool,
 }
 
-impl<'a> Ip<'a> {
+impl<'a> IpPacket<'a> {
     pub(super) fn parse(packet: &'a [u8]) -> Result<Self, Skip> {
         let (slice, _) = LaxIpSlice::from_slice(packet).map_err(|error| match error {
             LaxHeaderSliceError::Len(_) => Skip::CutShort,
@@ -111,7 +111,7 @@ impl<'a> Ip<'a> {
             return Err(Skip::OtherPort);
         }
         let end = match header.length() {
-            // Too long for the field: a jumbogram or a very long GSO train.
+            // Too long for the field: a jumbogram or a very long GSO buffer.
             0 if udp.len() > u16::MAX.into() => udp.len(),
             length => length.into(),
         };

@@ -59,7 +59,8 @@ impl Entries {
         Ok(Some(entry))
     }
 
-    /// A skipped slot among many blocks is ordinary; nothing but errors is not.
+    /// Warns of RPC errors among good replies, such as a skipped slot, and fails if a
+    /// file held only errors.
     pub(super) fn finish(&mut self, findings: &mut Findings) -> Result<(), Problem> {
         if self.lines.input().was_cut() {
             let message = "the compressed file is truncated; the lines before this one were read";

@@ -38,10 +38,10 @@ enum Key {
 /// One top-level value.
 pub(super) struct Document {
     parser: LowLevelJsonParser,
-    walk: Walk,
+    position: Position,
 }
 
-struct Walk {
+struct Position {
     /// For each open array or object, the key that it is under.
     containers: Vec<Key>,
     key: Key,
@@ -57,7 +57,7 @@ impl Document {
     pub(super) fn new(first_line: u64) -> Self {
         Self {
             parser: LowLevelJsonParser::new().with_max_stack_size(MAX_DEPTH),
-            walk: Walk {
+            position: Position {
                 containers: Vec::new(),
                 key: Key::None,
                 pending: None,
@@ -70,31 +70,31 @@ impl Document {
 
     /// `None` at the end of the document.
     pub(super) fn next(&mut self, lines: &mut Lines) -> Result<Option<Found>, Problem> {
-        while !self.walk.ended {
+        while !self.position.ended {
             let parsed = self.parser.parse_next(lines.input().window(), false);
             let consumed = parsed.consumed_bytes;
-            let step = parsed.event.map(|event| match event {
-                Ok(event) => self.walk.take(event),
+            let token = parsed.event.map(|event| match event {
+                Ok(event) => self.position.take(event),
                 Err(error) => Err(format!("not valid JSON: {}", error.message())),
             });
             lines.consume(consumed);
             let line = lines.number();
-            match step
+            match token
                 .transpose()
                 .map_err(|message| Problem::at_line(line, message))?
             {
                 None => read_more(lines)?,
-                Some(step) => {
-                    if let Some(found) = self.walk.place(step, line) {
+                Some(token) => {
+                    if let Some(found) = self.position.place(token, line) {
                         return Ok(Some(found));
                     }
                 }
             }
         }
         Ok(
-            (!std::mem::replace(&mut self.walk.understood, true)).then(|| {
+            (!std::mem::replace(&mut self.position.understood, true)).then(|| {
                 let message = format!("this JSON holds no transaction; {ASK_FOR}");
-                Found::Nothing(Problem::at_line(self.walk.first_line, message))
+                Found::Nothing(Problem::at_line(self.position.first_line, message))
             }),
         )
     }
@@ -112,15 +112,15 @@ fn read_more(lines: &mut Lines) -> Result<(), Problem> {
 }
 
 /// What a token means.
-enum Step {
+enum Token {
     Text(String),
     EncodingName(Encoding),
     Failure(String),
     Other,
 }
 
-impl Walk {
-    fn take(&mut self, event: JsonEvent) -> Result<Step, String> {
+impl Position {
+    fn take(&mut self, event: JsonEvent) -> Result<Token, String> {
         match event {
             JsonEvent::StartObject | JsonEvent::StartArray => {
                 self.understood |= self.key == Key::Transactions;
@@ -148,43 +148,43 @@ impl Walk {
             }
             JsonEvent::String(text) => return Ok(self.take_string(&text)),
             JsonEvent::Null if self.key == Key::Result => {
-                return Ok(Step::Failure(
+                return Ok(Token::Failure(
                     "the RPC node found nothing: its result is null".into(),
                 ));
             }
             _ => {}
         }
-        Ok(Step::Other)
+        Ok(Token::Other)
     }
 
-    fn take_string(&self, text: &str) -> Step {
+    fn take_string(&self, text: &str) -> Token {
         match self.key {
             Key::None | Key::Transaction | Key::Transactions => {
                 let named = Encoding::ALL
                     .into_iter()
                     .find(|encoding| encoding.name() == text);
-                named.map_or_else(|| Step::Text(text.trim().to_owned()), Step::EncodingName)
+                named.map_or_else(|| Token::Text(text.trim().to_owned()), Token::EncodingName)
             }
             Key::ErrorMessage => {
-                Step::Failure(format!("the RPC node answered with an error: {text:.300}"))
+                Token::Failure(format!("the RPC node answered with an error: {text:.300}"))
             }
-            _ => Step::Other,
+            _ => Token::Other,
         }
     }
 
-    /// Applies a step, now that its line is known.
-    fn place(&mut self, step: Step, number: u64) -> Option<Found> {
+    /// Applies a token, now that its line is known.
+    fn place(&mut self, token: Token, number: u64) -> Option<Found> {
         let earlier = self.pending.take();
         let mut encoding = None;
-        match step {
-            Step::Text(text) => self.pending = Some(Line { number, text }),
-            Step::EncodingName(named) => encoding = Some(named),
+        match token {
+            Token::Text(text) => self.pending = Some(Line { number, text }),
+            Token::EncodingName(named) => encoding = Some(named),
             // Always follows a key, so no transaction was pending.
-            Step::Failure(message) => {
+            Token::Failure(message) => {
                 self.understood = true;
                 return Some(Found::Nothing(Problem::at_line(number, message)));
             }
-            Step::Other => {}
+            Token::Other => {}
         }
         let line = earlier?;
         self.understood = true;

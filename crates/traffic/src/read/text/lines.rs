@@ -1,4 +1,4 @@
-//! The lines of a text file that hold something, without their decoration.
+//! The lines of a text file, without blank ones, comments, quotes or separators.
 
 use std::fs::File;
 use std::path::Path;
@@ -81,7 +81,7 @@ impl Lines {
             }
         };
         let text =
-            undecorated(&String::from_utf8_lossy(&self.input.window()[..searched])).to_owned();
+            trim_punctuation(&String::from_utf8_lossy(&self.input.window()[..searched])).to_owned();
         self.consume(searched);
         let whole = end.is_some() || !self.input.was_cut();
         Ok((whole && !text.is_empty()).then_some(Line { number, text }))
@@ -113,17 +113,17 @@ impl Lines {
 }
 
 /// Drops a comment, and the spaces, quotes and separators around the content.
-fn undecorated(line: &str) -> &str {
+fn trim_punctuation(line: &str) -> &str {
     // A Markdown fence, whose language would pass for a short packet.
     if line.starts_with("```") && line.len() < 20 {
         return "";
     }
-    let is_decoration = |c: char| c.is_whitespace() || is_invisible(c) || "\"'`“”‘’,;".contains(c);
+    let is_punctuation = |c: char| c.is_whitespace() || is_invisible(c) || "\"'`“”‘’,;".contains(c);
     let content = line
         .split('#')
         .next()
         .unwrap_or(line)
-        .trim_matches(is_decoration);
+        .trim_matches(is_punctuation);
     // Python prints bytes as b'...'.
     content.strip_prefix("b'").unwrap_or(content)
 }

@@ -159,7 +159,7 @@ fn as_transaction(line: &Line, likely: Option<Encoding>) -> Option<(Encoding, Ve
 
 fn decode(line: &Line, encoding: Encoding) -> Result<Vec<u8>, Problem> {
     try_decode(&line.text, encoding)
-        .ok_or_else(|| Problem::at_line(line.number, encoding.complaint(&line.text)))
+        .ok_or_else(|| Problem::at_line(line.number, encoding.explain_failure(&line.text)))
 }
 
 fn try_decode(text: &str, encoding: Encoding) -> Option<Vec<u8>> {

@@ -16,9 +16,9 @@ type Labels = Vec<(String, String)>;
 
 /// Series by their names, without the `sigverify_` prefix.
 #[derive(Clone, Debug, Default)]
-pub struct Page(BTreeMap<String, BTreeMap<Labels, f64>>);
+pub struct Scrape(BTreeMap<String, BTreeMap<Labels, f64>>);
 
-impl Page {
+impl Scrape {
     /// Skips the lines that it can't read, and other programs' metrics.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let mut page = Self::default();
@@ -33,20 +33,20 @@ impl Page {
         Ok(page)
     }
 
-    /// How much each series has risen. One that is new started from zero.
+    /// How much each series has increased. One that is new started from zero.
     pub fn since(&self, earlier: &Self) -> Self {
-        let mut rise = self.clone();
-        for (name, family) in &mut rise.0 {
+        let mut increase = self.clone();
+        for (name, family) in &mut increase.0 {
             for (labels, value) in family {
                 let before = earlier.0.get(name).and_then(|family| family.get(labels));
                 *value = (*value - before.unwrap_or(&0.0)).max(0.0);
             }
         }
-        rise
+        increase
     }
 
     pub fn sum(&self, name: &str) -> f64 {
-        // Not `sum`, which makes -0 of nothing.
+        // `Iterator::sum` would give -0.0 for no series, which prints with its sign.
         self.series(name).fold(0.0, |sum, (_, value)| sum + value)
     }
 
@@ -126,8 +126,8 @@ fn labels(mut text: &str) -> Option<(Labels, &str)> {
 mod tests {
     use super::*;
 
-    fn page(lines: &str) -> Page {
-        Page::parse(&format!("sigverify_uptime_seconds 1\n{lines}")).unwrap()
+    fn page(lines: &str) -> Scrape {
+        Scrape::parse(&format!("sigverify_uptime_seconds 1\n{lines}")).unwrap()
     }
 
     #[test]
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_foreign_or_endless_page_is_refused() {
-        assert!(Page::parse("node_load1 0.5\n").is_err());
-        assert!(Page::parse(&"sigverify_uptime_seconds 1\n".repeat(MAX_SERIES + 1)).is_err());
+        assert!(Scrape::parse("node_load1 0.5\n").is_err());
+        assert!(Scrape::parse(&"sigverify_uptime_seconds 1\n".repeat(MAX_SERIES + 1)).is_err());
     }
 }

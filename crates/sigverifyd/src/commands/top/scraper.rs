@@ -7,19 +7,19 @@ use anyhow::{Context, anyhow, ensure};
 use ureq::http::Uri;
 use ureq::{Agent, Error};
 
-use super::page::Page;
+use super::scrape::Scrape;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Several times the page of a daemon with every listener, destination and worker it can have.
 const MAX_PAGE: u64 = 2 << 20;
 
-pub struct Source {
+pub struct Scraper {
     uri: Uri,
     agent: Agent,
 }
 
-impl Source {
+impl Scraper {
     pub fn new(address: &str) -> anyhow::Result<Self> {
         let rest = address.strip_prefix("http://").unwrap_or(address);
         let url = match rest.trim_end_matches('/') {
@@ -34,7 +34,7 @@ impl Source {
             format!("--metrics is {address:?}; give HOST:PORT, or http://HOST:PORT/PATH")
         })?;
         let config = Agent::config_builder()
-            .timeout_global(Some(PATIENCE))
+            .timeout_global(Some(TIMEOUT))
             .proxy(None)
             .max_redirects(0)
             .max_idle_connections(0)
@@ -50,13 +50,13 @@ impl Source {
     }
 
     /// No error quotes the reply.
-    pub fn read(&self) -> anyhow::Result<Page> {
+    pub fn read(&self) -> anyhow::Result<Scrape> {
         let mut response = self.agent.get(&self.uri).call().map_err(describe)?;
         let status = response.status();
         ensure!(status.is_success(), "HTTP status {status}");
         let body = response.body_mut().with_config().limit(MAX_PAGE);
         let body = body.read_to_vec().map_err(describe)?;
-        Page::parse(&String::from_utf8_lossy(&body))
+        Scrape::parse(&String::from_utf8_lossy(&body))
     }
 }
 
@@ -66,7 +66,7 @@ fn describe(error: Error) -> anyhow::Error {
             anyhow!("nothing listens; start it, or give its --metrics")
         }
         Error::Io(error) => error.into(),
-        Error::Timeout(_) => anyhow!("no answer in {} s", PATIENCE.as_secs()),
+        Error::Timeout(_) => anyhow!("no answer in {} s", TIMEOUT.as_secs()),
         Error::HostNotFound => anyhow!("its host name has no address"),
         Error::BodyExceedsLimit(_) => anyhow!("its page is over {} MiB", MAX_PAGE >> 20),
         _ => anyhow!("its answer is not HTTP"),
@@ -84,10 +84,10 @@ mod tests {
             ("http://[::1]:1/", "http://[::1]:1/metrics"),
             ("http://proxy:80/a/metrics", "http://proxy:80/a/metrics"),
         ] {
-            assert_eq!(Source::new(given).unwrap().uri, url);
+            assert_eq!(Scraper::new(given).unwrap().uri, url);
         }
         for bad in ["", "9464", ":1", "a:65536", "https://a:1", "a\x1b:1"] {
-            assert!(Source::new(bad).is_err(), "{bad:?}");
+            assert!(Scraper::new(bad).is_err(), "{bad:?}");
         }
     }
 }
