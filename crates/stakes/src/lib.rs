@@ -5,7 +5,7 @@
 mod overrides;
 mod rpc;
 
-pub use overrides::parse_overrides;
+pub use overrides::{Overrides, parse_overrides};
 pub use rpc::Rpc;
 
 /// Lamports by node identity.

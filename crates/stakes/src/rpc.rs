@@ -3,11 +3,16 @@
 //! Providers put tokens in any part of a URL, and servers may echo them. So no
 //! error here quotes the URL or the reply.
 
+use std::fmt;
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use serde::Deserialize;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error};
@@ -18,6 +23,9 @@ const REQUEST: &str = r#"{"jsonrpc":"2.0","id":1,"method":"getVoteAccounts"}"#;
 
 /// Mainnet's reply is about 1 MiB.
 const MAX_REPLY: u64 = 16 << 20;
+
+/// Mainnet has a few thousand staked nodes at most. This many take under 3 MiB.
+const MAX_NODES: usize = 50_000;
 
 #[derive(Deserialize)]
 struct Reply {
@@ -32,9 +40,9 @@ struct Failure {
 
 #[derive(Deserialize)]
 struct Accounts {
-    current: Vec<Account>,
+    current: AccountList,
     #[serde(default)]
-    delinquent: Vec<Account>,
+    delinquent: AccountList,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +50,52 @@ struct Accounts {
 struct Account {
     node_pubkey: String,
     activated_stake: u64,
+}
+
+/// A list of vote accounts, added up by node as it arrives, so that it is never held whole.
+#[derive(Default)]
+struct AccountList {
+    stakes: Lamports,
+    /// The reason to refuse the reply. A serde error could not be shown, as it may quote it.
+    problem: Option<&'static str>,
+}
+
+impl AccountList {
+    fn add(&mut self, node: [u8; 32], stake: u64) {
+        if stake == 0 {
+            return;
+        }
+        if self.stakes.len() == MAX_NODES && !self.stakes.contains_key(&node) {
+            self.problem = Some("the reply lists more staked nodes than any cluster has");
+            return;
+        }
+        let total = self.stakes.entry(node).or_default();
+        *total = total.saturating_add(stake);
+    }
+}
+
+impl<'de> Deserialize<'de> for AccountList {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for AccountList {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of vote accounts")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut accounts: A) -> Result<Self, A::Error> {
+        while let Some(account) = accounts.next_element::<Account>()? {
+            match parse_key(&account.node_pubkey) {
+                Some(node) => self.add(node, account.activated_stake),
+                None => self.problem = Some("the reply has a malformed key"),
+            }
+        }
+        Ok(self)
+    }
 }
 
 /// A JSON-RPC endpoint.
@@ -93,13 +147,24 @@ impl Rpc {
     /// Each node's activated stake, over all its vote accounts. Blocks, for the
     /// timeout at most. A reply without any stake is an error.
     pub fn fetch(&self) -> anyhow::Result<Lamports> {
-        let request = self.agent.post(&self.uri).content_type("application/json");
+        let mut request = self.agent.post(&self.uri).content_type("application/json");
+        if let Some(credentials) = basic_credentials(&self.uri) {
+            request = request.header("Authorization", format!("Basic {credentials}"));
+        }
         let mut response = request.send(REQUEST).map_err(describe)?;
         let status = response.status();
         ensure!(status.is_success(), "HTTP status {status}");
         let body = response.body_mut().with_config().limit(MAX_REPLY);
-        parse(&body.read_to_vec().map_err(describe)?)
+        parse(BufReader::new(body.reader()))
     }
+}
+
+/// The URL's user and password, as RFC 7617 sends them. ureq would not percent-decode them.
+fn basic_credentials(uri: &Uri) -> Option<String> {
+    let (user_info, _) = uri.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+    let joined = format!("{user}:{password}");
+    Some(BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&joined))))
 }
 
 fn describe(error: Error) -> anyhow::Error {
@@ -120,22 +185,28 @@ fn describe(error: Error) -> anyhow::Error {
     }
 }
 
-fn parse(body: &[u8]) -> anyhow::Result<Lamports> {
-    let reply: Option<Reply> = serde_json::from_slice(body).ok();
+fn parse(body: impl Read) -> anyhow::Result<Lamports> {
+    let reply: Option<Reply> = match serde_json::from_reader(body) {
+        Err(error) if error.is_io() => return Err(describe(std::io::Error::from(error).into())),
+        reply => reply.ok(),
+    };
     let accounts = match reply.map(|reply| (reply.result, reply.error)) {
         Some((_, Some(Failure { code }))) => bail!("JSON-RPC error {code}"),
         Some((Some(accounts), None)) => accounts,
         _ => bail!("the reply is not a result of getVoteAccounts"),
     };
-    let mut stakes = Lamports::new();
-    for account in accounts.current.iter().chain(&accounts.delinquent) {
-        let key = parse_key(&account.node_pubkey).context("the reply has a malformed key")?;
-        let stake = stakes.entry(key).or_default();
-        *stake = stake.saturating_add(account.activated_stake);
+    let Accounts {
+        current: mut all,
+        delinquent,
+    } = accounts;
+    for (node, stake) in delinquent.stakes {
+        all.add(node, stake);
     }
-    stakes.retain(|_, stake| *stake > 0);
-    ensure!(!stakes.is_empty(), "the reply lists no stake");
-    Ok(stakes)
+    if let Some(problem) = all.problem.or(delinquent.problem) {
+        bail!(problem);
+    }
+    ensure!(!all.stakes.is_empty(), "the reply lists no stake");
+    Ok(all.stakes)
 }
 
 #[cfg(test)]
@@ -156,6 +227,18 @@ mod tests {
         }});
         let expected = Lamports::from([([1; 32], 11), ([2; 32], 22)]);
         assert_eq!(parse(reply.to_string().as_bytes()).unwrap(), expected);
+    }
+
+    #[test]
+    fn the_number_of_nodes_is_bounded() {
+        let mut list = AccountList::default();
+        for number in 0..=MAX_NODES {
+            assert_eq!(list.problem, None);
+            let mut node = [0; 32];
+            node[..8].copy_from_slice(&(number as u64).to_le_bytes());
+            list.add(node, 1);
+        }
+        assert!(list.problem.is_some() && list.stakes.len() == MAX_NODES);
     }
 
     #[test]
