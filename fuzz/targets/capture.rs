@@ -55,13 +55,19 @@ fn datagram(recipe: &mut Unstructured, id: u8) -> Result<Datagram> {
     let size = recipe.int_in_range(0..=1500)?;
     let payload: Vec<_> = (0..size).map(|at| (at % 251) as u8 ^ id).collect();
     let udp = frames::udp(PORT, &payload);
-    let waiting = match recipe.choose_index(5)? {
+    let mut waiting = match recipe.choose_index(5)? {
         0 => frames::ipv4_fragments(id.into(), &payload),
         1 => frames::ipv6_fragments(id, &payload),
         2 => vec![frames::ipv4(UDP, &udp)],
         3 => vec![frames::ipv6(UDP, &udp)],
         _ => vec![frames::ipv6(0, &frames::options(UDP, &udp))],
     };
+    for _ in 0..recipe.int_in_range(0..=4)? {
+        let (kind, over_ipv6) = (recipe.choose_index(frames::TUNNELS)?, recipe.arbitrary()?);
+        for packet in &mut waiting {
+            *packet = frames::tunnel(kind, over_ipv6, packet);
+        }
+    }
     Ok(Datagram {
         payload,
         waiting,
@@ -87,7 +93,7 @@ fn frame(link: usize, packet: &[u8]) -> (u32, Vec<u8>) {
     }
 }
 
-/// Interleaves the fragments of a few datagrams, with repeats and losses.
+/// Interleaves the fragments of a few datagrams, some in tunnels, with repeats and losses.
 fn follow_recipe(recipe: &mut Unstructured) -> Result<()> {
     let link = recipe.choose_index(6)?;
     let is_pcapng: bool = recipe.arbitrary()?;

@@ -1,4 +1,4 @@
-//! Any bytes as traffic in text or JSON, as a hot-key file and as a small text
+//! Any bytes as traffic in text, a table or JSON, as a hot-key file and as a small text
 //! file; and the same bytes as packets, which must survive being written down.
 
 #![no_main]
@@ -87,11 +87,13 @@ fn check_small_file(file: &[u8]) {
     }
 }
 
-/// Junk is decoded rightly, be its encoding given, stated, or shown by a later transaction.
+/// Junk is decoded rightly, be its encoding given, stated, or shown by a later transaction,
+/// in a list, a table or JSON.
 fn check_round_trip(input: &[u8], encoding: Encoding, style: usize) {
     let mut packets: Vec<_> = input.splitn(4, |&byte| byte == b'\n').collect();
-    let given = (style >= 25).then_some(encoding);
-    if given.is_none() {
+    let given = (style >= 40).then_some(encoding);
+    // It also takes a transaction to show the column of a table.
+    if given.is_none() || matches!(style % 8, 4 | 5) {
         packets.push(&TRANSACTION);
     }
     let entry = |packet: &&[u8]| {
@@ -100,14 +102,36 @@ fn check_round_trip(input: &[u8], encoding: Encoding, style: usize) {
             _ => encoding.encode(packet),
         };
         let name = encoding.name();
-        match style % 5 {
+        match style % 8 {
             0 => format!("{text}\n"),
             1 => format!("\u{feff} \"{text}\", # {name}\r\n\r\n"),
             2 => format!("b'{text}'\r"),
             3 => format!(r#"{{"result": {{"slot": 1, "transaction": ["{text}", "{name}"]}}}}"#),
+            4 => format!("1,\"a, b\",{text}\n"),
+            5 => format!("\t{text}\t1\n"),
+            6 if packet.len() >= 32 => format!("{packet:?}\n"),
             _ => format!("{{\"transactions\": [{{\"transaction\":\n\"{text}\"}}]}}\n"),
         }
     };
-    let file: String = packets.iter().map(entry).collect();
-    assert_eq!(read(file.as_bytes(), &options(given)).payloads(), packets);
+    let header = match style % 8 {
+        4 => "slot,memo,raw\n",
+        5 => "memo\traw\tslot\n",
+        _ => "",
+    };
+    let file = header.to_owned() + &String::from_iter(packets.iter().map(entry));
+    let outcome = read(file.as_bytes(), &options(given));
+    // Short junk can spell a word, which is skipped as a header, but never in silence.
+    let is_label = |packet: &&[u8]| {
+        let text = encoding.encode(packet);
+        let is_first_word = header.is_empty() && *packet == packets[0] && text.len() <= 40;
+        is_first_word || ["base58", "base64", "hex"].contains(&&*text)
+    };
+    let reports_labels = outcome
+        .summary
+        .hints
+        .iter()
+        .any(|hint| hint.contains("a header"));
+    if !(reports_labels && packets.iter().any(is_label)) {
+        assert_eq!(outcome.payloads(), packets);
+    }
 }

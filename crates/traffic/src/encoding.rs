@@ -4,16 +4,16 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use num_bigint::BigUint;
 
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
+const ANY_PADDING: GeneralPurposeConfig =
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+const BASE64: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, ANY_PADDING);
+const BASE64_URL: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::URL_SAFE, ANY_PADDING);
 const BASE58_DIGITS: &[u8; 58] = b"123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
 
 /// A way to write bytes as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// The standard alphabet; padding is optional when reading.
+    /// The standard alphabet. Reading also takes the URL-safe one, and needs no padding.
     Base64,
     /// Bitcoin's alphabet, as everywhere in Solana.
     Base58,
@@ -34,6 +34,12 @@ impl Encoding {
         }
     }
 
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|encoding| encoding.name() == name)
+    }
+
     /// `bytes` as text.
     pub fn encode(self, bytes: &[u8]) -> String {
         match self {
@@ -45,7 +51,10 @@ impl Encoding {
 
     pub(crate) fn decode(self, text: &str) -> Option<Vec<u8>> {
         match self {
-            Self::Base64 => BASE64.decode(text).ok(),
+            Self::Base64 => BASE64
+                .decode(text)
+                .or_else(|_| BASE64_URL.decode(text))
+                .ok(),
             Self::Base58 => decode_base58(text),
             Self::Hex => {
                 let prefixes = ["0x", "0X", "\\x"];
@@ -57,8 +66,13 @@ impl Encoding {
 
     /// Why [`Self::decode`] refused `text`.
     pub(crate) fn explain_failure(self, text: &str) -> String {
+        let base64_signs = if text.contains(['+', '/']) {
+            "+/="
+        } else {
+            "-_="
+        };
         let belongs = |c: char| match self {
-            Self::Base64 => c.is_ascii_alphanumeric() || "+/=".contains(c),
+            Self::Base64 => c.is_ascii_alphanumeric() || base64_signs.contains(c),
             Self::Base58 => c.is_ascii() && BASE58_DIGITS.contains(&(c as u8)),
             Self::Hex => c.is_ascii_hexdigit() || c == 'x',
         };

@@ -11,18 +11,24 @@ use crate::config::options::choice_parser;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// Captures (pcap, pcapng), text (base64, base58, hex) or RPC replies, plain
-    /// or compressed with gzip or zstd. `-`, or no file, is standard input
+    /// Captures (pcap, pcapng), text (base64, base58, hex, lists of bytes), CSV or TSV,
+    /// JSON such as RPC requests and replies, or one raw transaction; plain or compressed
+    /// with gzip or zstd. `-`, or no file, is standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// Of a capture, keep only the datagrams to this port; repeatable
+    /// Of a capture, keep only the datagrams to this port, which in a tunnel is the
+    /// inner one; repeatable
     #[arg(long = "port", value_name = "PORT", value_delimiter = ',')]
     ports: Vec<u16>,
 
     /// The encoding of text, where its content leaves a doubt
     #[arg(long, value_parser = choice_parser(Encoding::ALL, Encoding::name))]
     encoding: Option<Encoding>,
+
+    /// The column of CSV or TSV that holds the transactions: its name, or its number from 1
+    #[arg(long, value_name = "NAME|N")]
+    column: Option<String>,
 }
 
 impl InputArgs {
@@ -45,7 +51,11 @@ impl InputArgs {
             ports: self.ports.clone(),
             encoding: self.encoding,
         };
-        Ok(Reader::open(&files, &options)?)
+        let reader = Reader::open(&files, &options)?;
+        Ok(match &self.column {
+            Some(column) => reader.with_column(column),
+            None => reader,
+        })
     }
 }
 

@@ -22,6 +22,14 @@ impl Problem {
         Self(format!("line {line}: {}", message.as_ref()))
     }
 
+    /// Something that occurs `count` times, first at `line`.
+    pub(crate) fn at_lines(line: u64, count: u64, message: &str) -> Self {
+        match count {
+            ..=1 => Self::at_line(line, message),
+            _ => Self(format!("line {line} and {} more: {message}", count - 1)),
+        }
+    }
+
     pub(crate) fn in_file(self, path: &Path) -> ReadError {
         let message = if super::is_stdin(path) {
             format!("standard input: {}", self.0)

@@ -15,6 +15,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use sigverify_transaction::{MAX_SIZE, Transaction};
+
 use crate::Encoding;
 use capture::Capture;
 pub(crate) use error::Problem;
@@ -26,7 +28,10 @@ pub(crate) use text::Lines;
 use text::Text;
 pub use text::read_text_file;
 
-/// A UDP datagram of a capture, after reassembly, or an entry of a text file.
+const NO_COLUMNS: &str = "this is not a table, so --column left nothing out";
+
+/// A UDP datagram of a capture, after reassembly and out of its tunnels; an entry of a
+/// text file; or a file that is one transaction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packet {
     /// The payload, whether or not it is a transaction.
@@ -52,6 +57,7 @@ pub struct Reader {
     waiting: VecDeque<PathBuf>,
     current: Option<OpenFile>,
     options: ReadOptions,
+    column: Option<String>,
     summary: Summary,
     position: Arc<AtomicU64>,
     size: Option<u64>,
@@ -67,6 +73,7 @@ struct OpenFile {
 enum Content {
     Capture(Box<Capture>),
     Text(Box<Text>),
+    Raw(Option<Packet>),
 }
 
 impl Reader {
@@ -81,10 +88,18 @@ impl Reader {
             waiting: paths.iter().cloned().collect(),
             current: None,
             options: options.clone(),
+            column: None,
             summary: Summary::default(),
             position: Arc::default(),
             size,
         })
+    }
+
+    /// Chooses the column of CSV or TSV that holds the transactions: by its name in the
+    /// header, or by its number from 1. Otherwise it is the only column that has any.
+    pub fn with_column(mut self, column: impl Into<String>) -> Self {
+        self.column = Some(column.into());
+        self
     }
 
     /// Bytes read from the files so far, before decompression.
@@ -140,19 +155,28 @@ impl Reader {
             Box::new(File::open(path)?)
         };
         let mut input = Input::new(Counted(source, self.position.clone())).decompressed()?;
-        if capture::is_capture(input.peek(4)?) {
-            let capture = Capture::new(input, self.options.ports.clone());
-            return Ok(Content::Capture(Box::new(capture)));
-        }
-        let lines = Lines::new(input, "a pcap or pcapng capture, nor text")?;
-        if !self.options.ports.is_empty() {
-            let warning = Problem::new("text has no ports, so --port left nothing out");
+        let ReadOptions { ports, encoding } = &self.options;
+        let content = if capture::is_capture(input.peek(4)?) {
+            Content::Capture(Box::new(Capture::new(input, ports.clone())))
+        } else if is_one_transaction(&mut input)? {
+            Content::Raw(Some(Packet {
+                bytes: input.window().to_vec(),
+                time: None,
+                source: None,
+            }))
+        } else {
+            let expected = "a pcap or pcapng capture, nor text, nor one well-formed transaction";
+            let lines = Lines::new(input, expected)?;
+            Content::Text(Box::new(Text::new(lines, *encoding, self.column.clone())))
+        };
+        if !ports.is_empty() && !matches!(content, Content::Capture(_)) {
+            let warning = Problem::new("only a capture has ports, so --port left nothing out");
             findings.warnings.push(warning);
         }
-        Ok(Content::Text(Box::new(Text::new(
-            lines,
-            self.options.encoding,
-        ))))
+        if self.column.is_some() && !matches!(content, Content::Text(_)) {
+            findings.warnings.push(Problem::new(NO_COLUMNS));
+        }
+        Ok(content)
     }
 
     fn close_file(&mut self) {
@@ -189,6 +213,7 @@ impl OpenFile {
         let packet = match &mut self.content {
             Content::Capture(capture) => capture.next_packet(&mut self.findings)?,
             Content::Text(text) => text.next_packet(&mut self.findings)?,
+            Content::Raw(packet) => packet.take(),
         };
         if packet.is_some() {
             self.packets += 1;
@@ -206,6 +231,15 @@ impl OpenFile {
             *summary.skipped.entry(reason).or_default() += count;
         }
     }
+}
+
+/// Reads to the end only if the input starts as a transaction does, so that text from a
+/// pipe is not held up. A count of 9 to 12 signatures is also a blank.
+fn is_one_transaction(input: &mut Input) -> io::Result<bool> {
+    let is_binary = |byte: &u8| !byte.is_ascii_graphic() && !byte.is_ascii_whitespace();
+    Ok(matches!(input.peek(1)?, [1..=12 | 0x81, ..])
+        && input.peek(65)?.iter().take(65).any(is_binary)
+        && Transaction::parse(input.peek(MAX_SIZE + 1)?).is_ok())
 }
 
 fn is_stdin(path: &Path) -> bool {

@@ -14,7 +14,7 @@ pub enum Skip {
     CutShort,
     /// A fragment whose datagram never completed.
     IncompleteFragment,
-    /// A frame whose IP or UDP header makes no sense.
+    /// A frame whose IP or UDP header makes no sense, or that is inside too many tunnels.
     BadHeader,
     /// A frame from an interface of an unsupported kind.
     UnknownLinkType,
@@ -29,7 +29,7 @@ impl fmt::Display for Skip {
             Self::OtherPort => "to other ports",
             Self::CutShort => "cut short",
             Self::IncompleteFragment => "fragments that never completed",
-            Self::BadHeader => "with a bad IP or UDP header",
+            Self::BadHeader => "with a bad IP or UDP header or too many tunnels",
             Self::UnknownLinkType => "of an unknown link type",
             Self::EmptyReply => "JSON without a transaction",
         })
@@ -45,7 +45,8 @@ pub struct Summary {
     pub skipped: BTreeMap<Skip, u64>,
     /// Damage that reading went past, each with its file.
     pub warnings: Vec<String>,
-    /// Likely reasons why a capture does not hold what the user expects, each with its file.
+    /// What was left out, and likely reasons why the packets are not what the user
+    /// expects, each with its file.
     pub hints: Vec<String>,
 }
 

@@ -128,3 +128,51 @@ pub fn ethernet(types: &[u16], packet: &[u8]) -> Vec<u8> {
         .collect();
     [&[2; 12][..], &types.join(&[0, 7][..]), packet, &[0xcc; 4]].concat()
 }
+
+/// How many kinds [`tunnel`] has.
+pub const TUNNELS: usize = 12;
+
+/// An IP packet that carries the IP packet `inner` through a tunnel of one `kind`.
+pub fn tunnel(kind: usize, over_ipv6: bool, inner: &[u8]) -> Vec<u8> {
+    let (ether_type, ip_in_ip) = match inner[0] >> 4 {
+        4 => (0x0800_u16, 4),
+        _ => (0x86dd, 41),
+    };
+    let [high, low] = ether_type.to_be_bytes();
+    let frame = &ethernet(&[0x8100, ether_type], inner)[..];
+    let join = |header: &[u8], rest: &[u8]| [header, rest].concat();
+    let over_udp = |port, header, rest| (UDP, udp(port, &join(header, rest)));
+    let gre = |header: [u8; 4], more: &[u8], rest| (47, join(&join(&header, more), rest));
+    // A sequence number, and a type III header that ends in these two bytes.
+    let erspan_iii = |end: &[u8]| [&[0, 0, 0, 1, 0x20][..], &[0; 9], end].concat();
+    let with_option = [1, 0, 0x65, 0x58, 0, 0, 42, 0, 1, 8, 1, 0];
+    let (protocol, payload) = match kind {
+        0 => over_udp(4789, &[0x08, 0, 0, 0, 0, 0, 42, 0], frame),
+        1 => over_udp(8472, &[0x88, 0, 0, 7, 0, 0, 42, 0], frame),
+        2 => over_udp(6081, &[0, 0, high, low, 0, 0, 42, 0], inner),
+        3 => over_udp(6081, &with_option, frame),
+        4 => gre([0, 0, high, low], &[], inner),
+        5 => gre([0xb0, 0, high, low], &[7; 12], inner),
+        6 => gre([0x20, 0, 0x65, 0x58], &[7; 4], frame),
+        7 => gre([0, 0, 0x88, 0xbe], &[], frame),
+        8 => gre([0x10, 0, 0x88, 0xbe], &[0x10; 12], frame),
+        9 => gre(
+            [0x10, 0, 0x22, 0xeb],
+            &erspan_iii(&[0, 1, 7, 7, 7, 7, 7, 7, 7, 7]),
+            frame,
+        ),
+        10 => gre([0x10, 0, 0x22, 0xeb], &erspan_iii(&[2 << 2, 0]), inner),
+        _ => (ip_in_ip, inner.to_vec()),
+    };
+    match over_ipv6 {
+        true => ipv6(60, &options(protocol, &payload)),
+        false => ipv4(protocol, &payload),
+    }
+}
+
+/// An IPv4 packet without options, in fragments.
+pub fn fragment(packet: &[u8]) -> Vec<Vec<u8>> {
+    pieces(&packet[20..])
+        .map(|(offset, more, piece)| ipv4_piece(packet[9], 7, more << 13 | (offset / 8), piece))
+        .collect()
+}

@@ -2,8 +2,11 @@
 
 mod captures;
 mod frames;
+mod requests;
 mod small_files;
+mod tables;
 mod text;
+mod tunnels;
 
 use std::io::Write;
 
@@ -44,6 +47,15 @@ impl Outcome {
     }
 
     #[track_caller]
+    fn hints(&self, words: &str) {
+        let hints = &self.summary.hints;
+        assert!(
+            hints.iter().any(|hint| hint.contains(words)),
+            "{words:?} in {hints:?}"
+        );
+    }
+
+    #[track_caller]
     fn fails_with(&self, words: &str) {
         let error = self.error.as_deref().unwrap_or("no error");
         assert!(error.contains(words), "{error}");
@@ -56,7 +68,10 @@ fn read(content: impl AsRef<[u8]>) -> Outcome {
 
 fn read_with(content: impl AsRef<[u8]>, options: &ReadOptions) -> Outcome {
     let file = file(content);
-    let mut reader = Reader::open(&[file.path().into()], options).unwrap();
+    read_all(Reader::open(&[file.path().into()], options).unwrap())
+}
+
+fn read_all(mut reader: Reader) -> Outcome {
     let (mut packets, mut error) = (Vec::new(), None);
     for item in &mut reader {
         match item {

@@ -1,9 +1,10 @@
 use sigverify_traffic::Encoding::{self, Base58, Base64, Hex};
-use sigverify_traffic::{ReadOptions, Skip};
+use sigverify_traffic::{Generator, Profile, ReadOptions, Skip};
+use sigverify_transaction::{Transaction, Version};
 
 use crate::{gzip, read, read_with, saved_forms, transactions};
 
-fn lines(encoding: Encoding, packets: &[Vec<u8>]) -> String {
+pub fn lines(encoding: Encoding, packets: &[Vec<u8>]) -> String {
     packets
         .iter()
         .map(|packet| encoding.encode(packet) + "\n")
@@ -54,7 +55,7 @@ fn what_cannot_be_read_is_named_by_line() {
         outcome.fails_with("line 5: not base64, which has no '!'");
     }
     read(format!("{good}AQIDB\n")).fails_with("line 3: not whole base64");
-    read(format!("Saved transactions\n{good}"))
+    read(format!("Saved: 2 transactions\n{good}"))
         .fails_with("line 1: not base64, base58, hex or JSON");
     read("\n\x1b[31mred").fails_with(r#"line 2: not base64, base58, hex or JSON: "\u{1b}[31mred""#);
     read(format!("{good}{}", "A".repeat(300_000))).fails_with("line 3: too long");
@@ -63,6 +64,60 @@ fn what_cannot_be_read_is_named_by_line() {
 
     let first = good.lines().next().unwrap().as_bytes();
     read(first.chunks(76).collect::<Vec<_>>().join(&b'\n')).fails_with("base64 -w 0");
+}
+
+#[test]
+fn what_is_mistaken_for_a_transaction_is_malformed_and_named() {
+    let versions = [Version::Legacy, Version::V0, Version::V1];
+    let packets = versions.map(|version| {
+        let profile = Profile {
+            versions: vec![version],
+            ..Profile::default()
+        };
+        Generator::new(&profile).unwrap().packet(0).bytes
+    });
+    let parsed = packets
+        .each_ref()
+        .map(|bytes| Transaction::parse(bytes).unwrap());
+    let signatures = parsed.map(|transaction| transaction.signatures()[0].to_vec());
+    let messages = parsed.map(|transaction| transaction.message().to_vec());
+    let listed = signatures
+        .each_ref()
+        .map(|signature| Base58.encode(signature));
+    for (text, expected, hint) in [
+        (
+            lines(Base58, &signatures),
+            &signatures,
+            "line 1 and 2 more: this looks like a signature",
+        ),
+        (
+            format!(r#"{{"transactions": {listed:?}}}"#),
+            &signatures,
+            "getTransaction",
+        ),
+        (
+            lines(Base64, &messages),
+            &messages,
+            "2 more: this is a bare message",
+        ),
+        (
+            lines(Base58, &messages),
+            &messages,
+            "2 more: this is a bare message",
+        ),
+    ] {
+        let outcome = read(text);
+        assert_eq!(outcome.payloads(), expected);
+        outcome.hints(hint);
+    }
+    read("null\nnull\n").hints("line 1 and 1 more: this is `null`");
+    read(lines(Hex, &packets) + "null").fails_with("line 4: not hex; this is `null`");
+
+    let good = lines(Base64, &packets[..1]);
+    let wrapped = good.as_bytes().chunks(76).collect::<Vec<_>>().join(&b'\n');
+    let outcome = read([good.as_bytes(), &wrapped, &wrapped].concat());
+    outcome.hints("line 2 and 1 more: a transaction is wrapped");
+    assert!(read(good + "AAAA\nAAAA").summary.hints.is_empty());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::udp::{Fragment, IpPacket};
+use super::ip::{Fragment, IpPacket};
 use crate::read::Skip;
 
 const MAX_DATAGRAM: usize = u16::MAX as usize;
@@ -15,7 +15,8 @@ const FRAGMENT_OVERHEAD: usize = 512;
 /// The default of Linux's `ipfrag_time`. After it, another datagram may reuse the identification.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-type Key = (IpAddr, IpAddr, u32);
+/// The source, the destination, the identification and, for IPv4, the protocol.
+type Key = (IpAddr, IpAddr, u32, Option<u8>);
 
 #[derive(Default)]
 pub(super) struct Reassembler {
@@ -47,7 +48,8 @@ impl Reassembler {
         if ip.payload.is_empty() || fragment.offset + ip.payload.len() > MAX_DATAGRAM {
             return Err(Skip::BadHeader);
         }
-        let key = (ip.source, ip.destination, fragment.id);
+        let protocol = ip.source.is_ipv4().then_some(ip.protocol.0);
+        let key = (ip.source, ip.destination, fragment.id, protocol);
         let time = time.unwrap_or_default();
         if let Some(datagram) = self.unfinished.get(&key) {
             let fresh = time.abs_diff(datagram.started) <= TIMEOUT;

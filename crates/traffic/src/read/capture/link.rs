@@ -2,10 +2,13 @@
 
 use pcap_file::DataLink;
 
+use super::skipped::Skipped;
 use crate::read::{Problem, Skip};
 
-const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
+pub(super) const IPV4: u16 = 0x0800;
+pub(super) const IPV6: u16 = 0x86dd;
+/// Transparent Ethernet bridging: a whole frame follows.
+pub(super) const ETHERNET: u16 = 0x6558;
 /// 802.1Q, 802.1ad, and what switches used for the latter before it was standard.
 const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 
@@ -36,10 +39,7 @@ impl LinkLayer {
         }
     }
 
-    pub(super) fn ip_packet(self, frame: &[u8]) -> Result<&[u8], Skip> {
-        let split = |bytes, at| <[u8]>::split_at_checked(bytes, at).ok_or(Skip::CutShort);
-        let ether_type =
-            |header: &[u8], at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
+    pub(super) fn ip_packet(self, frame: &[u8]) -> Result<&[u8], Skipped> {
         match self {
             Self::BareIp => Ok(frame),
             Self::Loopback => match split(frame, 4)? {
@@ -49,21 +49,36 @@ impl LinkLayer {
                 {
                     Ok(packet)
                 }
-                _ => Err(Skip::NotUdp),
+                _ => Err(Skipped::AddressFamily),
             },
             Self::EtherType { type_offset, size } => {
-                let (header, mut packet) = split(frame, size)?;
-                let mut content = ether_type(header, type_offset);
-                while VLAN_TAGS.contains(&content) {
-                    let (tag, rest) = split(packet, 4)?;
-                    (content, packet) = (ether_type(tag, 2), rest);
-                }
-                matches!(content, IPV4 | IPV6)
-                    .then_some(packet)
-                    .ok_or(Skip::NotUdp)
+                let (header, payload) = split(frame, size)?;
+                ip_packet(ether_type(header, type_offset), payload)
             }
         }
     }
+}
+
+/// The IP packet in a `payload` whose EtherType is `content`.
+pub(super) fn ip_packet(mut content: u16, mut payload: &[u8]) -> Result<&[u8], Skipped> {
+    loop {
+        let size = match content {
+            IPV4 | IPV6 => return Ok(payload),
+            ETHERNET => 14,
+            _ if VLAN_TAGS.contains(&content) => 4,
+            _ => return Err(Skipped::EtherType(content)),
+        };
+        let (header, rest) = split(payload, size)?;
+        (content, payload) = (ether_type(header, size - 2), rest);
+    }
+}
+
+fn split(bytes: &[u8], at: usize) -> Result<(&[u8], &[u8]), Skip> {
+    bytes.split_at_checked(at).ok_or(Skip::CutShort)
+}
+
+fn ether_type(header: &[u8], at: usize) -> u16 {
+    u16::from_be_bytes([header[at], header[at + 1]])
 }
 
 pub(super) fn unsupported(link_type: u32) -> Problem {

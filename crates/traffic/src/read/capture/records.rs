@@ -38,6 +38,8 @@ fn is_pcap(start: &[u8]) -> bool {
 
 pub(super) struct Frame<'a> {
     pub(super) link_type: u32,
+    /// Its number in a pcapng file.
+    pub(super) interface: u32,
     pub(super) time: Option<Duration>,
     pub(super) bytes: &'a [u8],
 }
@@ -171,6 +173,7 @@ fn pcap_record<'a, T>(
     };
     let frame = Frame {
         link_type: pcap_link_type(records),
+        interface: 0,
         time: Some(Duration::from_secs(record.ts_sec.into()) + fraction),
         bytes: &record.data,
     };
@@ -204,10 +207,11 @@ fn pcapng_block<'a, T>(
         Ok(_) => return Ok((rest, None)),
         Err(error) => return Err(Stop::because(&error)),
     };
-    let interface = (blocks.interfaces().get(interface as usize))
+    let description = (blocks.interfaces().get(interface as usize))
         .ok_or_else(|| Stop::Damaged(format!("there is no interface {interface}")))?;
     let frame = Frame {
-        link_type: interface.linktype.into(),
+        link_type: description.linktype.into(),
+        interface,
         time,
         bytes: &bytes,
     };

@@ -1,34 +1,47 @@
 //! Transactions in JSON, picked out as its tokens stream past.
 //!
-//! A transaction is a string, or a pair of a string and its encoding, under the
-//! key `transaction` or `transactions` or in a top-level array. That covers the
-//! replies to getBlock and getTransaction, batches and subscriptions, and what
-//! `jq` cuts from them.
+//! A transaction is a string, a pair of a string and its encoding, or a list of bytes.
+//! Under the key `transaction` or `transactions`, in a request's `params` or in a
+//! top-level array, such a value is a packet even if it is malformed. That covers RPC
+//! requests and replies, batches, subscriptions, and what `jq` cuts from them. Under any
+//! other key it is a packet only if it is a well-formed transaction.
+
+use std::collections::VecDeque;
 
 use json_event_parser::{JsonEvent, LowLevelJsonParser};
+use sigverify_transaction::{MAX_SIZE, Transaction};
 
-use super::entries::Entry;
+use super::entry::{Entry, MIN_BYTE_LIST, as_transaction};
+use super::hints::Lookalike;
 use super::lines::{Line, Lines};
 use crate::Encoding;
 use crate::read::Problem;
 
 const MAX_TOKEN: usize = 1 << 20;
 const MAX_DEPTH: usize = 128;
+/// A signature in base58. Every transaction is longer, in any encoding.
+const MAX_SIGNATURE_TEXT: usize = 88;
 const ASK_FOR: &str =
     r#"ask getBlock or getTransaction for "encoding": "base64", with "transactionDetails": "full""#;
 
 pub(super) enum Found {
     Transaction(Entry),
-    /// A reply that holds none, and why.
+    /// A document or an item of a list that holds none, and why.
     Nothing(Problem),
 }
 
 /// The key that a value is under, looking through arrays.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Key {
+    #[default]
     None,
     Transaction,
     Transactions,
+    Params,
+    /// Where Node's `Buffer` has its bytes.
+    Data,
+    /// A transaction's results. Programs can put anything there, even a transaction.
+    Meta,
     Result,
     Error,
     ErrorMessage,
@@ -41,62 +54,52 @@ pub(super) struct Document {
     position: Position,
 }
 
+#[derive(Default)]
 struct Position {
-    /// For each open array or object, the key that it is under.
-    containers: Vec<Key>,
+    containers: Vec<Container>,
     key: Key,
     /// A transaction whose encoding may be the next token.
-    pending: Option<Line>,
-    /// Whether the document has been accounted for, if only as an empty block.
-    understood: bool,
-    first_line: u64,
+    pending: Option<Entry>,
+    /// The values of the innermost container, as long as all are bytes.
+    bytes: Option<Vec<u8>>,
+    found: VecDeque<Found>,
+    /// How many values have been counted as a packet, as skipped, or as a block.
+    counted: u64,
     ended: bool,
 }
 
+/// An open array or object.
+struct Container {
+    key: Key,
+    first_line: u64,
+    counted_before: u64,
+}
+
 impl Document {
-    pub(super) fn new(first_line: u64) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             parser: LowLevelJsonParser::new().with_max_stack_size(MAX_DEPTH),
-            position: Position {
-                containers: Vec::new(),
-                key: Key::None,
-                pending: None,
-                understood: false,
-                first_line,
-                ended: false,
-            },
+            position: Position::default(),
         }
     }
 
     /// `None` at the end of the document.
     pub(super) fn next(&mut self, lines: &mut Lines) -> Result<Option<Found>, Problem> {
-        while !self.position.ended {
-            let parsed = self.parser.parse_next(lines.input().window(), false);
+        while self.position.found.is_empty() && !self.position.ended {
+            let parsed = self.parser.parse_next(lines.window(), false);
             let consumed = parsed.consumed_bytes;
-            let token = parsed.event.map(|event| match event {
-                Ok(event) => self.position.take(event),
+            let line = lines.number_after(consumed);
+            let taken = parsed.event.map(|event| match event {
+                Ok(event) => self.position.take(event, line),
                 Err(error) => Err(format!("not valid JSON: {}", error.message())),
             });
             lines.consume(consumed);
-            let line = lines.number();
-            match token
-                .transpose()
-                .map_err(|message| Problem::at_line(line, message))?
-            {
+            match taken {
+                Some(taken) => taken.map_err(|message| Problem::at_line(line, message))?,
                 None => read_more(lines)?,
-                Some(token) => {
-                    if let Some(found) = self.position.place(token, line) {
-                        return Ok(Some(found));
-                    }
-                }
             }
         }
-        Ok(
-            (!std::mem::replace(&mut self.position.understood, true)).then(|| {
-                let message = format!("this JSON holds no transaction; {ASK_FOR}");
-                Found::Nothing(Problem::at_line(self.position.first_line, message))
-            }),
-        )
+        Ok(self.position.found.pop_front())
     }
 }
 
@@ -111,83 +114,132 @@ fn read_more(lines: &mut Lines) -> Result<(), Problem> {
     Err(Problem::at_line(lines.number(), message))
 }
 
-/// What a token means.
-enum Token {
-    Text(String),
-    EncodingName(Encoding),
-    Failure(String),
-    Other,
-}
-
 impl Position {
-    fn take(&mut self, event: JsonEvent) -> Result<Token, String> {
+    fn take(&mut self, event: JsonEvent, line: u64) -> Result<(), String> {
+        let stated = match &event {
+            JsonEvent::String(text) => Encoding::from_name(text),
+            _ => None,
+        };
+        if let Some(mut entry) = self.pending.take() {
+            entry.encoding = stated.or(entry.encoding);
+            self.add(Found::Transaction(entry));
+        }
+        let bytes = self.bytes.take();
         match event {
             JsonEvent::StartObject | JsonEvent::StartArray => {
-                self.understood |= self.key == Key::Transactions;
-                self.containers.push(self.key);
+                self.containers.push(Container {
+                    key: self.key,
+                    first_line: line,
+                    counted_before: self.counted,
+                });
+                // An empty block is not a mistake.
+                let is_block = self.key == Key::Transactions && event == JsonEvent::StartArray;
+                self.counted += u64::from(is_block);
+                self.bytes = Some(Vec::new());
             }
-            JsonEvent::EndObject | JsonEvent::EndArray => {
-                // In an array the next value is under the same key; an object will name another.
-                self.key = self.containers.pop().unwrap_or(Key::None);
-                self.ended = self.containers.is_empty();
-            }
+            JsonEvent::EndObject | JsonEvent::EndArray => self.close(bytes.unwrap_or_default()),
             JsonEvent::ObjectKey(name) => {
-                self.key = match (self.containers.last(), &*name) {
-                    (Some(Key::Transaction), "message" | "accountKeys") => {
-                        return Err(format!(
-                            "this JSON is in a parsed encoding, which lacks the signed bytes; {ASK_FOR}"
-                        ));
-                    }
-                    (Some(Key::Error), "message") => Key::ErrorMessage,
-                    (_, "transaction") => Key::Transaction,
-                    (_, "transactions") => Key::Transactions,
-                    (Some(Key::None), "result") => Key::Result,
-                    (Some(Key::None), "error") => Key::Error,
-                    _ => Key::Other,
-                };
+                self.key = self.key_named(&name)?;
+                // JavaScript writes a Uint8Array as an object whose keys are the indexes.
+                self.bytes = bytes.filter(|bytes| name.parse() == Ok(bytes.len()));
             }
-            JsonEvent::String(text) => return Ok(self.take_string(&text)),
+            JsonEvent::Number(number) => {
+                let bytes = bytes.filter(|bytes| bytes.len() < u16::MAX.into());
+                self.bytes = bytes.zip(number.parse().ok()).map(|(mut bytes, byte)| {
+                    bytes.push(byte);
+                    bytes
+                });
+            }
+            JsonEvent::String(text) if stated.is_none() => self.take_string(text.trim(), line),
             JsonEvent::Null if self.key == Key::Result => {
-                return Ok(Token::Failure(
-                    "the RPC node found nothing: its result is null".into(),
-                ));
+                self.skip(line, "the RPC node found nothing: its result is null");
+            }
+            JsonEvent::Null if self.key == Key::None => {
+                self.skip(line, Lookalike::Null.advice());
             }
             _ => {}
         }
-        Ok(Token::Other)
+        Ok(())
     }
 
-    fn take_string(&self, text: &str) -> Token {
-        match self.key {
-            Key::None | Key::Transaction | Key::Transactions => {
-                let named = Encoding::ALL
-                    .into_iter()
-                    .find(|encoding| encoding.name() == text);
-                named.map_or_else(|| Token::Text(text.trim().to_owned()), Token::EncodingName)
+    fn key_named(&self, name: &str) -> Result<Key, String> {
+        let outer = self.containers.last().map_or(Key::None, |outer| outer.key);
+        Ok(match (outer, name) {
+            (Key::Transaction, "message" | "accountKeys") => {
+                return Err(format!(
+                    "this JSON is in a parsed encoding, which lacks the signed bytes; {ASK_FOR}"
+                ));
             }
+            (Key::Error, "message") => Key::ErrorMessage,
+            (_, "transaction") => Key::Transaction,
+            (_, "transactions") => Key::Transactions,
+            (Key::Meta, _) | (_, "meta") => Key::Meta,
+            (Key::None | Key::Transaction | Key::Transactions, "data") => Key::Data,
+            (Key::None, "params") => Key::Params,
+            (Key::None, "result") => Key::Result,
+            (Key::None, "error") => Key::Error,
+            _ => Key::Other,
+        })
+    }
+
+    fn take_string(&mut self, text: &str, number: u64) {
+        let encoding = match self.key {
+            Key::None | Key::Transaction | Key::Transactions => None,
             Key::ErrorMessage => {
-                Token::Failure(format!("the RPC node answered with an error: {text:.300}"))
+                let message = format!("the RPC node answered with an error: {text:.300}");
+                return self.skip(number, &message);
             }
-            _ => Token::Other,
+            Key::Meta => return,
+            _ if text.len() <= MAX_SIGNATURE_TEXT => return,
+            Key::Params => None,
+            // Hex with spaces is the longest way to write a transaction.
+            _ if text.len() > 3 * MAX_SIZE => return,
+            _ => match as_transaction(text, None) {
+                Some((encoding, _)) => Some(encoding),
+                None => return,
+            },
+        };
+        let line = Line {
+            number,
+            text: text.to_owned(),
+        };
+        self.pending = Some(Entry { line, encoding });
+    }
+
+    /// Ends an array or an object, whose values were `bytes` if it had no others.
+    fn close(&mut self, bytes: Vec<u8>) {
+        let Some(container) = self.containers.pop() else {
+            return;
+        };
+        // In an array the next value is under the same key; an object will name another.
+        self.key = container.key;
+        self.ended = self.containers.is_empty();
+        let is_packet = match self.key {
+            Key::None | Key::Transaction | Key::Transactions | Key::Data => {
+                bytes.len() >= MIN_BYTE_LIST
+            }
+            Key::Meta => false,
+            _ => Transaction::parse(&bytes).is_ok(),
+        };
+        let is_item = matches!(self.key, Key::None | Key::Transactions);
+        if is_packet {
+            self.add(Found::Transaction(Entry::from_bytes(
+                container.first_line,
+                &bytes,
+            )));
+        } else if is_item && self.counted == container.counted_before {
+            let message =
+                format!("found no well-formed transaction in this JSON; for a reply, {ASK_FOR}");
+            self.skip(container.first_line, &message);
         }
     }
 
-    /// Applies a token, now that its line is known.
-    fn place(&mut self, token: Token, number: u64) -> Option<Found> {
-        let earlier = self.pending.take();
-        let mut encoding = None;
-        match token {
-            Token::Text(text) => self.pending = Some(Line { number, text }),
-            Token::EncodingName(named) => encoding = Some(named),
-            // Always follows a key, so no transaction was pending.
-            Token::Failure(message) => {
-                self.understood = true;
-                return Some(Found::Nothing(Problem::at_line(number, message)));
-            }
-            Token::Other => {}
-        }
-        let line = earlier?;
-        self.understood = true;
-        Some(Found::Transaction(Entry { line, encoding }))
+    fn skip(&mut self, line: u64, why: &str) {
+        self.add(Found::Nothing(Problem::at_line(line, why)));
+    }
+
+    fn add(&mut self, found: Found) {
+        self.counted += 1;
+        self.found.push_back(found);
     }
 }

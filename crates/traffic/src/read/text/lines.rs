@@ -16,6 +16,16 @@ pub(crate) struct Line {
     pub(crate) text: String,
 }
 
+impl Line {
+    /// The same line with only `text` in it, without a comment, quotes or separators.
+    pub(super) fn with_content(&self, text: &str) -> Self {
+        Self {
+            number: self.number,
+            text: trim_punctuation(text).to_owned(),
+        }
+    }
+}
+
 pub(crate) struct Lines {
     input: Input,
     /// The line that the window starts in.
@@ -40,7 +50,7 @@ impl Lines {
     pub(crate) fn next_line(&mut self) -> Result<Option<Line>, Problem> {
         while self.skip_blanks()?.is_some() {
             if let Some(line) = self.rest_of_line()? {
-                return Ok(Some(line));
+                return Ok(Some(line.with_content(&line.text)));
             }
         }
         Ok(None)
@@ -64,7 +74,7 @@ impl Lines {
         }
     }
 
-    /// Takes the rest of the line; `None` if there is nothing in it.
+    /// Takes the rest of the line as it stands; `None` if it has no content.
     pub(super) fn rest_of_line(&mut self) -> Result<Option<Line>, Problem> {
         let number = self.number;
         let mut searched = 0;
@@ -80,11 +90,10 @@ impl Lines {
                 break end;
             }
         };
-        let text =
-            trim_punctuation(&String::from_utf8_lossy(&self.input.window()[..searched])).to_owned();
+        let text = String::from_utf8_lossy(&self.input.window()[..searched]).into_owned();
         self.consume(searched);
         let whole = end.is_some() || !self.input.was_cut();
-        Ok((whole && !text.is_empty()).then_some(Line { number, text }))
+        Ok((whole && !trim_punctuation(&text).is_empty()).then_some(Line { number, text }))
     }
 
     pub(super) fn number(&self) -> u64 {
@@ -95,17 +104,27 @@ impl Lines {
         &mut self.input
     }
 
-    /// Consumes bytes and counts their line ends, which are LF, CRLF or CR.
-    pub(super) fn consume(&mut self, count: usize) {
+    pub(super) fn window(&self) -> &[u8] {
+        self.input.window()
+    }
+
+    /// The line that is reached after `count` more bytes. Lines end in LF, CRLF or CR.
+    pub(super) fn number_after(&self, count: usize) -> u64 {
         let bytes = &self.input.window()[..count];
-        for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
-            let after_carriage_return = match at {
-                0 => self.after_carriage_return,
-                _ => bytes[at - 1] == b'\r',
-            };
-            self.number += u64::from(bytes[at] == b'\r' || !after_carriage_return);
-        }
-        if let Some(&last) = bytes.last() {
+        let ends_a_line = |&at: &usize| match at {
+            _ if bytes[at] == b'\r' => true,
+            0 => !self.after_carriage_return,
+            _ => bytes[at - 1] != b'\r',
+        };
+        self.number
+            + memchr::memchr2_iter(b'\n', b'\r', bytes)
+                .filter(ends_a_line)
+                .count() as u64
+    }
+
+    pub(super) fn consume(&mut self, count: usize) {
+        self.number = self.number_after(count);
+        if let Some(&last) = self.input.window()[..count].last() {
             self.after_carriage_return = last == b'\r';
         }
         self.input.consume(count);
@@ -113,7 +132,7 @@ impl Lines {
 }
 
 /// Drops a comment, and the spaces, quotes and separators around the content.
-fn trim_punctuation(line: &str) -> &str {
+pub(super) fn trim_punctuation(line: &str) -> &str {
     // A Markdown fence, whose language would pass for a short packet.
     if line.starts_with("```") && line.len() < 20 {
         return "";

@@ -1,4 +1,4 @@
-//! Packets from text: lines of base64, base58 or hex, and JSON.
+//! Packets from text: lines of base64, base58 or hex, tables and JSON.
 //!
 //! The three alphabets overlap, so the encoding is the one in which an entry is
 //! a well-formed transaction. Entries that are none take the encoding of the
@@ -6,18 +6,23 @@
 
 mod decode;
 mod entries;
+mod entry;
+mod hints;
 mod json;
 mod lines;
+mod table;
 
 use std::collections::VecDeque;
+use std::iter::once;
 
 use sigverify_transaction::Transaction;
 
 use super::{Findings, Packet, Problem};
 use crate::Encoding;
-use crate::write::EMPTY_PACKET;
 pub use decode::read_text_file;
-use entries::{Entries, Entry};
+use entries::Entries;
+use entry::{Entry, as_transaction, try_decode};
+use hints::{Lookalike, Lookalikes, WrappedLines};
 use lines::Line;
 pub(crate) use lines::Lines;
 
@@ -30,15 +35,17 @@ pub(super) struct Text {
     ahead: VecDeque<Entry>,
     chosen: Option<Encoding>,
     detected: Option<Encoding>,
+    lookalikes: Lookalikes,
 }
 
 impl Text {
-    pub(super) fn new(lines: Lines, chosen: Option<Encoding>) -> Self {
+    pub(super) fn new(lines: Lines, chosen: Option<Encoding>, column: Option<String>) -> Self {
         Self {
-            entries: Entries::new(lines),
+            entries: Entries::new(lines, column),
             ahead: VecDeque::new(),
             chosen,
             detected: None,
+            lookalikes: Lookalikes::default(),
         }
     }
 
@@ -51,6 +58,7 @@ impl Text {
             entry => entry,
         };
         let Some(entry) = entry else {
+            findings.hints.extend(self.lookalikes.hints());
             self.entries.finish(findings)?;
             return Ok(None);
         };
@@ -58,6 +66,8 @@ impl Text {
             Some(encoding) => decode(&entry.line, encoding)?,
             None => self.detect_and_decode(&entry.line, findings)?,
         };
+        self.lookalikes
+            .observe(&entry.line, Transaction::parse(&bytes).is_ok());
         Ok(Some(Packet {
             bytes,
             time: None,
@@ -70,7 +80,7 @@ impl Text {
         line: &Line,
         findings: &mut Findings,
     ) -> Result<Vec<u8>, Problem> {
-        if let Some((encoding, bytes)) = as_transaction(line, self.detected) {
+        if let Some((encoding, bytes)) = as_transaction(&line.text, self.detected) {
             self.detected = Some(encoding);
             return Ok(bytes);
         }
@@ -85,7 +95,7 @@ impl Text {
     /// The encoding of a file whose `first` entry is no transaction in any.
     fn look_ahead(&mut self, first: &Line, findings: &mut Findings) -> Result<Encoding, Problem> {
         let mut possible = Encoding::ALL.to_vec();
-        possible.retain(|&encoding| decode(first, encoding).is_ok());
+        possible.retain(|&encoding| try_decode(&first.text, encoding).is_some());
         if possible.is_empty() {
             let message = format!(
                 "not base64, base58, hex or JSON: {:?}",
@@ -98,9 +108,9 @@ impl Text {
             && bytes < LOOK_AHEAD_BYTES
             && let Some(entry) = self.entries.next(findings)?
         {
-            let shown = as_transaction(&entry.line, None);
+            let shown = as_transaction(&entry.line.text, None);
             // A line that fits none of them is reported when its turn comes.
-            let fits = |&encoding: &Encoding| decode(&entry.line, encoding).is_ok();
+            let fits = |&encoding: &Encoding| try_decode(&entry.line.text, encoding).is_some();
             if possible.iter().any(fits) {
                 possible.retain(fits);
             }
@@ -110,7 +120,17 @@ impl Text {
                 return Ok(encoding);
             }
         }
-        self.refuse_wrapped(first)?;
+        let mut wrapped = WrappedLines::default();
+        let mut start = once(first).chain(self.ahead.iter().map(|entry| &entry.line));
+        if let Some(number) = start.find_map(|line| wrapped.push(line)) {
+            return Err(Problem::at_line(number, Lookalike::Wrapped.advice()));
+        }
+        // Signatures, for one, can be read as base64 too.
+        if let Some((_, encoding)) = Lookalike::of(&first.text)
+            && possible.contains(&encoding)
+        {
+            return Ok(encoding);
+        }
         if let [only] = possible[..] {
             return Ok(only);
         }
@@ -122,56 +142,14 @@ impl Text {
         );
         Err(Problem::at_line(first.number, message))
     }
-
-    /// `base64` and `xxd -p` wrap their output unless told not to.
-    fn refuse_wrapped(&self, first: &Line) -> Result<(), Problem> {
-        let mut joined = Line {
-            number: first.number,
-            text: first.text.clone(),
-        };
-        for entry in self.ahead.iter().take(200) {
-            joined.text += &entry.line.text;
-            if as_transaction(&joined, None).is_some() {
-                let message = "a transaction is wrapped over several lines; \
-                               write one a line, as `base64 -w 0` and `xxd -p -c 0` do";
-                return Err(Problem::at_line(first.number, message));
-            }
-            if entry.line.text.len() != first.text.len() || first.text.len() > 128 {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The encoding in which `line` is a transaction, trying the `likely` one first.
-fn as_transaction(line: &Line, likely: Option<Encoding>) -> Option<(Encoding, Vec<u8>)> {
-    let others = Encoding::ALL
-        .into_iter()
-        .filter(|&other| Some(other) != likely);
-    likely.into_iter().chain(others).find_map(|encoding| {
-        let bytes = try_decode(&line.text, encoding)?;
-        Transaction::parse(&bytes)
-            .is_ok()
-            .then_some((encoding, bytes))
-    })
 }
 
 fn decode(line: &Line, encoding: Encoding) -> Result<Vec<u8>, Problem> {
-    try_decode(&line.text, encoding)
-        .ok_or_else(|| Problem::at_line(line.number, encoding.explain_failure(&line.text)))
-}
-
-fn try_decode(text: &str, encoding: Encoding) -> Option<Vec<u8>> {
-    if text == EMPTY_PACKET {
-        return Some(Vec::new());
-    }
-    encoding.decode(text).or_else(|| {
-        // Hex is often grouped. Elsewhere a space may part words or columns, so
-        // it is dropped only if that leaves a transaction.
-        let is_hex = encoding == Encoding::Hex;
-        let is_gap = |c: char| c.is_whitespace() || decode::is_invisible(c) || (is_hex && c == ':');
-        let bytes = encoding.decode(&text.replace(is_gap, ""))?;
-        (is_hex || Transaction::parse(&bytes).is_ok()).then_some(bytes)
+    try_decode(&line.text, encoding).ok_or_else(|| {
+        let why = match Lookalike::of(&line.text) {
+            Some((lookalike, _)) => format!("not {}; {}", encoding.name(), lookalike.advice()),
+            None => encoding.explain_failure(&line.text),
+        };
+        Problem::at_line(line.number, why)
     })
 }

@@ -9,17 +9,27 @@ use etherparse::{
     LaxIpv6Slice, UdpHeader, UdpHeaderSlice,
 };
 
+use super::skipped::Skipped;
+use super::tunnel;
 use crate::read::Skip;
 
-/// An IP packet that may carry UDP.
+/// An IP packet that may carry UDP or a tunnel.
 pub(super) struct IpPacket<'a> {
     pub(super) source: IpAddr,
     pub(super) destination: IpAddr,
     /// What the payload starts with, once it is whole.
-    protocol: IpNumber,
+    pub(super) protocol: IpNumber,
     pub(super) payload: &'a [u8],
     pub(super) fragment: Option<Fragment>,
     cut_short: bool,
+}
+
+pub(super) struct Datagram<'a> {
+    pub(super) source: SocketAddr,
+    /// The destination port.
+    pub(super) port: u16,
+    /// The ports are known even if the data was not captured whole.
+    pub(super) data: Result<&'a [u8], Skip>,
 }
 
 pub(super) struct Fragment {
@@ -29,7 +39,7 @@ pub(super) struct Fragment {
 }
 
 impl<'a> IpPacket<'a> {
-    pub(super) fn parse(packet: &'a [u8]) -> Result<Self, Skip> {
+    pub(super) fn parse(packet: &'a [u8]) -> Result<Self, Skipped> {
         let (slice, _) = LaxIpSlice::from_slice(packet).map_err(|error| match error {
             LaxHeaderSliceError::Len(_) => Skip::CutShort,
             LaxHeaderSliceError::Content(_) => Skip::BadHeader,
@@ -55,11 +65,11 @@ impl<'a> IpPacket<'a> {
         }
         let options_first =
             ip.source.is_ipv6() && ip.protocol == IpNumber::IPV6_DESTINATION_OPTIONS;
-        if ip.protocol != IpNumber::UDP && !options_first {
-            return Err(Skip::NotUdp);
+        if !options_first {
+            check_protocol(ip.protocol)?;
         }
         if ip.fragment.is_some() && ip.cut_short {
-            return Err(Skip::CutShort);
+            return Err(Skip::CutShort.into());
         }
         Ok(ip)
     }
@@ -89,36 +99,39 @@ impl<'a> IpPacket<'a> {
         Ok(())
     }
 
-    /// The sender and the data of the UDP datagram in `whole`, which is this
-    /// packet's payload or the reassembled one.
-    pub(super) fn datagram<'b>(
-        &self,
-        whole: &'b [u8],
-        ports: &[u16],
-    ) -> Result<(SocketAddr, &'b [u8]), Skip> {
-        let too_short = if self.cut_short {
-            Skip::CutShort
-        } else {
-            Skip::BadHeader
-        };
-        let (_, protocol, udp) =
-            Ipv6ExtensionsSlice::from_slice(self.protocol, whole).map_err(|_| too_short)?;
-        if protocol != IpNumber::UDP {
-            return Err(Skip::NotUdp);
-        }
-        let header = UdpHeaderSlice::from_slice(udp).map_err(|_| too_short)?;
-        if !ports.is_empty() && !ports.contains(&header.destination_port()) {
-            return Err(Skip::OtherPort);
-        }
+    /// The protocol and the bytes after any IPv6 extension headers in `whole`, which is
+    /// this packet's payload or the reassembled one.
+    pub(super) fn content<'b>(&self, whole: &'b [u8]) -> Result<(IpNumber, &'b [u8]), Skipped> {
+        let (_, protocol, content) =
+            Ipv6ExtensionsSlice::from_slice(self.protocol, whole).map_err(|_| self.too_short())?;
+        check_protocol(protocol)?;
+        Ok((protocol, content))
+    }
+
+    /// Reads the content as UDP.
+    pub(super) fn datagram<'b>(&self, udp: &'b [u8]) -> Result<Datagram<'b>, Skip> {
+        let header = UdpHeaderSlice::from_slice(udp).map_err(|_| self.too_short())?;
         let end = match header.length() {
             // Too long for the field: a jumbogram or a very long GSO buffer.
             0 if udp.len() > u16::MAX.into() => udp.len(),
             length => length.into(),
         };
-        let data = udp.get(UdpHeader::LEN..end).ok_or(too_short)?;
-        Ok((
-            SocketAddr::new(self.source.to_canonical(), header.source_port()),
-            data,
-        ))
+        Ok(Datagram {
+            source: SocketAddr::new(self.source.to_canonical(), header.source_port()),
+            port: header.destination_port(),
+            data: udp.get(UdpHeader::LEN..end).ok_or(self.too_short()),
+        })
     }
+
+    fn too_short(&self) -> Skip {
+        match self.cut_short {
+            true => Skip::CutShort,
+            false => Skip::BadHeader,
+        }
+    }
+}
+
+fn check_protocol(protocol: IpNumber) -> Result<(), Skipped> {
+    let is_wanted = protocol == IpNumber::UDP || tunnel::PROTOCOLS.contains(&protocol);
+    is_wanted.then_some(()).ok_or(Skipped::Protocol(protocol))
 }

@@ -1,0 +1,98 @@
+//! Header lines, CSV and TSV.
+
+use sigverify_traffic::Encoding::{self, Base58, Base64, Hex};
+use sigverify_traffic::{ReadOptions, Reader};
+
+use crate::text::lines;
+use crate::{Outcome, file, read, read_all, read_with, saved_forms, transactions};
+
+/// A row for each packet, in which `@` stands for it.
+fn rows(pattern: &str, packets: &[Vec<u8>]) -> String {
+    let row = |packet: &Vec<u8>| pattern.replace('@', &Base64.encode(packet)) + "\n";
+    packets.iter().map(row).collect()
+}
+
+fn read_column(content: &str, column: &str) -> Outcome {
+    let file = file(content);
+    let reader = Reader::open(&[file.path().into()], &ReadOptions::default());
+    read_all(reader.unwrap().with_column(column))
+}
+
+#[test]
+fn a_header_is_skipped_and_reported_but_a_short_packet_is_not() {
+    let mut packets = transactions(3);
+    packets[0].truncate(50);
+    for encoding in Encoding::ALL {
+        for header in [
+            "data",
+            "DATA",
+            "Raw",
+            "\"transaction\"",
+            "raw_tx",
+            "Saved ones",
+        ] {
+            let text = format!("{header}\n{}", lines(encoding, &packets));
+            for encoding in [None, Some(encoding)] {
+                let options = ReadOptions {
+                    encoding,
+                    ports: vec![],
+                };
+                let outcome = read_with(text.repeat(2), &options);
+                assert_eq!(
+                    outcome.payloads(),
+                    [&packets[..], &packets].concat(),
+                    "{header}"
+                );
+                outcome.hints("line 1 and 1 more: skipped as a header");
+            }
+        }
+    }
+    for (junk, encoding) in [
+        ("AQID", Base64),
+        ("null", Base64),
+        ("face", Hex),
+        ("xYZ", Base58),
+    ] {
+        let outcome = read(format!("{junk}\n{}", lines(encoding, &packets)));
+        assert_eq!(outcome.payloads()[1..], packets, "{junk}");
+    }
+}
+
+#[test]
+fn the_only_column_of_transactions_is_found() {
+    let mut packets = transactions(3);
+    packets[0].truncate(50);
+    for (header, pattern) in [
+        ("slot,memo,raw\n", "1,\"a, \"\"b\"\" #1\",@"),
+        (",raw,note\n", ",@,"),
+        ("\tslot\traw\n", "0\t1\t@"),
+        ("memo\traw\tfee\n", "\t@\t"),
+        ("slot;raw\n", "1;@"),
+        ("", "\"@\",\"base64\""),
+        ("", "@\nbase64"),
+    ] {
+        for form in saved_forms(&format!("{header}{}", rows(pattern, &packets))) {
+            assert_eq!(read(form).payloads(), packets, "{pattern}");
+        }
+    }
+    let with_a_gap = rows("1,@", &packets) + "2,\n";
+    assert_eq!(read(with_a_gap).payloads()[3], []);
+}
+
+#[test]
+fn a_doubt_names_the_flag_that_chooses() {
+    let packets = transactions(2);
+    let [a, b] = [0, 1].map(|index| Base64.encode(&packets[index]));
+    let table = format!("slot,front,back\n1,{a},{b}\n");
+    read(&table).fails_with("columns 2 and 3 both hold transactions; choose one with --column");
+    assert_eq!(read_column(&table, "2").payloads(), packets[..1]);
+    assert_eq!(read_column(&table, "BACK").payloads(), packets[1..]);
+    read_column(&table, "4").fails_with("a number from 1 to 3");
+    read_column(&(table + "1,2\n"), "2").fails_with("line 3: expected 3 columns and found 2");
+
+    let junk = "slot,raw\n1,+/8=\n";
+    read(junk).fails_with("no column of its first rows");
+    assert_eq!(read_column(junk, "raw").payloads(), [[0xfb, 0xff]]);
+    let json = read_column(&format!("[{a:?}]"), "raw");
+    assert!(json.summary.warnings[0].contains("not a table"));
+}
