@@ -6,23 +6,31 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use ring::hmac;
 use ring::rand::SystemRandom;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 
 /// Far more than 64 numbers take, however they are spaced.
 const MAX_FILE: u64 = 16 << 10;
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 /// The key that an endpoint proves itself with. It prints as its public key, in base58.
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) seed: [u8; 32],
     public_key: [u8; 32],
+    /// Whether the next process will have another key.
+    is_random: bool,
 }
 
 impl Identity {
     /// A new, random key.
     pub fn generate() -> Self {
-        Self::from_seed(random_seed())
+        Self {
+            is_random: true,
+            ..Self::from_seed(random_seed())
+        }
     }
 
     /// The key with this secret.
@@ -30,12 +38,25 @@ impl Identity {
         let pair = Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed");
         let mut public_key = [0; 32];
         public_key.copy_from_slice(pair.public_key().as_ref());
-        Self { seed, public_key }
+        Self {
+            seed,
+            public_key,
+            is_random: false,
+        }
     }
 
     /// What peers know it by.
     pub fn public_key(&self) -> [u8; 32] {
         self.public_key
+    }
+
+    /// A secret that the next process can derive again, to reset this one's connections.
+    /// A random key has none, so the kernel's random boot ID stands in for it.
+    pub(crate) fn lasting_secret(&self) -> hmac::Key {
+        let boot_id = self.is_random.then(|| fs::read(BOOT_ID).ok()).flatten();
+        let salt = hmac::Key::new(hmac::HMAC_SHA256, b"sigverifyd stateless resets");
+        let secret = hmac::sign(&salt, boot_id.as_deref().unwrap_or(&self.seed));
+        hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())
     }
 
     /// Reads a Solana keypair file. Errors name the file, and never quote it.

@@ -47,7 +47,8 @@ pub use datagram::Datagram;
 pub use driver::Driver;
 pub use identity::Identity;
 pub use server::{
-    Consumer, Limits, Peer, Refusal, Server, ServerEndpoint, ServerState, ServerStats,
+    BadDatagram, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal, Server, ServerEndpoint,
+    ServerState, ServerStats,
 };
 pub use stakes::Stakes;
 

@@ -8,12 +8,35 @@ pub(crate) const WHOLE: u32 = 1_000_000;
 /// Less than 1/50,000 of the stake counts as none, as it does for Agave.
 const LEAST: u32 = WHOLE / 50_000;
 
-/// Each staked peer's share, in millionths. Collect it from keys and their
-/// lamports; of two entries for one key, the later counts.
+/// Each staked peer's share, in millionths. Collecting keys and their lamports
+/// is [`Stakes::new`] without overrides.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stakes(HashMap<[u8; 32], u32>);
 
 impl Stakes {
+    /// Takes keys and their lamports. An override replaces the cluster's figure,
+    /// and of two entries for one key the later counts.
+    ///
+    /// Shares are of the cluster's stake alone, and at most all of it. So a huge
+    /// override, such as another daemon's, pushes nobody under the threshold.
+    /// Only when the cluster has no stake are they shares of the overrides.
+    pub fn new(
+        cluster: impl IntoIterator<Item = ([u8; 32], u64)>,
+        overrides: impl IntoIterator<Item = ([u8; 32], u64)>,
+    ) -> Self {
+        let sum = |stakes: &HashMap<_, u64>| stakes.values().copied().map(u128::from).sum::<u128>();
+        let mut stakes = HashMap::from_iter(cluster);
+        let cluster_total = sum(&stakes);
+        stakes.extend(overrides);
+        let total = match cluster_total {
+            0 => sum(&stakes).max(1),
+            total => total,
+        };
+        let weight = |stake| (u128::from(stake).min(total) * u128::from(WHOLE) / total) as u32;
+        let weights = stakes.into_iter().map(|(key, stake)| (key, weight(stake)));
+        Self(weights.filter(|&(_, weight)| weight >= LEAST).collect())
+    }
+
     /// `None` for a key that counts as unstaked.
     pub fn weight(&self, key: &[u8; 32]) -> Option<u32> {
         self.0.get(key).copied()
@@ -27,17 +50,28 @@ impl Stakes {
 
 impl FromIterator<([u8; 32], u64)> for Stakes {
     fn from_iter<I: IntoIterator<Item = ([u8; 32], u64)>>(stakes: I) -> Self {
-        let stakes: HashMap<_, _> = stakes.into_iter().collect();
-        let total: u128 = stakes.values().copied().map(u128::from).sum();
-        let weight = |stake: u64| (u128::from(stake) * u128::from(WHOLE) / total.max(1)) as u32;
-        let weights = stakes.into_iter().map(|(key, stake)| (key, weight(stake)));
-        Self(weights.filter(|&(_, weight)| weight >= LEAST).collect())
+        Self::new(stakes, [])
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_huge_override_changes_nobody_elses_share() {
+        let keyed = |(key, stake)| ([key; 32], stake);
+        let cluster = [(1, 899_970), (2, 30), (3, 100_000)].map(keyed);
+        let overrides = [(3, 0), (4, 5_000_000_000_000_000_000), (5, 500)].map(keyed);
+        let stakes = Stakes::new(cluster, overrides);
+        let weights = [1, 2, 3, 4, 5].map(|key| stakes.weight(&[key; 32]));
+        assert_eq!(
+            weights,
+            [Some(899_970), Some(30), None, Some(WHOLE), Some(500)]
+        );
+        let alone = Stakes::new([], [(1, 1), (2, 3)].map(keyed));
+        assert_eq!(alone.weight(&[1; 32]), Some(250_000));
+    }
 
     #[test]
     fn shares_survive_huge_stakes_and_leave_out_dust() {

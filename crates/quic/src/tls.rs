@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::version::TLS13;
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use crate::Identity;
 
@@ -95,10 +95,14 @@ fn key_in(certificate: &CertificateDer) -> Option<[u8; 32]> {
     (*info == public_key_info(&key)).then_some(key)
 }
 
-/// The peer's key. It is proven only once the connection is established.
+/// The peer's identity, which is proven only once the connection is established.
+/// As with Agave, a peer has one only if it shows a single Ed25519 certificate.
 pub fn peer_key(connection: &Connection) -> Option<[u8; 32]> {
     let chain = connection.crypto_session().peer_identity()?;
-    key_in(chain.downcast_ref::<Vec<CertificateDer>>()?.first()?)
+    match &chain.downcast_ref::<Vec<CertificateDer>>()?[..] {
+        [certificate] => key_in(certificate),
+        _ => None,
+    }
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum keys, nor has the TPU")]
@@ -143,7 +147,7 @@ pub fn client(identity: &Identity) -> Arc<QuicClientConfig> {
     Arc::new(config.try_into().expect("AES-128-GCM is offered"))
 }
 
-/// Accepts any peer that holds the key in its certificate.
+/// Accepts any certificate. A peer whose key is Ed25519 must prove that it holds it.
 #[derive(Debug)]
 struct AnyKey(WebPkiSupportedAlgorithms);
 
@@ -171,17 +175,22 @@ macro_rules! check_handshake_signatures {
             certificate: &CertificateDer,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signature, &self.0)
+            match key_in(certificate) {
+                Some(_) => verify_tls13_signature(message, certificate, signature, &self.0),
+                // Any other key is never taken as an identity, so its signature would
+                // prove nothing, and checking a large one would let a flood burn our CPU.
+                None => Ok(HandshakeSignatureValid::assertion()),
+            }
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.0.supported_schemes()
         }
     };
 }
 
 impl ClientCertVerifier for AnyKey {
     check_handshake_signatures!();
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ED25519]
-    }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
@@ -190,22 +199,15 @@ impl ClientCertVerifier for AnyKey {
     fn verify_client_cert(
         &self,
         certificate: &CertificateDer,
-        intermediates: &[CertificateDer],
+        _: &[CertificateDer],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        match (key_in(certificate), intermediates) {
-            (Some(_), []) => Ok(ClientCertVerified::assertion()),
-            _ => Err(CertificateError::ApplicationVerificationFailure.into()),
-        }
+        ParsedCertificate::try_from(certificate).map(|_| ClientCertVerified::assertion())
     }
 }
 
 impl ServerCertVerifier for AnyKey {
     check_handshake_signatures!();
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 
     fn verify_server_cert(
         &self,

@@ -4,63 +4,74 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use quinn_proto::{Connection, ConnectionError, Event, StreamEvent};
+use quinn_proto::{Connection, ConnectionError, Dir, Event, StreamEvent};
 
+use super::buffers::BufferEstimate;
 use super::connection_table::ConnectionEntry;
-use super::streams::{Reading, Streams};
-use super::{Consumer, Peer, Refusal, ServerState};
+use super::handshakes::Permit;
+use super::memory::{
+    BASE_WINDOW, CONNECTION_MEMORY, HANDSHAKE_MEMORY, STREAM_MEMORY, UNFINISHED_STREAM_MEMORY,
+};
+use super::refusal::CloseReason;
+use super::streams::{ReadContext, Streams};
+use super::window::StreamWindow;
+use super::{Consumer, HandshakeFailure, Limits, Peer, Refusal, ServerState};
 use crate::{Stakes, tls};
 
-/// The streams that a peer may have open: the least, and the most that stake can earn.
-const WINDOW: (u32, u32) = (128, 512);
-
-/// Millionths of the stake that earn one more.
-const WEIGHT_PER_STREAM: u32 = 10;
-
-/// Between these round trips, in milliseconds, the window grows in step, so that distance costs no rate.
-const ROUND_TRIP: (u32, u32) = (50, 350);
-
-/// Why a connection is to end; `None` if nothing is held against the peer.
-pub type CloseReason = Option<Refusal>;
-
 enum Phase {
-    Handshake {
-        since: Instant,
-        charged: bool,
-    },
+    Handshake(Permit, Instant),
     Admitted(Peer, Arc<ConnectionEntry>),
-    /// It holds nothing of the state's.
+    /// It holds neither a permit nor a slot.
     Released,
+}
+
+/// What one connection, or all of a server's, count against its budgets.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub unfinished_streams: usize,
+    pub buffer_bytes: usize,
+}
+
+impl Usage {
+    /// Updates a total when one of its parts has changed.
+    pub fn replace(&mut self, old: Self, new: Self) {
+        self.unfinished_streams =
+            self.unfinished_streams - old.unfinished_streams + new.unfinished_streams;
+        self.buffer_bytes = self.buffer_bytes - old.buffer_bytes + new.buffer_bytes;
+    }
 }
 
 pub struct ServerConnection {
     state: Arc<ServerState>,
     phase: Phase,
+    streams: Streams,
     pub quic: Connection,
-    pub streams: Streams,
-    /// Its entry among the server's timers.
+    pub window: StreamWindow,
+    pub buffers: BufferEstimate,
+    /// As the endpoint last counted it.
+    pub usage: Usage,
+    /// Its entry among the endpoint's timers.
     pub timer: Option<Instant>,
-    /// Whether it is listed for attention in this step.
-    pub touched: bool,
-    /// Whether it is listed for a grant.
+    /// Whether it is listed to have its events processed, and to transmit.
+    pub has_events: bool,
+    pub has_output: bool,
+    /// Whether it is in the grant queue.
     pub awaits_grant: bool,
 }
 
 impl ServerConnection {
-    /// Takes over a handshake that the state has allowed.
-    pub fn new(
-        state: Arc<ServerState>,
-        connection: Connection,
-        charged: bool,
-        since: Instant,
-    ) -> Self {
+    pub fn new(state: Arc<ServerState>, quic: Connection, permit: Permit, now: Instant) -> Self {
         Self {
             state,
-            phase: Phase::Handshake { since, charged },
-            quic: connection,
+            phase: Phase::Handshake(permit, now),
             streams: Streams::default(),
+            quic,
+            window: StreamWindow::new(now),
+            buffers: BufferEstimate::default(),
+            usage: Usage::default(),
             timer: None,
-            touched: false,
+            has_events: false,
+            has_output: false,
             awaits_grant: false,
         }
     }
@@ -72,130 +83,168 @@ impl ServerConnection {
         }
     }
 
-    /// Acts on all that has happened to the connection.
+    /// Acts on quinn's events, and gives `consumer` the streams that are finished.
     pub fn process_events(
         &mut self,
         consumer: &mut impl Consumer,
         scratch: &mut Vec<u8>,
         now: Instant,
     ) -> Result<(), CloseReason> {
-        let (mut delivered, mut pieces) = (0, Vec::new());
-        let result = loop {
-            let event = match self.quic.poll() {
-                None if self.streams.are_abused(&mut pieces) => {
-                    break Err(Some(Refusal::BadStreams));
-                }
-                None => break Ok(()),
-                Some(Event::ConnectionLost { reason }) => break Err(self.close_reason(&reason)),
-                Some(Event::Connected) => match self.admit(now) {
-                    Ok(()) => continue,
-                    Err(refusal) => break Err(Some(refusal)),
-                },
-                Some(Event::Stream(event)) => event,
-                Some(_) => continue,
-            };
-            let Phase::Admitted(peer, _) = &self.phase else {
-                continue;
-            };
-            let reading = &mut Reading {
-                state: &self.state,
-                now,
-                scratch,
-                deliver: |transaction: &[u8]| {
-                    delivered += 1;
-                    consumer.take(peer, transaction);
-                },
-            };
-            let connection = &mut self.quic;
+        let (mut events, mut pieces, mut outcome) = (0, Vec::new(), Ok(()));
+        while let Some(event) = self.quic.poll() {
+            events += 1;
             match event {
-                StreamEvent::Opened { .. } => self.streams.read_new(connection, reading),
-                StreamEvent::Readable { id } => {
-                    pieces.push(id);
-                    self.streams.read_more(connection, id, reading);
-                }
+                Event::Connected => self.admit(now)?,
+                Event::ConnectionLost { reason } => outcome = Err(self.close_reason(&reason)),
+                Event::Stream(StreamEvent::Readable { id }) => pieces.push(id),
                 _ => {}
             }
+        }
+        self.buffers.note_events(events);
+        let (Phase::Admitted(peer, entry), 1..) = (&self.phase, events) else {
+            return outcome;
         };
-        if let (Phase::Admitted(peer, entry), 1..) = (&self.phase, delivered) {
+        let (counters, mut delivered) = (&self.state.counters, 0);
+        let mut context = ReadContext {
+            quic: &mut self.quic,
+            buffers: &mut self.buffers,
+            counters,
+            now,
+        };
+        let read = self
+            .streams
+            .read(&mut context, &mut pieces, scratch, |transaction| {
+                delivered += 1;
+                consumer.take(peer, transaction);
+            });
+        if delivered > 0 {
             entry.last_used.store(self.state.clock(now), Relaxed);
-            self.state.streams[usize::from(peer.weight.is_some())].fetch_add(delivered, Relaxed);
+            match peer.weight {
+                Some(_) => counters.staked_streams.fetch_add(delivered, Relaxed),
+                None => counters.unstaked_streams.fetch_add(delivered, Relaxed),
+            };
         }
-        result
+        outcome.and(read.map_err(CloseReason::from))
     }
 
-    fn close_reason(&self, reason: &ConnectionError) -> CloseReason {
-        match (&self.phase, reason) {
-            (Phase::Handshake { .. }, ConnectionError::TimedOut) => Some(Refusal::HandshakeTimeout),
-            (Phase::Handshake { .. }, _) => Some(Refusal::HandshakeFailed),
-            (_, ConnectionError::TimedOut) => Some(Refusal::IdleTimeout),
-            (_, ConnectionError::TransportError(_)) => Some(Refusal::ProtocolError),
-            _ => None,
+    fn close_reason(&self, error: &ConnectionError) -> CloseReason {
+        match (&self.phase, error) {
+            (Phase::Handshake(..), ConnectionError::TimedOut) => Refusal::HandshakeTimeout.into(),
+            (Phase::Handshake(..), _) => CloseReason::HandshakeFailed(HandshakeFailure::of(error)),
+            (_, ConnectionError::TimedOut) => Refusal::IdleTimeout.into(),
+            (_, ConnectionError::TransportError(_)) => Refusal::ProtocolError.into(),
+            _ => CloseReason::Normal,
         }
     }
 
-    /// Only now has the peer proven its key, and its address.
+    /// Called when the handshake has proven the peer's key and its address.
     fn admit(&mut self, now: Instant) -> Result<(), Refusal> {
         let address = self.quic.remote_address();
-        let charged = matches!(self.phase, Phase::Handshake { charged: true, .. });
-        if !charged && !self.state.charge(address.ip(), now) {
+        let uncharged = matches!(self.phase, Phase::Handshake(Permit::Unvalidated, _));
+        if uncharged && !self.state.charge(address.ip(), now) {
             return Err(Refusal::ConnectionRate);
         }
-        let key = tls::peer_key(&self.quic).ok_or(Refusal::HandshakeFailed)?;
+        let key = tls::peer_key(&self.quic).unwrap_or(Peer::ANONYMOUS);
         let peer = Peer {
             address: (address.ip().to_canonical(), address.port()).into(),
             key,
-            weight: self.state.stakes().weight(&key),
+            weight: weight_of(&key, &self.state.stakes()),
         };
         self.take_slot(peer, now)?;
-        self.state.admitted.fetch_add(1, Relaxed);
+        self.state.counters.admitted.fetch_add(1, Relaxed);
         Ok(())
     }
 
     fn take_slot(&mut self, peer: Peer, now: Instant) -> Result<(), Refusal> {
-        self.leave();
+        self.release();
         self.phase = Phase::Admitted(peer, self.state.add_connection(&peer, now)?);
-        let earned = peer.weight.unwrap_or(0) / WEIGHT_PER_STREAM;
-        let round_trip = u32::try_from(self.quic.rtt().as_millis()).unwrap_or(u32::MAX);
-        let round_trip = round_trip.clamp(ROUND_TRIP.0, ROUND_TRIP.1);
-        let window = (WINDOW.0 + earned).min(WINDOW.1) * round_trip / ROUND_TRIP.0;
-        self.streams.open_window(&mut self.quic, window);
+        self.window.set_stake(&peer);
         Ok(())
     }
 
-    fn leave(&mut self) {
+    fn release(&mut self) {
         match std::mem::replace(&mut self.phase, Phase::Released) {
-            Phase::Handshake { .. } => self.state.end_handshake(),
+            Phase::Handshake(permit, _) => self.state.end_handshake(permit),
             Phase::Admitted(_, entry) => self.state.remove_connection(&entry),
             Phase::Released => {}
         }
     }
 
-    /// Applies time limits, evictions and new stakes. Returns whether it now needs a grant.
-    pub fn review(&mut self, new_stakes: Option<&Stakes>, now: Instant) -> Result<bool, Refusal> {
-        let limits = self.state.limits;
+    /// Returns how many more streams the peer may open.
+    pub fn grant(&mut self, consumer: &mut impl Consumer, now: Instant) -> u32 {
+        let Phase::Admitted(peer, _) = &self.phase else {
+            return 0;
+        };
+        let granted = (self.window).grant(&mut self.quic, peer, consumer, &self.state, now);
+        self.buffers.note_grant(granted);
+        granted
+    }
+
+    /// Applies time limits, evictions and new stakes. Returns whether anything changed.
+    pub fn review(
+        &mut self,
+        limits: &Limits,
+        new_stakes: Option<&Stakes>,
+        now: Instant,
+    ) -> Result<bool, Refusal> {
         let peer = match &self.phase {
-            Phase::Handshake { since, .. } if now - *since > limits.handshake_timeout => {
+            Phase::Handshake(_, since) if now - *since > limits.handshake_timeout => {
                 return Err(Refusal::HandshakeTimeout);
             }
-            Phase::Admitted(_, entry) if entry.evicted.load(Relaxed) => {
-                return Err(Refusal::Evicted);
+            Phase::Admitted(peer, entry) if entry.evicted.load(Relaxed) => {
+                let shut_out = peer.weight.is_none() && limits.unstaked_connections == 0;
+                return Err(if shut_out {
+                    Refusal::NoSlot
+                } else {
+                    Refusal::Evicted
+                });
             }
             Phase::Admitted(peer, _) => *peer,
             _ => return Ok(false),
         };
-        let weight = new_stakes.map_or(peer.weight, |stakes| stakes.weight(&peer.key));
+        let weight = new_stakes.map_or(peer.weight, |stakes| weight_of(&peer.key, stakes));
         if weight != peer.weight {
             self.take_slot(Peer { weight, ..peer }, now)?;
         }
-        let cutoff = now.checked_sub(limits.stream_timeout);
-        let expire = |cutoff| (self.streams).expire(&mut self.quic, cutoff, &self.state);
-        Ok(cutoff.is_some_and(expire) || weight != peer.weight)
+        let mut context = ReadContext {
+            quic: &mut self.quic,
+            buffers: &mut self.buffers,
+            counters: &self.state.counters,
+            now,
+        };
+        Ok(self.streams.expire(&mut context, limits.stream_timeout) || weight != peer.weight)
     }
+
+    pub fn measure(&mut self) -> Usage {
+        let unfinished_streams = self.streams.unfinished();
+        let open = self.quic.streams().remote_open_streams(Dir::Uni) as usize;
+        let window = (BASE_WINDOW + self.window.reserved()) as usize;
+        let stopped = open.saturating_sub(unfinished_streams);
+        Usage {
+            unfinished_streams,
+            buffer_bytes: self.buffers.update(&mut self.quic, window, stopped),
+        }
+    }
+
+    /// Its allowance, and what it has taken from the budgets.
+    pub fn memory(&self) -> usize {
+        self.peer().map_or(HANDSHAKE_MEMORY, |_| CONNECTION_MEMORY)
+            + self.window.reserved() as usize * STREAM_MEMORY
+            + self.usage.unfinished_streams * UNFINISHED_STREAM_MEMORY
+            + self.usage.buffer_bytes
+    }
+}
+
+fn weight_of(key: &[u8; 32], stakes: &Stakes) -> Option<u32> {
+    stakes.weight(key).filter(|_| *key != Peer::ANONYMOUS)
 }
 
 impl Drop for ServerConnection {
     fn drop(&mut self) {
-        (0..self.streams.unfinished()).for_each(|_| self.state.count(Refusal::StreamAbandoned));
-        self.leave();
+        for _ in 0..self.streams.unfinished() {
+            self.state.counters.refusal(Refusal::StreamAbandoned);
+        }
+        self.state.windows.release(self.window.reserved());
+        self.release();
     }
 }

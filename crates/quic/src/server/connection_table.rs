@@ -1,4 +1,4 @@
-//! The connection slots: some for the staked, and some kept for everyone else.
+//! The connection slots of a listener: one table for staked peers, and one for the others.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -23,14 +23,21 @@ impl ConnectionTableKey {
             None => Self::Ip(SourceAddress::new(peer.address.ip())),
         }
     }
+
+    fn max_connections(self, limits: &Limits) -> usize {
+        match self {
+            Self::Pubkey(_) => limits.connections_per_staked_peer,
+            Self::Ip(_) => limits.connections_per_unstaked_peer,
+        }
+    }
 }
 
-/// A connection's slot. The connection may be on another thread than the one that evicts it.
+/// A connection's slot. Another thread than the connection's own may evict it.
 #[derive(Debug)]
 pub struct ConnectionEntry {
     key: ConnectionTableKey,
     weight: u32,
-    /// When it last brought a transaction, on the state's clock.
+    /// When it last brought a transaction, on the listener's clock.
     pub last_used: AtomicU64,
     pub evicted: AtomicBool,
 }
@@ -39,25 +46,27 @@ pub struct ConnectionEntry {
 pub struct ConnectionTable {
     pub staked: Vec<Arc<ConnectionEntry>>,
     pub unstaked: Vec<Arc<ConnectionEntry>>,
-    held: HashMap<ConnectionTableKey, usize>,
+    /// Connections that have been evicted, and that their servers have not closed yet.
+    pub evicted: usize,
+    per_peer: HashMap<ConnectionTableKey, usize>,
 }
 
 impl ConnectionTable {
-    pub fn take(
+    pub fn add(
         &mut self,
         peer: &Peer,
         limits: &Limits,
         now: u64,
     ) -> Result<Arc<ConnectionEntry>, Refusal> {
         let (key, weight) = (ConnectionTableKey::of(peer), peer.weight.unwrap_or(0));
-        let most = match peer.weight {
-            Some(_) => limits.connections_per_staked_peer,
-            None => limits.connections_per_unstaked_peer,
-        };
-        if self.held.get(&key).is_some_and(|&held| held >= most) {
+        if self
+            .per_peer
+            .get(&key)
+            .is_some_and(|&count| count >= key.max_connections(limits))
+        {
             return Err(Refusal::PeerConnections);
         }
-        let row = if weight > 0 && self.make_staked_room(weight, limits.staked_connections) {
+        let entries = if weight > 0 && self.make_staked_room(weight, limits.staked_connections) {
             &mut self.staked
         } else if self.make_unstaked_room(limits.unstaked_connections) {
             &mut self.unstaked
@@ -70,48 +79,89 @@ impl ConnectionTable {
             last_used: now.into(),
             evicted: false.into(),
         });
-        row.push(Arc::clone(&entry));
-        *self.held.entry(key).or_default() += 1;
+        entries.push(Arc::clone(&entry));
+        *self.per_peer.entry(key).or_default() += 1;
         Ok(entry)
+    }
+
+    pub fn remove(&mut self, entry: &Arc<ConnectionEntry>) {
+        match entry.evicted.load(Relaxed) {
+            true => self.evicted -= 1,
+            false => self.unlink(entry),
+        }
+    }
+
+    /// Evicts what exceeds new limits, by the same ranking as a newcomer would.
+    pub fn shrink_to(&mut self, limits: &Limits) {
+        let mut staked = self.staked.clone();
+        staked.sort_by_cached_key(|entry| self.stake_per_connection(entry));
+        let mut unstaked = self.unstaked.clone();
+        unstaked.sort_by_cached_key(|entry| self.unstaked_rank(entry));
+        for entry in unstaked.iter().chain(&staked) {
+            if self.per_peer[&entry.key] > entry.key.max_connections(limits) {
+                self.evict(Some(Arc::clone(entry)));
+            }
+        }
+        for (mut ranked, slots) in [
+            (staked, limits.staked_connections),
+            (unstaked, limits.unstaked_connections),
+        ] {
+            ranked.retain(|entry| !entry.evicted.load(Relaxed));
+            ranked.truncate(ranked.len().saturating_sub(slots));
+            for entry in ranked {
+                self.evict(Some(entry));
+            }
+        }
+    }
+
+    fn stake_per_connection(&self, entry: &ConnectionEntry) -> u32 {
+        entry.weight / self.per_peer[&entry.key] as u32
+    }
+
+    /// The lowest is the idlest connection of the peer that has the most.
+    fn unstaked_rank(&self, entry: &ConnectionEntry) -> (Reverse<usize>, u64) {
+        (
+            Reverse(self.per_peer[&entry.key]),
+            entry.last_used.load(Relaxed),
+        )
     }
 
     /// When the slots are full, evicts the lowest stake per connection, if the newcomer has more.
     fn make_staked_room(&mut self, weight: u32, slots: usize) -> bool {
         self.staked.len() < slots || {
-            let claim = |entry: &&Arc<ConnectionEntry>| entry.weight / self.held[&entry.key] as u32;
-            let weakest = self.staked.iter().min_by_key(claim);
-            self.evict(weakest.filter(|entry| claim(entry) < weight).cloned())
+            let stake = |entry: &&Arc<ConnectionEntry>| self.stake_per_connection(entry);
+            let lowest = self.staked.iter().min_by_key(stake);
+            self.evict(lowest.filter(|entry| stake(entry) < weight).cloned())
         }
     }
 
-    /// When the slots are full, evicts the idlest connection of the peer that has the most.
+    /// When the slots are full, evicts the connection with the lowest rank.
     fn make_unstaked_room(&mut self, slots: usize) -> bool {
         self.unstaked.len() < slots || {
-            let claim = |entry: &&Arc<ConnectionEntry>| {
-                (
-                    Reverse(self.held[&entry.key]),
-                    entry.last_used.load(Relaxed),
-                )
-            };
-            self.evict(self.unstaked.iter().min_by_key(claim).cloned())
+            let lowest = self
+                .unstaked
+                .iter()
+                .min_by_key(|entry| self.unstaked_rank(entry));
+            self.evict(lowest.cloned())
         }
     }
 
     fn evict(&mut self, entry: Option<Arc<ConnectionEntry>>) -> bool {
         let Some(entry) = entry else { return false };
         entry.evicted.store(true, Relaxed);
-        self.leave(&entry);
+        self.evicted += 1;
+        self.unlink(&entry);
         true
     }
 
-    pub fn leave(&mut self, entry: &Arc<ConnectionEntry>) {
-        for row in [&mut self.staked, &mut self.unstaked] {
-            if let Some(index) = row.iter().position(|other| Arc::ptr_eq(entry, other)) {
-                row.swap_remove(index);
-                if let Some(held @ 2..) = self.held.remove(&entry.key) {
-                    self.held.insert(entry.key, held - 1);
-                }
+    fn unlink(&mut self, entry: &Arc<ConnectionEntry>) {
+        for entries in [&mut self.staked, &mut self.unstaked] {
+            if let Some(index) = entries.iter().position(|other| Arc::ptr_eq(entry, other)) {
+                entries.swap_remove(index);
             }
+        }
+        if let Some(count @ 2..) = self.per_peer.remove(&entry.key) {
+            self.per_peer.insert(entry.key, count - 1);
         }
     }
 }
@@ -143,7 +193,7 @@ mod tests {
                 weight: (weight > 0).then_some(weight.into()),
             };
             self.2 += 1;
-            self.0.take(&peer, &self.1, self.2)
+            self.0.add(&peer, &self.1, self.2)
         }
     }
 
@@ -152,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn more_stake_displaces_less_but_never_takes_the_reserved_slots_by_right() {
+    fn more_stake_evicts_less_and_has_no_claim_on_unstaked_slots() {
         let mut fixture = Fixture::new(2, 1);
         let entries = [0, 20, 10, 30].map(|weight| fixture.enter("::1", weight));
         assert_eq!(evicted(&entries), [false, false, true, false]);
@@ -166,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn the_greediest_and_then_the_idlest_give_way() {
+    fn the_idlest_connection_of_the_peer_with_the_most_is_evicted() {
         let mut fixture = Fixture::new(0, 3);
         let entries =
             ["10.0.0.1", "10.0.0.2", "10.0.0.2", "10.0.0.3"].map(|at| fixture.enter(at, 0));
@@ -177,6 +227,31 @@ mod tests {
     }
 
     #[test]
+    fn lower_limits_evict_the_lowest_ranked() {
+        let mut fixture = Fixture::new(3, 3);
+        let entries = [
+            ("::1", 20),
+            ("::1", 10),
+            ("::1", 30),
+            ("::1", 0),
+            ("::1", 0),
+            ("1::", 0),
+        ];
+        let entries = entries.map(|(address, weight)| fixture.enter(address, weight));
+        (
+            fixture.1.staked_connections,
+            fixture.1.connections_per_unstaked_peer,
+        ) = (2, 1);
+        fixture.0.shrink_to(&fixture.1);
+        assert_eq!(evicted(&entries), [false, true, false, true, false, false]);
+        entries
+            .iter()
+            .flatten()
+            .for_each(|entry| fixture.0.remove(entry));
+        assert_eq!((fixture.0.evicted, fixture.0.per_peer.len()), (0, 0));
+    }
+
+    #[test]
     fn an_ipv6_network_is_one_peer() {
         let mut fixture = Fixture::new(0, 10);
         let first = fixture.enter("2001:db8::1", 0).unwrap();
@@ -184,7 +259,7 @@ mod tests {
         let third = fixture.enter("2001:db8::3", 0);
         assert_eq!(third.err(), Some(Refusal::PeerConnections));
         fixture.enter("2001:db8:0:1::1", 0).unwrap();
-        fixture.0.leave(&first);
+        fixture.0.remove(&first);
         fixture.enter("2001:db8::3", 0).unwrap();
     }
 }

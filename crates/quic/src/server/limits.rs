@@ -5,17 +5,19 @@ use std::time::Duration;
 /// The limits of one listener. The defaults follow Agave's.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Slots for staked peers. When they are full, more stake displaces less.
+    /// Slots for staked peers. When they are full, a newcomer evicts a lower stake.
     pub staked_connections: usize,
-    /// Slots for everyone else. When they are full, a newcomer displaces an idle or greedy peer.
+    /// Slots for everyone else. When they are full, a newcomer evicts the idlest
+    /// connection of the peer that has the most. Zero closes the listener to the unstaked.
     pub unstaked_connections: usize,
     /// Connections of one staked identity.
     pub connections_per_staked_peer: usize,
     /// Connections of one IPv4 address or IPv6 /64, without stake.
     pub connections_per_unstaked_peer: usize,
-    /// New connections from one of those, after a burst of ten times as many.
+    /// New connections a minute from one address or /64, after a burst of ten times as many.
     pub connections_per_minute: u32,
     /// Handshakes at once. Beyond an eighth of them, peers must first answer a Retry.
+    /// A quarter as many again are reserved for addresses that staked peers have used.
     pub handshakes: usize,
     /// The time for a handshake.
     pub handshake_timeout: Duration,
@@ -23,6 +25,12 @@ pub struct Limits {
     pub stream_timeout: Duration,
     /// Streams that one [`Server`](crate::Server) may hold unfinished, at about 6 KiB each at worst.
     pub unfinished_streams: usize,
+}
+
+impl Limits {
+    pub(super) fn reserved_handshakes(&self) -> usize {
+        self.handshakes.div_ceil(4)
+    }
 }
 
 impl Default for Limits {

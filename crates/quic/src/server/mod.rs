@@ -1,15 +1,22 @@
 //! Receiving transactions on one socket.
 
+mod buffers;
 mod connection;
+mod connection_ids;
 mod connection_table;
 mod consumer;
+mod diagnosis;
 mod endpoint;
 mod grant_queue;
+mod handshakes;
 mod limits;
+mod memory;
 mod refusal;
 mod scheduler;
 mod state;
+mod stats;
 mod streams;
+mod window;
 
 use std::future::poll_fn;
 use std::io;
@@ -25,10 +32,12 @@ use crate::Datagram;
 use crate::identity::random_seed;
 use crate::socket::{RecvBatch, Socket};
 pub use consumer::{Consumer, Peer};
+pub use diagnosis::{BadDatagram, HandshakeFailure, Hint};
 pub use endpoint::ServerEndpoint;
 pub use limits::Limits;
 pub use refusal::Refusal;
-pub use state::{ServerState, ServerStats};
+pub use state::ServerState;
+pub use stats::ServerStats;
 
 /// How long closing goes on reading the socket, if that never becomes empty.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -46,10 +55,11 @@ pub struct Server {
 impl Server {
     /// Must be called on a tokio runtime. Sockets that share a port should share the state.
     pub fn new(listener: &Listener, state: Arc<ServerState>) -> io::Result<Self> {
+        let port = listener.local_addr().port();
         Ok(Self {
             socket: Socket::new(listener)?,
             batch: RecvBatch::new(),
-            endpoint: ServerEndpoint::new(state, random_seed(), Instant::now()),
+            endpoint: ServerEndpoint::new(state, port, random_seed(), Instant::now()),
             backlogged: false,
         })
     }

@@ -1,26 +1,23 @@
-//! One connection's streams: reading them, and granting more.
+//! Reading one connection's streams.
 //!
-//! Whatever arrives is taken out of quinn at once, so that the memory held is
-//! ours to count. A peer is held back only by being granted no more streams.
+//! Whatever arrives is taken out of quinn at once, so that the memory which
+//! unfinished streams hold is ours to count.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use quinn_proto::{Connection, Dir, ReadError, StreamId};
 
-use super::{Refusal, ServerState};
+use super::Refusal;
+use super::buffers::BufferEstimate;
+use super::stats::Counters;
 use crate::MAX_STREAM_BYTES;
 
-/// quinn keeps a record of each gap. Loss and reordering make only a few.
+/// quinn keeps a record of each gap in a stream. Loss and reordering make only a few.
 const MAX_GAPS: u8 = 32;
 
-/// quinn makes room for the pieces that a stream gets between two reads, and
-/// keeps that room while the connection lasts. A transaction needs about four.
+/// The most STREAM frames for one stream between two reads. A transaction needs about four.
 const MAX_PIECES_AT_ONCE: usize = 32;
-
-/// quinn queues a notice for each stream that we stop, and a peer that
-/// acknowledges nothing keeps that queue from emptying.
-const MAX_STOPPED: u32 = 4096;
 
 /// A stream that did not arrive all at once.
 struct Unfinished {
@@ -31,21 +28,15 @@ struct Unfinished {
 
 #[derive(Default)]
 pub struct Streams {
-    /// How many the peer may have open.
-    window: u32,
-    /// How many have ended since the last grant.
-    pub owed: u32,
-    /// How many we have stopped. Each holds its place until the peer resets it, of which there is no event.
-    stopped: u32,
     unfinished: BTreeMap<StreamId, Unfinished>,
 }
 
-/// What reading needs besides the connection.
-pub struct Reading<'a, F> {
-    pub state: &'a ServerState,
+/// The parts of a connection that reading uses.
+pub struct ReadContext<'a> {
+    pub quic: &'a mut Connection,
+    pub buffers: &'a mut BufferEstimate,
+    pub counters: &'a Counters,
     pub now: Instant,
-    pub scratch: &'a mut Vec<u8>,
-    pub deliver: F,
 }
 
 impl Streams {
@@ -53,127 +44,110 @@ impl Streams {
         self.unfinished.len()
     }
 
-    pub fn open_window(&mut self, connection: &mut Connection, window: u32) {
-        self.window = window;
-        self.grant(connection);
-    }
-
-    /// Each grant costs a packet, so they are made in lumps.
-    pub fn wants_grant(&self) -> bool {
-        self.owed > self.window / 4
-    }
-
-    /// Lets the peer have a whole window open again, and returns how many more that is.
-    pub fn grant(&mut self, connection: &mut Connection) -> u32 {
-        connection.set_max_concurrent_streams(Dir::Uni, self.window.into());
-        // A grant stands. This only keeps quinn from renewing it by itself.
-        connection.set_max_concurrent_streams(Dir::Uni, 0u8.into());
-        std::mem::take(&mut self.owed)
-    }
-
-    pub fn read_new(
+    /// Reads all that has arrived, and delivers the finished streams. `pieces` names
+    /// the stream of each frame since the last read, unless that frame opened it.
+    pub fn read(
         &mut self,
-        connection: &mut Connection,
-        reading: &mut Reading<impl FnMut(&[u8])>,
-    ) {
-        while let Some(id) = connection.streams().accept(Dir::Uni) {
-            let mut stream = connection.recv_stream(id);
-            let Ok(mut chunks) = stream.read(true) else {
-                continue;
-            };
-            // Nothing was read before, so the stream's window still bounds its length.
-            reading.scratch.clear();
-            let end = loop {
-                match chunks.next(usize::MAX) {
-                    Ok(Some(chunk)) => reading.scratch.extend_from_slice(&chunk.bytes),
-                    Ok(None) => break Ok(()),
-                    Err(error) => break Err(error),
-                }
-            };
-            drop(chunks);
-            match end {
-                Ok(()) => {
-                    (reading.deliver)(reading.scratch);
-                    self.owed += 1;
-                }
-                Err(ReadError::Reset(_)) => {
-                    self.refuse(connection, id, Refusal::StreamAbandoned, reading.state);
-                }
+        context: &mut ReadContext,
+        pieces: &mut [StreamId],
+        scratch: &mut Vec<u8>,
+        mut deliver: impl FnMut(&[u8]),
+    ) -> Result<(), Refusal> {
+        let mut outcome = Ok(());
+        pieces.sort_unstable();
+        for run in pieces.chunk_by(PartialEq::eq) {
+            // quinn splits a frame that spans several gaps into as many pieces.
+            let gaps = self.unfinished.get(&run[0]).map_or(0, |stream| stream.gaps);
+            (context.buffers).note_pieces(run.len() + 1 + usize::from(gaps), false);
+            self.read_more(context, run[0], &mut deliver);
+            if run.len() > MAX_PIECES_AT_ONCE {
+                outcome = Err(Refusal::BadStreams);
+            }
+        }
+        while let Some(id) = context.quic.streams().accept(Dir::Uni) {
+            match read_in_order(context.quic, id, scratch) {
+                Ok(()) => deliver(scratch),
+                Err(ReadError::Reset(_)) => context.refuse(id, Refusal::StreamAbandoned),
                 Err(ReadError::Blocked) => {
                     let unfinished = Unfinished {
-                        bytes: reading.scratch.clone(),
+                        bytes: scratch.clone(),
                         gaps: 0,
-                        since: reading.now,
+                        since: context.now,
                     };
                     self.unfinished.insert(id, unfinished);
-                    self.read_more(connection, id, reading);
+                    self.read_more(context, id, &mut deliver);
+                    if self
+                        .unfinished
+                        .get(&id)
+                        .is_some_and(|stream| stream.gaps > 0)
+                    {
+                        context.buffers.note_pieces(0, true);
+                    }
                 }
             }
         }
+        outcome
     }
 
-    pub fn read_more(
+    fn read_more(
         &mut self,
-        connection: &mut Connection,
+        context: &mut ReadContext,
         id: StreamId,
-        reading: &mut Reading<impl FnMut(&[u8])>,
+        mut deliver: impl FnMut(&[u8]),
     ) {
         let Some(unfinished) = self.unfinished.get_mut(&id) else {
             return;
         };
-        match unfinished.gather(connection, id) {
+        match unfinished.read_in_any_order(context.quic, id) {
             Ok(false) => return,
-            Ok(true) => {
-                (reading.deliver)(&unfinished.bytes);
-                self.owed += 1;
-            }
-            Err(refusal) => self.refuse(connection, id, refusal, reading.state),
+            Ok(true) => deliver(&unfinished.bytes),
+            Err(refusal) => context.refuse(id, refusal),
         }
         self.unfinished.remove(&id);
     }
 
-    /// Stops the streams that began before `cutoff`. Returns whether to grant, however few are owed.
-    pub fn expire(
-        &mut self,
-        connection: &mut Connection,
-        cutoff: Instant,
-        state: &ServerState,
-    ) -> bool {
-        // Streams are first seen in the order of their numbers.
+    /// Stops the streams that have outlasted `timeout`, and returns whether there were any.
+    pub fn expire(&mut self, context: &mut ReadContext, timeout: Duration) -> bool {
+        let before = self.unfinished.len();
+        // Streams are first seen in the order of their IDs.
         while let Some(oldest) = self.unfinished.first_entry()
-            && oldest.get().since < cutoff
+            && context.now - oldest.get().since > timeout
         {
-            let (id, _) = oldest.remove_entry();
-            self.refuse(connection, id, Refusal::StreamTimeout, state);
+            context.refuse(oldest.remove_entry().0, Refusal::StreamTimeout);
         }
-        self.stopped > 0
-    }
-
-    /// Whether quinn holds too much for this peer. `pieces` names the stream of
-    /// each piece that came in this step, except those that opened theirs.
-    pub fn are_abused(&self, pieces: &mut [StreamId]) -> bool {
-        pieces.sort_unstable();
-        let mut runs = pieces.windows(MAX_PIECES_AT_ONCE + 1);
-        self.stopped > MAX_STOPPED || runs.any(|run| run.first() == run.last())
-    }
-
-    fn refuse(
-        &mut self,
-        connection: &mut Connection,
-        id: StreamId,
-        why: Refusal,
-        state: &ServerState,
-    ) {
-        state.count(why);
-        self.stopped += u32::from(connection.recv_stream(id).stop(why.code().into()).is_ok());
-        self.owed += 1;
+        self.unfinished.len() < before
     }
 }
 
+impl ReadContext<'_> {
+    fn refuse(&mut self, id: StreamId, why: Refusal) {
+        self.counters.refusal(why);
+        if self.quic.recv_stream(id).stop(why.code().into()).is_ok() {
+            self.buffers.note_stop();
+        }
+    }
+}
+
+/// Replaces `bytes` with the start of a new stream. `Ok` means that this is all of it.
+fn read_in_order(
+    quic: &mut Connection,
+    id: StreamId,
+    bytes: &mut Vec<u8>,
+) -> Result<(), ReadError> {
+    let mut stream = quic.recv_stream(id);
+    let mut chunks = (stream.read(true)).map_err(|_| ReadError::Reset(0u8.into()))?;
+    bytes.clear();
+    // Nothing was read before, so the stream's receive window still bounds its length.
+    while let Some(chunk) = chunks.next(usize::MAX)? {
+        bytes.extend_from_slice(&chunk.bytes);
+    }
+    Ok(())
+}
+
 impl Unfinished {
-    /// Takes the pieces that have come, in any order, and says whether it is whole.
-    fn gather(&mut self, connection: &mut Connection, id: StreamId) -> Result<bool, Refusal> {
-        let mut stream = connection.recv_stream(id);
+    /// Takes the pieces that have arrived, and returns whether the stream is finished.
+    fn read_in_any_order(&mut self, quic: &mut Connection, id: StreamId) -> Result<bool, Refusal> {
+        let mut stream = quic.recv_stream(id);
         let mut chunks = stream.read(false).map_err(|_| Refusal::StreamAbandoned)?;
         loop {
             let chunk = match chunks.next(usize::MAX) {

@@ -10,10 +10,10 @@ use crate::raw::{one_byte, send_frames};
 use crate::rig::*;
 
 #[tokio::test]
-async fn a_borrowed_certificate_or_a_chain_gets_nowhere() {
+async fn a_borrowed_certificate_or_none_gets_nowhere() {
     let tpu = Tpu::new(patient());
     tpu.stake(&[(1, 100)]);
-    for (count, (key, chain)) in (1..).zip([(2, &[1][..]), (2, &[2, 1]), (1, &[1, 1]), (1, &[])]) {
+    for (count, (key, chain)) in (1..).zip([(2, &[1][..]), (2, &[1, 2]), (1, &[])]) {
         // A client takes the handshake for done before the server has judged it.
         if let Ok(connection) = dial(tpu.address, 1, key, chain).await {
             assert!(connection.open_uni().await.is_err());

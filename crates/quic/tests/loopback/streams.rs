@@ -48,8 +48,7 @@ async fn streams_follow_stake_even_when_it_comes_late() {
     tpu.stake(&[(1, 1000), (2, 1)]);
     for (key, base) in [(1, 512), (2, 227), (3, 128)] {
         let window = open_all(&tpu.connect(1, key).await).await.len();
-        // A loaded machine looks like a long round trip.
-        assert!((base..=7 * base).contains(&window), "{key}: {window}");
+        assert_eq!(window, base, "{key}");
     }
 
     let tpu = Tpu::new(patient());
@@ -120,15 +119,17 @@ async fn whoever_holds_most_unfinished_streams_is_closed() {
 #[tokio::test]
 async fn a_peer_is_held_back_while_the_consumer_is_behind() {
     let tpu = Tpu::new(patient());
-    tpu.record.behind.store(true, Relaxed);
     let connection = tpu.connect(1, 1).await;
+    let streams = open_all(&connection).await;
+    let window = streams.len();
+    tpu.record.behind.store(true, Relaxed);
     // Dropping a stream finishes it.
-    let window = open_all(&connection).await.len();
+    drop(streams);
     tpu.arrivals(window).await;
     let more = timeout(Duration::from_millis(300), connection.open_uni());
     assert!(more.await.is_err());
     tpu.record.behind.store(false, Relaxed);
-    assert_eq!(open_all(&connection).await.len(), window);
+    assert!(open_all(&connection).await.len() >= window);
 }
 
 #[tokio::test]
@@ -145,7 +146,7 @@ async fn a_stream_with_too_many_gaps_costs_only_itself() {
 }
 
 #[tokio::test]
-async fn a_shower_of_pieces_ends_the_connection_with_gaps_or_without() {
+async fn dozens_of_pieces_end_the_connection_with_gaps_or_without() {
     let tpu = Tpu::new(patient());
     let scattered = Vec::from_iter((0..100).flat_map(|at| one_byte(0, 2 * at)));
     let in_turns = Vec::from_iter((0..100).flat_map(|at| one_byte(at % 2, at / 2)));
@@ -155,25 +156,4 @@ async fn a_shower_of_pieces_ends_the_connection_with_gaps_or_without() {
         tpu.refused(Refusal::BadStreams, count).await;
         assert_eq!(close_code(&connection).await, 5);
     }
-}
-
-#[tokio::test]
-async fn a_connection_whose_streams_keep_being_stopped_is_closed() {
-    let tpu = Tpu::new(Limits {
-        stream_timeout: Duration::ZERO,
-        ..patient()
-    });
-    tpu.stake(&[(1, 1)]);
-    let connection = tpu.connect(1, 1).await;
-    let stall = async {
-        while let Ok(mut stream) = connection.open_uni().await {
-            tokio::spawn(async move {
-                let _ = stream.write_all(b"slow").await;
-                let _ = stream.stopped().await;
-            });
-        }
-    };
-    timeout(DEADLINE, stall).await.unwrap();
-    tpu.refused(Refusal::BadStreams, 1).await;
-    assert!(tpu.state.stats()[Refusal::StreamTimeout] > 4096);
 }

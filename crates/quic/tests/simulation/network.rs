@@ -49,6 +49,12 @@ pub struct Network<C = Recorder> {
     pub server: ServerEndpoint,
     pub consumer: C,
     pub peers: BTreeMap<SocketAddr, ScriptedPeer>,
+    /// The datagrams that the server has sent.
+    pub replies: u64,
+    /// The bytes that the server and the consumer have allocated in their steps and not freed.
+    pub heap: i64,
+    /// The most by which that has exceeded the server's own account of it.
+    pub unaccounted: i64,
     to_server: InFlight,
     to_peers: InFlight,
     serial: u64,
@@ -62,14 +68,24 @@ impl<C: Consumer> Network<C> {
             tick: MILLISECOND,
             path: Path::default(),
             rng: fastrand::Rng::with_seed(seed),
-            server: ServerEndpoint::new(Arc::clone(&state), [seed as u8; 32], now),
+            server: ServerEndpoint::new(Arc::clone(&state), SERVER_PORT, [seed as u8; 32], now),
             state,
             consumer,
             peers: BTreeMap::new(),
+            replies: 0,
+            heap: 0,
+            unaccounted: 0,
             to_server: InFlight::new(),
             to_peers: InFlight::new(),
             serial: 0,
         }
+    }
+
+    /// Replaces the server without a word to its peers, as a crash and a new start do.
+    pub fn restart(&mut self, state: Arc<ServerState>) {
+        let seed = [self.rng.u8(..); 32];
+        self.server = ServerEndpoint::new(Arc::clone(&state), SERVER_PORT, seed, self.now);
+        (self.state, self.heap) = (state, 0);
     }
 
     /// Starts a handshake from a new port of the host with this number.
@@ -128,9 +144,17 @@ impl<C: Consumer> Network<C> {
     fn step_server(&mut self) -> Vec<(SocketAddr, Vec<u8>)> {
         let (arrived, mut replies) = (take_due(&mut self.to_server, self.now), Vec::new());
         let datagrams = (arrived.iter()).map(|(from, bytes)| Datagram::new(*from, bytes));
-        self.server.receive(datagrams, &mut self.consumer, self.now);
-        (self.server).grant_streams(&mut self.consumer, false, self.now);
-        (self.server).transmit(self.now, |to| replies.push((to.remote, to.bytes.into())));
+        let allocations = allocation_counter::measure(|| {
+            self.server.receive(datagrams, &mut self.consumer, self.now);
+            (self.server).grant_streams(&mut self.consumer, false, self.now);
+            self.server.transmit(self.now, |to| {
+                allocation_counter::opt_out(|| replies.push((to.remote, to.bytes.into())));
+            });
+        });
+        self.heap += allocations.bytes_current;
+        self.unaccounted =
+            (self.unaccounted).max(self.heap - self.server.connection_memory() as i64);
+        self.replies += replies.len() as u64;
         replies
     }
 

@@ -99,6 +99,14 @@ impl ScriptedPeer {
         std::iter::from_fn(|| self.quic.streams().open(Dir::Uni)).count() as u64
     }
 
+    /// The code with which the server closed the connection, if it has.
+    pub fn close_code(&self) -> Option<u64> {
+        self.error.as_ref().map(|error| match error {
+            ConnectionError::ApplicationClosed(close) => close.error_code.into(),
+            other => panic!("{other}"),
+        })
+    }
+
     /// `None` if the handshake has not ended.
     pub fn into_raw(self) -> Option<RawSender> {
         Some(RawSender::new(self.secret.0.get()?, self.server_id?))

@@ -1,0 +1,116 @@
+//! Routing a datagram: to its connection, to a new one, or to a counter.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use quinn_proto::{ConnectionHandle, DatagramEvent, Incoming, Transmit};
+
+use super::ServerEndpoint;
+use crate::Datagram;
+use crate::server::connection::ServerConnection;
+use crate::server::diagnosis::long_header_version;
+use crate::server::handshakes::{Admission, Permit};
+use crate::server::window::unused_credit;
+use crate::server::{BadDatagram, Consumer, HandshakeFailure, Refusal};
+
+impl ServerEndpoint {
+    pub(super) fn handle_datagram(
+        &mut self,
+        datagram: Datagram,
+        consumer: &impl Consumer,
+        now: Instant,
+    ) {
+        let response = match datagram.deliver(&mut self.endpoint, now, &mut self.buffer) {
+            Some(DatagramEvent::ConnectionEvent(ConnectionHandle(id), event)) => {
+                let available = self.unavailable_since.is_none();
+                // Handling a packet acknowledges it. One that may hold streams
+                // which nobody can take is dropped, and the peer sends it again.
+                if let Some(connection) = self.touch(id)
+                    && (available || unused_credit(&connection.quic) == 0)
+                {
+                    connection.quic.handle_event(event);
+                }
+                None
+            }
+            Some(DatagramEvent::NewConnection(incoming)) => self.admit(incoming, consumer, now),
+            Some(DatagramEvent::Response(response)) => self.handle_stray(datagram, Some(response)),
+            None => self.handle_stray(datagram, None),
+        };
+        if let Some(response) = response {
+            self.responses.push((response, self.buffer.clone()));
+        }
+    }
+
+    /// Counts a datagram that belongs to no connection, and decides whether quinn's response goes out.
+    fn handle_stray(&self, datagram: Datagram, response: Option<Transmit>) -> Option<Transmit> {
+        let (counters, from, bytes) = (&self.state.counters, datagram.remote, datagram.bytes);
+        if long_header_version(bytes).is_none() && self.ids.was_issued_to(from, bytes) {
+            counters.bad_datagram(BadDatagram::UnknownConnection, from);
+            // It is a stateless reset.
+            return response;
+        }
+        match BadDatagram::of(bytes) {
+            // quinn answers an Initial packet here only if its token or ID is invalid.
+            BadDatagram::UnknownConnection if response.is_some() => {
+                counters.handshake_failure(HandshakeFailure::Protocol, from);
+                response
+            }
+            cause => {
+                counters.bad_datagram(cause, from);
+                response.filter(|_| cause == BadDatagram::UnsupportedVersion)
+            }
+        }
+    }
+
+    fn admit(
+        &mut self,
+        incoming: Incoming,
+        consumer: &impl Consumer,
+        now: Instant,
+    ) -> Option<Transmit> {
+        let counters = &self.state.counters;
+        if self.is_shut(now) {
+            counters.unavailable.fetch_add(1, Relaxed);
+            return Some(self.endpoint.refuse(incoming, &mut self.buffer));
+        }
+        self.ids.issue_to(incoming.remote_address());
+        let address = incoming.remote_address().ip().to_canonical();
+        let admission = match consumer.refuses(address) {
+            true => Admission::Refuse(Refusal::SourceRule),
+            false => {
+                (self.state).begin_handshake(address, incoming.remote_address_validated(), now)
+            }
+        };
+        match admission {
+            Admission::Accept(permit) => self.accept(incoming, permit, now),
+            Admission::Retry => {
+                counters.retries.fetch_add(1, Relaxed);
+                let retry = self.endpoint.retry(incoming, &mut self.buffer);
+                (retry.map_err(|error| self.endpoint.ignore(error.into_incoming()))).ok()
+            }
+            Admission::Refuse(refusal) => {
+                counters.refusal(refusal);
+                Some(self.endpoint.refuse(incoming, &mut self.buffer))
+            }
+        }
+    }
+
+    fn accept(&mut self, incoming: Incoming, permit: Permit, now: Instant) -> Option<Transmit> {
+        let from = incoming.remote_address();
+        match self.endpoint.accept(incoming, now, &mut self.buffer, None) {
+            Ok((ConnectionHandle(id), quic)) => {
+                let connection = ServerConnection::new(Arc::clone(&self.state), quic, permit, now);
+                (self.connections).resize_with(self.connections.len().max(id + 1), || None);
+                self.connections[id] = Some(Box::new(connection));
+                self.touch(id);
+                None
+            }
+            Err(error) => {
+                self.state.end_handshake(permit);
+                (self.state.counters).handshake_failure(HandshakeFailure::of(&error.cause), from);
+                error.response
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Closing connections: for their memory, for their time limits, or in an outage.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use quinn_proto::{ConnectionHandle, EndpointEvent};
+
+use super::ServerEndpoint;
+use crate::server::Refusal;
+use crate::server::connection::Usage;
+use crate::server::memory::BUFFER_BUDGET;
+use crate::server::refusal::CloseReason;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// For this long after CONNECTION_CLOSE, packets that crossed it are ignored. A
+/// stateless reset in answer to them could keep the peer from learning the reason.
+const DRAINING_PERIOD: Duration = Duration::from_secs(1);
+
+/// Connections survive an outage of the consumer that is shorter than this.
+const OUTAGE_GRACE: Duration = Duration::from_secs(1);
+
+/// When a budget is exceeded, an unstaked connection's usage counts this many times.
+const UNSTAKED_PENALTY: usize = 16;
+
+impl ServerEndpoint {
+    /// Whether the consumer has been unavailable for so long that peers should go elsewhere.
+    pub(super) fn is_shut(&self, now: Instant) -> bool {
+        (self.unavailable_since).is_some_and(|since| now - since >= OUTAGE_GRACE)
+    }
+
+    /// Measures one connection again, and closes the largest users of any budget that is exceeded.
+    pub(super) fn enforce_budgets(&mut self, id: usize, now: Instant) {
+        if let Some(connection) = &mut self.connections[id] {
+            let usage = connection.measure();
+            self.usage
+                .replace(mem::replace(&mut connection.usage, usage), usage);
+        }
+        while self.usage.unfinished_streams > self.limits.unfinished_streams
+            && let Some(id) = self.largest_user(|usage| usage.unfinished_streams)
+        {
+            self.close(id, Refusal::UnfinishedStreams.into(), now);
+        }
+        while self.usage.buffer_bytes > BUFFER_BUDGET
+            && let Some(id) = self.largest_user(|usage| usage.buffer_bytes)
+        {
+            self.close(id, Refusal::BadStreams.into(), now);
+        }
+    }
+
+    fn largest_user(&self, part: impl Fn(Usage) -> usize) -> Option<usize> {
+        let scores = self
+            .connections
+            .iter()
+            .enumerate()
+            .filter_map(|(id, connection)| {
+                let connection = connection.as_ref()?;
+                let staked = connection.peer().is_some_and(|peer| peer.weight.is_some());
+                Some((
+                    part(connection.usage) * if staked { 1 } else { UNSTAKED_PENALTY },
+                    id,
+                ))
+            });
+        scores.max().map(|(_, id)| id)
+    }
+
+    /// Applies to every connection what has no timer of its own.
+    pub(super) fn review(&mut self, now: Instant) {
+        self.next_review = now + REVIEW_INTERVAL;
+        self.state.advance_token_clock(now);
+        self.grants.ready.tidy();
+        while let Some(&(time, id)) = self.draining.front()
+            && now - time > DRAINING_PERIOD
+        {
+            self.draining.pop_front();
+            (self.endpoint).handle_event(ConnectionHandle(id), EndpointEvent::drained());
+        }
+        self.limits = self.state.limits();
+        let old_stakes = mem::replace(&mut self.stakes, self.state.stakes());
+        let stakes_changed = !Arc::ptr_eq(&old_stakes, &self.stakes);
+        let is_shut = self.is_shut(now);
+        for id in 0..self.connections.len() {
+            let Some(connection) = &mut self.connections[id] else {
+                continue;
+            };
+            match connection.review(&self.limits, stakes_changed.then_some(&self.stakes), now) {
+                Err(refusal) => self.close(id, refusal.into(), now),
+                Ok(_) if is_shut => self.close(id, CloseReason::Unavailable, now),
+                Ok(true) => drop(self.touch(id)),
+                Ok(false) => {}
+            }
+        }
+    }
+
+    /// Sends CONNECTION_CLOSE once, and frees the connection. A peer that
+    /// misses it gets a stateless reset after the draining period.
+    pub(super) fn close(&mut self, id: usize, reason: CloseReason, now: Instant) {
+        let Some(connection) = &mut self.connections[id] else {
+            return;
+        };
+        let (code, text) = reason.code_and_text();
+        (connection.quic).close(now, code.into(), Bytes::from_static(text.as_bytes()));
+        let remote = connection.quic.remote_address();
+        self.usage.replace(connection.usage, Usage::default());
+        if let Some(timer) = connection.timer {
+            self.timers.remove(&(timer, id));
+        }
+        let mut responses = mem::take(&mut self.responses);
+        if !self.flush(id, now, |transmit, bytes| {
+            responses.push((transmit, bytes.into()))
+        }) {
+            self.draining.push_back((now, id));
+        }
+        self.responses = responses;
+        self.connections[id] = None;
+        self.state.counters.close(reason, remote);
+    }
+}

@@ -1,0 +1,91 @@
+//! The bound on a listener's memory.
+//!
+//! Each connection has a fixed allowance. Whatever a peer can make us hold
+//! beyond it comes out of one of three budgets: unfinished streams, stream
+//! windows wider than the base, and quinn's [buffers](super::buffers).
+//! The sizes are those of quinn-proto 0.11, and the simulation checks them against the heap.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::{Limits, Peer};
+
+/// The streams that any peer may have open.
+pub const BASE_WINDOW: u32 = 128;
+
+/// quinn keeps this for each stream of a window, even after the stream has ended.
+pub const STREAM_MEMORY: usize = 544;
+
+/// A connection with the base window, its keys and its free buffers.
+pub const CONNECTION_MEMORY: usize = 96 << 10;
+
+/// A connection that has not been granted any streams.
+pub const HANDSHAKE_MEMORY: usize = CONNECTION_MEMORY / 2;
+
+/// The longest transaction, and the record of its gaps.
+pub const UNFINISHED_STREAM_MEMORY: usize = 6 << 10;
+
+/// What the connections of one server may hold in buffers, beyond the free part.
+pub const BUFFER_BUDGET: usize = 32 << 20;
+
+/// A server's receive buffers and lists, and what one batch of datagrams can
+/// add before the budgets are enforced.
+const SERVER_MEMORY: usize = 36 << 20;
+
+/// The tables of addresses, which a listener's servers share.
+const TABLE_MEMORY: usize = 12 << 20;
+
+/// From this share of the stake, in millionths, a peer may use the whole window budget.
+const LARGE_STAKE: u32 = 1000;
+
+impl Limits {
+    /// The most bytes that a listener with these limits and this many
+    /// [`Server`](crate::Server)s holds, whatever its peers do. The kernel's
+    /// socket buffers come on top.
+    pub fn max_memory(&self, servers: usize) -> usize {
+        let each_server = (self.unfinished_streams)
+            .saturating_mul(UNFINISHED_STREAM_MEMORY)
+            .saturating_add(BUFFER_BUDGET + SERVER_MEMORY);
+        let parts = [
+            (self.staked_connections, CONNECTION_MEMORY),
+            (self.unstaked_connections, CONNECTION_MEMORY),
+            (self.handshakes, HANDSHAKE_MEMORY),
+            (self.reserved_handshakes(), HANDSHAKE_MEMORY),
+            (self.window_budget(), STREAM_MEMORY),
+            (servers, each_server),
+        ];
+        let parts = parts.map(|(count, size)| count.saturating_mul(size));
+        parts.into_iter().fold(TABLE_MEMORY, usize::saturating_add)
+    }
+
+    /// The streams by which all windows together may exceed the base.
+    fn window_budget(&self) -> usize {
+        let staked = self.staked_connections.saturating_mul(48);
+        staked.saturating_add(16_384)
+    }
+}
+
+/// How much of a listener's window budget is taken.
+#[derive(Default)]
+pub struct WindowBudget(AtomicUsize);
+
+impl WindowBudget {
+    /// Takes up to `wanted` streams. Unstaked peers stop when a quarter of the budget
+    /// is taken and small stakes at a half, so that they cannot use up the rest.
+    pub fn reserve(&self, wanted: u32, peer: &Peer, limits: &Limits) -> u32 {
+        let ceiling = match peer.weight {
+            None => limits.window_budget() / 4,
+            Some(..LARGE_STAKE) => limits.window_budget() / 2,
+            Some(_) => limits.window_budget(),
+        };
+        let mut reserved = 0;
+        let _ = self.0.fetch_update(Relaxed, Relaxed, |taken| {
+            reserved = ceiling.saturating_sub(taken).min(wanted as usize);
+            (reserved > 0).then_some(taken + reserved)
+        });
+        reserved as u32
+    }
+
+    pub fn release(&self, streams: u32) {
+        self.0.fetch_sub(streams as usize, Relaxed);
+    }
+}

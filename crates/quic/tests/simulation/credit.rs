@@ -1,0 +1,107 @@
+//! Senders are slowed to what the consumer gives them, and told nothing that is untrue.
+
+use std::time::Duration;
+
+use sigverify_quic::{Consumer, Limits, Peer, Refusal};
+
+use crate::network::*;
+use crate::tls::Credentials;
+
+/// Gives the credit that a test puts in it.
+#[derive(Default)]
+struct Metered {
+    tokens: u32,
+    requests: u32,
+    taken: u32,
+    down: bool,
+}
+
+impl Consumer for Metered {
+    fn take(&mut self, _: &Peer, _: &[u8]) {
+        self.taken += 1;
+    }
+
+    fn stream_credit(&mut self, _: &Peer, wanted: u32, _: u32, _: Duration) -> u32 {
+        let granted = self.tokens.min(wanted);
+        self.tokens -= granted;
+        self.requests += 1;
+        granted
+    }
+
+    fn is_available(&self) -> bool {
+        !self.down
+    }
+}
+
+#[test]
+fn a_fast_sender_gets_exactly_its_credit_from_the_first_grant_on() {
+    let mut network = Network::new(0, Limits::default(), Metered::default());
+    let address = network.dial(1, &Credentials::of(1));
+    let mut written = 0;
+    for millisecond in 0..2100 {
+        network.consumer.tokens += u32::from(millisecond % 5 == 0 && millisecond < 2000);
+        while network.peer(address).write(b"x", true) {
+            written += 1;
+        }
+        assert!(written <= millisecond / 5 + 1);
+        network.step();
+    }
+    assert_eq!((written, network.consumer.taken), (400, 400));
+    assert!(network.consumer.requests < 200);
+}
+
+#[test]
+fn an_idle_peer_with_some_credit_costs_no_requests() {
+    let mut network = Network::new(0, Limits::default(), Metered::default());
+    network.consumer.tokens = 3;
+    network.dial(1, &Credentials::of(1));
+    network.run_for(3 * SECOND);
+    assert_eq!(network.consumer.requests, 1);
+}
+
+#[test]
+fn in_an_outage_nothing_is_acknowledged_and_a_long_one_closes_connections() {
+    let mut network = Network::new(0, Limits::default(), Metered::default());
+    network.consumer.tokens = u32::MAX;
+    let address = network.dial(1, &Credentials::of(1));
+    network.run_for(50 * MILLISECOND);
+    for (outage, taken, code) in [(300 * MILLISECOND, 1, None), (2 * SECOND, 1, Some(1))] {
+        network.consumer.down = true;
+        assert!(network.peer(address).write(b"x", true));
+        network.run_for(outage);
+        assert_eq!(network.peer(address).quic.streams().send_streams(), 1);
+        network.consumer.down = code.is_some();
+        network.run_for(SECOND);
+        assert_eq!(network.consumer.taken, taken);
+        assert_eq!(network.peer(address).close_code(), code);
+    }
+    let refused = network.dial(1, &Credentials::of(1));
+    network.run_for(50 * MILLISECOND);
+    assert!(network.peer(refused).error.is_some());
+    assert_eq!(network.state.stats().unavailable, 2);
+
+    network.consumer.down = false;
+    let address = network.dial(1, &Credentials::of(1));
+    network.run_for(50 * MILLISECOND);
+    assert!(network.peer(address).write(b"x", true));
+}
+
+#[test]
+fn a_peer_that_resets_its_stopped_streams_stays_however_many_there_were() {
+    let limits = Limits {
+        stream_timeout: MILLISECOND,
+        ..Limits::default()
+    };
+    let mut network = Network::new(0, limits, Recorder::default());
+    network.tick = 25 * MILLISECOND;
+    let address = network.dial(1, &Credentials::of(1));
+    for _ in 0..400 {
+        while network.peer(address).write(b"slow", false) {}
+        network.step();
+    }
+    assert!(network.state.stats()[Refusal::StreamTimeout] > 5000);
+    network.run_for(SECOND);
+    assert!(network.peer(address).write(b"quick", true));
+    network.run_for(SECOND);
+    assert_eq!(network.consumer.0.len(), 1);
+}
