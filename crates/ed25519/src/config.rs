@@ -69,7 +69,7 @@ impl Config {
         Self { backend, ..self }
     }
 
-    /// Limits the hot-key cache to `bytes`, at about 16.2 KiB a key; 0 turns it
+    /// Limits the hot-key cache to `bytes`, at about 16.4 KiB a key; 0 turns it
     /// off, and more than a million keys' worth goes unused. The memory is
     /// reserved at once and touched as keys arrive. A verifier needs about
     /// 2 MiB besides.

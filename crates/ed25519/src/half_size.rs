@@ -15,7 +15,7 @@
 use core::ops::{Add, Div, Mul, Sub};
 
 use crate::scalar::{ORDER, RADIX, Scalar};
-use crate::vector::{FloatOp, Mask, Vector};
+use crate::vector::{CacheLine, FloatOp, Mask, Vector};
 
 /// An odd `c` below L, and `d` with c k = d modulo 8L, or -d in the lanes of
 /// `negative`.
@@ -26,6 +26,9 @@ pub struct HalfSizeScalars<V> {
     pub negative: Mask,
 }
 
+/// One lane of [`HalfSizeScalars`] in memory.
+pub type Stored = [CacheLine; 2];
+
 /// `k` must be below L.
 #[inline(always)]
 pub fn split<V: Vector>(k: &Scalar<V>) -> HalfSizeScalars<V> {
@@ -33,6 +36,33 @@ pub fn split<V: Vector>(k: &Scalar<V>) -> HalfSizeScalars<V> {
 }
 
 impl<V: Vector> HalfSizeScalars<V> {
+    /// The bits of the longest scalar in any lane.
+    #[inline(always)]
+    pub fn length(&self) -> u32 {
+        Scalar(unrolled!(i in 0..5 => self.c.0[i] | self.d.0[i])).longest()
+    }
+
+    /// Calls `store(lane, i, line)` for each line `i` of each lane's [`Stored`].
+    #[inline(always)]
+    pub fn scatter(&self, mut store: impl FnMut(usize, usize, CacheLine)) {
+        let [d0, d1, d2, d3, d4] = self.d.0;
+        let sign = V::select(self.negative, V::splat(1), V::splat(0));
+        self.c.scatter(|lane, line| store(lane, 0, line));
+        V::scatter([d0, d1, d2, d3, d4, sign, sign, sign], |lane, line| {
+            store(lane, 1, line)
+        });
+    }
+
+    #[inline(always)]
+    pub fn gather<'a>(stored: impl Fn(usize) -> &'a Stored) -> Self {
+        let [d @ .., sign, _, _] = V::gather(|lane| &stored(lane)[1]);
+        Self {
+            c: Scalar::gather(|lane| &stored(lane)[0]),
+            d: Scalar(d),
+            negative: !sign.is_zero(),
+        }
+    }
+
     /// Checks that c is odd and c k = ±d, and sets c = 1 and d = k in the lanes
     /// where that fails. `c` and `d` must be below 2^156.
     #[inline(always)]

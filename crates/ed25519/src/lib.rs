@@ -74,6 +74,7 @@ mod vector;
 mod verifier;
 
 pub use backend::Backend;
+pub use cache::SharedTables;
 pub use config::{Config, Rule};
 pub use explain::{Rejection, explain};
 pub use verifier::{HotKey, Stats, Verifier};

@@ -49,6 +49,10 @@ pub trait Vector:
     /// so that no limb goes below zero.
     const BIAS_SHIFT: u32 = ifma::BIAS_SHIFT;
 
+    /// A group of at most this many signatures is verified one by one, with each
+    /// point's coordinates in four lanes. It is 0, 1 or 2.
+    const MAX_SPARSE: usize = 0;
+
     /// Runs `body` as a function of its own that has the backend's CPU features.
     fn outline<R>(body: impl FnOnce() -> R) -> R;
 
@@ -108,6 +112,13 @@ pub trait Vector:
     #[inline(always)]
     fn factor_to_integers(a: &Limbs<Self>) -> Limbs<Self> {
         *a
+    }
+
+    /// Lane `i` gets the value of lane `order[i % 4]`.
+    #[inline(always)]
+    fn permute(self, order: [usize; 4]) -> Self {
+        let lanes = self.to_array();
+        Self::from_fn(|lane| lanes[order[lane % 4]])
     }
 
     /// An optimisation barrier: the compiler must finish computing the value

@@ -2,34 +2,41 @@
 //! the hot path (its keys have tables) or to the cold path.
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
 use crate::backend::float_mode::with_default_float_mode;
-use crate::cache::{Cache, bytes_per_key};
+use crate::cache::{Policy, SharedTables};
 use crate::engine::{CHUNK, Chunk, Engine};
 use crate::explain::decode;
 use crate::precheck::{precheck, precheck_key, words};
 use crate::sha512::block_count;
-use crate::tables::TableMemory;
-use crate::vector::{CacheLine, MAX_LANES};
+use crate::tables::store::Reader;
+use crate::tables::{TableEntry, TableMemory};
+use crate::vector::CacheLine;
 use crate::{Config, Item};
 
 /// Verifies signatures, and learns which keys are worth a table.
 ///
 /// Making one takes a few milliseconds; after that it allocates nothing. Give
-/// each thread its own, and keep it.
+/// each thread its own, and keep it. Those made by [`SharedTables::verifier`]
+/// have one cache between them.
 pub struct Verifier {
-    config: Config,
+    tables: SharedTables,
+    reader: Reader<TableMemory, Policy>,
     engine: Box<dyn Engine>,
-    memory: TableMemory,
-    cache: Cache,
     challenges: Box<[CacheLine; CHUNK]>,
-    // These three hold indexes into the current chunk.
+    lists: Lists,
+    stats: Stats,
+}
+
+/// Indexes of the items of the current chunk that passed the precheck.
+struct Lists {
     hot: Vec<u8>,
     cold: Vec<u8>,
+    /// Both kinds, in the order for hashing.
     by_length: Vec<u8>,
-    stats: Stats,
 }
 
 /// What a verifier has done since it was made.
@@ -41,15 +48,15 @@ pub struct Stats {
     /// Signatures whose key had none. One that is rejected on its bytes alone
     /// is neither a hit nor a miss.
     pub misses: u64,
-    /// Keys whose tables were built.
+    /// Keys whose tables this verifier built.
     pub tables_built: u64,
-    /// Keys that lost their tables to others.
+    /// Keys that this verifier evicted to make room for others.
     pub evictions: u64,
     /// Lanes that held a signature.
     pub lanes_used: u64,
     /// Lanes that were computed, used or not.
     pub lanes_run: u64,
-    /// Keys that have tables now.
+    /// Keys that have tables now. Verifiers that share tables each report all of them.
     pub hot_keys: u64,
     /// The memory that those keys take.
     pub memory_bytes: u64,
@@ -66,20 +73,22 @@ pub struct HotKey {
 }
 
 impl Verifier {
-    /// Makes a verifier with an empty cache.
+    /// Makes a verifier with an empty cache of its own.
     pub fn new(config: Config) -> Self {
-        let room = config.hot_key_memory / bytes_per_key(config.layout);
-        let cache = Cache::new(room, config.backend.lanes(), config.seed());
-        let engine = config.backend.engine(config.layout);
+        Self::with_tables(SharedTables::new(config))
+    }
+
+    pub(crate) fn with_tables(tables: SharedTables) -> Self {
         Self {
-            config,
-            memory: TableMemory::for_keys(cache.capacity(), config.layout, &*engine),
-            engine,
-            cache,
+            reader: Reader::new(Arc::clone(&tables.store)),
+            engine: tables.config.backend.engine(tables.config.layout),
+            tables,
             challenges: Box::new([[0; 64]; CHUNK]),
-            hot: Vec::with_capacity(CHUNK),
-            cold: Vec::with_capacity(CHUNK),
-            by_length: Vec::with_capacity(CHUNK),
+            lists: Lists {
+                hot: Vec::with_capacity(CHUNK),
+                cold: Vec::with_capacity(CHUNK),
+                by_length: Vec::with_capacity(CHUNK),
+            },
             stats: Stats::default(),
         }
     }
@@ -103,115 +112,131 @@ impl Verifier {
 
     fn verify_chunk(&mut self, items: &[Item], verdicts: &mut [bool]) {
         phase!(Sort);
-        let slots = self.sort(items);
-        let mut chunk = Chunk {
-            items,
-            rule: self.config.rule,
-            challenges: &mut self.challenges,
-            slots,
-        };
-
-        phase!(Hash);
-        self.engine.hash(&mut chunk, &self.by_length);
-        let valid = self.engine.verify_hot(&chunk, &self.hot, &self.memory)
-            | self
-                .engine
-                .verify_cold(&chunk, &self.cold, &mut self.memory);
-
-        phase!(Learn);
-        for (i, (item, verdict)) in items.iter().zip(verdicts).enumerate() {
-            *verdict = valid >> i & 1 == 1;
-            if *verdict {
-                self.cache.record(item.public_key, chunk.slots[i]);
+        let (tables, lists, engine) = (&self.tables, &mut self.lists, &mut *self.engine);
+        let mut slots = [None; CHUNK];
+        let valid = self.reader.pinned(|store| {
+            let mut key_tables: [&[TableEntry]; CHUNK] = [&[]; CHUNK];
+            lists.clear();
+            for (i, item) in items.iter().enumerate() {
+                if precheck(item, tables.config.rule).is_ok() {
+                    let key = item.public_key;
+                    if let Some((slot, entries)) = store.find(key, tables.hasher.hash(key)) {
+                        (slots[i], key_tables[i]) = (Some(slot), entries);
+                    }
+                    lists.push(i as u8, slots[i].is_some());
+                }
             }
+            lists.arrange(
+                items,
+                tables.config.backend.lanes(),
+                engine,
+                &mut self.stats,
+            );
+            let mut chunk = Chunk {
+                items,
+                rule: tables.config.rule,
+                challenges: &mut self.challenges,
+                base: &tables.base,
+                key_tables,
+            };
+            phase!(Hash);
+            engine.hash(&mut chunk, &lists.by_length);
+            engine.verify_hot(&chunk, &lists.hot) | engine.verify_cold(&chunk, &mut lists.cold)
+        });
+        for (i, verdict) in verdicts.iter_mut().enumerate() {
+            *verdict = valid >> i & 1 == 1;
         }
-        let admitted = self.cache.admit();
-        self.engine.build(admitted, &mut self.memory);
-        self.stats.tables_built += admitted.len() as u64;
+        if valid != 0 && tables.store.capacity() > 0 {
+            self.learn(items, verdicts, &slots);
+        }
     }
 
-    /// Fills `hot`, `cold` and `by_length` with the items that pass the
-    /// precheck, and returns the cache slot of each item's key.
-    fn sort(&mut self, items: &[Item]) -> [Option<u32>; CHUNK] {
-        let mut slots = [None; CHUNK];
-        self.hot.clear();
-        self.cold.clear();
-        self.by_length.clear();
-        for (i, item) in items.iter().enumerate() {
-            if precheck(item, self.config.rule).is_ok() {
-                slots[i] = self.cache.find(item.public_key);
-                let path = if slots[i].is_some() {
-                    &mut self.hot
-                } else {
-                    &mut self.cold
-                };
-                path.push(i as u8);
-                self.by_length.push(i as u8);
+    /// Counts the valid signatures, and builds the tables that are due. If
+    /// another verifier is doing that, these go uncounted: a sample of the
+    /// traffic finds the busy keys as well.
+    fn learn(&mut self, items: &[Item], verdicts: &[bool], slots: &[Option<u32>]) {
+        phase!(Learn);
+        self.tables.store.try_write(|store, policy| {
+            for (i, item) in items.iter().enumerate().filter(|&(i, _)| verdicts[i]) {
+                policy.record(item.public_key, slots[i]);
             }
-        }
-        self.stats.hits += self.hot.len() as u64;
-        self.stats.misses += self.cold.len() as u64;
-
-        let lanes = self.config.backend.lanes();
-        if lanes > 1 {
-            self.by_length
-                .sort_unstable_by_key(|&i| block_count(&items[usize::from(i)]));
-        }
-        // If the hot items that do not fill a group fit into the unused lanes of
-        // the last cold group, verifying them there saves a whole hot group.
-        let leftover = self.hot.len() % lanes;
-        if self.cold.len() + leftover <= self.cold.len().next_multiple_of(lanes) {
-            self.cold
-                .extend(self.hot.drain(self.hot.len() - leftover..));
-        }
-        for path in [&self.hot, &self.cold] {
-            self.stats.lanes_used += path.len() as u64;
-            self.stats.lanes_run += path.len().next_multiple_of(lanes) as u64;
-        }
-        slots
+            let changes = policy.admit(store, |keys| self.engine.build(keys));
+            self.stats.tables_built += changes.built;
+            self.stats.evictions += changes.evicted;
+        });
     }
 
     /// Builds tables for `keys`, in order, while the cache has room. They then
     /// stay or go by their use, like any other.
     ///
     /// Returns how many of them have a table now. A key under which no
-    /// signature can be valid is passed over.
+    /// signature can be valid is passed over. With shared tables, this waits
+    /// while another verifier builds or preloads.
     pub fn preload(&mut self, keys: &[[u8; 32]]) -> usize {
-        let (mut group, mut filled) = ([([0; 32], 0); MAX_LANES], 0);
-        for (i, key) in keys.iter().enumerate() {
-            if self.cache.keys().len() < self.cache.capacity()
-                && self.cache.find(key).is_none()
-                && precheck_key(key, self.config.rule).is_ok()
-                && decode(words(key)).is_some()
-                && let Some(slot) = self.cache.preload(key)
-            {
-                group[filled] = (*key, slot);
-                filled += 1;
-            }
-            if filled == MAX_LANES || i + 1 == keys.len() {
-                with_default_float_mode(|| self.engine.build(&group[..filled], &mut self.memory));
-                self.stats.tables_built += filled as u64;
-                filled = 0;
-            }
-        }
-        keys.iter()
-            .filter(|key| self.cache.find(key).is_some())
-            .count()
+        let tables = &self.tables;
+        let is_usable =
+            |key| precheck_key(key, tables.config.rule).is_ok() && decode(words(key)).is_some();
+        with_default_float_mode(|| {
+            tables.store.write(|store, policy| {
+                self.stats.tables_built +=
+                    policy.preload(store, keys, is_usable, |keys| self.engine.build(keys));
+                keys.iter()
+                    .filter(|key| store.contains(key, tables.hasher.hash(key)))
+                    .count()
+            })
+        })
     }
 
     /// The keys that have tables, in no particular order.
     pub fn hot_keys(&self) -> impl Iterator<Item = HotKey> {
-        self.cache.keys()
+        self.tables.hot_keys()
     }
 
     /// The counters so far.
     pub fn stats(&self) -> Stats {
-        let hot_keys = self.cache.keys().len() as u64;
         Stats {
-            evictions: self.cache.evictions,
-            hot_keys,
-            memory_bytes: hot_keys * bytes_per_key(self.config.layout) as u64,
+            hot_keys: self.tables.hot_key_count(),
+            memory_bytes: self.tables.memory_bytes(),
             ..self.stats
+        }
+    }
+}
+
+impl Lists {
+    fn clear(&mut self) {
+        self.hot.clear();
+        self.cold.clear();
+        self.by_length.clear();
+    }
+
+    fn push(&mut self, item: u8, is_hot: bool) {
+        let path = if is_hot {
+            &mut self.hot
+        } else {
+            &mut self.cold
+        };
+        path.push(item);
+        self.by_length.push(item);
+    }
+
+    /// Orders the items so that few lanes idle, and counts them.
+    fn arrange(&mut self, items: &[Item], lanes: usize, engine: &dyn Engine, stats: &mut Stats) {
+        stats.hits += self.hot.len() as u64;
+        stats.misses += self.cold.len() as u64;
+        if lanes > 1 {
+            self.by_length
+                .sort_unstable_by_key(|&i| block_count(&items[usize::from(i)]));
+        }
+        // If the hot items that do not fill a group fit into the unused lanes of
+        // the last cold group, verifying them there costs nothing.
+        let leftover = self.hot.len() % lanes;
+        if self.cold.len() + leftover <= engine.lanes_run(self.cold.len()) {
+            self.cold
+                .extend(self.hot.drain(self.hot.len() - leftover..));
+        }
+        for path in [&self.hot, &self.cold] {
+            stats.lanes_used += path.len() as u64;
+            stats.lanes_run += engine.lanes_run(path.len()) as u64;
         }
     }
 }
@@ -220,7 +245,7 @@ impl fmt::Debug for Verifier {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter
             .debug_struct("Verifier")
-            .field("config", &self.config)
+            .field("config", &self.tables.config)
             .field("stats", &self.stats())
             .finish_non_exhaustive()
     }

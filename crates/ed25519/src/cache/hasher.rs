@@ -5,6 +5,7 @@ use crate::precheck::words;
 /// Multiply-shift hashing of a vector (Dietzfelbinger, 1996; see Thorup, "High
 /// Speed Hashing for Integers and Strings"). It is pairwise independent, so a
 /// sender who lacks the seed cannot choose keys that collide.
+#[derive(Clone, Copy)]
 pub struct KeyHasher([u128; 5]);
 
 impl KeyHasher {

@@ -1,201 +1,116 @@
-//! The hot-key cache's admission and eviction policy.
-//!
-//! It follows TinyLFU (Einziger, Friedman and Manes, 2017): a sketch estimates
-//! how often each key signs, a candidate evicts only a key that is used less,
-//! and all counts are halved periodically. Only valid signatures count, so
-//! forgeries change nothing here. A budget limits the time spent on building
-//! tables.
+//! The hot-key cache: the tables that verifiers share, and the policy that
+//! fills them.
 
 mod hasher;
-mod index;
+mod policy;
 mod sketch;
 
-use alloc::vec::Vec;
+use alloc::sync::Arc;
+use core::fmt;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::HotKey;
-use crate::engine::AdmittedKey;
-use crate::tables::{Layout, TableEntry};
-use hasher::KeyHasher;
-use index::KeyIndex;
-use sketch::FrequencySketch;
+use crate::backend::float_mode::with_default_float_mode;
+use crate::tables::store::{MAX_KEYS, Store};
+use crate::tables::{Layout, TableEntry, TableMemory, build_base};
+use crate::{Config, HotKey, Verifier};
+pub use hasher::KeyHasher;
+pub use policy::Policy;
+#[cfg(test)]
+pub use policy::{ADMISSION_COUNT, BUILD_COST};
 
-/// 16 GiB of tables. It keeps slot and entry numbers small.
-const MAX_KEYS: usize = 1 << 20;
-
-/// The valid signatures that qualify a key for tables. Building them costs
-/// about what three to five hits save.
-pub const ADMISSION_COUNT: u32 = 4;
-/// Each valid signature earns one credit, and each lane of building costs this
-/// many. So in the long run building adds at most about a tenth to the work.
-pub const BUILD_COST: usize = 32;
-/// The most keys built after one chunk, which bounds the pause.
-const MAX_WAITING: usize = 32;
-/// Tables are built a full group of lanes at a time, unless keys have waited
-/// for this many valid signatures.
-const MAX_ADMISSION_DELAY: usize = 32;
-/// How many cached keys are sampled to find one to evict.
-const EVICTION_SAMPLE: usize = 8;
-/// All counts are halved after this many valid signatures for each counter.
-const AGING_PERIOD: usize = 4;
+pub type KeyStore = Store<TableMemory, Policy>;
 
 /// A key's tables and its share of the bookkeeping.
 pub const fn bytes_per_key(layout: Layout) -> usize {
-    layout.key_len() * size_of::<TableEntry>()
-        + KeyIndex::BYTES_PER_SLOT
-        + FrequencySketch::BYTES_PER_SLOT
+    layout.key.len() * size_of::<TableEntry>() + KeyStore::BYTES_PER_SLOT + Policy::BYTES_PER_SLOT
 }
 
-pub struct Cache {
-    hasher: KeyHasher,
-    slots: KeyIndex,
-    sketch: FrequencySketch,
-    lanes: usize,
-    /// Keys that have earned a table, with their counts.
-    waiting: Vec<([u8; 32], u32)>,
-    waited: usize,
-    /// Keys that have a slot, and must be built before the next lookup.
-    admitted: Vec<AdmittedKey>,
-    credit: usize,
-    since_aging: usize,
-    next_victim: usize,
-    pub evictions: u64,
+/// One hot-key cache for any number of verifiers, so that each key is learnt
+/// and stored once. Clones are handles to the same cache.
+///
+/// Verifying never waits for another thread. The verifiers take turns at
+/// counting keys and building tables, and one that finds it is not its turn
+/// leaves its batch uncounted. On a machine with several NUMA nodes, make one
+/// for each node, on a thread that runs there.
+///
+/// ```
+/// use sigverify_ed25519::{Config, SharedTables};
+///
+/// let tables = SharedTables::new(Config::default());
+/// std::thread::scope(|scope| {
+///     for _ in 0..4 {
+///         let mut verifier = tables.verifier();
+///         scope.spawn(move || verifier.verify(&[], &mut []));
+///     }
+/// });
+/// ```
+#[derive(Clone)]
+pub struct SharedTables {
+    pub(crate) config: Config,
+    pub(crate) hasher: KeyHasher,
+    pub(crate) base: Arc<TableMemory>,
+    pub(crate) store: Arc<KeyStore>,
+    /// The keys in `store`, for those who do not want to wait for its lock.
+    len: Arc<AtomicUsize>,
 }
 
-impl Cache {
-    pub fn new(keys: usize, lanes: usize, seed: [u8; 32]) -> Self {
-        let capacity = keys.min(MAX_KEYS);
+impl SharedTables {
+    /// Makes an empty cache. The memory limit in `config` is for all verifiers
+    /// together.
+    pub fn new(config: Config) -> Self {
+        let layout = config.layout;
+        let capacity = (config.hot_key_memory / bytes_per_key(layout)).min(MAX_KEYS);
+        let mut base = TableMemory::new(layout.base.len() + capacity * layout.key.len());
+        // The last of these lies next to the base point's tables, and is used first.
+        let spare = (0..capacity).map(|_| base.split_off_last(layout.key.len()));
+        let (hasher, len) = (KeyHasher::new(config.seed()), Arc::default());
+        let lanes = config.backend.lanes();
+        let policy = Policy::new(spare.collect(), lanes, hasher, Arc::clone(&len));
+        with_default_float_mode(|| {
+            build_base(&mut base, layout.base);
+            config.backend.engine(layout).import(&mut base);
+        });
         Self {
-            hasher: KeyHasher::new(seed),
-            slots: KeyIndex::new(capacity),
-            sketch: FrequencySketch::new(capacity),
-            lanes,
-            waiting: Vec::with_capacity(MAX_WAITING),
-            waited: 0,
-            admitted: Vec::with_capacity(MAX_WAITING),
-            credit: Self::max_credit(capacity),
-            since_aging: 0,
-            next_victim: 0,
-            evictions: 0,
+            config,
+            hasher,
+            base: Arc::new(base),
+            store: Arc::new(Store::new(capacity, policy)),
+            len,
         }
     }
 
-    /// The credit is capped at what fills the cache once, even from half-empty
-    /// groups.
-    fn max_credit(capacity: usize) -> usize {
-        2 * capacity.max(MAX_WAITING) * BUILD_COST
+    /// Makes a verifier that uses these tables, with their rule and backend.
+    pub fn verifier(&self) -> Verifier {
+        Verifier::with_tables(self.clone())
     }
 
-    pub fn capacity(&self) -> usize {
-        self.slots.capacity()
-    }
-
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = HotKey> {
-        self.slots.cached().iter().map(|cached| HotKey {
-            public_key: cached.key,
-            uses: cached.uses,
+    /// The keys that have tables, in no particular order. Each step may wait for
+    /// a verifier that is building tables, and a key that changes its place
+    /// meanwhile may be left out or come twice.
+    pub fn hot_keys(&self) -> impl Iterator<Item = HotKey> {
+        (0..self.store.capacity() as u32).filter_map(|slot| {
+            self.store
+                .write(|store, policy| policy.hot_key(store, slot))
         })
     }
 
-    #[inline]
-    pub fn find(&self, key: &[u8; 32]) -> Option<u32> {
-        self.slots.find(key, self.hasher.hash(key))
+    /// How many keys have tables now.
+    pub fn hot_key_count(&self) -> u64 {
+        self.len.load(Relaxed) as u64
     }
 
-    /// Records a valid signature by `key`, whose slot is `slot`.
-    #[inline]
-    pub fn record(&mut self, key: &[u8; 32], slot: Option<u32>) {
-        self.credit = (self.credit + 1).min(Self::max_credit(self.capacity()));
-        self.since_aging += 1;
-        self.waited += usize::from(!self.waiting.is_empty());
-        match slot {
-            Some(slot) => {
-                let uses = &mut self.slots.cached_mut()[slot as usize].uses;
-                *uses = uses.saturating_add(1);
-            }
-            None if self.capacity() > 0 => self.record_miss(key),
-            None => {}
-        }
+    /// The memory that those keys take.
+    pub fn memory_bytes(&self) -> u64 {
+        self.hot_key_count() * bytes_per_key(self.config.layout) as u64
     }
+}
 
-    fn record_miss(&mut self, key: &[u8; 32]) {
-        let count = self.sketch.increment(self.hasher.hash(key));
-        if count >= ADMISSION_COUNT {
-            if let Some(waiting) = self.waiting.iter_mut().find(|waiting| waiting.0 == *key) {
-                waiting.1 = count;
-            } else if self.waiting.len() < MAX_WAITING {
-                self.waiting.push((*key, count));
-            }
-        }
-    }
-
-    /// Gives slots to the keys that are due. The caller must build them all.
-    pub fn admit(&mut self) -> &[AdmittedKey] {
-        self.age();
-        self.admitted.clear();
-        let mut due = self.waiting.len();
-        if self.waited < MAX_ADMISSION_DELAY {
-            due -= due % self.lanes;
-        }
-        due = due.min(self.credit / (BUILD_COST * self.lanes) * self.lanes);
-        if due == 0 {
-            return &self.admitted;
-        }
-        // The busiest go first, so a flood of barely qualified keys can't use up their budget.
-        self.waiting
-            .sort_unstable_by_key(|&(_, count)| core::cmp::Reverse(count));
-        for i in 0..due {
-            let (key, count) = self.waiting[i];
-            self.give_slot(key, count);
-        }
-        // Keys that were not admitted queue again with their next signature.
-        self.waiting.clear();
-        self.waited = 0;
-        self.credit -= self.admitted.len().next_multiple_of(self.lanes) * BUILD_COST;
-        &self.admitted
-    }
-
-    fn give_slot(&mut self, key: [u8; 32], count: u32) {
-        let vacant = self.slots.vacant();
-        let Some(slot) = vacant.or_else(|| self.victim(count)) else {
-            return;
-        };
-        let hash = self.hasher.hash(&key);
-        if self.slots.assign(slot, key, hash, count) {
-            self.sketch.forget(hash);
-            self.evictions += u64::from(vacant.is_none());
-            self.admitted.push((key, slot));
-        }
-    }
-
-    /// Picks the least used key of a sample, if the candidate has signed over
-    /// twice as often; exchanging keys of similar use would only waste builds.
-    /// The busiest candidates are admitted first, so no key is evicted before
-    /// its tables are built.
-    fn victim(&mut self, candidate: u32) -> Option<u32> {
-        let cached = self.slots.cached();
-        let first = self.next_victim;
-        self.next_victim = (first + EVICTION_SAMPLE) % cached.len();
-        let sample = (first..first + EVICTION_SAMPLE).map(|slot| slot % cached.len());
-        let slot = sample.min_by_key(|&slot| cached[slot].uses)?;
-        (cached[slot].uses < candidate / 2).then_some(slot as u32)
-    }
-
-    fn age(&mut self) {
-        if self.since_aging >= AGING_PERIOD * self.sketch.counters() {
-            self.since_aging = 0;
-            self.sketch.halve();
-            for cached in self.slots.cached_mut() {
-                cached.uses /= 2;
-            }
-        }
-    }
-
-    /// Gives `key` a vacant slot, outside the budget. The caller must build it.
-    pub fn preload(&mut self, key: &[u8; 32]) -> Option<u32> {
-        let slot = self.slots.vacant()?;
-        self.waiting.retain(|waiting| waiting.0 != *key);
-        self.slots
-            .assign(slot, *key, self.hasher.hash(key), ADMISSION_COUNT)
-            .then_some(slot)
+impl fmt::Debug for SharedTables {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("SharedTables")
+            .field("config", &self.config)
+            .field("hot_keys", &self.hot_key_count())
+            .finish_non_exhaustive()
     }
 }

@@ -13,7 +13,10 @@ use std::panic::catch_unwind;
 
 use super::field::{Factor, P, Unreduced};
 use super::fma::CENTRE;
-use super::{CompletedPoint, ExtendedPoint, FieldElement, Limbs, NielsPoint, decompress};
+use super::{
+    CachedPoint, CompletedPoint, ExtendedPoint, FieldElement, Limbs, NielsPoint, ParallelPoint,
+    decompress,
+};
 use crate::half_size::HalfSizeScalars;
 use crate::scalar::{Scalar, WideScalar};
 use crate::tests::interval::{CARRIES_BEFORE_FAULT, FMA, IFMA, Interval, SERIAL};
@@ -86,6 +89,7 @@ fn field<const METHOD: u8>() {
     FieldElement::square_each(&mut squares, 2);
     let results = [
         FieldElement::from_words(&words),
+        Unreduced([Interval::up_to(u64::MAX); 5]).element(),
         a.plus(&a),
         a.minus(&a),
         a.negated_in(0),
@@ -151,16 +155,32 @@ fn points<const METHOD: u8>() {
     CompletedPoint::<Interval<METHOD>>::from_niels(&NielsPoint::any(), 0).check();
 }
 
+fn parallel_points<const METHOD: u8>() {
+    let point = ParallelPoint::<Interval<METHOD>>(Bounded::any());
+    point.add(&CachedPoint(Bounded::any()), true).0.check();
+    point.double().0.check();
+    point.cached().0.check();
+    point.broadcast().check();
+    ParallelPoint::<Interval<METHOD>>::from_affine(&ExtendedPoint::any(), 0)
+        .0
+        .check();
+    CachedPoint::<Interval<METHOD>>::from_niels(&NielsPoint::any())
+        .0
+        .check();
+}
+
 #[test]
 fn the_ifma_arithmetic_stays_in_bounds() {
     field::<IFMA>();
     points::<IFMA>();
+    parallel_points::<IFMA>();
 }
 
 #[test]
 fn the_fma_arithmetic_stays_in_bounds() {
     field::<FMA>();
     points::<FMA>();
+    parallel_points::<FMA>();
 }
 
 #[test]

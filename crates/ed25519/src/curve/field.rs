@@ -186,6 +186,25 @@ impl<V: Vector> Unreduced<V> {
     }
 }
 
+macro_rules! lane_moves {
+    ($($type:ident)*) => {
+        $(impl<V: Vector> $type<V> {
+            #[inline(always)]
+            pub fn permuted(&self, order: [usize; 4]) -> Self {
+                Self(unrolled!(i in 0..5 => self.0[i].permute(order)))
+            }
+
+            /// Takes the lanes of `lanes` from `other`.
+            #[inline(always)]
+            pub fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
+                Self(unrolled!(i in 0..5 => V::select(lanes, other.0[i], self.0[i])))
+            }
+        })*
+    };
+}
+
+lane_moves!(Factor Unreduced);
+
 impl<V: Vector> Add for Unreduced<V> {
     type Output = Self;
 

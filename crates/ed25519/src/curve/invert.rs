@@ -7,20 +7,17 @@
 //! libsecp256k1, and in scalar registers. Raising to the power p - 2 would take
 //! three times as long, since each squaring waits for the one before.
 
-use super::field::P;
+use super::field::{P, Unreduced};
 use super::{FieldElement, Limbs};
 use crate::vector::Vector;
 
 /// The division steps in one round. Each round removes one limb from f and g.
 const STEPS: u32 = 51;
 
-/// 2^-51 modulo p.
-const ROUND_SCALE: [u64; 4] = [
-    0xffff_ffff_ffff_fff5,
-    0xffff_ffff_ffff_ffff,
-    0xffff_ffff_ffff_ffff,
-    0x4a1a_f286_bca1_afff,
-];
+const LIMB: i64 = (1 << STEPS) - 1;
+
+/// -1 / p modulo 2^51.
+const MINUS_P_INVERSE: i64 = 0x4_a1af_286b_ca1b;
 
 /// Sets `quotients[i]` to `numerator / value(i)`. A zero among the values, in
 /// any lane, would make every result zero.
@@ -43,7 +40,7 @@ pub fn batch_invert<'a, V: Vector>(
         let partner = product.lanes_swapped(1 << round);
         (product, numerator) = (product.times(&partner), numerator.times(&partner));
     }
-    let mut inverse = divide(&numerator, &product);
+    let mut inverse = numerator.times(&invert(&product));
     for (i, quotient) in quotients.iter_mut().enumerate().rev() {
         let inverse_before = inverse.times(value(i));
         *quotient = quotient.times(&inverse);
@@ -51,35 +48,29 @@ pub fn batch_invert<'a, V: Vector>(
     }
 }
 
-/// The denominator must be the same in all lanes.
+/// `value` must be the same in all lanes.
 #[inline(always)]
-fn divide<V: Vector>(
-    numerator: &FieldElement<V>,
-    denominator: &FieldElement<V>,
-) -> FieldElement<V> {
-    outlined!(V, {
-        let limbs = denominator.canonical();
-        let mut f = P.map(u64::cast_signed);
-        let mut g = unrolled!(i in 0..5 => limbs[i].to_array()[0].cast_signed());
-        // After n rounds, f = d * denominator / 2^(51 n) and g = e * denominator /
-        // 2^(51 n), modulo p.
-        let (mut d, mut e) = (FieldElement::small(0), FieldElement::small(1));
-        let (mut scaled, mut delta) = (*numerator, 1);
-        // After at most 15 rounds g is 0, and f is the greatest common divisor,
-        // ±1.
-        while g != [0; 5] {
-            let [for_f, for_g] = divsteps(&mut delta, f[0], g[0]);
-            (f, g) = (apply_row(for_f, &f, &g), apply_row(for_g, &f, &g));
-            (d, e) = (
-                apply_row_mod_p(for_f, &d, &e),
-                apply_row_mod_p(for_g, &d, &e),
-            );
-            scaled = scaled.times(&FieldElement::constant(ROUND_SCALE));
-        }
-        scaled
-            .times(&d)
-            .negated_in(if f[4] < 0 { V::ALL } else { 0 })
-    })
+fn invert<V: Vector>(value: &FieldElement<V>) -> FieldElement<V> {
+    let limbs = value.canonical();
+    let inverse = invert_limbs(unrolled!(i in 0..5 => limbs[i].to_array()[0].cast_signed()));
+    Unreduced(unrolled!(i in 0..5 => V::splat(inverse[i]))).element()
+}
+
+/// The inverse of a value below p, in limbs that are not carried.
+#[inline(never)]
+fn invert_limbs(value: Limbs<i64>) -> Limbs<u64> {
+    let (mut f, mut g) = (P.map(u64::cast_signed), value);
+    // Throughout, f = d * value and g = e * value, modulo p.
+    let (mut d, mut e, mut delta) = ([0; 5], [1, 0, 0, 0, 0], 1);
+    // After at most 15 rounds g is 0, and f is the greatest common divisor, ±1.
+    while g != [0; 5] {
+        let [for_f, for_g] = divsteps(&mut delta, f[0], g[0]);
+        (f, g) = (apply_row(for_f, &f, &g), apply_row(for_g, &f, &g));
+        (d, e) = (apply_row(for_f, &d, &e), apply_row(for_g, &d, &e));
+    }
+    // Each round has added at most p to the size of d, so adding 32 p makes every limb positive.
+    let sign = if f[4] < 0 { -1 } else { 1 };
+    core::array::from_fn(|i| (P[i] << 5).wrapping_add_signed(sign * d[i]))
 }
 
 /// Runs [`STEPS`] division steps, which depend only on that many low bits of
@@ -109,30 +100,22 @@ fn divsteps(delta: &mut i64, mut f: i64, mut g: i64) -> [[i64; 2]; 2] {
     }
 }
 
-/// Applies one row of the transition matrix, and divides by 2^51, which is
-/// exact. Only the top limbs are signed.
-fn apply_row(weights: [i64; 2], f: &Limbs<i64>, g: &Limbs<i64>) -> Limbs<i64> {
+/// Applies one row of the transition matrix, adds the multiple of p that clears
+/// the low limb, and divides by 2^51. For f and g that limb is zero already, so
+/// their result is exact. Only the top limbs are signed.
+#[inline(always)]
+fn apply_row(weights: [i64; 2], a: &Limbs<i64>, b: &Limbs<i64>) -> Limbs<i64> {
     let [u, v] = weights.map(i128::from);
-    let column = |i: usize| u * i128::from(f[i]) + v * i128::from(g[i]);
-    let (mut limbs, mut carried) = ([0; 5], column(0) >> STEPS);
+    let column = |i: usize| u * i128::from(a[i]) + v * i128::from(b[i]);
+    let multiple = (column(0) as i64).wrapping_mul(MINUS_P_INVERSE) & LIMB;
+    // p is 2^255 - 19.
+    let mut carried = (column(0) - i128::from(19 * multiple)) >> STEPS;
+    let mut limbs = [0; 5];
     for i in 1..5 {
         carried += column(i);
-        limbs[i - 1] = carried as i64 & ((1 << STEPS) - 1);
+        limbs[i - 1] = carried as i64 & LIMB;
         carried >>= STEPS;
     }
-    limbs[4] = carried as i64;
+    limbs[4] = carried as i64 + multiple;
     limbs
-}
-
-#[inline(always)]
-fn apply_row_mod_p<V: Vector>(
-    weights: [i64; 2],
-    d: &FieldElement<V>,
-    e: &FieldElement<V>,
-) -> FieldElement<V> {
-    let [u, v] = unrolled!(i in [0 1] => {
-        let negative = if weights[i] < 0 { V::ALL } else { 0 };
-        FieldElement::small(weights[i].unsigned_abs()).negated_in(negative)
-    });
-    d.times(&u).plus(&e.times(&v))
 }

@@ -12,6 +12,7 @@ mod field;
 pub mod fma;
 pub mod ifma;
 mod invert;
+mod parallel;
 mod point;
 mod power;
 pub mod serial;
@@ -21,6 +22,7 @@ pub mod tests;
 pub use decompress::decompress;
 pub use field::FieldElement;
 pub use invert::batch_invert;
+pub use parallel::{CachedPoint, ParallelPoint};
 pub use point::{CompletedPoint, ExtendedPoint, NielsPoint};
 
 /// A field element as five limbs; limb `i` has the weight 2^(51 i).

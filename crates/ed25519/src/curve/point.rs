@@ -9,7 +9,7 @@ use super::FieldElement;
 use super::field::{Factor, Unreduced};
 use crate::vector::{Mask, Vector};
 
-const TWO_D: [u64; 4] = [
+pub(super) const TWO_D: [u64; 4] = [
     0xebd6_9b94_26b2_f159,
     0x00e0_149a_8283_b156,
     0x198e_80f2_eef3_d130,
@@ -150,6 +150,17 @@ impl<V: Vector> CompletedPoint<V> {
                 t: e.carried_product(&h),
             }
         })
+    }
+
+    /// Takes the lanes of `lanes` from `other`.
+    #[inline(always)]
+    pub fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
+        Self {
+            e: self.e.replaced_in(lanes, &other.e),
+            f: self.f.replaced_in(lanes, &other.f),
+            g: self.g.replaced_in(lanes, &other.g),
+            h: self.h.replaced_in(lanes, &other.h),
+        }
     }
 
     /// The numerator and the denominator of x.

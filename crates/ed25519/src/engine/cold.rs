@@ -5,114 +5,200 @@
 //! R and A share one joint table and all three terms share the doublings, as in
 //! Straus, "Addition chains of vectors" (1964).
 
-use super::schedule::CombMultiple;
-use super::{Chunk, Group, ItemSet, VectorEngine};
+use alloc::vec::Vec;
+
+use super::schedule::{CombMultiple, Source, Tables};
+use super::{CHUNK, Chunk, Group, ItemSet, VectorEngine};
 use crate::Rule;
-use crate::curve::decompress;
+use crate::backend::portable::U64x1;
+use crate::curve::{CompletedPoint, decompress};
 use crate::half_size::{self, HalfSizeScalars};
-use crate::scalar::Scalar;
-use crate::tables::{JOINT_LEN, JOINT_TEETH, TableMemory, joint_start, table_len};
+use crate::tables::{
+    FIRST, IDENTITY, JOINT_LEN, JOINT_TEETH, POINT, TableEntry, TableMemory, parallel_joint_table,
+};
 use crate::vector::{Mask, Vector, load_words};
 
-/// A group whose joint table waits for the chunk's batch inversion.
-pub struct PreparedGroup<V> {
-    group: Group,
-    on_curve: Mask,
-    half_size: HalfSizeScalars<V>,
-    scaled_s: Scalar<V>,
+/// The cold path's working space.
+pub struct ColdScratch {
+    /// For each item of the chunk.
+    half_size: [half_size::Stored; CHUNK],
+    /// Groups whose joint tables wait for the batch inversion, with the lanes
+    /// in which R and A are on the curve.
+    prepared: Vec<(Group, Mask)>,
+    /// The joint table of each lane of each prepared group.
+    joint_tables: TableMemory,
+}
+
+impl ColdScratch {
+    pub fn new() -> Self {
+        Self {
+            half_size: [[[0; 64]; 2]; CHUNK],
+            prepared: Vec::with_capacity(CHUNK),
+            joint_tables: TableMemory::new(CHUNK * JOINT_LEN),
+        }
+    }
 }
 
 impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
-    pub(super) fn cold(
-        &mut self,
-        chunk: &Chunk,
-        picked: &[u8],
-        memory: &mut TableMemory,
-    ) -> ItemSet {
-        for group in Group::split::<V>(picked) {
-            self.prepare(chunk, group);
-        }
-        if self.prepared.is_empty() {
-            return 0;
-        }
-        self.builder.store(memory, |point, lane| {
-            joint_start(point / JOINT_LEN * V::LANES + lane) + point % JOINT_LEN
-        });
-
+    pub(super) fn cold(&mut self, chunk: &Chunk, picked: &mut [u8]) -> ItemSet {
+        phase!(Halve);
+        self.split_challenges(chunk, picked);
         let mut valid = 0;
-        for index in 0..self.prepared.len() {
-            phase!(Recode);
-            self.schedule_cold(index);
-            phase!(Multiply);
-            let sum = self.schedule.run::<V>(memory.entries());
-            phase!(Compare);
-            let PreparedGroup {
-                group, on_curve, ..
-            } = self.prepared[index];
-            let mut holds = sum.is_identity();
-            if chunk.rule == Rule::Simd0376 && on_curve & !holds != 0 {
-                holds = sum.has_small_order();
+        for group in Group::split::<V>(picked) {
+            if group.is_sparse::<V>() {
+                valid |= self.cold_one_by_one(chunk, group);
+            } else {
+                self.prepare(chunk, group);
             }
-            valid |= group.items_in::<V>(on_curve & holds);
         }
-        self.prepared.clear();
+        if self.cold.prepared.is_empty() {
+            return valid;
+        }
+        self.store_joint_tables(&chunk.base[IDENTITY]);
+
+        for index in 0..self.cold.prepared.len() {
+            let (group, on_curve) = self.cold.prepared[index];
+            self.schedule_cold(chunk, group);
+            phase!(Multiply);
+            let joint_tables = self.cold.joint_tables.as_chunks::<JOINT_LEN>().0;
+            let tables =
+                Tables::new::<V>(chunk.base, |lane| &joint_tables[index * V::LANES + lane]);
+            let sum = self.schedule.run::<V>(&tables);
+            valid |= valid_items(&sum, chunk.rule, group, on_curve);
+        }
+        self.cold.prepared.clear();
         valid
     }
 
-    /// Computes the half-size scalars and the joint table {1, 3} P ± {1, 3} Q,
-    /// where P is -R, and Q is -A, or A if d is negative.
+    /// Finds the half-size scalars, and sorts `picked` by their length.
+    ///
+    /// A group takes as long as its longest scalar, and a sender can search for
+    /// a hash whose scalars are twice the usual length. Sorted, such items share
+    /// their groups and do not slow the others.
+    #[inline(always)]
+    fn split_challenges(&mut self, chunk: &Chunk, picked: &mut [u8]) {
+        let stored = &mut self.cold.half_size;
+        for group in Group::split::<V>(picked) {
+            half_size::split(&group.challenge::<V>(chunk))
+                .scatter(|lane, half, line| stored[group.item(lane)][half] = line);
+        }
+        if V::LANES > 1 && picked.len() > V::LANES {
+            let mut lengths = [0; CHUNK];
+            for i in picked.iter().map(|&i| usize::from(i)) {
+                lengths[i] = HalfSizeScalars::<U64x1>::gather(|_| &stored[i]).length();
+            }
+            picked.sort_unstable_by_key(|&i| lengths[usize::from(i)]);
+        }
+    }
+
+    #[inline(always)]
+    fn half_size(&self, group: Group) -> HalfSizeScalars<V> {
+        HalfSizeScalars::gather(|lane| &self.cold.half_size[group.item(lane)])
+    }
+
+    /// Computes the joint table {1, 3} P ± {1, 3} Q, where P is -R, and Q is -A,
+    /// or A if d is negative.
     #[inline(always)]
     fn prepare(&mut self, chunk: &Chunk, group: Group) {
         phase!(Decompress);
-        let (r, s, k) = group.load::<V>(chunk);
+        let (r, _) = group.signature::<V>(chunk);
         let key = load_words(|lane| chunk.items[group.item(lane)].public_key);
         let [(r, r_on_curve), (key, key_on_curve)] = decompress(&[r, key]);
         let on_curve = r_on_curve & key_on_curve & V::ALL;
         if on_curve == 0 {
             return;
         }
-
-        phase!(Halve);
-        let half_size = half_size::split(&k);
-        let scaled_s = half_size.c.product(&s).reduced();
-        self.prepared.push(PreparedGroup {
-            group,
-            on_curve,
-            half_size,
-            scaled_s,
-        });
+        self.cold.prepared.push((group, on_curve));
 
         phase!(PairTable);
-        let (p, q) = (r.negated_in(V::ALL), key.negated_in(!half_size.negative));
+        let negative = self.half_size(group).negative;
+        let (p, q) = (r.negated_in(V::ALL), key.negated_in(!negative));
+        self.builder.push(&q);
         let twice_q = self.builder.push_tooth(&q);
         self.builder.push_tooth(&twice_q);
         let twice_p = self.builder.push_tooth(&p);
         self.builder.finish_table(&twice_p);
-        self.builder.push(&q);
     }
 
     #[inline(always)]
-    fn schedule_cold(&mut self, index: usize) {
-        let PreparedGroup {
-            half_size: HalfSizeScalars { c, d, .. },
-            scaled_s,
-            ..
-        } = &self.prepared[index];
-        let table = V::from_fn(|lane| joint_start(index * V::LANES + lane) as u64);
-        let s_times_base = CombMultiple::of_base(scaled_s, self.layout.base);
-        let length = (c.longest().max(d.longest()) as usize)
-            .max(self.layout.base.columns())
-            .next_multiple_of(2);
-        for bit in (0..length).rev() {
-            self.schedule.double();
-            if bit % 2 == 0 {
-                let signs = c.signs(bit, 2, length) << 2 | d.signs(bit, 2, length);
-                self.schedule.add_teeth(table, signs, JOINT_TEETH, 0);
-            }
-            self.schedule.add_column(&s_times_base, bit);
+    fn store_joint_tables(&mut self, identity: &TableEntry) {
+        const BUILT: usize = JOINT_LEN - POINT;
+        let tables = self.cold.joint_tables.as_chunks_mut::<JOINT_LEN>().0;
+        for table in &mut tables[..self.cold.prepared.len() * V::LANES] {
+            table[IDENTITY] = *identity;
         }
-        self.schedule
-            .correct_if_even(d, table + V::splat(table_len(JOINT_TEETH) as u64));
+        self.builder.store(|point, lane, half, line| {
+            tables[point / BUILT * V::LANES + lane][POINT + point % BUILT][half] = line;
+        });
     }
+
+    /// Verifies a sparse group with each point spread over four lanes. Its joint
+    /// tables stay projective, so it needs no inversion.
+    #[inline(always)]
+    fn cold_one_by_one(&mut self, chunk: &Chunk, group: Group) -> ItemSet {
+        outlined!(V, {
+            phase!(Decompress);
+            // Lanes 0 and 1 hold the two items' R, and lanes 2 and 3 their keys.
+            let encodings = load_words(|lane| {
+                let item = &chunk.items[group.item(lane % 2)];
+                if lane < 2 { item.r() } else { item.public_key }
+            });
+            let [(points, on_curve)] = decompress::<V, 1>(&[encodings]);
+            let on_curve = on_curve & on_curve >> 2 & 0b11;
+            if on_curve == 0 {
+                return 0;
+            }
+            let points = points.negated_in(!((self.half_size(group).negative & 0b11) << 2));
+
+            self.schedule_cold(chunk, group);
+            phase!(Multiply);
+            let tables = Tables::new::<V>(chunk.base, |_| &[]);
+            let sum = self.schedule.run_one_by_one(
+                group.len(),
+                &tables,
+                #[inline(always)]
+                |lane| Some(parallel_joint_table(&points, lane, lane + 2)),
+            );
+            valid_items(&sum, chunk.rule, group, on_curve)
+        })
+    }
+
+    #[inline(always)]
+    fn schedule_cold(&mut self, chunk: &Chunk, group: Group) {
+        outlined!(V, {
+            phase!(Recode);
+            let (half_size, (_, s)) = (self.half_size(group), group.signature::<V>(chunk));
+            let HalfSizeScalars { c, d, .. } = &half_size;
+            let s_times_base = CombMultiple::of_base(&c.product(&s).reduced(), self.layout.base);
+            let length = (half_size.length() as usize)
+                .max(self.layout.base.columns())
+                .next_multiple_of(2);
+            for bit in (0..length).rev() {
+                self.schedule.double();
+                if bit % 2 == 0 {
+                    let signs = c.signs(bit, 2, length) << 2 | d.signs(bit, 2, length);
+                    self.schedule
+                        .add_teeth(Source::Own, FIRST, signs, JOINT_TEETH, 0);
+                }
+                self.schedule.add_column(&s_times_base, bit);
+            }
+            self.schedule.correct_if_even(d);
+        });
+    }
+}
+
+#[inline(always)]
+fn valid_items<V: Vector>(
+    sum: &CompletedPoint<V>,
+    rule: Rule,
+    group: Group,
+    on_curve: Mask,
+) -> ItemSet {
+    phase!(Compare);
+    let mut holds = sum.is_identity();
+    if rule == Rule::Simd0376 && on_curve & !holds != 0 {
+        holds = sum.has_small_order();
+    }
+    group.items_in::<V>(on_curve & holds)
 }

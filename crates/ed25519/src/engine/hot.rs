@@ -4,40 +4,40 @@
 
 use alloc::vec::Vec;
 
-use super::schedule::CombMultiple;
+use super::schedule::{CombMultiple, Source, Tables};
 use super::{Chunk, Group, ItemSet, VectorEngine};
 use crate::Rule;
 use crate::curve::{CompletedPoint, FieldElement, batch_invert, decompress};
-use crate::tables::TableEntry;
 use crate::vector::{Mask, Vector};
 
 impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
-    pub(super) fn hot(&mut self, chunk: &Chunk, picked: &[u8], entries: &[TableEntry]) -> ItemSet {
+    pub(super) fn hot(&mut self, chunk: &Chunk, picked: &[u8]) -> ItemSet {
         let (layout, mut valid) = (self.layout, 0);
         let columns = layout.key.columns().max(layout.base.columns());
         for group in Group::split::<V>(picked) {
             phase!(Recode);
-            let (r, s, k) = group.load::<V>(chunk);
-            let key = V::from_fn(|lane| {
-                let slot = chunk.slots[group.item(lane)].expect("a hot item has a slot");
-                layout.key_start(slot as usize) as u64
-            });
+            let ((r, s), k) = (group.signature::<V>(chunk), group.challenge::<V>(chunk));
+            let tables = Tables::new::<V>(chunk.base, |lane| chunk.key_tables[group.item(lane)]);
             let s_times_base = CombMultiple::of_base(&s, layout.base);
-            let k_times_key = CombMultiple::new(&k, 0, layout.key, key);
+            let k_times_key = CombMultiple::new(&k, 0, layout.key, Source::Own);
             for column in (0..columns).rev() {
                 self.schedule.double();
                 self.schedule.add_column(&s_times_base, column);
                 self.schedule.add_column(&k_times_key, column);
                 if column == columns - 2 {
-                    self.schedule.prefetch_first::<V>(entries);
+                    self.schedule.prefetch_first::<V>(&tables);
                 }
             }
-            self.schedule
-                .correct_if_even(&k, key + V::splat(layout.key.entries() as u64));
+            self.schedule.correct_if_even(&k);
 
             phase!(Multiply);
-            let sum = self.schedule.run::<V>(entries);
+            let sum = if group.is_sparse::<V>() {
+                self.schedule
+                    .run_one_by_one::<V>(group.len(), &tables, |_| None)
+            } else {
+                self.schedule.run::<V>(&tables)
+            };
 
             phase!(Compare);
             let same_y = sum.has_y(&FieldElement::from_words(&r)) & V::ALL;

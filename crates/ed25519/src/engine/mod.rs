@@ -5,8 +5,7 @@ mod cold;
 mod hot;
 mod schedule;
 
-use alloc::vec::Vec;
-
+use crate::backend::portable::U64x1;
 use crate::curve::{NielsPoint, decompress};
 use crate::scalar::Scalar;
 use crate::tables::{JOINT_LEN, Layout, TableBuilder, TableEntry, TableMemory};
@@ -25,24 +24,28 @@ pub struct Chunk<'a> {
     pub items: &'a [Item<'a>],
     pub rule: Rule,
     pub challenges: &'a mut [CacheLine; CHUNK],
-    /// The cache slot of each item's key, if it has one.
-    pub slots: [Option<u32>; CHUNK],
+    /// The base point's entries.
+    pub base: &'a [TableEntry],
+    /// The entries of each item's key, or none if it is not cached.
+    pub key_tables: [&'a [TableEntry]; CHUNK],
 }
 
-/// A key, and the cache slot that its tables go to.
-pub type AdmittedKey = ([u8; 32], u32);
+/// A key, and the memory that its tables go to.
+pub type AdmittedKey = ([u8; 32], TableMemory);
 
 /// In each method, `picked` holds the indexes of items that passed the
 /// precheck.
 pub trait Engine: Send + Sync {
+    /// The lanes that a path computes for so many items, used or not.
+    fn lanes_run(&self, items: usize) -> usize;
     /// Computes the challenges.
     fn hash(&self, chunk: &mut Chunk, picked: &[u8]);
-    /// Returns the valid ones among items whose keys have slots.
-    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8], memory: &TableMemory) -> ItemSet;
-    /// Returns the valid ones among any items.
-    fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut TableMemory) -> ItemSet;
+    /// Returns the valid ones among items whose keys have tables.
+    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8]) -> ItemSet;
+    /// Returns the valid ones among any items, which it may reorder.
+    fn verify_cold(&mut self, chunk: &Chunk, picked: &mut [u8]) -> ItemSet;
     /// Builds the tables of keys that are on the curve.
-    fn build(&mut self, keys: &[AdmittedKey], memory: &mut TableMemory);
+    fn build(&mut self, keys: &mut [AdmittedKey]);
     /// Converts entries that the portable backend built to this backend's format.
     fn import(&self, entries: &mut [TableEntry]);
 }
@@ -53,53 +56,62 @@ pub struct VectorEngine<V> {
     schedule: Schedule,
     builder: TableBuilder<V>,
     sign_checks: hot::SignChecks<V>,
-    prepared: Vec<cold::PreparedGroup<V>>,
+    cold: cold::ColdScratch,
 }
 
 impl<V: Vector> VectorEngine<V> {
     pub fn new(layout: Layout) -> Self {
         let groups = CHUNK / V::LANES;
-        let points = layout.key_len().max(groups * JOINT_LEN);
+        let points = layout.key.len().max(groups * JOINT_LEN);
         Self {
             layout,
             schedule: Schedule::new(layout),
             builder: TableBuilder::with_capacity(points, layout.key.teeth()),
             sign_checks: hot::SignChecks::with_capacity(groups),
-            prepared: Vec::with_capacity(groups),
+            cold: cold::ColdScratch::new(),
         }
     }
 }
 
 impl<V: Vector> Engine for VectorEngine<V> {
+    fn lanes_run(&self, items: usize) -> usize {
+        if items % V::LANES <= V::MAX_SPARSE {
+            items
+        } else {
+            items.next_multiple_of(V::LANES)
+        }
+    }
+
     fn hash(&self, chunk: &mut Chunk, picked: &[u8]) {
         outlined!(V, {
             for group in Group::split::<V>(picked) {
-                let challenge = sha512::challenge::<V>(|lane| &chunk.items[group.item(lane)]);
-                challenge.scatter(|lane, line| chunk.challenges[group.item(lane)] = line);
+                if group.is_sparse::<V>() && group.len() == 1 {
+                    group.hash::<U64x1>(chunk);
+                } else {
+                    group.hash::<V>(chunk);
+                }
             }
         });
     }
 
-    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8], memory: &TableMemory) -> ItemSet {
-        outlined!(V, self.hot(chunk, picked, memory.entries()))
+    fn verify_hot(&mut self, chunk: &Chunk, picked: &[u8]) -> ItemSet {
+        outlined!(V, self.hot(chunk, picked))
     }
 
-    fn verify_cold(&mut self, chunk: &Chunk, picked: &[u8], memory: &mut TableMemory) -> ItemSet {
-        outlined!(V, self.cold(chunk, picked, memory))
+    fn verify_cold(&mut self, chunk: &Chunk, picked: &mut [u8]) -> ItemSet {
+        outlined!(V, self.cold(chunk, picked))
     }
 
-    fn build(&mut self, keys: &[AdmittedKey], memory: &mut TableMemory) {
+    fn build(&mut self, keys: &mut [AdmittedKey]) {
         outlined!(V, {
-            for group in keys.chunks(V::LANES) {
-                let admitted = |lane: usize| &group[lane.min(group.len() - 1)];
-                let [(key, _)] = decompress::<V, 1>(&[load_words(|lane| &admitted(lane).0)]);
+            for group in keys.chunks_mut(V::LANES) {
+                let last = group.len() - 1;
+                let [(key, _)] = decompress::<V, 1>(&[load_words(|lane| &group[lane.min(last)].0)]);
                 // Negating k modulo L instead would be wrong for a key of mixed order.
-                let minus_key = key.negated_in(V::ALL);
-                self.builder.push_comb(&minus_key, self.layout.key);
-                self.builder.push(&minus_key);
-                self.builder.store(memory, |point, lane| {
-                    self.layout.key_start(admitted(lane).1 as usize) + point
-                });
+                self.builder
+                    .push_comb(&key.negated_in(V::ALL), self.layout.key);
+                self.builder
+                    .store(|point, lane, half, line| group[lane.min(last)].1[point][half] = line);
             }
         });
     }
@@ -121,21 +133,34 @@ impl<V: Vector> Engine for VectorEngine<V> {
 
 /// The item in each lane. Spare lanes repeat the last one.
 #[derive(Clone, Copy)]
-struct Group([u8; MAX_LANES]);
+struct Group {
+    items: [u8; MAX_LANES],
+    len: u8,
+}
 
 impl Group {
     #[inline(always)]
     fn split<V: Vector>(picked: &[u8]) -> impl Iterator<Item = Self> {
-        picked.chunks(V::LANES).map(|items| {
-            Self(core::array::from_fn(|lane| {
-                items[lane.min(items.len() - 1)]
-            }))
+        picked.chunks(V::LANES).map(|items| Self {
+            items: core::array::from_fn(|lane| items[lane.min(items.len() - 1)]),
+            len: items.len() as u8,
         })
     }
 
     #[inline(always)]
+    fn len(self) -> usize {
+        self.len.into()
+    }
+
+    /// Whether it has so few items that they are faster one by one.
+    #[inline(always)]
+    fn is_sparse<V: Vector>(self) -> bool {
+        V::MAX_SPARSE > 0 && self.len() <= V::MAX_SPARSE
+    }
+
+    #[inline(always)]
     fn item(self, lane: usize) -> usize {
-        self.0[lane].into()
+        self.items[lane].into()
     }
 
     #[inline(always)]
@@ -145,11 +170,21 @@ impl Group {
         })
     }
 
-    /// The encoding of R, then S and k.
     #[inline(always)]
-    fn load<V: Vector>(self, chunk: &Chunk) -> ([V; 4], Scalar<V>, Scalar<V>) {
+    fn hash<V: Vector>(self, chunk: &mut Chunk) {
+        let challenge = sha512::challenge::<V>(|lane| &chunk.items[self.item(lane)]);
+        challenge.scatter(|lane, line| chunk.challenges[self.item(lane)] = line);
+    }
+
+    /// The encoding of R, and S.
+    #[inline(always)]
+    fn signature<V: Vector>(self, chunk: &Chunk) -> ([V; 4], Scalar<V>) {
         let [r0, r1, r2, r3, s @ ..] = V::gather(|lane| chunk.items[self.item(lane)].signature);
-        let k = Scalar::gather(|lane| &chunk.challenges[self.item(lane)]);
-        ([r0, r1, r2, r3], Scalar::from_words(&s), k)
+        ([r0, r1, r2, r3], Scalar::from_words(&s))
+    }
+
+    #[inline(always)]
+    fn challenge<V: Vector>(self, chunk: &Chunk) -> Scalar<V> {
+        Scalar::gather(|lane| &chunk.challenges[self.item(lane)])
     }
 }

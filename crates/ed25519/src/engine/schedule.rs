@@ -5,19 +5,45 @@
 //! memory cost little more than tables in cache.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
-use crate::curve::{CompletedPoint, NielsPoint};
+use crate::curve::{CachedPoint, CompletedPoint, NielsPoint, ParallelPoint};
 use crate::scalar::Scalar;
-use crate::tables::{BASE, Comb, CombDigits, IDENTITY, Layout, TableEntry, prefetch, table_len};
+use crate::tables::{
+    Comb, CombDigits, FIRST, IDENTITY, JOINT_LEN, Layout, POINT, TableEntry, prefetch, table_len,
+};
 use crate::vector::{MAX_LANES, Mask, Vector};
 
 /// How many additions ahead an entry is fetched.
 const PREFETCH_DISTANCE: usize = 4;
 
+/// Whose entries a step reads.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// The base point's, in all lanes.
+    Base,
+    /// Each lane's own: those of a hot key, or a joint table.
+    Own,
+}
+
+/// The entries of each [`Source`], for each lane.
+pub struct Tables<'a>([[&'a [TableEntry]; MAX_LANES]; 2]);
+
+impl<'a> Tables<'a> {
+    #[inline(always)]
+    pub fn new<V: Vector>(base: &'a [TableEntry], own: impl Fn(usize) -> &'a [TableEntry]) -> Self {
+        Self([
+            [base; MAX_LANES],
+            core::array::from_fn(|lane| own(lane % V::LANES)),
+        ])
+    }
+}
+
 /// Doubles the sum some times, then adds or subtracts an entry in each lane.
 struct Step {
     doublings: u8,
     subtract: Mask,
+    source: Source,
     entries: [u64; MAX_LANES],
 }
 
@@ -45,12 +71,19 @@ impl Schedule {
     /// bits are set in `signs` and subtracts the others. The lanes of `negated`
     /// subtract that entry.
     #[inline(always)]
-    pub fn add_teeth<V: Vector>(&mut self, start: V, signs: V, teeth: usize, negated: Mask) {
+    pub fn add_teeth<V: Vector>(
+        &mut self,
+        source: Source,
+        start: usize,
+        signs: V,
+        teeth: usize,
+        negated: Mask,
+    ) {
         // Tables hold only the half in which the last tooth is added.
         let len = table_len(teeth) as u64;
         let subtract = signs.less_than(V::splat(len));
         let index = signs ^ V::select(subtract, V::splat(len - 1), V::splat(len));
-        self.push(start + index, subtract ^ negated);
+        self.push(source, V::splat(start as u64) + index, subtract ^ negated);
     }
 
     /// Adds one column of a multiple, if its comb has that many.
@@ -60,41 +93,56 @@ impl Schedule {
             teeth,
             negated,
             excess,
+            source,
             ..
         } = multiple;
         if column >= multiple.columns {
             return;
         }
-        let (len, mut end) = (V::splat(table_len(teeth) as u64), multiple.start);
+        let (len, mut end) = (table_len(teeth), FIRST);
         for table in 0..multiple.tables {
-            self.add_teeth(end, multiple.digits.signs(table, column), teeth, negated);
-            end = end + len;
+            self.add_teeth(
+                source,
+                end,
+                multiple.digits.signs(table, column),
+                teeth,
+                negated,
+            );
+            end += len;
         }
         if excess != 0 && column + 1 == multiple.columns {
             // A table's first and last entries add up to twice its last tooth.
-            for entry in [end - len, end - V::splat(1)] {
-                self.push(V::select(excess, entry, V::splat(IDENTITY as u64)), negated);
+            for entry in [end - len, end - 1] {
+                self.push_in::<V>(excess, source, entry, negated);
             }
         }
     }
 
     /// A signed comb computes `scalar | 1` times its point. Where the scalar is
-    /// even, this schedules a subtraction of the entry `point` to make up for
-    /// that.
+    /// even, this schedules a subtraction of the lane's own point to make up
+    /// for that.
     #[inline(always)]
-    pub fn correct_if_even<V: Vector>(&mut self, scalar: &Scalar<V>, point: V) {
+    pub fn correct_if_even<V: Vector>(&mut self, scalar: &Scalar<V>) {
         let even = scalar.is_even();
         if even & V::ALL != 0 {
-            self.push(V::select(even, point, V::splat(IDENTITY as u64)), even);
+            self.push_in::<V>(even, Source::Own, POINT, even);
         }
     }
 
+    /// Schedules one entry in `lanes`, and the identity in the others.
     #[inline(always)]
-    fn push<V: Vector>(&mut self, entries: V, subtract: Mask) {
+    fn push_in<V: Vector>(&mut self, lanes: Mask, source: Source, entry: usize, subtract: Mask) {
+        let entries = V::select(lanes, V::splat(entry as u64), V::splat(IDENTITY as u64));
+        self.push(source, entries, subtract);
+    }
+
+    #[inline(always)]
+    fn push<V: Vector>(&mut self, source: Source, entries: V, subtract: Mask) {
         let doublings = core::mem::take(&mut self.doublings);
         self.steps.push(Step {
             doublings,
             subtract,
+            source,
             entries: entries.to_array(),
         });
     }
@@ -102,63 +150,133 @@ impl Schedule {
     /// Prefetches the entries of the first steps, which [`run`](Self::run)
     /// reaches too soon to prefetch.
     #[inline(always)]
-    pub fn prefetch_first<V: Vector>(&self, entries: &[TableEntry]) {
+    pub fn prefetch_first<V: Vector>(&self, tables: &Tables) {
         for step in self.steps.iter().take(PREFETCH_DISTANCE + 1) {
-            step.prefetch::<V>(entries);
+            step.prefetch(tables, 0..V::LANES);
         }
     }
 
     /// Computes the sum and empties the schedule. Doublings before the first
     /// addition are skipped, as they would double the identity.
     #[inline(always)]
-    pub fn run<V: Vector>(&mut self, entries: &[TableEntry]) -> CompletedPoint<V> {
+    pub fn run<V: Vector>(&mut self, tables: &Tables) -> CompletedPoint<V> {
         outlined!(V, {
             let steps = self.steps.as_slice();
-            // P - Q is -(-P + Q), and negating the accumulator is cheaper than
-            // negating an entry. So the accumulator is kept negated in the lanes that
-            // subtract next.
-            let sign_change =
-                |i: usize| steps[i].subtract ^ steps.get(i + 1).map_or(0, |next| next.subtract);
-            let mut sum = CompletedPoint::from_niels(&steps[0].load(entries), sign_change(0));
+            let mut sum = CompletedPoint::from_niels(&steps[0].load(tables), sign_change(steps, 0));
             for (i, step) in steps.iter().enumerate().skip(1) {
                 if let Some(later) = steps.get(i + PREFETCH_DISTANCE) {
-                    later.prefetch::<V>(entries);
+                    later.prefetch(tables, 0..V::LANES);
                 }
                 for _ in 0..step.doublings {
                     sum = sum.double();
                 }
                 sum = sum.add(
                     #[inline(always)]
-                    || step.load(entries),
-                    sign_change(i),
+                    || step.load(tables),
+                    sign_change(steps, i),
                 );
             }
             self.steps.clear();
             sum
         })
     }
+
+    /// Gives the result of [`run`](Self::run) for a group of `count` items, by
+    /// computing one after the other with [`ParallelPoint`]. Where `joint_table`
+    /// gives a lane a table, that replaces the lane's own entries.
+    #[inline(always)]
+    pub fn run_one_by_one<V: Vector>(
+        &mut self,
+        count: usize,
+        tables: &Tables,
+        joint_table: impl Fn(usize) -> Option<[CachedPoint<V>; JOINT_LEN]>,
+    ) -> CompletedPoint<V> {
+        let mut sums = self.run_lane(0, tables, joint_table(0).as_ref());
+        for lane in 1..count {
+            // Spare lanes repeat the last item.
+            let sum = self.run_lane(lane, tables, joint_table(lane).as_ref());
+            sums = sums.replaced_in(V::ALL << lane, &sum);
+        }
+        self.steps.clear();
+        sums
+    }
+
+    /// The sum of one lane, in all lanes.
+    #[inline(always)]
+    fn run_lane<V: Vector>(
+        &self,
+        lane: usize,
+        tables: &Tables,
+        joint_table: Option<&[CachedPoint<V>; JOINT_LEN]>,
+    ) -> CompletedPoint<V> {
+        outlined!(V, {
+            let steps = self.steps.as_slice();
+            let mut sum = ParallelPoint::identity();
+            for (i, step) in steps.iter().enumerate() {
+                if let Some(later) = steps.get(i + PREFETCH_DISTANCE)
+                    && joint_table.is_none()
+                {
+                    later.prefetch(tables, lane..lane + 1);
+                }
+                for _ in 0..if i == 0 { 0 } else { step.doublings } {
+                    sum = sum.double();
+                }
+                let entry = match (step.source, joint_table) {
+                    (Source::Own, Some(table)) => table[step.entries[lane] as usize],
+                    _ => CachedPoint::from_niels(&step.load_one(tables, lane)),
+                };
+                sum = sum.add(&entry, sign_change(steps, i) >> lane & 1 == 1);
+            }
+            sum.broadcast()
+        })
+    }
+}
+
+/// The lanes in which the sum is negated after step `i`.
+///
+/// P - Q is -(-P + Q), and negating the sum is cheaper than negating an entry.
+/// So the sum is kept negated in the lanes that subtract next.
+#[inline(always)]
+fn sign_change(steps: &[Step], i: usize) -> Mask {
+    steps[i].subtract ^ steps.get(i + 1).map_or(0, |next| next.subtract)
 }
 
 impl Step {
     #[inline(always)]
-    fn prefetch<V: Vector>(&self, entries: &[TableEntry]) {
-        for &number in &self.entries[..V::LANES] {
-            prefetch(entries, number as usize);
+    fn prefetch(&self, tables: &Tables, lanes: Range<usize>) {
+        for lane in lanes {
+            prefetch(
+                tables.0[self.source as usize][lane],
+                self.entries[lane] as usize,
+            );
         }
     }
 
     #[inline(always)]
-    fn load<V: Vector>(&self, entries: &[TableEntry]) -> NielsPoint<V> {
-        let stored = |lane: usize| &entries[self.entries[lane] as usize];
-        let words = unrolled!(half in [0 1] => V::gather(|lane| &stored(lane)[half]));
+    fn entry<'a>(&self, tables: &Tables<'a>, lane: usize) -> &'a TableEntry {
+        &tables.0[self.source as usize][lane][self.entries[lane] as usize]
+    }
+
+    #[inline(always)]
+    fn load<V: Vector>(&self, tables: &Tables) -> NielsPoint<V> {
+        let words = unrolled!(half in [0 1] => V::gather(|lane| &self.entry(tables, lane)[half]));
         NielsPoint::from_words(words)
+    }
+
+    /// One lane's entry, in all lanes.
+    #[inline(always)]
+    fn load_one<V: Vector>(&self, tables: &Tables, lane: usize) -> NielsPoint<V> {
+        let entry = self.entry(tables, lane);
+        NielsPoint::from_words(unrolled!(half in [0 1] => {
+            unrolled!(i in 0..8 => V::splat(u64::from_le_bytes(entry[half].as_chunks().0[i])))
+        }))
     }
 }
 
 /// A multiple of a point that has a comb.
 pub struct CombMultiple<V> {
     digits: CombDigits<V>,
-    start: V,
+    source: Source,
     teeth: usize,
     tables: usize,
     columns: usize,
@@ -168,13 +286,13 @@ pub struct CombMultiple<V> {
 }
 
 impl<V: Vector> CombMultiple<V> {
-    /// `scalar | 1` times the point whose tables begin at `start`, or minus
+    /// `scalar | 1` times the point of `source`, or minus
     /// that in the lanes of `negated`. The scalar is at most L.
     #[inline(always)]
-    pub fn new(scalar: &Scalar<V>, negated: Mask, comb: Comb, start: V) -> Self {
+    pub fn new(scalar: &Scalar<V>, negated: Mask, comb: Comb, source: Source) -> Self {
         Self {
             digits: CombDigits::new(scalar, comb),
-            start,
+            source,
             teeth: comb.teeth(),
             tables: comb.tables(),
             columns: comb.columns(),
@@ -187,6 +305,6 @@ impl<V: Vector> CombMultiple<V> {
     #[inline(always)]
     pub fn of_base(scalar: &Scalar<V>, comb: Comb) -> Self {
         let (odd, negated) = scalar.odd_or_negated();
-        Self::new(&odd, negated, comb, V::splat(BASE as u64))
+        Self::new(&odd, negated, comb, Source::Base)
     }
 }

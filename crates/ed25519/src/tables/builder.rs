@@ -2,12 +2,12 @@
 
 use alloc::vec::Vec;
 
-use super::{BASE, Comb, IDENTITY, Layout, TableMemory};
-use crate::backend::float_mode::with_default_float_mode;
+use super::{Comb, FIRST, JOINT_LEN, POINT, TableEntry};
 use crate::backend::portable::U64x1;
-use crate::curve::{BASE_POINT, ExtendedPoint, FieldElement, batch_invert, decompress};
-use crate::engine::Engine;
-use crate::vector::{Vector, splat_words};
+use crate::curve::{
+    BASE_POINT, CachedPoint, ExtendedPoint, FieldElement, ParallelPoint, batch_invert, decompress,
+};
+use crate::vector::{CacheLine, Vector, splat_words};
 
 /// Collects points, then converts them all to affine form with one inversion.
 pub struct TableBuilder<V> {
@@ -59,10 +59,11 @@ impl<V: Vector> TableBuilder<V> {
         });
     }
 
-    /// Adds the tables for full-length multiples of `point`.
+    /// Adds all the entries for `point`, with tables for full-length scalars.
     #[inline(always)]
     pub fn push_comb(&mut self, point: &ExtendedPoint<V>, comb: Comb) {
         outlined!(V, {
+            self.points.extend([ExtendedPoint::identity(), *point]);
             let (mut tooth, rows) = (*point, comb.teeth() * comb.tables());
             for row in 1..=rows {
                 let twice = self.push_tooth(&tooth);
@@ -77,11 +78,11 @@ impl<V: Vector> TableBuilder<V> {
         });
     }
 
-    /// Writes out the points so far, as the entries `number(point, lane)`.
+    /// Hands out the points so far as entries, through `write(point, lane, i, line)`
+    /// for each cache line `i`.
     #[inline(always)]
-    pub fn store(&mut self, memory: &mut TableMemory, number: impl Fn(usize, usize) -> usize) {
+    pub fn store(&mut self, mut write: impl FnMut(usize, usize, usize, CacheLine)) {
         outlined!(V, {
-            let entries = memory.entries_mut();
             self.inverses
                 .resize(self.points.len(), FieldElement::small(0));
             batch_invert(
@@ -92,7 +93,7 @@ impl<V: Vector> TableBuilder<V> {
             for (i, (point, inverse)) in self.points.iter().zip(&self.inverses).enumerate() {
                 let words = point.niels(inverse).to_words();
                 unrolled!(half in [0 1] => {
-                    V::scatter(words[half], |lane, line| entries[number(i, lane)][half] = line);
+                    V::scatter(words[half], |lane, line| write(i, lane, half, line));
                 });
             }
             self.points.clear();
@@ -100,18 +101,51 @@ impl<V: Vector> TableBuilder<V> {
     }
 }
 
-impl TableMemory {
-    /// Memory with the base point's tables filled in, and room for `hot_keys`.
-    pub fn for_keys(hot_keys: usize, layout: Layout, engine: &dyn Engine) -> Self {
-        let mut memory = Self::new(layout.key_start(hot_keys));
-        let [(base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
-        let mut builder = TableBuilder::with_capacity(layout.base.entries(), layout.base.teeth());
-        builder.push(&ExtendedPoint::identity());
-        builder.store(&mut memory, |_, _| IDENTITY);
-        builder.push_comb(&base, layout.base);
-        builder.store(&mut memory, |point, _| BASE + point);
-        let built = &mut memory.entries_mut()[..layout.key_start(0)];
-        with_default_float_mode(|| engine.import(built));
-        memory
+/// Fills in the base point's entries, in the portable backend's format.
+pub fn build_base(entries: &mut [TableEntry], comb: Comb) {
+    let [(base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
+    let mut builder = TableBuilder::with_capacity(comb.len(), comb.teeth());
+    builder.push_comb(&base, comb);
+    builder.store(|point, _, half, line| entries[point][half] = line);
+}
+
+/// The joint table {1, 3} P ± {1, 3} Q of one signature, in the order that
+/// [`TableBuilder`] gives it. P and Q are the lanes `p` and `q` of `points`.
+#[inline(always)]
+pub fn parallel_joint_table<V: Vector>(
+    points: &ExtendedPoint<V>,
+    p: usize,
+    q: usize,
+) -> [CachedPoint<V>; JOINT_LEN] {
+    let minus_points = points.negated_in(V::ALL);
+    let [minus_q, plus_q, plus_p] = [
+        once_and_thrice(&minus_points, q),
+        once_and_thrice(points, q),
+        once_and_thrice(points, p),
+    ];
+    let mut table = [ParallelPoint::identity().cached(); JOINT_LEN];
+    for (i, multiple) in [minus_q[1], minus_q[0], plus_q[0], plus_q[1]]
+        .iter()
+        .enumerate()
+    {
+        let multiple = multiple.cached();
+        for (j, point) in plus_p.iter().enumerate() {
+            table[FIRST + 4 * j + i] = sum(point, &multiple).cached();
+        }
     }
+    table[POINT] = plus_q[0].cached();
+    table
+}
+
+#[inline(always)]
+fn once_and_thrice<V: Vector>(points: &ExtendedPoint<V>, lane: usize) -> [ParallelPoint<V>; 2] {
+    outlined!(V, {
+        let point = ParallelPoint::from_affine(points, lane);
+        [point, sum(&point.double(), &point.cached())]
+    })
+}
+
+#[inline(always)]
+fn sum<V: Vector>(point: &ParallelPoint<V>, other: &CachedPoint<V>) -> ParallelPoint<V> {
+    outlined!(V, point.add(other, false))
 }

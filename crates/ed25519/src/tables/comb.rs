@@ -1,6 +1,6 @@
 //! The shape of the tables for one point, and how a scalar indexes them.
 
-use super::table_len;
+use super::{FIRST, table_len};
 use crate::scalar::Scalar;
 use crate::vector::Vector;
 
@@ -59,7 +59,12 @@ impl Comb {
         self.entries() * size_of::<super::TableEntry>()
     }
 
-    pub(crate) const fn entries(self) -> usize {
+    /// All the entries for one point.
+    pub(crate) const fn len(self) -> usize {
+        FIRST + self.entries()
+    }
+
+    const fn entries(self) -> usize {
         self.tables * table_len(self.teeth)
     }
 

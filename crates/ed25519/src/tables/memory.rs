@@ -1,9 +1,12 @@
-//! The one allocation that holds every table.
+//! The memory that holds tables.
 
 #![allow(unsafe_code)]
 
+use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
 
 use crate::vector::CacheLine;
 
@@ -12,12 +15,19 @@ pub type TableEntry = [CacheLine; 2];
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Entries by number, zero until written.
+/// A slice of entries, zero until written. It is like a `Box<[TableEntry]>` that
+/// can be split, so that many owners' tables lie on the same huge pages.
 pub struct TableMemory {
-    bytes: Vec<u8>,
-    start: usize,
-    len: usize,
+    /// No other `TableMemory` overlaps these.
+    entries: NonNull<[TableEntry]>,
+    /// Keeps the memory allocated. The bytes are never accessed through it.
+    allocation: Arc<Vec<u8>>,
 }
+
+// SAFETY: it owns its entries alone, and they are plain bytes.
+unsafe impl Send for TableMemory {}
+// SAFETY: a shared reference allows only reading.
+unsafe impl Sync for TableMemory {}
 
 impl TableMemory {
     /// The system backs the memory only as it is written.
@@ -33,28 +43,44 @@ impl TableMemory {
         // Asking the allocator for the alignment would make it touch every page.
         let mut bytes = vec![0; len + alignment];
         let start = bytes.as_ptr().addr().wrapping_neg() % alignment;
+        let region = &mut bytes[start..][..len];
         if huge {
-            ask_for_huge_pages(&mut bytes[start..][..len]);
+            ask_for_huge_pages(region);
         }
-        Self { bytes, start, len }
+        Self {
+            entries: NonNull::from(region.as_chunks_mut().0.as_chunks_mut().0),
+            allocation: Arc::new(bytes),
+        }
     }
 
-    #[inline(always)]
-    pub fn entries(&self) -> &[TableEntry] {
-        self.bytes[self.start..][..self.len]
-            .as_chunks()
-            .0
-            .as_chunks()
-            .0
+    /// Removes the last `len` entries, and returns them.
+    pub fn split_off_last(&mut self, len: usize) -> Self {
+        let kept = self.len() - len;
+        let (first, last) = self.split_at_mut(kept);
+        let (first, last) = (NonNull::from(first), NonNull::from(last));
+        self.entries = first;
+        Self {
+            entries: last,
+            allocation: Arc::clone(&self.allocation),
+        }
     }
+}
+
+impl Deref for TableMemory {
+    type Target = [TableEntry];
 
     #[inline(always)]
-    pub fn entries_mut(&mut self) -> &mut [TableEntry] {
-        self.bytes[self.start..][..self.len]
-            .as_chunks_mut()
-            .0
-            .as_chunks_mut()
-            .0
+    fn deref(&self) -> &[TableEntry] {
+        // SAFETY: the entries are initialised, still allocated, and only `self` leads to them.
+        unsafe { self.entries.as_ref() }
+    }
+}
+
+impl DerefMut for TableMemory {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [TableEntry] {
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+        unsafe { self.entries.as_mut() }
     }
 }
 

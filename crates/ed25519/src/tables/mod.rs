@@ -10,12 +10,20 @@
 mod builder;
 mod comb;
 mod memory;
+pub mod store;
+mod sync;
 
-pub use builder::TableBuilder;
+pub use builder::{TableBuilder, build_base, parallel_joint_table};
 pub use comb::{Comb, CombDigits};
 pub use memory::{TableEntry, TableMemory, prefetch};
 
-use crate::engine::CHUNK;
+// The entries for one point begin alike, be it B, a hot key or a new key.
+/// What a lane adds in a step that only other lanes need.
+pub const IDENTITY: usize = 0;
+/// The point itself, which is subtracted to correct for an even scalar.
+pub const POINT: usize = 1;
+/// The first entry of the first table.
+pub const FIRST: usize = 2;
 
 /// The joint table of the cold path has 8 entries, and covers two bits of each
 /// half-size scalar.
@@ -26,19 +34,7 @@ pub const fn table_len(teeth: usize) -> usize {
     1 << (teeth - 1)
 }
 
-/// The tables of a key are followed by the point itself, which is subtracted to
-/// correct for an even scalar.
-pub const JOINT_LEN: usize = table_len(JOINT_TEETH) + 1;
-
-// The numbers of the first entries, in the order in which they lie in memory.
-pub const IDENTITY: usize = 0;
-const JOINT_TABLES: usize = IDENTITY + 1;
-pub const BASE: usize = JOINT_TABLES + CHUNK * JOINT_LEN;
-
-/// The first entry of the joint table for the item at `position` in a chunk.
-pub const fn joint_start(position: usize) -> usize {
-    JOINT_TABLES + position * JOINT_LEN
-}
+pub const JOINT_LEN: usize = FIRST + table_len(JOINT_TEETH);
 
 /// The combs in use. Only the benchmarks that choose them try others.
 #[derive(Clone, Copy)]
@@ -52,14 +48,4 @@ impl Layout {
         key: Comb::KEY,
         base: Comb::BASE,
     };
-
-    /// The entries of one hot key.
-    pub const fn key_len(self) -> usize {
-        self.key.entries() + 1
-    }
-
-    /// The tables of the hot key in `slot`.
-    pub const fn key_start(self, slot: usize) -> usize {
-        BASE + self.base.entries() + slot * self.key_len()
-    }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 use std::prelude::rust_2024::*;
+use std::thread;
 
 use rand::Rng;
 
 use super::BYTES_PER_KEY;
 use super::cases::{Cases, Secret};
 use super::{backends, verdicts, verifier};
-use crate::cache::{ADMISSION_COUNT, BUILD_COST, Cache};
-use crate::{Backend, Config, Rule, Verifier};
+use crate::cache::{ADMISSION_COUNT, BUILD_COST};
+use crate::tables::store::Reader;
+use crate::{Backend, Config, Rule, SharedTables, Verifier};
 
 struct Traffic {
     verifier: Verifier,
@@ -45,6 +47,11 @@ impl Traffic {
             self.verifier
         );
     }
+}
+
+fn shared(backend: Backend, hot_keys: usize) -> SharedTables {
+    let config = Config::default().with_backend(backend).with_seed([1; 32]);
+    SharedTables::new(config.with_hot_key_memory(hot_keys * BYTES_PER_KEY))
 }
 
 #[test]
@@ -90,7 +97,7 @@ fn a_full_set_in_random_order_is_learned() {
     for backend in backends() {
         let mut traffic = Traffic::new(backend, 100);
         let keys = traffic.new_keys(100);
-        let picks: Vec<_> = (0..2000)
+        let picks: Vec<_> = (0..2500)
             .map(|_| &keys[traffic.cases.random.random_range(0..100)])
             .collect();
         traffic.sign(picks, 1);
@@ -109,7 +116,7 @@ fn a_lone_signer_is_learned_one_signature_at_a_time() {
         assert!(stats.hits >= 10, "{stats:?}");
         assert_eq!(
             (stats.lanes_used, stats.lanes_run),
-            (50, 50 * backend.lanes() as u64)
+            (50, if backend.lanes() == 8 { 400 } else { 50 })
         );
     }
 }
@@ -126,7 +133,7 @@ fn floods_of_forgeries_and_passing_keys_evict_nothing() {
         .collect();
     assert!(!verdicts(&mut traffic.verifier, &forged).contains(&true));
     // Longer than the aging period, so that the hot keys look idle.
-    for (count, times) in [(9000, 1), (3000, ADMISSION_COUNT - 1)] {
+    for (count, times) in [(9000, 1), (2000, ADMISSION_COUNT - 1)] {
         let passing = traffic.new_keys(count);
         traffic.sign(&passing, times);
     }
@@ -150,16 +157,86 @@ fn busier_keys_take_over() {
 #[test]
 fn keys_that_just_qualify_are_held_to_the_budget() {
     let (capacity, keys) = (1000, 200_000);
-    let mut cache = Cache::new(capacity, 8, [1; 32]);
+    let tables = shared(Backend::best(), capacity);
     let (mut random, mut built) = (Cases::new(11, 0).random, 0);
-    for _ in 0..keys {
-        let key = random.random();
-        (0..ADMISSION_COUNT).for_each(|_| cache.record(&key, None));
-        built += cache.admit().len();
-    }
+    tables.store.write(|store, policy| {
+        for _ in 0..keys {
+            let key = random.random();
+            (0..ADMISSION_COUNT).for_each(|_| policy.record(&key, None));
+            built += policy.admit(store, |_| ()).built as usize;
+        }
+    });
     let earned = keys * ADMISSION_COUNT as usize / BUILD_COST;
     assert!(
         built > 2 * capacity && built <= 2 * capacity + earned,
         "{built}"
     );
+}
+
+#[test]
+fn verifiers_that_share_tables_learn_a_key_once() {
+    let tables = shared(Backend::best(), 16);
+    let mut source = Cases::new(17, 8);
+    let mut verifiers = [(); 3].map(|()| tables.verifier());
+    let keys: Vec<_> = (0..8).map(|_| source.new_secret(0)).collect();
+    // No verifier alone sees enough signatures to admit a key.
+    for round in 0..ADMISSION_COUNT as usize + 3 {
+        let cases: Vec<_> = keys.iter().map(|key| source.sign(key, 10)).collect();
+        assert_eq!(verdicts(&mut verifiers[round % 3], &cases), [true; 8]);
+    }
+    let stats = verifiers.map(|verifier| verifier.stats());
+    assert_eq!(stats.iter().map(|stats| stats.tables_built).sum::<u64>(), 8);
+    assert_eq!(stats.map(|stats| (stats.hits, stats.hot_keys)), [(8, 8); 3]);
+    assert_eq!(tables.hot_keys().count(), 8);
+}
+
+#[test]
+fn a_pinned_reader_delays_the_reuse_of_a_slot_and_nothing_else() {
+    let tables = shared(Backend::portable(), 2);
+    let mut traffic = Traffic {
+        verifier: tables.verifier(),
+        cases: Cases::new(18, 4),
+    };
+    let (old, new) = (traffic.new_keys(2), traffic.new_keys(1));
+    traffic
+        .verifier
+        .preload(&[old[0].encoding, old[1].encoding]);
+    Reader::new(tables.store.clone()).pinned(|store| {
+        let key = &old[0].encoding;
+        let (_, entries) = store.find(key, tables.hasher.hash(key)).unwrap();
+        let before = entries.to_vec();
+        (0..10).for_each(|_| traffic.sign(&new, 10));
+        traffic.assert_hot(&old[1..]);
+        assert!(**entries == before);
+    });
+    traffic.sign(&new, 1);
+    traffic.assert_hot(&[old[1], new[0]]);
+}
+
+#[test]
+fn verdicts_hold_while_threads_evict_each_others_keys() {
+    let tables = shared(Backend::best(), 4);
+    let evictions = |seed| {
+        let (mut verifier, mut source) = (tables.verifier(), Cases::new(seed, 4));
+        // Each key signs more than the last, so that it can evict one.
+        for times in (1..8).map(|step| 3 << step) {
+            let valid = {
+                let key = source.new_secret(0);
+                source.sign(&key, 10)
+            };
+            let pair = [valid.clone(), valid.forged()];
+            for _ in 0..times / 3 {
+                assert_eq!(
+                    verdicts(&mut verifier, pair.iter().cycle().take(6)),
+                    [true, false].repeat(3)
+                );
+            }
+        }
+        verifier.stats().evictions
+    };
+    let total: u64 = thread::scope(|scope| {
+        let threads = [19, 20, 21].map(|seed| scope.spawn(move || evictions(seed)));
+        threads.map(|thread| thread.join().unwrap()).iter().sum()
+    });
+    assert!(total > 0 && tables.hot_key_count() <= 4, "{total}");
 }

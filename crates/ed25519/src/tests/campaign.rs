@@ -32,7 +32,9 @@ fn round(seed: u64, backends: &[Backend]) -> [u64; 4] {
         let mut source = Cases::new(seed << 32 | done as u64, 16);
         let until = (done + ROUND / 4).min(ROUND);
         while done < until {
-            let size = source.random.random_range(1..=150).min(until - done);
+            // Half of the batches are small, as those take paths of their own.
+            let most = if source.random.random() { 150 } else { 7 };
+            let size = source.random.random_range(1..=most).min(until - done);
             let cases: Vec<_> = (0..size).map(|_| source.any()).collect();
             let expected: Vec<_> = cases.iter().map(|case| case.oracle(rule)).collect();
             for verifier in &mut verifiers {

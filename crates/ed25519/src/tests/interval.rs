@@ -139,6 +139,11 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
         }
     }
 
+    /// The range already covers every lane.
+    fn permute(self, _: [usize; 4]) -> Self {
+        self
+    }
+
     #[inline(never)]
     fn add_product_low(self, a: Self, b: Self) -> Self {
         self + Self::up_to(a.ifma_product(b).min(IFMA_MAX.into()) as u64)

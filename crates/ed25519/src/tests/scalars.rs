@@ -16,7 +16,7 @@ use crate::engine::{CHUNK, Chunk};
 use crate::half_size::split;
 use crate::precheck::words;
 use crate::scalar::{Scalar, WideScalar};
-use crate::tables::{Comb, Layout, TableMemory};
+use crate::tables::{Comb, Layout, TableMemory, build_base};
 use crate::vector::{Vector, load_words};
 
 /// Below L: the extremes, powers of two and their neighbours, and fractions of
@@ -80,8 +80,11 @@ fn extreme_scalars_verify_on_both_paths() {
         .flat_map(|backend| [(backend, Layout::DEFAULT), (backend, other)])
     {
         let mut engine = backend.engine(layout);
-        let mut memory = TableMemory::for_keys(1, layout, &*engine);
-        engine.build(&[(key, 0)], &mut memory);
+        let mut admitted = [(key, TableMemory::new(layout.key.len()))];
+        engine.build(&mut admitted);
+        let mut base = TableMemory::new(layout.base.len());
+        build_base(&mut base, layout.base);
+        engine.import(&mut base);
         for cases in cases.chunks(CHUNK) {
             let items: Vec<_> = cases.iter().map(|case| case.0.item()).collect();
             let (mut challenges, mut expected) = ([[0; 64]; CHUNK], 0);
@@ -94,19 +97,20 @@ fn extreme_scalars_verify_on_both_paths() {
                 items: &items,
                 rule: Rule::Strict,
                 challenges: &mut challenges,
-                slots: [Some(0); CHUNK],
+                base: &base,
+                key_tables: [&admitted[0].1; CHUNK],
             };
             let all: Vec<_> = (0..items.len() as u8).collect();
-            assert_eq!(
-                engine.verify_hot(&chunk, &all, &memory),
-                expected,
-                "{backend:?}"
-            );
-            assert_eq!(
-                engine.verify_cold(&chunk, &all, &mut memory),
-                expected,
-                "{backend:?}"
-            );
+            // In full groups, and in sparse ones where the backend treats those apart.
+            let sparse = (1..=2).filter(|&size| engine.lanes_run(size) < backend.lanes());
+            for size in Vec::from_iter(sparse.chain([CHUNK])) {
+                let (mut hot, mut cold) = (0, 0);
+                for picked in all.chunks(size) {
+                    hot |= engine.verify_hot(&chunk, picked);
+                    cold |= engine.verify_cold(&chunk, &mut picked.to_vec());
+                }
+                assert_eq!([hot, cold], [expected; 2], "{backend:?}, {size} at a time");
+            }
         }
     }
 }

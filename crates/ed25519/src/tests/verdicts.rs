@@ -7,7 +7,7 @@ use std::{fs, vec};
 use super::cases::{Case, Cases, Secret};
 use super::{RULES, assert_verdicts, backends, verdicts, verifier};
 use crate::backend::portable::U64x1;
-use crate::{Backend, Rule, explain, half_size, sha512};
+use crate::{Backend, Rule, Verifier, explain, half_size, sha512};
 
 fn oracle(cases: &[Case], rule: Rule) -> Vec<bool> {
     cases.iter().map(|case| case.oracle(rule)).collect()
@@ -21,12 +21,14 @@ fn keys(cases: &[Case]) -> Vec<[u8; 32]> {
 fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: &[bool]) {
     let mut cold = verifier(backend, rule, 0);
     assert_verdicts(&mut cold, cases, expected);
+    assert_in_sparse_groups(backend, &mut cold, cases, expected);
     assert_eq!(cold.stats().hits, 0);
 
     let mut hot = verifier(backend, rule, cases.len());
     hot.preload(&keys(cases));
     assert_verdicts(&mut hot, cases, expected);
     assert!(hot.stats().hits >= expected.iter().filter(|&&valid| valid).count() as u64);
+    assert_in_sparse_groups(backend, &mut hot, cases, expected);
 
     // Another key takes the only slot, and its tables overwrite those of the
     // first key.
@@ -46,6 +48,22 @@ fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: 
     );
     assert_eq!(evicted.stats().evictions, 1);
     assert_verdicts(&mut evicted, cases, expected);
+}
+
+/// Checks the cases one and two at a time, which AVX2 does on a path of its own.
+fn assert_in_sparse_groups(
+    backend: Backend,
+    verifier: &mut Verifier,
+    cases: &[Case],
+    expected: &[bool],
+) {
+    if Some(backend) == Backend::avx2() {
+        for size in [1, 2] {
+            for (cases, expected) in cases.chunks(size).zip(expected.chunks(size)) {
+                assert_verdicts(verifier, cases, expected);
+            }
+        }
+    }
 }
 
 fn assert_explained(rule: Rule, cases: &[Case], expected: &[bool]) {
@@ -201,16 +219,17 @@ fn a_challenge_without_half_size_scalars_changes_no_verdict() {
     assert!(half_size::split(&k).d.longest() > 200);
     let mut wrong_s = ground.clone();
     wrong_s.signature[32] ^= 1;
-    let cases = [Cases::new(13, 1).valid(8), ground, wrong_s];
+    let valid = Cases::new(13, 1).valid(8);
+    // Enough that the slow ones are gathered from several groups.
+    let cases = [[valid.clone(), ground, valid.forged(), wrong_s].as_slice(); 5].concat();
+    let expected = [true, true, false, false].repeat(5);
     for (backend, rule) in backends()
         .into_iter()
         .flat_map(|backend| RULES.map(|rule| (backend, rule)))
     {
-        assert_verdicts(
-            &mut verifier(backend, rule, 0),
-            &cases,
-            &[true, true, false],
-        );
+        let mut verifier = verifier(backend, rule, 0);
+        assert_verdicts(&mut verifier, &cases, &expected);
+        assert_in_sparse_groups(backend, &mut verifier, &cases, &expected);
     }
 }
 

@@ -1,0 +1,253 @@
+//! Which keys get tables, and which lose them.
+//!
+//! The policy follows TinyLFU (Einziger, Friedman and Manes, 2017): a sketch
+//! estimates how often each key signs, a candidate evicts only a key that is
+//! used less, and all counts are halved periodically. Only valid signatures
+//! count, so forgeries change nothing here. A budget limits the time spent on
+//! building tables.
+
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::hasher::KeyHasher;
+use super::sketch::FrequencySketch;
+use crate::HotKey;
+use crate::engine::AdmittedKey;
+use crate::tables::TableMemory;
+
+type Writer<'a> = crate::tables::store::Writer<'a, TableMemory, Policy>;
+
+/// The valid signatures that qualify a key for tables. Building them costs what
+/// up to five hits save. A key is admitted once it has paid that much for going
+/// without, which at worst doubles that cost (the ski-rental rule).
+pub const ADMISSION_COUNT: u32 = 6;
+/// Each valid signature earns one credit, and each lane of building costs this
+/// many. So in the long run building adds at most about a tenth to the work.
+pub const BUILD_COST: usize = 32;
+/// The most keys built after one chunk, which bounds the pause.
+const MAX_WAITING: usize = 32;
+/// Tables are built a full group of lanes at a time, unless keys have waited
+/// for this many valid signatures.
+const MAX_ADMISSION_DELAY: usize = 32;
+/// How many cached keys are sampled to find one to evict.
+const EVICTION_SAMPLE: usize = 8;
+/// All counts are halved after this many valid signatures for each counter.
+const AGING_PERIOD: usize = 4;
+
+/// What one call did to the cache.
+#[derive(Clone, Copy, Default)]
+pub struct Changes {
+    pub built: u64,
+    pub evicted: u64,
+}
+
+pub struct Policy {
+    hasher: KeyHasher,
+    lanes: usize,
+    /// The recent valid signatures of the key in each slot.
+    uses: Vec<u32>,
+    /// Likewise for the keys that have no slot.
+    sketch: FrequencySketch,
+    /// Keys that have earned tables, with their counts.
+    waiting: Vec<([u8; 32], u32)>,
+    waited: usize,
+    /// Memory for one key's tables each, which no reader can reach.
+    spare: Vec<TableMemory>,
+    building: Vec<AdmittedKey>,
+    len: Arc<AtomicUsize>,
+    credit: usize,
+    since_aging: usize,
+    next_victim: usize,
+}
+
+impl Policy {
+    pub const BYTES_PER_SLOT: usize =
+        size_of::<u32>() + size_of::<TableMemory>() + FrequencySketch::BYTES_PER_SLOT;
+
+    /// The policy keeps `len` equal to the number of cached keys.
+    pub fn new(
+        spare: Vec<TableMemory>,
+        lanes: usize,
+        hasher: KeyHasher,
+        len: Arc<AtomicUsize>,
+    ) -> Self {
+        let capacity = spare.len();
+        Self {
+            hasher,
+            lanes,
+            uses: vec![0; capacity],
+            sketch: FrequencySketch::new(capacity),
+            waiting: Vec::with_capacity(MAX_WAITING),
+            waited: 0,
+            spare,
+            building: Vec::with_capacity(MAX_WAITING),
+            len,
+            credit: Self::max_credit(capacity),
+            since_aging: 0,
+            next_victim: 0,
+        }
+    }
+
+    /// The credit is capped at what fills the cache once, even from half-empty
+    /// groups.
+    fn max_credit(capacity: usize) -> usize {
+        2 * capacity.max(MAX_WAITING) * BUILD_COST
+    }
+
+    pub fn hot_key(&self, store: &Writer, slot: u32) -> Option<HotKey> {
+        store.key(slot).map(|public_key| HotKey {
+            public_key,
+            uses: self.uses[slot as usize],
+        })
+    }
+
+    /// Records a valid signature by `key`, whose slot was `slot` at the lookup.
+    /// If another key has the slot by now, that one gets the count.
+    #[inline]
+    pub fn record(&mut self, key: &[u8; 32], slot: Option<u32>) {
+        self.credit = (self.credit + 1).min(Self::max_credit(self.uses.len()));
+        self.since_aging += 1;
+        self.waited += usize::from(!self.waiting.is_empty());
+        match slot {
+            Some(slot) => {
+                let uses = &mut self.uses[slot as usize];
+                *uses = uses.saturating_add(1);
+            }
+            None => self.record_miss(key),
+        }
+    }
+
+    fn record_miss(&mut self, key: &[u8; 32]) {
+        let count = self.sketch.increment(self.hasher.hash(key));
+        if count >= ADMISSION_COUNT {
+            if let Some(waiting) = self.waiting.iter_mut().find(|waiting| waiting.0 == *key) {
+                waiting.1 = count;
+            } else if self.waiting.len() < MAX_WAITING {
+                self.waiting.push((*key, count));
+            }
+        }
+    }
+
+    /// Gives tables to the keys that are due. `build` must fill them in.
+    pub fn admit(&mut self, store: &mut Writer, build: impl FnOnce(&mut [AdmittedKey])) -> Changes {
+        self.age();
+        // Another verifier may have admitted a key since this one looked it up.
+        self.waiting
+            .retain(|(key, _)| !store.contains(key, self.hasher.hash(key)));
+        let mut due = self.waiting.len();
+        if self.waited < MAX_ADMISSION_DELAY {
+            due -= due % self.lanes;
+        }
+        due = due.min(self.credit / (BUILD_COST * self.lanes) * self.lanes);
+        if due == 0 {
+            return Changes::default();
+        }
+        // The busiest go first, so a flood of barely qualified keys can't use up their budget.
+        self.waiting
+            .sort_unstable_by_key(|&(_, count)| Reverse(count));
+        self.waiting.truncate(due);
+        let evicted = self.make_room(store);
+        let built = self.build_waiting(store, build);
+        self.credit -= built.next_multiple_of(self.lanes) * BUILD_COST;
+        Changes {
+            built: built as u64,
+            evicted,
+        }
+    }
+
+    /// Gives tables to `keys` while there is room, outside the budget and
+    /// without evicting. Returns how many were built.
+    pub fn preload<'a>(
+        &mut self,
+        store: &mut Writer,
+        keys: &'a [[u8; 32]],
+        is_usable: impl Fn(&'a [u8; 32]) -> bool,
+        mut build: impl FnMut(&mut [AdmittedKey]),
+    ) -> u64 {
+        store.reclaim(|tables| self.spare.push(tables));
+        self.waiting.clear();
+        let mut built = 0;
+        for key in keys {
+            if self.waiting.len() < self.spare.len()
+                && !store.contains(key, self.hasher.hash(key))
+                && self.waiting.iter().all(|waiting| waiting.0 != *key)
+                && is_usable(key)
+            {
+                self.waiting.push((*key, ADMISSION_COUNT));
+            }
+            if self.waiting.len() == MAX_WAITING {
+                built += self.build_waiting(store, &mut build);
+            }
+        }
+        (built + self.build_waiting(store, build)) as u64
+    }
+
+    /// Evicts a key for each waiting one that has no spare memory, where it can.
+    fn make_room(&mut self, store: &mut Writer) -> u64 {
+        store.reclaim(|tables| self.spare.push(tables));
+        // While a reader holds up earlier evictions, more of them would only empty the cache.
+        if store.retired() > 0 {
+            return 0;
+        }
+        let mut evicted = 0;
+        for i in self.spare.len()..self.waiting.len() {
+            if let Some(slot) = self.victim(store, self.waiting[i].1) {
+                store.remove(slot);
+                evicted += 1;
+            }
+        }
+        self.len.fetch_sub(evicted, Relaxed);
+        store.reclaim(|tables| self.spare.push(tables));
+        evicted as u64
+    }
+
+    /// Picks the least used key of a sample, if the candidate has signed over
+    /// twice as often; exchanging keys of similar use would only waste builds.
+    fn victim(&mut self, store: &Writer, candidate: u32) -> Option<u32> {
+        let (first, capacity) = (self.next_victim, self.uses.len());
+        self.next_victim = (first + EVICTION_SAMPLE) % capacity;
+        let slot = (first..first + EVICTION_SAMPLE)
+            .map(|slot| (slot % capacity) as u32)
+            .filter(|&slot| store.key(slot).is_some())
+            .min_by_key(|&slot| self.uses[slot as usize])?;
+        (self.uses[slot as usize] < candidate / 2).then_some(slot)
+    }
+
+    /// Builds and inserts the first waiting keys, as far as spare memory goes.
+    /// The others queue again with their next signature.
+    fn build_waiting(
+        &mut self,
+        store: &mut Writer,
+        build: impl FnOnce(&mut [AdmittedKey]),
+    ) -> usize {
+        let admitted = (self.waiting.iter()).map_while(|&(key, _)| Some((key, self.spare.pop()?)));
+        self.building.extend(admitted);
+        let built = self.building.len();
+        build(&mut self.building);
+        for ((key, tables), &(_, count)) in self.building.drain(..).zip(&self.waiting) {
+            let hash = self.hasher.hash(&key);
+            self.sketch.forget(hash);
+            match store.insert(key, hash, tables) {
+                Ok(slot) => {
+                    self.uses[slot as usize] = count;
+                    self.len.fetch_add(1, Relaxed);
+                }
+                Err(tables) => self.spare.push(tables),
+            }
+        }
+        self.waiting.clear();
+        self.waited = 0;
+        built
+    }
+
+    fn age(&mut self) {
+        if self.since_aging >= AGING_PERIOD * self.sketch.counters() {
+            self.since_aging = 0;
+            self.sketch.halve();
+            self.uses.iter_mut().for_each(|uses| *uses /= 2);
+        }
+    }
+}
