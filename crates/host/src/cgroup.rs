@@ -1,4 +1,4 @@
-//! The CPU time that control groups allow this process.
+//! The CPU time and the memory that control groups allow this process.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,16 +14,58 @@ enum Version {
 /// This is the tightest quota on its own group and the visible ancestors, under
 /// cgroup v1 or v2. `root` is `/` for this machine.
 pub fn cpu_limit(root: &Path) -> Option<f64> {
-    let groups = fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
-    let mounts = fs::read_to_string(root.join("proc/self/mountinfo")).ok()?;
-    mounts
-        .lines()
-        .filter_map(Mount::parse)
-        .filter_map(|mount| mount.limit(root, &groups))
+    let quota = |(version, folder): (Version, PathBuf)| {
+        let read = |name| fs::read_to_string(folder.join(name)).ok();
+        let text = match version {
+            Version::V1 => read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?,
+            Version::V2 => read("cpu.max")?,
+        };
+        // "No limit" is written -1 or max, and neither parses.
+        let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
+        let (quota, period) = (numbers.next()??, numbers.next()??);
+        (period > 0).then(|| quota as f64 / period as f64)
+    };
+    groups(root, "cpu")
+        .into_iter()
+        .filter_map(quota)
         .min_by(f64::total_cmp)
 }
 
-/// A mounted hierarchy that may have the CPU controller.
+/// How many bytes of memory this process may use, found as [`cpu_limit`] is.
+/// Without a limit, cgroup v1 gives a number far beyond any machine's memory.
+pub fn memory_limit(root: &Path) -> Option<u64> {
+    let limit = |(version, folder): (Version, PathBuf)| {
+        let name = match version {
+            Version::V1 => "memory.limit_in_bytes",
+            Version::V2 => "memory.max",
+        };
+        fs::read_to_string(folder.join(name))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    groups(root, "memory").into_iter().filter_map(limit).min()
+}
+
+/// The folders of this process's group and its visible ancestors, in each hierarchy
+/// that may have `controller`.
+fn groups(root: &Path, controller: &str) -> Vec<(Version, PathBuf)> {
+    let read = |path| fs::read_to_string(root.join(path)).unwrap_or_default();
+    let (memberships, mounts) = (read("proc/self/cgroup"), read("proc/self/mountinfo"));
+    let mut folders = Vec::new();
+    for mount in mounts
+        .lines()
+        .filter_map(|line| Mount::parse(line, controller))
+    {
+        let own = mount.own_group(&memberships, controller);
+        let groups = own.into_iter().flat_map(Path::ancestors);
+        folders.extend(groups.map(|group| (mount.version, root.join(&mount.point).join(group))));
+    }
+    folders
+}
+
+/// A mounted hierarchy.
 struct Mount {
     version: Version,
     /// The group that appears at the mount point.
@@ -33,11 +75,11 @@ struct Mount {
 
 impl Mount {
     /// Parses a line of `mountinfo`; see proc_pid_mountinfo(5).
-    fn parse(line: &str) -> Option<Self> {
+    fn parse(line: &str, controller: &str) -> Option<Self> {
         let (mount, filesystem) = line.split_once(" - ")?;
         let version = match filesystem.split(' ').collect::<Vec<_>>()[..] {
             ["cgroup2", ..] => Version::V2,
-            ["cgroup", _, options] if has_cpu_controller(options) => Version::V1,
+            ["cgroup", _, options] if lists(options, controller) => Version::V1,
             _ => return None,
         };
         let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\");
@@ -49,36 +91,22 @@ impl Mount {
         })
     }
 
-    fn limit(&self, root: &Path, groups: &str) -> Option<f64> {
-        let own_group = groups.lines().find_map(|line| {
+    /// This process's group, relative to the mount point.
+    fn own_group<'a>(&self, memberships: &'a str, controller: &str) -> Option<&'a Path> {
+        let own = memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             let matches = match self.version {
-                Version::V1 => has_cpu_controller(controllers),
+                Version::V1 => lists(controllers, controller),
                 Version::V2 => controllers.is_empty(),
             };
             matches.then_some(Path::new(path))
         })?;
-        own_group
-            .strip_prefix(&self.group)
-            .ok()?
-            .ancestors()
-            .filter_map(|group| self.quota(&root.join(&self.point).join(group)))
-            .min_by(f64::total_cmp)
-    }
-
-    fn quota(&self, folder: &Path) -> Option<f64> {
-        let read = |name| fs::read_to_string(folder.join(name)).ok();
-        let text = match self.version {
-            Version::V1 => read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?,
-            Version::V2 => read("cpu.max")?,
-        };
-        // "No limit" is written -1 or max, and neither parses.
-        let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
-        let (quota, period) = (numbers.next()??, numbers.next()??);
-        (period > 0).then(|| quota as f64 / period as f64)
+        own.strip_prefix(&self.group).ok()
     }
 }
 
-fn has_cpu_controller(list: &str) -> bool {
-    list.split(',').any(|controller| controller == "cpu")
+fn lists(controllers: &str, wanted: &str) -> bool {
+    controllers
+        .split(',')
+        .any(|controller| controller == wanted)
 }

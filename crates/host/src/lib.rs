@@ -17,7 +17,7 @@ mod huge_pages;
 mod topology;
 
 pub use affinity::{affinity, confine, pin};
-pub use cgroup::cpu_limit;
+pub use cgroup::{cpu_limit, memory_limit};
 pub use cpu_set::{CpuSet, ParseCpuSetError};
 pub use event_fd::EventFd;
 pub use huge_pages::on_huge_pages;

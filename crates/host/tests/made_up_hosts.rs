@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use sigverify_host::{Topology, affinity, cpu_limit};
+use sigverify_host::{Topology, affinity, cpu_limit, memory_limit};
 use tempfile::TempDir;
 
 fn tree(folder: &str, files: &[(&str, &str)]) -> TempDir {
@@ -108,4 +108,30 @@ fn v1_in_a_container_that_mounts_only_its_own_group() {
     };
     assert_eq!(with("250000"), Some(2.5));
     assert_eq!(with("-1"), None);
+}
+
+#[test]
+fn memory_is_limited_by_the_tightest_ancestor_in_either_version() {
+    let v2 = [
+        V2_MOUNT,
+        ("proc/self/cgroup", "0::/a/b"),
+        ("sys/fs/cgroup/a/memory.max", "1000"),
+        ("sys/fs/cgroup/a/b/memory.max", "max"),
+    ];
+    let v1 = [
+        (
+            "proc/self/mountinfo",
+            "31 30 0:27 / /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory",
+        ),
+        ("proc/self/cgroup", "5:memory:/a\n0::/"),
+        (
+            "sys/fs/cgroup/memory/memory.limit_in_bytes",
+            "9223372036854771712",
+        ),
+        ("sys/fs/cgroup/memory/a/memory.limit_in_bytes", "1000"),
+    ];
+    for files in [v2, v1] {
+        assert_eq!(memory_limit(tree("", &files).path()), Some(1000));
+    }
+    assert_eq!(memory_limit(tree("", &[V2_MOUNT]).path()), None);
 }

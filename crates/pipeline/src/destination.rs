@@ -32,6 +32,11 @@ impl Listeners {
     pub const ALL: Self = Self(u64::MAX);
     pub(crate) const NONE: Self = Self(0);
 
+    /// Whether the listener with this number is in the set.
+    pub fn includes(self, listener: usize) -> bool {
+        listener < Self::MAX && self.contains(listener as u8)
+    }
+
     pub(crate) fn contains(self, listener: u8) -> bool {
         self.0 >> listener & 1 == 1
     }

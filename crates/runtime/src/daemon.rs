@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use crossbeam_channel::RecvTimeoutError;
 use sigverify_ed25519::HotKey;
-use sigverify_pipeline::{Pipeline, Witness};
+use sigverify_pipeline::{Pipeline, RejectObserver};
 use sigverify_quic::Stakes;
 
 use crate::threads::{Command, Shared, Threads};
@@ -88,7 +88,10 @@ impl Daemon {
     }
 
     /// Shows `observer` the packets that are rejected from now on.
-    pub fn set_reject_observer(&self, observer: Option<Arc<dyn Witness>>) -> anyhow::Result<()> {
+    pub fn set_reject_observer(
+        &self,
+        observer: Option<Arc<dyn RejectObserver>>,
+    ) -> anyhow::Result<()> {
         (self.threads).send_to_all(|| Command::SetRejectObserver(observer.clone()));
         self.barrier()
     }
@@ -112,7 +115,7 @@ impl Daemon {
         (self.threads).send_to_all(move || Command::Barrier(barrier.clone()));
         ensure!(
             passed.recv_timeout(self.spec.stall_timeout) != Err(RecvTimeoutError::Timeout),
-            "a packet thread is stalled, so the change is in force only on the others"
+            "a packet thread is stalled; the others follow the change already"
         );
         Ok(())
     }

@@ -1,10 +1,17 @@
 //! The listening sockets.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use sigverify_udp::Listener;
 
 use crate::{Endpoint, ListenerSpec, Spec};
+
+/// The kernel tears a killed process's io_uring down in the background, and until
+/// then the ring holds its sockets' ports.
+const PORT_RELEASE_TIME: Duration = Duration::from_secs(1);
 
 /// A listener whose sockets are bound.
 #[derive(Clone, Debug)]
@@ -20,7 +27,7 @@ impl OpenListener {
         let mut sockets = listener.sockets.clone();
         if sockets.is_empty() {
             let count = spec.layout.ingest_threads(scheme);
-            sockets = Listener::bind_group(address, &spec.listen_options, count)?;
+            sockets = bind(address, spec, count)?;
         }
         let endpoint = Endpoint::new(scheme, sockets[0].local_addr());
         Ok(Self { endpoint, sockets })
@@ -39,5 +46,17 @@ impl OpenListener {
     /// How many datagrams the kernel has dropped at its sockets.
     pub fn drops(&self) -> u64 {
         self.sockets.iter().map(Listener::drops).sum()
+    }
+}
+
+fn bind(address: SocketAddr, spec: &Spec, count: usize) -> io::Result<Vec<Listener>> {
+    let deadline = Instant::now() + PORT_RELEASE_TIME;
+    loop {
+        match Listener::bind_group(address, &spec.listen_options, count) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
     }
 }

@@ -81,6 +81,15 @@ impl Monitor {
         self.destinations.load_full()
     }
 
+    /// The first listener whose destinations are all down, if there is one.
+    pub fn listener_without_destination(&self) -> Option<&OpenListener> {
+        let destinations = self.destinations();
+        let up = Vec::from_iter(destinations.iter().filter(|to| to.is_up()));
+        let is_served = |number| up.iter().any(|to| to.spec.listeners.includes(number));
+        let mut listeners = self.listeners().iter().enumerate();
+        listeners.find_map(|(number, listener)| (!is_served(number)).then_some(listener))
+    }
+
     /// Packets that the kernel dropped. QUIC's datagrams don't count, as their senders resend them.
     pub fn socket_drops(&self) -> u64 {
         let listeners = self.listeners().iter();

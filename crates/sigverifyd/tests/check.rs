@@ -220,3 +220,12 @@ fn a_cpu_without_avx512_is_a_warning_unless_it_was_asked_for() {
     let checked = home.run(&format!("{line} --backend avx512"));
     checked.exits(1).has("FAIL", "backend", &["--backend auto"]);
 }
+
+#[test]
+fn a_limit_on_address_space_is_named_by_check_and_by_run() {
+    let home = Home::new();
+    let checked = home.run("ulimit -v 307200; ./sigverifyd check");
+    checked.exits(1).has("FAIL", "memory", &["ulimit -v"]);
+    let ran = home.run("ulimit -v 307200; ./sigverifyd run");
+    ran.exits(2).says("ulimit -v");
+}

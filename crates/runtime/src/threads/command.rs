@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use sigverify_ed25519::{HotKey, Verifier};
-use sigverify_pipeline::{SourceRules, Witness};
+use sigverify_pipeline::{RejectObserver, SourceRules};
 
 use crate::destinations::SendableRoute;
 
@@ -16,7 +16,7 @@ pub(crate) enum Command {
     /// Until this, a thread leaves its sockets and the batches alone.
     Start,
     SetRules(Arc<SourceRules>),
-    SetRejectObserver(Option<Arc<dyn Witness>>),
+    SetRejectObserver(Option<Arc<dyn RejectObserver>>),
     SetRoutes(Vec<SendableRoute>),
     /// The reply is how many of the keys have a table.
     Preload(Arc<[[u8; 32]]>, Sender<usize>),

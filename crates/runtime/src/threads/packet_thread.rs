@@ -147,7 +147,7 @@ impl PacketThread {
         };
         if !self.work() && received == 0 && !sleep.is_zero() {
             let sleep = match &mut self.worker {
-                Some(worker) => worker.park().then(|| worker.patience(sleep)),
+                Some(worker) => worker.park().then(|| worker.max_sleep(sleep)),
                 None => Some(sleep),
             };
             sleep.map_or(Ok(()), |sleep| self.ingress.wait(sleep))?;
@@ -175,7 +175,9 @@ impl PacketThread {
         match (command, &mut self.intake, &mut self.worker) {
             (Command::Start, ..) => self.has_started = true,
             (Command::SetRules(rules), Some(intake), _) => intake.set_rules(rules),
-            (Command::SetRejectObserver(observer), Some(intake), _) => intake.set_witness(observer),
+            (Command::SetRejectObserver(observer), Some(intake), _) => {
+                intake.set_reject_observer(observer)
+            }
             (Command::SetRoutes(routes), _, Some(worker)) => {
                 worker.set_outlets(routes.into_iter().map(Into::into).collect());
             }

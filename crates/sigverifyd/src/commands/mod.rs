@@ -12,6 +12,7 @@ mod judge;
 mod manual;
 mod output;
 mod progress;
+mod reload;
 mod replay;
 mod sink;
 mod top;
@@ -31,6 +32,10 @@ pub enum Command {
     /// Takes the flags of `run`, needs no privileges and changes nothing. Exits with 1
     /// if the daemon could not start here, and with 2 if the configuration is bad.
     Check(Flags),
+    /// Have a running daemon read its configuration again, and wait for the result
+    ///
+    /// Does what SIGHUP does, but exits with 1 and prints the cause if the daemon refuses.
+    Reload(reload::Args),
     /// Show the daemon at work on loopback, with made-up traffic
     Demo(demo::Args),
     /// Watch a running daemon: rates, latencies, drops, workers and destinations
@@ -80,6 +85,7 @@ impl Command {
         match self {
             Self::Run(flags) => control::run(flags),
             Self::Check(flags) => check::run(flags),
+            Self::Reload(args) => reload::run(&args),
             Self::Demo(args) => demo::run(&args),
             Self::Top(args) => top::run(&args),
             Self::Verify(args) => verify::run(args),

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -42,7 +43,7 @@ macro_rules! table {
 
 table!(Config {
     listen: Vec<Url> = vec![loopback(9000)],
-    forward: Vec<Url> = vec![loopback(9001)],
+    forward: Option<Vec<Url>> = None,
     metrics: Option<String> = None,
     identity: Option<PathBuf> = None,
     verifier: Verifier = Verifier::default(),
@@ -187,6 +188,12 @@ fn pipeline() -> sigverify_pipeline::Config {
 }
 
 impl Config {
+    /// The destinations. The field is `None` if nobody wrote any, which a reload must know.
+    pub fn forward(&self) -> &[Url] {
+        static DEFAULT: LazyLock<[Url; 1]> = LazyLock::new(|| [loopback(9001)]);
+        self.forward.as_deref().unwrap_or(&*DEFAULT)
+    }
+
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
         let text = sigverify_traffic::read_text_file(path)
             .with_context(|| format!("cannot read the configuration file {path:?}"))?;
@@ -221,7 +228,9 @@ mod tests {
 
     #[test]
     fn the_shipped_file_shows_the_defaults() {
-        assert_eq!(toml::from_str::<Config>(MANUAL).unwrap(), Config::default());
+        let mut shown = toml::from_str::<Config>(MANUAL).unwrap();
+        assert_eq!(shown.forward.take().unwrap(), Config::default().forward());
+        assert_eq!(shown, Config::default());
     }
 
     fn keys(value: &Value, path: &str) -> std::collections::BTreeSet<String> {

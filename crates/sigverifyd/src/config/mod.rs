@@ -28,7 +28,7 @@ mod validate;
 pub use choices::{IoChoice, LogFormat, LogLevel};
 pub use file::{Config, HotKeys, Log, Route, size};
 pub use flags::Flags;
-pub use host::Host;
+pub use host::{Host, open_files};
 pub use rejects::RejectSettings;
 pub use resolve::{Plan, Problem, Reloadable, Topic};
 pub use validate::Settings;

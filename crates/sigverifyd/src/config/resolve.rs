@@ -12,7 +12,7 @@ use sigverify_udp::Io;
 use super::options::BackendChoice;
 use super::stakes::{Overrides, StakeSettings};
 use super::url::Url;
-use super::{Host, IoChoice, RejectSettings, Settings, capture_file, hot_keys, size};
+use super::{Host, IoChoice, RejectSettings, Settings, capture_file, host, hot_keys};
 
 /// All that a start needs, and what stands in its way.
 pub struct Plan {
@@ -124,7 +124,7 @@ impl Settings<'_> {
             rejects,
             problems: Vec::new(),
         };
-        problems.check(Topic::Memory, fit_memory(plan.max_memory(), host));
+        problems.0.extend(host::memory_problem(&plan));
         plan.problems = problems.0;
         Ok(plan)
     }
@@ -132,7 +132,7 @@ impl Settings<'_> {
     /// Looks up the destinations, and reads the files that a reload reads again.
     pub fn resolve_reloadable(&self) -> anyhow::Result<Reloadable> {
         let config = self.config;
-        let forward = endpoints("forward", &config.forward, Url::destination)?;
+        let forward = endpoints("forward", config.forward(), Url::destination)?;
         let destination = |(endpoint, &listeners)| {
             let mut destination = DestinationSpec::from(endpoint);
             destination.listeners = listeners;
@@ -262,14 +262,4 @@ fn io(choice: IoChoice, host: &Host, problems: &mut Problems) -> Io {
         problems.check::<()>(Topic::IoUring, Err(error));
     }
     Io::Mmsg
-}
-
-fn fit_memory(needed: usize, host: &Host) -> anyhow::Result<()> {
-    ensure!(
-        needed <= host.memory(),
-        "these settings need up to {} of memory, and the host has {}; use fewer workers, a smaller hot_keys.memory, or fewer QUIC connections",
-        size(needed),
-        size(host.memory())
-    );
-    Ok(())
 }

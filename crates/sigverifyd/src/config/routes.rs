@@ -9,7 +9,10 @@ use super::url::Url;
 /// For each destination, the listeners whose packets it gets.
 pub fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Listeners>> {
     let most = Listeners::MAX;
-    for (key, urls) in [("listen", &config.listen), ("forward", &config.forward)] {
+    for (key, urls) in [
+        ("listen", &config.listen[..]),
+        ("forward", config.forward()),
+    ] {
         ensure!(
             (1..=most).contains(&urls.len()),
             "{key} must have from 1 to {most} addresses"
@@ -29,7 +32,11 @@ pub fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Listeners
             !route.forward.is_empty(),
             "[[route]] for {from}: it has no destination"
         );
-        if let Some(to) = route.forward.iter().find(|to| !config.forward.contains(to)) {
+        if let Some(to) = route
+            .forward
+            .iter()
+            .find(|to| !config.forward().contains(to))
+        {
             bail!("[[route]] for {from}: {to} is not in `forward`");
         }
     }
@@ -41,5 +48,5 @@ pub fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Listeners
         };
         (0..config.listen.len()).filter(feeds).collect()
     };
-    Ok(config.forward.iter().map(listeners).collect())
+    Ok(config.forward().iter().map(listeners).collect())
 }

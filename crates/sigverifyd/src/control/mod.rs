@@ -2,6 +2,7 @@
 
 mod hot_keys;
 mod reload;
+mod reload_socket;
 mod service;
 mod stakes;
 mod systemd;
@@ -9,15 +10,17 @@ mod systemd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
-use crate::config::{Config, Flags, Host, HotKeys};
+use crate::config::{self, Config, Flags, Host, HotKeys};
 use crate::observe::{self, http, log};
 use reload::ConfigSource;
+use reload_socket::ReloadSocket;
+pub use reload_socket::request_reload;
 use service::Service;
 use systemd::{InheritedSockets, ServiceManager};
 
@@ -73,15 +76,23 @@ async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<E
     warning.inspect(|warning| warn!("{warning}"));
     source.inherited.add_to(&mut plan.spec)?;
     let max_memory = plan.max_memory();
+    let (files_needed, files_allowed) = config::open_files(&plan.spec);
     let service = Arc::new(Service::start(plan)?);
     let (daemon, monitor) = (&service.daemon, service.daemon.monitor());
     observe::lower_priority();
+    let socket = ReloadSocket::bind().inspect_err(|error| {
+        warn!(%error, "`sigverifyd reload` will not work, though SIGHUP does");
+    });
     log::started(daemon, max_memory, http.local_addr()?);
-    tokio::spawn(http::serve(http, Arc::clone(&service.status)));
+    let spare_files = files_allowed.saturating_sub(files_needed);
+    tokio::spawn(http::serve(http, Arc::clone(&service.status), spare_files));
     manager.ready("Forwarding").await;
 
     let result = tokio::select! {
-        () = told_to_stop() => stop(&service, &manager, &config.hot_keys).await,
+        () = told_to_stop() => tokio::select! {
+            result = stop(&service, &manager, &config.hot_keys) => result,
+            () = told_to_stop() => Err(anyhow!("a second signal ended the drain, so some packets have no outcome")),
+        },
         error = daemon.failure() => Err(error),
         _ = async {
             tokio::join!(
@@ -90,7 +101,7 @@ async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<E
                 log::quic_destinations(daemon, config.identity.is_some()),
                 hot_keys::save_periodically(daemon, &config.hot_keys),
                 manager.feed_watchdog(monitor),
-                reload::serve(hangup, source, config.clone(), &service, &manager),
+                reload::serve(hangup, socket.ok(), source, config.clone(), &service, &manager),
             )
         } => unreachable!("these go on for ever"),
     };

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! The HTTP port: the metrics and the health checks.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -16,13 +16,13 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
-use sigverify_runtime::{Monitor, Warning};
+use sigverify_runtime::Warning;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::metrics;
 use super::status::Status;
+use super::{health, metrics};
 use crate::config::url::resolve_host_port;
 
 const DEFAULT_PORT: u16 = 9464;
@@ -61,14 +61,16 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(2 * MAX_CONNECTIONS as u32)
 }
 
-pub async fn serve(listener: TcpListener, status: Arc<Status>) {
+/// Connections take at most half of the `spare_files`, so that a destination can always reconnect.
+pub async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usize) {
+    let max_connections = (spare_files / 2).clamp(2, MAX_CONNECTIONS);
     let registry = Arc::new(metrics::registry(Arc::clone(&status)));
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let accepted = listener.accept().await;
         connections.retain(|connection| !connection.is_finished());
         // An error most likely means that there are no file descriptors left.
-        if (accepted.is_err() || connections.len() == MAX_CONNECTIONS)
+        if (accepted.is_err() || connections.len() == max_connections)
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
@@ -79,11 +81,7 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>) {
         };
         let (status, registry) = (Arc::clone(&status), Arc::clone(&registry));
         let service = service_fn(move |request| {
-            ready(Ok::<_, Infallible>(respond(
-                &request,
-                &status.monitor,
-                &registry,
-            )))
+            ready(Ok::<_, Infallible>(respond(&request, &status, &registry)))
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -99,7 +97,8 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>) {
     }
 }
 
-fn respond<B>(request: &Request<B>, monitor: &Monitor, registry: &Registry) -> Response<String> {
+fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Response<String> {
+    let monitor = &*status.monitor;
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         response
@@ -118,15 +117,20 @@ fn respond<B>(request: &Request<B>, monitor: &Monitor, registry: &Registry) -> R
                 ),
             }
         }
-        "/readyz" if monitor.is_stopping() => text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-        "/healthz" | "/readyz" => match monitor.stalled().join(", ").as_str() {
-            "" => text(StatusCode::OK, "ok"),
-            stalled => text(
-                StatusCode::SERVICE_UNAVAILABLE,
-                &format!("stalled: {stalled}"),
-            ),
-        },
-        _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+        "/healthz" => verdict(health::live(monitor)),
+        "/readyz" => verdict(health::ready(monitor)),
+        "/forwardingz" => verdict(health::forwarding(monitor)),
+        _ => text(
+            StatusCode::NOT_FOUND,
+            "try /metrics, /healthz, /readyz or /forwardingz",
+        ),
+    }
+}
+
+fn verdict(result: Result<(), String>) -> Response<String> {
+    match result {
+        Ok(()) => text(StatusCode::OK, "ok"),
+        Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE, &reason),
     }
 }
 

@@ -193,3 +193,28 @@ fn health_fails_while_a_packet_thread_is_stuck() {
         daemon.assert_outcomes(&packets);
     }
 }
+
+#[test]
+fn a_start_right_after_a_kill_gets_the_port() {
+    let (validator, address) = (Peer::new(), Peer::at("127.0.0.83:0").address());
+    for io in io_modes() {
+        for _ in 0..4 {
+            let flags = format!("--listen {address} --io {io}");
+            let mut daemon = Launch::to(&[&validator]).args(&flags).start();
+            Peer::new().relay(address, &valid(1), &[&validator]);
+            daemon.signal(Signal::KILL);
+            daemon.wait();
+        }
+    }
+}
+
+#[test]
+fn a_port_that_is_about_to_be_released_is_waited_for() {
+    let holder = Peer::at("127.0.0.84:0");
+    let launch = Launch::to(&[&Peer::new()]).args(&format!("--listen {}", holder.address()));
+    let (command, _file) = launch.command();
+    let daemon = Daemon::spawn_unready(command);
+    thread::sleep(Duration::from_millis(300));
+    drop(holder);
+    daemon.logged("started");
+}

@@ -78,3 +78,23 @@ fn what_could_not_be_sent_is_counted_and_its_retry_goes_through() {
         assert_eq!(daemon.settle(40).outcome("forwarded"), 20);
     });
 }
+
+#[test]
+fn a_destination_without_a_route_stops_no_start_and_works_once_it_has_one() {
+    across_a_link(|[far, _]| {
+        let (packets, near, client) = (valid(20), Peer::new(), Peer::new());
+        shell("ip route add unreachable 10.9.0.2");
+        let alone = Launch::to(&[&far]).start();
+        assert_eq!(alone.get("/forwardingz").status, 503);
+        let daemon = Launch::to(&[&near, &far]).start();
+        client.relay(daemon.listener(0), &packets[..10], &[&near]);
+        daemon.settle(10);
+        assert_eq!(daemon.get("/forwardingz").status, 200);
+
+        shell("ip route delete unreachable 10.9.0.2");
+        assert_eq!(alone.get("/forwardingz").status, 200);
+        // The socket looks its route up again twice a second.
+        std::thread::sleep(std::time::Duration::from_millis(600));
+        client.relay(daemon.listener(0), &packets[10..], &[&near, &far]);
+    });
+}

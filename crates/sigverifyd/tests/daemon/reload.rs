@@ -13,6 +13,7 @@ use sigverify_traffic::{Generator, Profile, hot_keys};
 
 use crate::harness::*;
 use crate::hot_keys::{hits, signers, traffic};
+use crate::lifecycle::{Halted, SilentPipe};
 
 fn to(destinations: &[&Peer]) -> Launch {
     let addresses = Vec::from_iter(destinations.iter().map(|peer| peer.address()));
@@ -222,4 +223,46 @@ fn keys_that_need_a_restart_are_named_and_the_rest_takes_effect() {
     assert_eq!(keys, ["udp.gso,queue.memory"; 2]);
     Peer::new().relay(service.daemon.listener(0), &packets, &[&new]);
     assert_eq!(service.daemon.metrics().count("pool_bytes"), 16 << 20);
+}
+
+#[test]
+fn a_file_that_is_cut_short_moves_no_traffic_and_the_reload_command_says_so() {
+    let (packets, validator) = (valid(10), Peer::new());
+    let service = Service::start(&to(&[&validator]));
+    let reload = || Ran::new(&mut sigverifyd(&format!("reload {}", service.daemon.pid())));
+    reload().exits(0);
+    for (text, cause) in [("\n", "empty"), ("listen = ['127.0.0.1:0']\n", "`forward`")] {
+        fs::write(service.file(), text).unwrap();
+        reload().exits(1).says(cause);
+    }
+    Peer::new().relay(service.daemon.listener(0), &packets, &[&validator]);
+
+    let not_a_daemon = format!("reload {}", std::process::id());
+    Ran::new(&mut sigverifyd(&not_a_daemon))
+        .exits(2)
+        .says("not a running sigverifyd");
+}
+
+#[test]
+fn a_reload_that_is_stuck_on_a_file_fails_and_later_ones_work() {
+    let (packets, [old, new], pipe) = (valid(10), [Peer::new(), Peer::new()], SilentPipe::new());
+    let launch = |peer| to(&[peer]).set("threads.stall_timeout = '3s'");
+    let service = Service::start(&launch(&old));
+    let stuck = launch(&old).set(&format!("hot_keys.preload = {:?}", pipe.path()));
+    let cause = service.fail_to_reload(&stuck);
+    assert!(cause.contains("took over 3s"), "{cause}");
+    service.reload(&launch(&new));
+    Peer::new().relay(service.daemon.listener(0), &packets, &[&new]);
+}
+
+#[test]
+fn a_reload_that_a_thread_does_not_follow_is_not_called_a_success() {
+    let validator = Peer::new();
+    let launch = to(&[&validator]).set("threads.stall_timeout = '3s'");
+    let service = Service::start(&launch);
+    let Some(_halted) = Halted::new(&service.daemon, "worker") else {
+        return;
+    };
+    let cause = service.fail_to_reload(&launch);
+    assert!(cause.contains("stalled"), "{cause}");
 }

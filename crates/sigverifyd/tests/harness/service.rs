@@ -26,6 +26,10 @@ impl Service {
         Self { daemon, file }
     }
 
+    pub fn file(&self) -> &std::path::Path {
+        self.file.path()
+    }
+
     /// Reloads with the file of `launch`; the flags stay as they were.
     #[track_caller]
     pub fn reload(&self, launch: &Launch) {

@@ -3,6 +3,7 @@
 mod filtering;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod latency;
 mod peers;
 mod running;
 mod settings;

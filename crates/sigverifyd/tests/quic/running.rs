@@ -4,6 +4,7 @@ use std::fs;
 use std::net::UdpSocket;
 use std::thread;
 
+use rustix::process::Signal;
 use sigverify_traffic::Reader;
 
 use crate::harness::{BURST, Launch, Peer, Service, forged, forward, inheriting, valid, wait_for};
@@ -145,4 +146,60 @@ fn an_inherited_socket_takes_the_transport_and_route_of_the_entry_with_its_port(
         assert!(service.daemon.entries("need a restart").is_empty());
         quic.expect_nothing();
     }
+}
+
+#[test]
+fn a_balancer_can_tell_when_a_listener_has_no_destination() {
+    let absent = Peer::new().address();
+    let daemon = Launch::to(&[])
+        .args(&format!("--forward quic://{absent}"))
+        .start();
+    assert_eq!(daemon.get("/readyz").status, 200);
+    let answer = daemon.get("/forwardingz");
+    assert_eq!(answer.status, 503);
+    assert!(
+        answer.body.contains(&daemon.listener(0).to_string()),
+        "{}",
+        answer.body
+    );
+
+    let validator = Validator::at(absent);
+    wait_for("200", || {
+        (daemon.get("/forwardingz").status == 200).then_some(())
+    });
+    drop(validator);
+    wait_for("503", || {
+        (daemon.get("/forwardingz").status == 503).then_some(())
+    });
+}
+
+#[test]
+fn a_second_signal_ends_a_drain_that_waits_for_an_absent_destination() {
+    let silent = Peer::new();
+    let launch = Launch::to(&[]).args(&format!("--forward quic://{}", silent.address()));
+    let mut daemon = launch.start();
+    Peer::new().send(daemon.listener(0), &valid(1));
+    daemon.signal(Signal::TERM);
+    daemon.logged("stopping");
+    daemon.signal(Signal::TERM);
+    assert_eq!(daemon.wait().code(), Some(1));
+    daemon.logged("second signal");
+}
+
+#[test]
+fn idle_scrapers_leave_the_descriptors_that_a_destination_needs() {
+    let (absent, packets) = (Peer::new().address(), valid(10));
+    let launch = Launch::to(&[]).args(&format!("--forward quic://{absent}"));
+    let daemon = launch.under("prlimit --nofile=128").start();
+    let _idle = Vec::from_iter((0..200).map(|_| daemon.connect()));
+    // The server accepts in order, so by now it has taken all that it will.
+    assert_eq!(daemon.get("/healthz").status, 200);
+    let open = fs::read_dir(format!("/proc/{}/fd", daemon.pid()))
+        .unwrap()
+        .count();
+    assert!(open < 100, "{open} descriptors");
+
+    let validator = Validator::at(absent);
+    Peer::new().send(daemon.listener(0), &packets);
+    validator.expect(&packets);
 }

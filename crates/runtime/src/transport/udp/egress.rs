@@ -1,8 +1,9 @@
 //! A UDP destination, with a socket for each worker.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sigverify_pipeline::{Destination, SendStatus};
@@ -12,41 +13,57 @@ use crate::transport::Egress;
 use crate::try_lock_cell::TryLockCell;
 use crate::{DestinationStats, Spec, lock};
 
-pub(in crate::transport) struct UdpEgress(Vec<Arc<WorkerSocket>>);
+/// UDP has no acknowledgements, so a destination counts as down for this long after an error.
+const ERROR_MEMORY: Duration = Duration::from_secs(3);
+
+pub(in crate::transport) struct UdpEgress {
+    to: SocketAddr,
+    sockets: Vec<Arc<WorkerSocket>>,
+}
 
 /// It is shared so that it outlasts a change of routes. Only its worker takes the lock.
 struct WorkerSocket {
     sender: Mutex<Sender>,
     stats: TryLockCell<SendStats>,
     last_error: TryLockCell<Option<io::Error>>,
+    last_error_time: TryLockCell<Option<Instant>>,
 }
 
 impl UdpEgress {
     pub fn new(spec: &Spec, to: SocketAddr) -> anyhow::Result<Self> {
         let open = |_| {
-            let sender = Sender::connect(to, &spec.send_options).context("forward")?;
+            let sender = Sender::open(to, &spec.send_options).context("forward")?;
             Ok(Arc::new(WorkerSocket {
                 sender: Mutex::new(sender),
                 stats: Default::default(),
                 last_error: Default::default(),
+                last_error_time: Default::default(),
             }))
         };
         let sockets = (0..spec.layout.workers()).map(open);
-        sockets.collect::<anyhow::Result<_>>().map(Self)
+        let sockets = sockets.collect::<anyhow::Result<_>>()?;
+        Ok(Self { to, sockets })
     }
 }
 
 impl Egress for UdpEgress {
     fn sender(&self, worker: usize) -> Box<dyn Destination + Send> {
-        Box::new(UdpSender(Arc::clone(&self.0[worker])))
+        Box::new(UdpSender(Arc::clone(&self.sockets[worker])))
     }
 
     fn is_up(&self) -> bool {
-        true
+        let errors = self
+            .sockets
+            .iter()
+            .filter_map(|own| *own.last_error_time.read());
+        errors
+            .max()
+            .is_none_or(|latest| latest.elapsed() > ERROR_MEMORY)
+            && has_route(self.to)
     }
 
     fn add_stats(&self, stats: &mut DestinationStats) {
-        for socket in &self.0 {
+        for socket in &self.sockets {
             let (sum, own) = (&mut stats.udp, *socket.stats.read());
             sum.trains += own.trains;
             sum.datagrams_in_trains += own.datagrams_in_trains;
@@ -56,9 +73,23 @@ impl Egress for UdpEgress {
     }
 
     fn take_error(&self) -> Option<String> {
-        let errors = self.0.iter().map(|socket| socket.last_error.read().take());
+        let errors = self
+            .sockets
+            .iter()
+            .map(|socket| socket.last_error.read().take());
         errors.fold(None, Option::or).map(|error| error.to_string())
     }
+}
+
+/// Asks with a socket of its own, since a worker must never wait for its socket's lock.
+fn has_route(to: SocketAddr) -> bool {
+    let any: IpAddr = match to {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    UdpSocket::bind((any, 0))
+        .and_then(|probe| probe.connect(to))
+        .is_ok()
 }
 
 struct UdpSender(Arc<WorkerSocket>);
@@ -70,6 +101,7 @@ impl Destination for UdpSender {
         self.0.stats.publish(sender.stats());
         if let Some(error) = sender.take_error() {
             self.0.last_error.publish(Some(error));
+            self.0.last_error_time.publish(Some(Instant::now()));
         }
     }
 }

@@ -3,19 +3,15 @@
 use std::path::Path;
 use std::{fs, thread};
 
-use rustix::process::{Resource, getrlimit};
 use sigverify_ed25519::Backend;
 use sigverify_host::CpuSet;
 use sigverify_runtime::{Layout, Placement, Scheme, Spec};
 
 use super::report::Finding;
 use crate::config::options::BackendChoice;
-use crate::config::{Plan, size};
+use crate::config::{self, Plan, size};
 
 const HUGE_PAGE_MODE: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
-
-/// The standard streams, the runtime's own, and a few HTTP connections.
-const OTHER_FILES: usize = 16;
 
 pub fn backend(choice: BackendChoice) -> Finding {
     let best = Backend::best().name();
@@ -98,17 +94,9 @@ fn judge_huge_pages(modes: &str) -> Finding {
 
 /// A finding only if the limit is too low, which takes many workers and destinations.
 pub fn open_files(spec: &Spec) -> Option<Finding> {
-    let limit = getrlimit(Resource::Nofile).current?;
-    let udp = (spec.policy.destinations.iter()).filter(|to| to.endpoint.scheme == Scheme::Udp);
-    let listening = spec
-        .listeners
-        .iter()
-        .map(|own| spec.layout.ingest_threads(own.endpoint.scheme));
-    let sockets = spec.layout.workers() * udp.count() + listening.sum::<usize>();
-    // A thread has an eventfd, and may have a ring.
-    let needed = sockets + 2 * spec.layout.threads().len() + OTHER_FILES;
+    let (needed, limit) = config::open_files(spec);
     let enough = (2 * needed).next_power_of_two().max(1024);
-    (needed as u64 > limit).then(|| {
+    (needed > limit).then(|| {
         Finding::failure(format!("about {needed} are needed, and {limit} allowed")).fix(format!(
             "ulimit -n {enough}, or LimitNOFILE={enough} in the unit"
         ))

@@ -67,7 +67,7 @@ fn settings(origin: &str, config: &Config, plan: &Plan) -> Vec<Finding> {
     let mut findings = vec![Finding::ok(format!(
         "{origin}: {}, {}, {}",
         counted(config.listen.len() as u64, "listener"),
-        counted(config.forward.len() as u64, "destination"),
+        counted(config.forward().len() as u64, "destination"),
         counted(config.source.len() as u64, "source rule"),
     ))];
     // These name their own fixes.

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Context;
-use sigverify_runtime::{DestinationSpec, Endpoint, Scheme, Spec};
+use sigverify_runtime::{Endpoint, Scheme, Spec};
 use sigverify_udp::{Listener, Sender};
 use socket2::SockRef;
 
@@ -105,22 +105,25 @@ fn in_use(what: impl std::fmt::Display, ss_flags: &str, port: u16) -> Finding {
 }
 
 pub fn destinations(spec: &Spec) -> Vec<Finding> {
-    let judge = |DestinationSpec { endpoint: to, .. }: &DestinationSpec| match Sender::connect(
-        to.address,
-        &spec.send_options,
-    ) {
+    let judge = |to: Endpoint| match Sender::connect(to.address, &spec.send_options) {
         Ok(_) => Finding::ok(format!("{to} has a route")),
         Err(error) => {
-            let level = match to.scheme {
-                Scheme::Udp => Level::Failure,
-                // The daemon starts, and keeps trying to connect.
-                _ => Level::Warning,
+            // If only the route is missing, the daemon starts and keeps trying.
+            let starts =
+                to.scheme == Scheme::Quic || Sender::open(to.address, &spec.send_options).is_ok();
+            let level = if starts {
+                Level::Warning
+            } else {
+                Level::Failure
             };
-            let fix = format!("see why: ip route get {}", to.address.ip());
-            Finding::new(level, error).fix(fix)
+            Finding::new(level, error).fix(format!("see why: ip route get {}", to.address.ip()))
         }
     };
-    spec.policy.destinations.iter().map(judge).collect()
+    spec.policy
+        .destinations
+        .iter()
+        .map(|to| judge(to.endpoint))
+        .collect()
 }
 
 /// Fails if the setting is not an address.

@@ -124,7 +124,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn config(args: &Args, validator: &Listener) -> Config {
     let mut config = Config {
         listen: vec![Url::new(args.scheme(), (Ipv4Addr::LOCALHOST, 0).into())],
-        forward: vec![Url::new(args.scheme(), validator.local_addr())],
+        forward: Some(vec![Url::new(args.scheme(), validator.local_addr())]),
         ..Config::default()
     };
     config.log.level = LogLevel::Warn;

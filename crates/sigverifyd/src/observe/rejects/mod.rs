@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use crossbeam_channel::{Receiver, TryRecvError};
-use sigverify_pipeline::Witness;
+use sigverify_pipeline::RejectObserver;
 use sigverify_runtime::Monitor;
 use tracing::{info, warn};
 
@@ -68,13 +68,13 @@ impl Recorder {
     pub fn restart(
         &mut self,
         settings: Option<&RejectSettings>,
-    ) -> anyhow::Result<Option<Arc<dyn Witness>>> {
+    ) -> anyhow::Result<Option<Arc<dyn RejectObserver>>> {
         let observer = settings.map(|settings| self.start(settings)).transpose()?;
         self.settings = settings.cloned();
         Ok(observer)
     }
 
-    fn start(&mut self, settings: &RejectSettings) -> anyhow::Result<Arc<dyn Witness>> {
+    fn start(&mut self, settings: &RejectSettings) -> anyhow::Result<Arc<dyn RejectObserver>> {
         let (to_writer, samples) = crossbeam_channel::bounded(RejectSettings::BACKLOG);
         let (running, ended) = crossbeam_channel::bounded(0);
         let writer = Writer {

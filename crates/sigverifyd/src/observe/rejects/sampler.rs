@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::Sender;
 use ipnet::IpNet;
-use sigverify_pipeline::{Outcome, Rate, RateLimiter, Rejection, Witness};
+use sigverify_pipeline::{Outcome, Rate, RateLimiter, RejectObserver, Rejection};
 use sigverify_transaction::MAX_SIZE;
 
 use super::RejectCounts;
@@ -73,7 +73,7 @@ impl Sampler {
     }
 }
 
-impl Witness for Sampler {
+impl RejectObserver for Sampler {
     fn see(&self, rejection: &Rejection, parts: &mut dyn Iterator<Item = &[u8]>) {
         let source = rejection.source.ip().to_canonical();
         let is_wanted = self.outcomes.contains(&rejection.outcome)

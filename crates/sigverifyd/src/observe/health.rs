@@ -1,0 +1,28 @@
+//! The health checks. Each includes the one before it, and an error is the reason.
+
+use sigverify_runtime::Monitor;
+
+/// Every packet thread makes progress.
+pub fn live(monitor: &Monitor) -> Result<(), String> {
+    match monitor.stalled().join(", ").as_str() {
+        "" => Ok(()),
+        stalled => Err(format!("stalled: {stalled}")),
+    }
+}
+
+/// A packet sent to any listener will be handled.
+pub fn ready(monitor: &Monitor) -> Result<(), String> {
+    match monitor.is_stopping() {
+        true => Err("stopping".into()),
+        false => live(monitor),
+    }
+}
+
+/// Every listener has a destination that is up.
+pub fn forwarding(monitor: &Monitor) -> Result<(), String> {
+    ready(monitor)?;
+    match monitor.listener_without_destination() {
+        Some(listener) => Err(format!("no destination of {} is up", listener.endpoint())),
+        None => Ok(()),
+    }
+}
