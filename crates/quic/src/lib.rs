@@ -42,7 +42,7 @@ use std::time::Instant;
 
 use sigverify_pipeline::Nanos;
 
-pub use client::{Client, ClientOptions, ClientStats};
+pub use client::{Client, ClientOptions, ClientStats, PoolOptions};
 pub use datagram::Datagram;
 pub use driver::Driver;
 pub use identity::Identity;

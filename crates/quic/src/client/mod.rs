@@ -1,15 +1,20 @@
 //! Sending transactions to one TPU.
 //!
-//! Any thread writes streams straight into a connection, so it knows at once
-//! whether they were taken, and nothing queues here. The connection's own task
-//! does the rest: packets, encryption, acknowledgements and reconnecting.
+//! Any thread takes a connection's streams and copies its transactions in, so it
+//! knows at once whether they were taken. The connection's own task does the
+//! rest: packets, encryption, acknowledgements and reconnecting.
 
+mod address_check;
+mod demand;
+mod options;
+mod packer;
 mod pool_slot;
+mod send_queue;
 mod session;
 mod throttle;
 
-use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroU16;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,39 +25,14 @@ use sigverify_pipeline::{RateLimiter, SendStatus};
 use tokio::task::JoinSet;
 
 use crate::{Identity, lock, tls};
-use pool_slot::PoolSlot;
+pub use options::{ClientOptions, PoolOptions};
+use pool_slot::{PoolSlot, Role};
 use throttle::Throttle;
 
 /// Lets the first burst on a new connection out at once.
 const INITIAL_WINDOW: u64 = 160 << 10;
 
-/// How to reach a destination.
-#[derive(Clone, Copy, Debug)]
-pub struct ClientOptions {
-    /// The size of the pool. Agave allows 8 without stake and 16 with it, and for
-    /// a while after a crash it still counts the old ones.
-    pub connections: NonZeroU16,
-    /// The local address to send from, if not the kernel's choice.
-    pub from: Option<IpAddr>,
-    /// A connection that hears nothing for this long is given up. A shorter time
-    /// notices a restart sooner, but may take a stall for one.
-    pub timeout: Duration,
-    /// How long closing waits for acknowledgements.
-    pub linger: Duration,
-}
-
-impl Default for ClientOptions {
-    fn default() -> Self {
-        Self {
-            connections: NonZeroU16::new(4).unwrap(),
-            from: None,
-            timeout: Duration::from_secs(3),
-            linger: Duration::from_secs(1),
-        }
-    }
-}
-
-/// A client's figures. All but `connections` only grow.
+/// A client's statistics. All but `connections` only grow.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ClientStats {
@@ -60,6 +40,8 @@ pub struct ClientStats {
     pub connections: u64,
     /// Handshakes completed.
     pub handshakes: u64,
+    /// Times that the connections were replaced because the destination throttled them.
+    pub redials: u64,
     /// Attempts that failed, and connections that were lost.
     pub failures: u64,
     /// Transactions written to a stream.
@@ -80,8 +62,11 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     destination: SocketAddr,
     options: ClientOptions,
+    pool: PoolOptions,
+    on_demand: bool,
     config: ClientConfig,
     slots: Vec<PoolSlot>,
+    roles: Mutex<Vec<Role>>,
     next_slot: AtomicUsize,
     epoch: Instant,
     attempts: RateLimiter,
@@ -90,6 +75,9 @@ struct Shared {
     error: Mutex<Option<String>>,
     connections: AtomicU64,
     handshakes: AtomicU64,
+    redials: AtomicU64,
+    /// Calls of `send` that open connections had no room for.
+    blocked: AtomicU64,
     failures: AtomicU64,
     written: AtomicU64,
     unacknowledged: AtomicU64,
@@ -97,8 +85,34 @@ struct Shared {
 }
 
 impl Client {
-    /// Nothing happens until it is [run](Self::run).
+    /// A pool that keeps all its connections open. Nothing happens until it is [run](Self::run).
     pub fn new(destination: SocketAddr, identity: &Identity, options: ClientOptions) -> Self {
+        Self::build(destination, identity, options, None)
+    }
+
+    /// A pool for a validator, which limits new connections. It opens one, adds
+    /// others only while they are needed, and redials while it is throttled.
+    pub fn on_demand(
+        destination: SocketAddr,
+        identity: &Identity,
+        options: ClientOptions,
+        pool: PoolOptions,
+    ) -> Self {
+        Self::build(destination, identity, options, Some(pool))
+    }
+
+    fn build(
+        destination: SocketAddr,
+        identity: &Identity,
+        options: ClientOptions,
+        pool: Option<PoolOptions>,
+    ) -> Self {
+        let connections = usize::from(options.connections.get());
+        // A redial needs one slot more than there are connections.
+        let roles = match pool {
+            Some(_) => [vec![Role::Active], vec![Role::Idle; connections]].concat(),
+            None => vec![Role::Active; connections],
+        };
         let mut congestion = CubicConfig::default();
         congestion.initial_window(INITIAL_WINDOW);
         let mut transport = TransportConfig::default();
@@ -119,7 +133,10 @@ impl Client {
             destination: (destination.ip().to_canonical(), destination.port()).into(),
             options,
             config,
-            slots: Vec::from_iter((0..options.connections.get()).map(|_| PoolSlot::default())),
+            pool: pool.unwrap_or_default(),
+            on_demand: pool.is_some(),
+            slots: Vec::from_iter(roles.iter().map(|_| PoolSlot::default())),
+            roles: Mutex::new(roles),
             next_slot: AtomicUsize::new(0),
             epoch: now,
             attempts: RateLimiter::default(),
@@ -128,6 +145,8 @@ impl Client {
             error: Mutex::default(),
             connections: AtomicU64::new(0),
             handshakes: AtomicU64::new(0),
+            redials: AtomicU64::new(0),
+            blocked: AtomicU64::new(0),
             failures: AtomicU64::new(0),
             written: AtomicU64::new(0),
             unacknowledged: AtomicU64::new(0),
@@ -139,10 +158,13 @@ impl Client {
     pub async fn run(&self) {
         let maintain = |index: usize| {
             let shared = Arc::clone(&self.0);
-            async move { shared.slots[index].maintain(&shared).await }
+            async move { shared.slots[index].maintain(&shared, index).await }
         };
         let tasks = JoinSet::from_iter((0..self.0.slots.len()).map(maintain));
-        tasks.join_all().await;
+        tokio::select! {
+            _ = tasks.join_all() => {}
+            () = demand::follow(&self.0), if self.0.on_demand => {}
+        }
     }
 
     /// Has [`Self::run`] wait briefly for acknowledgements, close the connections and return.
@@ -162,13 +184,14 @@ impl Client {
         let shared = &*self.0;
         let mut transactions = transactions.into_iter().peekable();
         let (mut written, mut failed, mut withheld) = (0, 0, false);
+        let mut blocked = false;
         // A batch keeps to one connection if it can, so that it shares datagrams.
         let first = shared.next_slot.fetch_add(1, Relaxed) % shared.slots.len();
         for slot in shared.slots[first..].iter().chain(&shared.slots[..first]) {
             if transactions.peek().is_none() {
                 break;
             }
-            // Whoever holds it will be done soon, and the caller tries again.
+            // Whoever holds the lock will be done soon, and the caller tries again.
             let Ok(mut session) = slot.session.try_lock() else {
                 continue;
             };
@@ -185,6 +208,7 @@ impl Client {
                         shared.note(format!("it takes at most {} bytes", open.max_stream()));
                     }
                     SendStatus::Blocked => {
+                        blocked = true;
                         withheld |= open.unacknowledged() == 0;
                         break;
                     }
@@ -197,6 +221,9 @@ impl Client {
                 slot.wake();
             }
         }
+        if blocked && transactions.peek().is_some() {
+            shared.blocked.fetch_add(1, Relaxed);
+        }
         let total = shared.written.fetch_add(written as u64, Relaxed);
         if withheld
             && written == 0
@@ -207,12 +234,19 @@ impl Client {
         written + failed
     }
 
-    /// The figures now.
+    /// Whether the destination has admitted a connection that is still up. A
+    /// completed handshake does not show that, but a grant of streams does.
+    pub fn is_connected(&self) -> bool {
+        self.0.slots.iter().any(|slot| slot.admitted.load(Relaxed))
+    }
+
+    /// The statistics now.
     pub fn stats(&self) -> ClientStats {
         let shared = &*self.0;
         ClientStats {
             connections: shared.connections.load(Relaxed),
             handshakes: shared.handshakes.load(Relaxed),
+            redials: shared.redials.load(Relaxed),
             failures: shared.failures.load(Relaxed),
             written: shared.written.load(Relaxed),
             unacknowledged: shared.unacknowledged.load(Relaxed),
@@ -228,10 +262,39 @@ impl Client {
 }
 
 impl Shared {
-    /// The message may quote the peer.
+    fn role(&self, slot: usize) -> Role {
+        lock(&self.roles)[slot]
+    }
+
+    fn set_role(&self, slot: usize, role: Role) {
+        lock(&self.roles)[slot] = role;
+        self.slots[slot].wake();
+    }
+
+    /// Gives an active slot another role, unless it is the last. Returns whether it did.
+    fn step_down(&self, slot: usize, role: Role) -> bool {
+        let mut roles = lock(&self.roles);
+        let active = roles.iter().filter(|&&role| role == Role::Active).count();
+        let may = roles[slot] == Role::Active && active > 1;
+        if may {
+            roles[slot] = role;
+            self.slots[slot].wake();
+        }
+        may
+    }
+
+    /// Keeps the message for `take_error`. It may quote the peer, so only printable ASCII stays.
     fn note(&self, error: String) {
         let shown = error.chars().take(200);
         let shown = shown.map(|c| if c.is_ascii_graphic() { c } else { ' ' });
         *lock(&self.error) = Some(shown.collect());
+    }
+}
+
+/// Only a closed port ends a connection. Any other error is a lost datagram, which QUIC recovers from.
+fn unless_fatal<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::ConnectionRefused => Ok(T::default()),
+        result => result,
     }
 }

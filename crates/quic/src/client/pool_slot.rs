@@ -1,40 +1,60 @@
-//! One place in the pool: the task that connects, carries packets, and connects again.
+//! One place in the pool: the task that connects, drives the connection, and connects again.
 
 use std::future::poll_fn;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use quinn_proto::Endpoint;
-use sigverify_pipeline::Rate;
+use sigverify_pipeline::{Clock, Rate};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use super::Shared;
+use super::address_check::AddressCheck;
+use super::send_queue::SendQueue;
 use super::session::Session;
+use super::{Shared, unless_fatal};
+use crate::lock;
 use crate::socket::{RecvBatch, Socket};
-use crate::{Datagram, lock, nanos_since};
 
-/// Agave allows an address 8 new connections a minute, after a burst of 80. Half
-/// of that burst is left for our own restart.
+/// Agave allows an address 8 new connections a minute, and lets it save up 80.
+/// Half of those are left for our own restart.
 const ATTEMPTS: Rate = Rate::new(Duration::from_secs(8), 40);
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
-/// A connection that lasted this long starts the backoff afresh.
+/// A connection that lasted this long resets the backoff.
 const STABLE: Duration = Duration::from_secs(5);
 
-/// Trains sent before the other tasks get a turn.
-const TRANSMITS_PER_TURN: usize = 8;
+/// A throttling Agave reads streams long after it has acknowledged them, so a
+/// connection that was replaced stays open for this long.
+const RETIREMENT: Duration = Duration::from_secs(5);
+
+/// The wait for a full send buffer. Asking epoll instead would wake the thread for every datagram.
+const FULL_BUFFER_PAUSE: Duration = Duration::from_millis(1);
+
+/// How often the send queue is filled before the other tasks get a turn.
+const FILLS_PER_TURN: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It has no connection, and makes none.
+    Idle,
+    Active,
+    /// Its connection takes no more streams, and will be closed.
+    Retiring,
+}
 
 #[derive(Default)]
 pub struct PoolSlot {
     pub session: Mutex<Option<Session>>,
+    /// Whether the destination has granted this connection streams. Agave
+    /// completes the handshake even with a peer that it then closes.
+    pub admitted: AtomicBool,
     wakeup: Notify,
 }
 
@@ -51,18 +71,25 @@ impl PoolSlot {
         self.wakeup.notify_one();
     }
 
-    pub async fn maintain(&self, shared: &Shared) {
-        let (mut batch, mut backoff) = (RecvBatch::new(), FIRST_BACKOFF);
+    /// Keeps a connection up whenever the slot with this index is active, until the client closes.
+    pub async fn maintain(&self, shared: &Shared, index: usize) {
+        let mut backoff = FIRST_BACKOFF;
         while !shared.closing.load(Relaxed) {
-            let start = Instant::now();
-            let clock = nanos_since(shared.epoch, start);
-            if !shared.attempts.try_acquire(ATTEMPTS, clock) {
-                let wait = shared.attempts.wait(ATTEMPTS, clock);
-                self.pause(wait).await;
+            if shared.role(index) == Role::Retiring {
+                shared.set_role(index, Role::Idle);
+            }
+            if shared.role(index) == Role::Idle {
+                self.wakeup.notified().await;
                 continue;
             }
-            let mut progress = Progress::Unanswered;
-            let result = self.drive(shared, &mut batch, &mut progress).await;
+            if !shared.attempts.try_acquire(ATTEMPTS, shared.epoch.now()) {
+                self.pause(shared.attempts.wait(ATTEMPTS, shared.epoch.now()))
+                    .await;
+                continue;
+            }
+            let (start, mut progress) = (Instant::now(), Progress::Unanswered);
+            let result = self.drive(shared, index, &mut progress).await;
+            self.admitted.store(false, Relaxed);
             if let Some(mut session) = lock(&self.session).take() {
                 (shared.unacknowledged).fetch_add(session.at_risk() as u64, Relaxed);
             }
@@ -72,12 +99,16 @@ impl PoolSlot {
                 Progress::Answered => {}
                 Progress::Connected => drop(shared.connections.fetch_sub(1, Relaxed)),
             }
-            let Err(error) = result else { return };
+            let Err(error) = result else { continue };
             shared.note(match progress {
                 Progress::Connected => format!("a connection was lost: {error}"),
                 _ => format!("cannot connect: {error}"),
             });
             shared.failures.fetch_add(1, Relaxed);
+            // A destination that has restarted allows few connections, so only one is made again.
+            if shared.on_demand && shared.step_down(index, Role::Idle) {
+                continue;
+            }
             if progress == Progress::Connected && start.elapsed() >= STABLE {
                 backoff = FIRST_BACKOFF;
             }
@@ -96,76 +127,90 @@ impl PoolSlot {
         }
     }
 
-    fn connect(&self, shared: &Shared) -> io::Result<Socket> {
+    /// Starts a handshake from a new socket, and also returns the check for that socket's address.
+    fn connect(&self, shared: &Shared) -> io::Result<(Socket, AddressCheck)> {
         let to = shared.destination;
         let anywhere = match to.ip() {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
         let socket = UdpSocket::bind((shared.options.from.unwrap_or(anywhere), 0))?;
-        // A connected socket hears at once that the port has closed.
+        sigverify_udp::set_send_buffer(&socket, shared.pool.send_buffer)?;
+        // A connected socket is told at once that the port has closed.
         socket.connect(to)?;
-        let to = socket.peer_addr()?;
-        let socket = Socket::new(socket)?;
+        let (to, local) = (socket.peer_addr()?, socket.local_addr()?);
+        let (socket, now) = (Socket::new(socket)?, Instant::now());
         let mut endpoint = Endpoint::new(Arc::default(), None, socket.forbids_fragments(), None);
-        let (handle, connection) = endpoint
-            .connect(Instant::now(), shared.config.clone(), to, "tpu")
-            .map_err(io::Error::other)?;
-        *lock(&self.session) = Some(Session::new(endpoint, handle, connection));
-        Ok(socket)
+        let connecting = endpoint.connect(now, shared.config.clone(), to, "tpu");
+        let (handle, quic) = connecting.map_err(io::Error::other)?;
+        *lock(&self.session) = Some(Session::new(endpoint, handle, quic));
+        Ok((socket, AddressCheck::new(local, now)))
     }
 
-    /// Never across an `await`, so that senders can write in between.
+    /// The lock is never held across an `await`, so that senders can write in between.
     fn with_session<T>(&self, action: impl FnOnce(&mut Session) -> T) -> T {
-        action(
-            lock(&self.session)
-                .as_mut()
-                .expect("only this task ends it"),
-        )
+        let mut session = lock(&self.session);
+        action(session.as_mut().expect("only this task ends it"))
     }
 
-    /// One connection, from its handshake to its end. `Ok` if we closed it.
+    /// Runs one connection, from its handshake to its end. `Ok` if we closed it.
     async fn drive(
         &self,
         shared: &Shared,
-        batch: &mut RecvBatch,
+        index: usize,
         progress: &mut Progress,
     ) -> io::Result<()> {
-        let socket = self.connect(shared)?;
-        let (mut buffer, mut closing_since) = (Vec::new(), None);
+        let (socket, mut address) = self.connect(shared)?;
+        let (mut batch, mut queue) = (RecvBatch::new(), SendQueue::default());
+        let mut close_at = None::<Instant>;
         loop {
-            let emptied = unless_fatal(socket.receive(batch))?;
-            if *progress == Progress::Unanswered && batch.datagrams().next().is_some() {
+            let emptied = unless_fatal(socket.receive(&mut batch))?;
+            let (now, heard) = (Instant::now(), batch.datagrams().next().is_some());
+            if heard && *progress == Progress::Unanswered {
                 *progress = Progress::Answered;
             }
-            let now = Instant::now();
+            address.check(heard, now)?;
+            let retiring = shared.role(index) == Role::Retiring;
             if shared.closing.load(Relaxed) {
-                closing_since.get_or_insert(now);
+                close_at = Some(close_at.map_or(now, |at| at.min(now)));
+            } else if retiring {
+                close_at.get_or_insert(now + RETIREMENT);
             }
-            let close_by = closing_since.map(|since| since + shared.options.linger);
+            let give_up_at = close_at.map(|at| at + shared.options.linger);
             let closed = self.with_session(|session| {
-                session.advance(batch, now, &mut buffer, &shared.unacknowledged)?;
+                session.advance(&batch, now, &shared.unacknowledged)?;
                 if *progress < Progress::Connected && session.is_open() {
                     *progress = Progress::Connected;
                     shared.handshakes.fetch_add(1, Relaxed);
                     shared.connections.fetch_add(1, Relaxed);
                 }
-                let done = close_by.is_some_and(|by| now >= by || session.unacknowledged() == 0);
+                session.retiring = retiring;
+                self.admitted.store(session.admitted && !retiring, Relaxed);
+                let deadline = if session.unacknowledged() == 0 {
+                    close_at
+                } else {
+                    give_up_at
+                };
+                let done = deadline.is_some_and(|deadline| now >= deadline);
                 if done {
-                    session.connection.close(now, 0u8.into(), Bytes::new());
+                    session.close(now);
                 }
                 io::Result::Ok(done)
             })?;
-            let flushed = self.transmit(shared, &socket, &mut buffer)?;
+            let has_more = self.transmit(shared, &socket, &mut queue)?;
             if closed {
                 return Ok(());
             }
-            if !(emptied && flushed) {
+            if has_more || !emptied {
                 yield_now().await;
                 continue;
             }
-            let timer = self.with_session(|session| session.connection.poll_timeout());
-            let wake = timer.into_iter().chain(close_by).min();
+            let timers = [
+                self.with_session(Session::poll_timeout),
+                close_at.filter(|&at| at > now).or(give_up_at),
+                (!queue.is_empty()).then(|| now + FULL_BUFFER_PAUSE),
+            ];
+            let wake = timers.into_iter().flatten().min();
             tokio::select! {
                 () = poll_fn(|context| socket.poll_arrival(context)) => {}
                 () = self.pause(wake.map_or(LONGEST_BACKOFF, |wake| wake - Instant::now())) => {}
@@ -173,33 +218,22 @@ impl PoolSlot {
         }
     }
 
-    /// Returns whether there is no more to send for now.
-    fn transmit(&self, shared: &Shared, socket: &Socket, buffer: &mut Vec<u8>) -> io::Result<bool> {
-        for _ in 0..TRANSMITS_PER_TURN {
-            buffer.clear();
-            let Some(transmit) = self.with_session(|session| {
-                (session.connection).poll_transmit(
-                    Instant::now(),
-                    socket.max_gso_segments(),
-                    buffer,
-                )
-            }) else {
-                return Ok(true);
-            };
-            let datagrams =
-                (transmit.size).div_ceil(transmit.segment_size.unwrap_or(transmit.size));
-            shared.datagrams.fetch_add(datagrams as u64, Relaxed);
-            let datagram = Datagram::from_transmit(&transmit, buffer);
-            unless_fatal(socket.send(datagram, transmit.segment_size))?;
+    /// Returns whether more could be sent at once. What the socket has no room for stays in `queue`.
+    fn transmit(
+        &self,
+        shared: &Shared,
+        socket: &Socket,
+        queue: &mut SendQueue,
+    ) -> io::Result<bool> {
+        for _ in 0..FILLS_PER_TURN {
+            let max_segments = socket.max_gso_segments();
+            self.with_session(|session| session.fill(queue, max_segments, Instant::now()));
+            let has_more = queue.is_full();
+            (shared.datagrams).fetch_add(queue.flush(socket)? as u64, Relaxed);
+            if !(has_more && queue.is_empty()) {
+                return Ok(false);
+            }
         }
-        Ok(false)
-    }
-}
-
-/// Only a closed port ends a connection. Whatever else fails is a loss, for QUIC to make up for.
-fn unless_fatal<T: Default>(result: io::Result<T>) -> io::Result<T> {
-    match result {
-        Err(error) if error.kind() != ErrorKind::ConnectionRefused => Ok(T::default()),
-        result => result,
+        Ok(true)
     }
 }

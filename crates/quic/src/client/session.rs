@@ -11,38 +11,49 @@ use quinn_proto::{
 };
 use sigverify_pipeline::SendStatus;
 
+use super::packer::Packer;
+use super::send_queue::SendQueue;
 use crate::socket::RecvBatch;
 
 /// Bounds memory and delay, whatever the peer allows. Of the longest
 /// transactions, these many still fit quinn's send window.
 const MAX_UNACKNOWLEDGED: usize = 2048;
 
+// The IDs of transport parameters (RFC 9000, section 18.2).
+const INITIAL_MAX_STREAM_DATA_UNI: u64 = 7;
+const INITIAL_MAX_STREAMS_UNI: u64 = 9;
+
 pub struct Session {
     endpoint: Endpoint,
     handle: ConnectionHandle,
-    pub connection: Connection,
+    quic: Connection,
     /// The longest stream that the peer takes; known once the handshake is done.
     max_stream: Option<usize>,
-    /// A stream that flow control cut short, and the rest of it.
-    unfinished: Option<(StreamId, Bytes)>,
+    /// Whether the peer has ever allowed a stream.
+    pub admitted: bool,
+    /// Whether it takes no more streams.
+    pub retiring: bool,
+    packer: Packer,
     /// Streams that the peer stopped, and that quinn still counts as unacknowledged.
     resetting: Vec<StreamId>,
 }
 
 impl Session {
-    pub fn new(endpoint: Endpoint, handle: ConnectionHandle, connection: Connection) -> Self {
+    pub fn new(endpoint: Endpoint, handle: ConnectionHandle, quic: Connection) -> Self {
         Self {
             endpoint,
             handle,
-            connection,
+            quic,
             max_stream: None,
-            unfinished: None,
+            admitted: false,
+            retiring: false,
+            packer: Packer::default(),
             resetting: Vec::new(),
         }
     }
 
     pub fn is_open(&self) -> bool {
-        self.max_stream.is_some() && !self.connection.is_closed()
+        self.max_stream.is_some() && !self.retiring && !self.quic.is_closed()
     }
 
     pub fn max_stream(&self) -> usize {
@@ -50,17 +61,17 @@ impl Session {
     }
 
     pub fn unacknowledged(&mut self) -> usize {
-        self.connection.streams().send_streams()
+        self.quic.streams().send_streams()
     }
 
-    /// The streams that its end may lose, without those that were lost before.
+    /// The streams that would be lost if the connection ended now, except those already counted as lost.
     pub fn at_risk(&mut self) -> usize {
         self.forget_resets();
         self.unacknowledged() - self.resetting.len()
     }
 
     fn forget_resets(&mut self) {
-        (self.resetting).retain(|&id| self.connection.send_stream(id).stopped().is_ok());
+        (self.resetting).retain(|&id| self.quic.send_stream(id).stopped().is_ok());
     }
 
     pub fn write(&mut self, transaction: &[u8]) -> SendStatus {
@@ -68,54 +79,62 @@ impl Session {
         if transaction.len() > self.max_stream() {
             return SendStatus::Failed;
         }
-        if self.unfinished.is_some() || self.unacknowledged() >= MAX_UNACKNOWLEDGED {
+        if self.packer.is_blocked || self.unacknowledged() >= MAX_UNACKNOWLEDGED {
             return SendStatus::Blocked;
         }
-        let Some(stream) = self.connection.streams().open(Dir::Uni) else {
+        let Some(stream) = self.quic.streams().open(Dir::Uni) else {
             return SendStatus::Blocked;
         };
-        self.fill(stream, transaction);
+        self.packer.push(stream, transaction);
         SendStatus::Sent
     }
 
-    fn fill(&mut self, id: StreamId, bytes: &[u8]) {
-        let mut stream = self.connection.send_stream(id);
-        match &bytes[stream.write(bytes).unwrap_or(0)..] {
-            // This fails only if the peer has stopped the stream, which is an event.
-            [] => drop(stream.finish()),
-            rest => self.unfinished = Some((id, Bytes::copy_from_slice(rest))),
-        }
+    pub fn fill(&mut self, queue: &mut SendQueue, max_segments: usize, now: Instant) {
+        self.packer.fill(&mut self.quic, queue, max_segments, now);
     }
 
-    /// Takes in datagrams and the passing of time. Each stream that the peer stops is added to `lost`.
+    pub fn poll_timeout(&mut self) -> Option<Instant> {
+        self.quic.poll_timeout()
+    }
+
+    pub fn close(&mut self, now: Instant) {
+        self.quic.close(now, 0u8.into(), Bytes::new());
+    }
+
+    /// Handles datagrams and timers. Each stream that the peer stops is added to `lost`.
     pub fn advance(
         &mut self,
         batch: &RecvBatch,
         now: Instant,
-        buffer: &mut Vec<u8>,
         lost: &AtomicU64,
     ) -> Result<(), ConnectionError> {
         for datagram in batch.datagrams() {
             if let Some(DatagramEvent::ConnectionEvent(_, event)) =
-                datagram.deliver(&mut self.endpoint, now, buffer)
+                datagram.deliver(&mut self.endpoint, now, &mut Vec::new())
             {
-                self.connection.handle_event(event);
+                self.quic.handle_event(event);
             }
         }
-        self.connection.handle_timeout(now);
-        while let Some(event) = self.connection.poll_endpoint_events() {
+        self.quic.handle_timeout(now);
+        while let Some(event) = self.quic.poll_endpoint_events() {
             if let Some(reply) = self.endpoint.handle_event(self.handle, event) {
-                self.connection.handle_event(reply);
+                self.quic.handle_event(reply);
             }
         }
-        while let Some(event) = self.connection.poll() {
+        while let Some(event) = self.quic.poll() {
             match event {
-                Event::Connected => self.max_stream = Some(self.stream_window().unwrap_or(0)),
+                Event::Connected => {
+                    // A TPU sets its window for a stream to its limit for a transaction.
+                    self.max_stream =
+                        Some(self.parameter(INITIAL_MAX_STREAM_DATA_UNI).unwrap_or(0));
+                    self.admitted |= self.parameter(INITIAL_MAX_STREAMS_UNI) > Some(0);
+                }
+                Event::Stream(StreamEvent::Available { dir: Dir::Uni }) => self.admitted = true,
                 Event::ConnectionLost { reason } => return Err(reason),
                 Event::Stream(StreamEvent::Stopped { id, error_code }) => {
-                    self.unfinished.take_if(|(stream, _)| *stream == id);
+                    self.packer.forget_unsent();
                     // This fails if all of it has been acknowledged meanwhile.
-                    if self.connection.send_stream(id).reset(error_code).is_ok() {
+                    if self.quic.send_stream(id).reset(error_code).is_ok() {
                         self.resetting.push(id);
                         lost.fetch_add(1, Relaxed);
                     }
@@ -124,25 +143,20 @@ impl Session {
             }
         }
         self.forget_resets();
-        if let Some((stream, rest)) = self.unfinished.take() {
-            self.fill(stream, &rest);
-        }
         Ok(())
     }
 
-    /// A TPU sets its window for a stream to its limit for a transaction. quinn
-    /// shows the peer's parameters only in their encoded form.
-    fn stream_window(&self) -> Option<usize> {
-        const INITIAL_MAX_STREAM_DATA_UNI: u64 = 7;
+    /// One of the peer's transport parameters, which quinn shows only in their encoded form.
+    fn parameter(&self, wanted: u64) -> Option<usize> {
         let mut encoded = Vec::new();
-        let parameters = self.connection.crypto_session().transport_parameters();
+        let parameters = self.quic.crypto_session().transport_parameters();
         parameters.ok()??.write(&mut encoded);
         let number = |bytes: &mut &[u8]| VarInt::decode(bytes).ok().map(u64::from);
         let mut rest = &encoded[..];
         loop {
             let (id, length) = (number(&mut rest)?, number(&mut rest)?);
             let mut value = rest.split_off(..length as usize)?;
-            if id == INITIAL_MAX_STREAM_DATA_UNI {
+            if id == wanted {
                 return number(&mut value)?.try_into().ok();
             }
         }

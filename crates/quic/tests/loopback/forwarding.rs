@@ -11,8 +11,9 @@ use sigverify_quic::{Client, ClientOptions, Driver, Limits, MAX_STREAM_BYTES, Re
 use tokio::task::spawn_blocking;
 
 use crate::rig::*;
+use crate::tls::Credentials;
 
-fn options(connections: u16) -> ClientOptions {
+pub fn options(connections: u16) -> ClientOptions {
     ClientOptions {
         connections: NonZeroU16::new(connections).unwrap(),
         timeout: DEADLINE,
@@ -27,11 +28,11 @@ fn start(to: SocketAddr, options: ClientOptions) -> (Client, Driver) {
     (client, thread)
 }
 
-fn numbered(count: u32) -> Vec<Vec<u8>> {
+pub fn numbered(count: u32) -> Vec<Vec<u8>> {
     Vec::from_iter((0..count).map(|number| number.to_be_bytes().repeat(54)))
 }
 
-async fn send_all(client: &Client, mut rest: &[Vec<u8>]) {
+pub async fn send_all(client: &Client, mut rest: &[Vec<u8>]) {
     until("room", || {
         let transactions = rest.iter().map(Vec::as_slice);
         rest = &rest[client.send(transactions, |status| assert_eq!(status, SendStatus::Sent))..];
@@ -57,6 +58,45 @@ async fn transactions_share_datagrams_and_closing_waits_for_them() {
     assert_eq!((stats.unacknowledged, stats.failures), (0, 0));
     assert!(stats.datagrams < 2500, "{stats:?}");
     until("the end", || tpu.state.stats().unstaked_connections == 0).await;
+}
+
+#[tokio::test]
+async fn a_transaction_that_fits_one_datagram_travels_in_one() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let sent = Vec::from_iter((0..2000).map(|_| vec![1; rng.usize(134..=1100)]));
+    let count = sent.len();
+    // quinn's own server counts the STREAM frames, of which a split transaction has two.
+    let server = quinn_server();
+    let (client, thread) = start(server.local_addr().unwrap(), options(1));
+    let connection = server.accept().await.unwrap().await.unwrap();
+    let read = async {
+        for _ in 0..count {
+            let mut stream = connection.accept_uni().await.unwrap();
+            stream.read_to_end(MAX_STREAM_BYTES).await.unwrap();
+        }
+    };
+    tokio::join!(send_all(&client, &sent), read);
+    // On a loaded machine quinn takes some packets for lost, and repeats their frames.
+    let frames = connection.stats().frame_rx.stream as usize;
+    assert!(frames < count + count / 20, "{frames}");
+    assert!(client.stats().datagrams < count as u64);
+    spawn_blocking(|| drop(thread)).await.unwrap();
+}
+
+fn quinn_server() -> quinn::Endpoint {
+    let Credentials {
+        key,
+        mut chain,
+        alpn,
+    } = Credentials::of(0);
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key);
+    #[allow(deprecated, reason = "ring is the only provider here")]
+    let tls = rustls::ServerConfig::builder().with_no_client_auth();
+    let mut tls = (tls.with_single_cert(vec![chain.remove(0).into()], key.into())).unwrap();
+    tls.alpn_protocols = vec![alpn.into()];
+    let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).unwrap();
+    let config = quinn::ServerConfig::with_crypto(Arc::new(tls));
+    quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap()
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use quinn::crypto::rustls::QuicClientConfig;
@@ -39,6 +39,14 @@ pub type Arrival = (Peer, Vec<u8>);
 pub struct Record {
     arrivals: Arc<Mutex<Vec<Arrival>>>,
     pub behind: Arc<AtomicBool>,
+    throttled: Arc<OnceLock<SocketAddr>>,
+}
+
+impl Record {
+    /// Grants the connection from this address no more streams.
+    pub fn throttle(&self, address: SocketAddr) {
+        self.throttled.set(address).unwrap();
+    }
 }
 
 pub const REFUSED_HOST: u8 = 66;
@@ -48,8 +56,8 @@ impl Consumer for Record {
         (self.arrivals.lock().unwrap()).push((*peer, transaction.into()));
     }
 
-    fn is_behind_with(&self, _: &Peer) -> bool {
-        self.behind.load(Relaxed)
+    fn is_behind_with(&self, peer: &Peer) -> bool {
+        self.behind.load(Relaxed) || self.throttled.get() == Some(&peer.address)
     }
 
     fn refuses(&self, address: IpAddr) -> bool {
