@@ -1,10 +1,14 @@
 //! The unit of work that goes to a worker, and how large it may grow.
 
+use std::net::SocketAddr;
+
 use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE};
 
 use crate::buffer::PacketBuffer;
+use crate::credit::SenderId;
 use crate::observer::BatchSources;
-use crate::repeats::Fingerprint;
+use crate::repeats::{Fingerprint, Scope};
+use crate::scheduler::Source;
 use crate::time::Nanos;
 
 pub(crate) const MAX_BYTES: usize = 128 << 10;
@@ -19,6 +23,9 @@ const LANES: usize = 8;
 /// could be hashed in the same time. It lies between a hot key's and a new key's.
 const SIGNATURE_COST: usize = 4096;
 
+/// The cost of a short transaction with one signature.
+pub(crate) const TYPICAL_COST: u32 = SIGNATURE_COST as u32 + 256;
+
 /// The work that a packet causes: each signature also hashes the message.
 pub(crate) fn cost(layout: Layout, len: usize) -> u32 {
     (layout.signature_count() * (SIGNATURE_COST + len)) as u32
@@ -29,26 +36,47 @@ pub(crate) fn cost(layout: Layout, len: usize) -> u32 {
 pub(crate) struct Meta {
     pub layout: Layout,
     pub listener: u8,
+    pub source: Source,
+    /// Whose window it counts against, if its listener has flow control.
+    pub sender: Option<SenderId>,
     pub fingerprint: Fingerprint,
+    /// Its listener's destinations when it arrived.
+    pub scope: Scope,
     pub arrived: Nanos,
     pub queued: Nanos,
+}
+
+impl Meta {
+    /// What the intake looks up and records in the repeat table.
+    #[inline]
+    pub fn repeat_key(&self) -> Fingerprint {
+        self.fingerprint.within(self.scope)
+    }
 }
 
 pub(crate) struct Batch {
     pub packets: PacketBuffer<Meta>,
     signatures: usize,
     cost: u64,
+    /// The verdict on each packet, once a worker has had the batch.
+    pub valid: Vec<bool>,
     /// How long verifying it took.
     pub verify_time: Nanos,
     pub observed: BatchSources,
 }
 
 impl Batch {
+    pub fn memory() -> usize {
+        PacketBuffer::<Meta>::memory(MAX_BYTES, MAX_PACKETS)
+            + MAX_PACKETS * (size_of::<bool>() + size_of::<Option<SocketAddr>>())
+    }
+
     pub fn new() -> Self {
         Self {
             packets: PacketBuffer::new(MAX_BYTES, MAX_PACKETS),
             signatures: 0,
             cost: 0,
+            valid: Vec::with_capacity(MAX_PACKETS),
             verify_time: 0,
             observed: BatchSources::new(MAX_PACKETS),
         }
@@ -63,6 +91,7 @@ impl Batch {
 
     pub fn clear(&mut self) {
         self.packets.clear();
+        self.valid.clear();
         self.observed.clear();
         (self.signatures, self.cost) = (0, 0);
     }

@@ -16,6 +16,10 @@ impl<T> PacketBuffer<T> {
         }
     }
 
+    pub fn memory(bytes: usize, packets: usize) -> usize {
+        bytes + packets * size_of::<(Range<usize>, T)>()
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

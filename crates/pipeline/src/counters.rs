@@ -78,6 +78,29 @@ impl Outcome {
     }
 }
 
+/// Why a packet was [refused](Outcome::Refused).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RefusalReason {
+    /// A rule refuses its address.
+    Source,
+    /// Its sender was above the rate that a rule gives it.
+    Rate,
+}
+
+impl RefusalReason {
+    /// Every reason.
+    pub const ALL: &[Self] = &[Self::Source, Self::Rate];
+
+    /// Its name in metrics and logs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Rate => "rate",
+        }
+    }
+}
+
 /// A part of a packet's path through the pipeline, whose latency is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -157,6 +180,7 @@ pub struct Counters {
     counts: [Counter; COUNTS],
     outcomes: [Counter; Outcome::ALL.len()],
     malformed: [Counter; Malformed::ALL.len()],
+    refused: [Counter; RefusalReason::ALL.len()],
     stages: [Histogram; Stage::ALL.len()],
 }
 
@@ -178,6 +202,11 @@ impl Counters {
         self.end(Outcome::Malformed);
     }
 
+    pub(crate) fn end_refused(&self, reason: RefusalReason) {
+        self.refused[reason as usize].add(1);
+        self.end(Outcome::Refused);
+    }
+
     pub(crate) fn end_shed(&self, reason: Count) {
         self.add(reason, 1);
         self.end(Outcome::Shed);
@@ -193,6 +222,7 @@ impl Counters {
             counts: self.counts.each_ref().map(Counter::get),
             outcomes: self.outcomes.each_ref().map(Counter::get),
             malformed: self.malformed.each_ref().map(Counter::get),
+            refused: self.refused.each_ref().map(Counter::get),
             stages: self.stages.each_ref().map(Histogram::snapshot),
         }
     }
@@ -244,12 +274,13 @@ impl Drop for Timer<'_> {
 }
 
 /// A copy of [`Counters`], or the sum of several. Index it with a [`Count`],
-/// an [`Outcome`], a [`Malformed`] reason or a [`Stage`].
+/// an [`Outcome`], a [`Malformed`] reason, a [`RefusalReason`] or a [`Stage`].
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     counts: [u64; COUNTS],
     outcomes: [u64; Outcome::ALL.len()],
     malformed: [u64; Malformed::ALL.len()],
+    refused: [u64; RefusalReason::ALL.len()],
     stages: [Latencies; Stage::ALL.len()],
 }
 
@@ -267,6 +298,7 @@ impl<'a> FromIterator<&'a Counters> for Snapshot {
             add_each(&mut sum.counts, &thread.counts);
             add_each(&mut sum.outcomes, &thread.outcomes);
             add_each(&mut sum.malformed, &thread.malformed);
+            add_each(&mut sum.refused, &thread.refused);
             add_each(&mut sum.stages, &thread.stages);
         }
         sum
@@ -295,5 +327,6 @@ index_by!(
     Count => counts: u64,
     Outcome => outcomes: u64,
     Malformed => malformed: u64,
+    RefusalReason => refused: u64,
     Stage => stages: Latencies
 );

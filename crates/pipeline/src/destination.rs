@@ -1,8 +1,17 @@
 //! Where verified packets go.
 
+use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use foldhash::quality::FixedState;
 
 use crate::counters::Counter;
+use crate::egress::Backlogs;
+use crate::rate::{Rate, RateLimiter};
+use crate::repeats::Scope;
+use crate::time::Nanos;
 
 /// What a socket or a destination did with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,11 +28,18 @@ pub enum SendStatus {
 pub trait Destination {
     /// Tries to send `packets`, and writes the result for each to `statuses`.
     fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]);
+
+    /// Whether it is known that nothing can be sent now. Flow-controlled senders
+    /// get no credit while all their destinations are down, so the answer must
+    /// be able to change without any traffic. It is asked at every step.
+    fn is_down(&self) -> bool {
+        false
+    }
 }
 
 /// A set of listeners, by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Listeners(u64);
+pub struct Listeners(pub(crate) u64);
 
 impl Listeners {
     /// How many listeners there can be.
@@ -61,7 +77,7 @@ pub struct DestinationCounters {
     pub sent_bytes: Counter,
     /// Packets that the destination could not send.
     pub failed: Counter,
-    /// Packets that found its queue full.
+    /// Packets that were dropped because its queue was full.
     pub overflowed: Counter,
     /// Packets that waited too long in its queue.
     pub expired: Counter,
@@ -69,7 +85,97 @@ pub struct DestinationCounters {
     pub queued: Counter,
 }
 
-/// A destination, with the packets that it is to get.
+/// What all workers share of one destination: its identity and its rate limit.
+///
+/// Give every worker's [`Route`] the same one, and keep it when the routes
+/// change. The destination then keeps its queues, and is sent no repeats.
+#[derive(Debug)]
+pub struct DestinationState {
+    pub(crate) scope: Scope,
+    /// Transactions a second, or zero for no limit.
+    rate: AtomicU32,
+    limiter: RateLimiter,
+    pub(crate) backlogs: Backlogs,
+    /// When a packet last left a backlog.
+    pub(crate) last_sent: AtomicU64,
+}
+
+impl Default for DestinationState {
+    fn default() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let id = FixedState::default().hash_one(MADE.fetch_add(1, Relaxed));
+        Self::with_scope(Scope(id.max(1)))
+    }
+}
+
+impl DestinationState {
+    fn with_scope(scope: Scope) -> Self {
+        Self {
+            scope,
+            rate: AtomicU32::new(0),
+            limiter: RateLimiter::default(),
+            backlogs: Backlogs::default(),
+            last_sent: AtomicU64::new(0),
+        }
+    }
+
+    /// Limits all workers together to this many transactions a second, with a
+    /// burst of a twentieth of that. Packets that are queued stay queued.
+    pub fn set_rate(&self, per_second: Option<NonZeroU32>) {
+        self.rate.store(per_second.map_or(0, u32::from), Relaxed);
+    }
+
+    fn rate(&self) -> Option<Rate> {
+        let rate = self.rate.load(Relaxed);
+        (rate > 0).then(|| Rate::per_second(rate, rate / 20))
+    }
+
+    /// How many of `wanted` packets may be sent now.
+    pub(crate) fn acquire(&self, wanted: usize, now: Nanos) -> usize {
+        let acquire = |rate| self.limiter.acquire_up_to(rate, wanted as u32, now) as usize;
+        self.rate().map_or(wanted, acquire)
+    }
+
+    pub(crate) fn refund(&self, unused: usize) {
+        if let Some(rate) = self.rate() {
+            self.limiter.refund(rate, unused as u32);
+        }
+    }
+}
+
+/// One worker's route from some listeners to one destination.
+#[non_exhaustive]
+pub struct Route {
+    /// What sends the packets.
+    pub destination: Box<dyn Destination>,
+    /// It gets the valid packets that arrived on these listeners.
+    pub listeners: Listeners,
+    /// Its counters. No two workers may share them.
+    pub counters: Arc<DestinationCounters>,
+    /// What all workers share of the destination.
+    pub state: Arc<DestinationState>,
+}
+
+impl Route {
+    /// A route with these fields.
+    pub fn new(
+        destination: Box<dyn Destination>,
+        listeners: Listeners,
+        counters: Arc<DestinationCounters>,
+        state: Arc<DestinationState>,
+    ) -> Self {
+        Self {
+            destination,
+            listeners,
+            counters,
+            state,
+        }
+    }
+}
+
+/// A [`Route`] to a destination that has no identity and no rate limit. Once one
+/// such destination has sent a packet, its copies are repeats for all of them.
+#[deprecated = "use `Route`"]
 pub struct Outlet {
     /// What sends the packets.
     pub destination: Box<dyn Destination>,
@@ -77,4 +183,12 @@ pub struct Outlet {
     pub listeners: Listeners,
     /// Its counters. No two workers may share them.
     pub counters: Arc<DestinationCounters>,
+}
+
+#[expect(deprecated)]
+impl From<Outlet> for Route {
+    fn from(outlet: Outlet) -> Self {
+        let state = Arc::new(DestinationState::with_scope(Scope::NONE));
+        Self::new(outlet.destination, outlet.listeners, outlet.counters, state)
+    }
 }

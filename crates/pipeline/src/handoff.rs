@@ -3,7 +3,12 @@
 //! An intake may leave only its share of one batch for each worker waiting in
 //! the channel. That keeps the backlog in the fair queue, where it can still be
 //! reordered and shed, and a flooded intake cannot crowd out another.
+//!
+//! An intake whose thread also verifies refills the channel too seldom for that
+//! limit. So the limit rises whenever a worker runs out of batches although the
+//! intake had a backlog, and falls again slowly.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::Waker;
@@ -12,10 +17,21 @@ use crossbeam_channel::{Receiver, Sender};
 
 use crate::batch::Batch;
 use crate::parking::ParkedWorkers;
+use crate::time::{Nanos, SECOND};
 use crate::{Config, Pipeline};
 
-pub(crate) fn waiting_limit(config: &Config) -> usize {
-    config.workers.div_ceil(config.intakes)
+/// The limit falls by one after this long without an idle worker.
+const LIMIT_DECAY: Nanos = SECOND / 4;
+
+/// The range of the number of batches that an intake may leave in the channel.
+pub(crate) fn waiting_limits(config: &Config) -> RangeInclusive<usize> {
+    let least = config.workers.div_ceil(config.intakes);
+    least..=2 * least + 4
+}
+
+/// An intake has enough batches to occupy every worker with the limit still waiting.
+fn batches(config: &Config) -> usize {
+    config.workers + waiting_limits(config).end()
 }
 
 /// The sending end of the workers' channel. Dropping it tells them to finish.
@@ -74,15 +90,18 @@ pub(crate) struct Handoff {
     returns: Receiver<Batch>,
     intake: Arc<IntakeHandle>,
     waiting_limit: usize,
+    waiting_limits: RangeInclusive<usize>,
+    limit_changed: Nanos,
+    /// If the last dispatch left a backlog, how often workers had run out by then.
+    ran_out_before: Option<usize>,
     spare: Vec<Batch>,
     out: usize,
 }
 
 impl Handoff {
     pub fn new(pipeline: &Pipeline, waker: Waker) -> Self {
-        let waiting_limit = waiting_limit(&pipeline.config);
-        // Enough to occupy every worker with the limit still waiting.
-        let batches = pipeline.config.workers + waiting_limit;
+        let waiting_limits = waiting_limits(&pipeline.config);
+        let batches = batches(&pipeline.config);
         let (sender, returns) = crossbeam_channel::bounded(batches);
         pipeline.to_workers.parked.add_intake(&waker);
         Self {
@@ -94,10 +113,37 @@ impl Handoff {
                 stalled: AtomicBool::new(false),
                 waker,
             }),
-            waiting_limit,
+            waiting_limit: *waiting_limits.start(),
+            waiting_limits,
+            limit_changed: 0,
+            ran_out_before: None,
             spare: (0..batches).map(|_| Batch::new()).collect(),
             out: 0,
         }
+    }
+
+    pub fn memory(config: &Config) -> usize {
+        // Each batch also has a place in the list of spares and in two channels.
+        batches(config) * (Batch::memory() + 4 * size_of::<Job>())
+    }
+
+    /// Call it at the start of a dispatch.
+    pub fn adapt_limit(&mut self, now: Nanos) {
+        let has_run_out = |before| before != self.to_workers.parked.times_run_out();
+        let limit = if self.ran_out_before.is_some_and(has_run_out) {
+            self.waiting_limit + 1
+        } else if now >= self.limit_changed + LIMIT_DECAY {
+            self.waiting_limit - 1
+        } else {
+            return;
+        };
+        self.waiting_limit = limit.clamp(*self.waiting_limits.start(), *self.waiting_limits.end());
+        self.limit_changed = now;
+    }
+
+    /// Call it at the end of a dispatch.
+    pub fn note_backlog(&mut self, has_backlog: bool) {
+        self.ran_out_before = has_backlog.then(|| self.to_workers.parked.times_run_out());
     }
 
     /// How many batches are waiting or with workers.

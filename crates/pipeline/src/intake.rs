@@ -4,109 +4,65 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Waker;
 
-use polymur_hash::PolymurHash;
-use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
+use sigverify_transaction::{Malformed, Transaction};
 
-use crate::Pipeline;
-use crate::address::SourceAddress;
-use crate::batch::{self, Batch, BatchLimit, Meta};
-use crate::counters::{Count, Counters, Outcome, Stage};
+use crate::arrival::{Arrival, Identity};
+use crate::batch::{Batch, BatchLimit, Meta};
+use crate::counters::{Count, Counters, Outcome, RefusalReason, Stage};
+use crate::credit::{CreditRequest, Windows};
 use crate::destination::Listeners;
-use crate::fair_queue::Source;
 use crate::handoff::Handoff;
-use crate::observer::{PoolSources, RejectObserver};
-use crate::pool::{self, Pool, PoolPacket};
-use crate::repeats::{Fingerprint, RepeatTable};
-use crate::sources::{SourceRules, Treatment};
-use crate::tiers::Tiers;
-use crate::time::{Clock, Nanos, nanos};
-
-/// How many packets are looked up in the repeat table together, so that their
-/// cache misses overlap.
-const GROUP: usize = 32;
-
-/// A packet as it comes in, by whatever transport.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival<'a> {
-    /// The packet.
-    pub bytes: &'a [u8],
-    /// Whether it was too long to receive, so that `bytes` is only its start.
-    pub oversized: bool,
-    /// Where it came from.
-    pub address: IpAddr,
-    /// Its source port, which is only passed on to a [`RejectObserver`].
-    pub port: u16,
-    /// Who sent it, if the transport has proven that.
-    pub identity: Option<Identity>,
-    /// The number of the listener that it came by, below [`Listeners::MAX`].
-    pub listener: usize,
-}
-
-/// A staked sender, which is one source wherever it sends from. Under overload
-/// these share four fifths of the work, and all other sources the rest.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity {
-    /// Its public key.
-    pub key: [u8; 32],
-    /// Its weight among the others that have an identity. A refused address stays refused.
-    pub weight: u32,
-}
-
-struct QueuedPacket {
-    bytes: PoolPacket,
-    meta: Meta,
-}
-
-/// Why a packet that reached the head of the queue is not verified after all.
-enum Dropped {
-    Expired,
-    Repeat,
-}
+use crate::intake_queue::IntakeQueue;
+use crate::observer::RejectObserver;
+use crate::policy::Policy;
+use crate::repeats::Fingerprint;
+use crate::rules::SourceRules;
+use crate::scheduler::Source;
+use crate::shared::Shared;
+use crate::time::{Clock, Nanos};
+use crate::{Config, Pipeline};
 
 /// Filters arriving packets, queues the rest fairly, and feeds the workers.
 pub struct Intake {
-    rules: Arc<SourceRules>,
-    hasher: PolymurHash,
-    repeats: Arc<RepeatTable>,
-    pool: Pool,
-    /// Packets that are in the pool, but not yet checked for repeats or queued.
-    group: Vec<(Source, QueuedPacket)>,
+    shared: Arc<Shared>,
+    policy: Policy,
+    windows: Windows,
+    queue: IntakeQueue,
     /// When the packets since the last `dispatch` began to arrive, and how many there are.
     untimed: Option<(Nanos, usize)>,
-    queue: Tiers<QueuedPacket>,
-    max_wait: Nanos,
+    /// The time of the last `dispatch`.
+    now: Nanos,
     batch_limit: BatchLimit,
     handoff: Handoff,
     counters: Arc<Counters>,
-    observed: Option<PoolSources>,
 }
 
 impl Intake {
     /// A worker calls `waker` when [`Intake::dispatch`] has left a backlog and
     /// can now go on.
     pub fn new(pipeline: &Pipeline, waker: Waker) -> Self {
-        let pool = Pool::new(pipeline.config.queue_memory);
+        let Pipeline { config, shared, .. } = pipeline;
         let counters = Arc::<Counters>::default();
-        counters.set(Count::PoolBytes, pool.size());
         Self {
-            rules: Arc::default(),
-            hasher: pipeline.hasher.clone(),
-            repeats: Arc::clone(&pipeline.repeats),
-            group: Vec::with_capacity(GROUP),
+            shared: Arc::clone(shared),
+            policy: Policy::new(shared),
+            windows: Windows::new(config, shared),
+            queue: IntakeQueue::new(config, shared, &counters),
             untimed: None,
-            queue: Tiers::new(pool.size() / pool::CHUNK),
-            pool,
-            max_wait: nanos(pipeline.config.queue_wait),
+            now: 0,
             batch_limit: BatchLimit::new(),
             handoff: Handoff::new(pipeline, waker),
             counters,
-            observed: None,
         }
+    }
+
+    pub(crate) fn memory(config: &Config) -> usize {
+        Windows::memory() + IntakeQueue::memory(config) + Handoff::memory(config)
     }
 
     /// Applies `rules` to the packets that arrive from now on.
     pub fn set_rules(&mut self, rules: Arc<SourceRules>) {
-        self.rules = rules;
+        self.policy.rules = rules;
     }
 
     /// The former name of [`Intake::set_reject_observer`].
@@ -117,7 +73,7 @@ impl Intake {
 
     /// Reports to `observer` each packet that arrives from now on and is rejected.
     pub fn set_reject_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
-        self.observed = observer.map(|observer| PoolSources::new(observer, &self.pool));
+        self.queue.set_observer(observer);
     }
 
     /// This intake's counters, which any thread may read.
@@ -127,47 +83,87 @@ impl Intake {
 
     /// Whether, as of the last [`Intake::dispatch`], workers are done with all its packets.
     pub fn is_idle(&self) -> bool {
-        self.pool.free() == self.pool.size() && self.handoff.out() == 0
+        self.queue.is_empty() && self.handoff.out() == 0
     }
 
     /// How many packets a sender has in the fair queue; `None` if its address is refused.
     pub fn waiting(&self, address: IpAddr, identity: Option<Identity>) -> Option<usize> {
-        Some(self.queue.waiting(self.source(address, &identity)?))
+        let source = self.policy.source(address, identity.as_ref())?;
+        Some(self.queue.waiting(source))
+    }
+
+    /// A sender as a [`Scheduler`](crate::Scheduler) should see it, with its
+    /// weight, stake and standing; `None` if its address is refused.
+    pub fn source(&self, address: IpAddr, identity: Option<Identity>) -> Option<Source> {
+        let source = self.policy.source(address, identity.as_ref())?;
+        Some(self.policy.with_standing(source, self.now))
+    }
+
+    /// Whether a listener has a destination that is not
+    /// [down](crate::Destination::is_down), as of the workers' last steps.
+    pub fn is_available(&self, listener: usize) -> bool {
+        self.shared.routing.is_available(listener)
+    }
+
+    /// How many more streams a connection may open, on a listener that has
+    /// [flow control](SourceRules::with_flow_control).
+    ///
+    /// The answer is charged to the sender's rate, so grant all of it. Nothing
+    /// signals when there is more: ask again a few milliseconds later.
+    pub fn stream_credit(&mut self, request: &CreditRequest, now: Nanos) -> u32 {
+        let (address, listener) = (request.address, request.listener);
+        let source = self.policy.source(address, request.identity.as_ref());
+        let Some(source) = source.filter(|_| self.is_available(listener)) else {
+            return 0;
+        };
+        let room = self.windows.room(source, request, now).min(request.wanted);
+        match (self.policy).limit(address, request.key.as_ref(), source.is_staked(), listener) {
+            // Without this cap, an idle connection could save up any burst.
+            Some((rate, limiter)) => {
+                let room = room.min(rate.burst().saturating_sub(request.unused));
+                limiter.acquire_up_to(rate, room, now)
+            }
+            None => room,
+        }
     }
 
     /// Takes in a packet, copying what it keeps. There is always room: if need
-    /// be, the source with the most waiting loses a packet.
+    /// be, the source with the most waiting for its share loses a packet.
     pub fn accept(&mut self, arrival: &Arrival, now: Nanos) {
-        assert!(arrival.listener < Listeners::MAX);
-        let bytes = arrival.bytes;
+        let &Arrival {
+            bytes, listener, ..
+        } = arrival;
+        assert!(listener < Listeners::MAX);
         self.counters.add(Count::Received, 1);
         self.counters.add(Count::ReceivedBytes, bytes.len());
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
-        let Some(source) = self.source(arrival.address, &arrival.identity) else {
-            self.observe_arrival(Outcome::Refused, arrival, now);
-            return self.counters.end(Outcome::Refused);
+        let Some(source) = (self.policy).source(arrival.address, arrival.identity.as_ref()) else {
+            return self.refuse(RefusalReason::Source, arrival, now);
         };
         let layout = match Transaction::parse(bytes) {
             _ if arrival.oversized => return self.malformed(Malformed::Oversized, arrival, now),
             Err(reason) => return self.malformed(reason, arrival, now),
             Ok(transaction) => transaction.layout(),
         };
+        let sender = if self.policy.rules.has_flow_control(listener) {
+            self.windows.arrive(source, listener, bytes.len(), now)
+        } else if self.is_within_rate(arrival, now) {
+            None
+        } else {
+            return self.refuse(RefusalReason::Rate, arrival, now);
+        };
         let meta = Meta {
             layout,
-            listener: arrival.listener as u8,
-            fingerprint: Fingerprint(self.hasher.hash(bytes)),
+            listener: listener as u8,
+            source: self.policy.with_standing(source, now),
+            sender,
+            fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
+            scope: self.shared.routing.scope(listener),
             arrived: now,
             queued: now,
         };
-        let bytes = self.pool.store(bytes);
-        if let Some(observed) = &mut self.observed {
-            observed.stored(&bytes, arrival);
-        }
-        self.group.push((source, QueuedPacket { bytes, meta }));
-        if self.group.len() == GROUP {
-            self.enqueue_group(now);
-        }
+        self.queue.push(arrival, meta, now);
     }
 
     /// Gives the workers as many batches as they have room for. Call it after
@@ -175,135 +171,64 @@ impl Intake {
     /// batch to fill: batches grow only because packets gather while workers are busy.
     pub fn dispatch(&mut self, clock: &impl Clock) {
         let now = clock.now();
+        self.now = now;
         if let Some((since, packets)) = self.untimed.take() {
-            self.enqueue_group(now);
+            self.queue.enqueue_group(now);
             self.counters.time(Stage::Ingest, since, now, packets);
         }
+        self.handoff.adapt_limit(now);
         loop {
-            let ready = self.queue.len() > 0 && self.handoff.has_room();
-            self.handoff.reclaim(|batch| self.batch_limit.learn(batch));
+            let ready = !self.queue.is_empty() && self.handoff.has_room();
+            self.handoff.reclaim(|batch| {
+                self.batch_limit.learn(batch);
+                record_standing(batch, &self.shared, &mut self.queue);
+            });
             let Some(mut batch) = ready.then(|| self.handoff.take()).flatten() else {
                 break;
             };
-            self.fill(&mut batch, now);
+            self.queue.fill(&mut batch, &self.batch_limit, now);
             self.handoff.send(batch);
         }
-        self.counters.set(Count::Queued, self.queue.len());
-        self.counters.set(Count::Sources, self.queue.sources());
-        self.counters
-            .set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
+        self.handoff.note_backlog(!self.queue.is_empty());
+        self.queue.update_gauges();
         self.counters.set(Count::BatchesOut, self.handoff.out());
     }
 
+    #[inline]
+    fn is_within_rate(&self, arrival: &Arrival, now: Nanos) -> bool {
+        let key = arrival.identity.as_ref().map(|identity| &identity.key);
+        let limit = (self.policy).limit(arrival.address, key, key.is_some(), arrival.listener);
+        limit.is_none_or(|(rate, limiter)| limiter.try_acquire(rate, now))
+    }
+
+    fn refuse(&self, reason: RefusalReason, arrival: &Arrival, now: Nanos) {
+        self.queue.observe_arrival(Outcome::Refused, arrival, now);
+        self.counters.end_refused(reason);
+    }
+
     fn malformed(&self, reason: Malformed, arrival: &Arrival, now: Nanos) {
-        self.observe_arrival(Outcome::Malformed, arrival, now);
+        self.queue.observe_arrival(Outcome::Malformed, arrival, now);
         self.counters.end_malformed(reason);
     }
+}
 
-    fn observe_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
-        if let Some(observed) = &self.observed {
-            observed.rejected_on_arrival(outcome, arrival, now);
-        }
-    }
-
-    /// `None` if the address is refused.
-    #[inline(always)]
-    fn source(&self, address: IpAddr, identity: &Option<Identity>) -> Option<Source> {
-        let address = address.to_canonical();
-        let Treatment::Weight(weight) = self.rules.treatment(address) else {
-            return None;
-        };
-        // The weight is part of the key, so that an address with a rule of its
-        // own does not share a flow with the rest of its /64.
-        let source = |name: &[u8], weight: u32| Source {
-            key: self.hasher.hash_with_tweak(name, weight.into()),
-            weight,
-            staked: identity.is_some(),
-        };
-        Some(match (identity, SourceAddress::new(address).network()) {
-            (Some(identity), _) => source(&identity.key, identity.weight),
-            (None, IpAddr::V4(address)) => source(&address.octets(), weight),
-            (None, IpAddr::V6(address)) => source(&address.octets(), weight),
-        })
-    }
-
-    /// Drops the group's repeats, queues the rest, and frees room in the pool for the next group.
-    ///
-    /// Nothing enters the repeat table yet. A queued packet may still be shed, and must
-    /// not have kept out a copy that would have got through.
-    fn enqueue_group(&mut self, now: Nanos) {
-        let tick = self.repeats.tick(now);
-        self.repeats
-            .prefetch(self.group.iter().map(|(_, packet)| packet.meta.fingerprint));
-        for (source, packet) in self.group.drain(..) {
-            if self.repeats.contains(packet.meta.fingerprint, tick) {
-                if let Some(observed) = &self.observed {
-                    observed.dropped(Outcome::Duplicate, &packet.bytes, &packet.meta, &self.pool);
-                }
-                self.pool.release(packet.bytes);
-                self.counters.end(Outcome::Duplicate);
-            } else {
-                let meta = Meta {
-                    queued: now,
-                    ..packet.meta
-                };
-                let cost = batch::cost(meta.layout, packet.bytes.len());
-                self.queue
-                    .push(source, cost, QueuedPacket { meta, ..packet });
-            }
-        }
-        while self.pool.free() < GROUP * MAX_SIZE
-            && let Some(packet) = self.queue.evict()
+/// Credits each unstaked source with its verdicts in a finished batch.
+fn record_standing(batch: &Batch, shared: &Shared, queue: &mut IntakeQueue) {
+    let metas = batch.packets.iter().map(|(_, meta)| meta);
+    let mut verdicts = metas.zip(&batch.valid).peekable();
+    let mut points = 0;
+    while let Some((meta, &valid)) = verdicts.next() {
+        points += if valid { 1 } else { -1 };
+        let key = meta.source.key;
+        // A run of one source's packets makes one update.
+        if verdicts
+            .peek()
+            .is_none_or(|(next, _)| next.source.key != key)
         {
-            if let Some(observed) = &self.observed {
-                observed.dropped(Outcome::Shed, &packet.bytes, &packet.meta, &self.pool);
+            if !meta.source.is_staked() && shared.established.record(key, points, meta.arrived) {
+                queue.establish(key);
             }
-            self.pool.release(packet.bytes);
-            self.counters.end_shed(Count::ShedFull);
-        }
-    }
-
-    /// Fills a batch in fair order. A packet enters the repeat table only here,
-    /// because from a batch it can no longer be shed.
-    fn fill(&mut self, batch: &mut Batch, now: Nanos) {
-        let tick = self.repeats.tick(now);
-        let judge = |packet: &QueuedPacket| {
-            if now.saturating_sub(packet.meta.arrived) > self.max_wait {
-                Err(Dropped::Expired)
-            } else if self.repeats.record(packet.meta.fingerprint, tick) {
-                Ok(())
-            } else {
-                Err(Dropped::Repeat)
-            }
-        };
-        for turn in 0.. {
-            if !self.batch_limit.has_room(batch) {
-                break;
-            }
-            // Packets and their buckets leave the cache while they wait.
-            if turn % GROUP == 0 {
-                let upcoming = || self.queue.upcoming(GROUP);
-                self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
-                self.repeats
-                    .prefetch(upcoming().map(|packet| packet.meta.fingerprint));
-            }
-            let Some((QueuedPacket { bytes, meta }, verdict)) = self.queue.pop(judge) else {
-                break;
-            };
-            if let Some(observed) = &self.observed {
-                let show = |outcome| observed.dropped(outcome, &bytes, &meta, &self.pool);
-                match verdict {
-                    Ok(()) => observed.batched(&bytes, batch),
-                    Err(Dropped::Expired) => show(Outcome::Shed),
-                    Err(Dropped::Repeat) => show(Outcome::Duplicate),
-                }
-            }
-            match verdict {
-                Ok(()) => batch.push(self.pool.parts(&bytes), bytes.len(), meta),
-                Err(Dropped::Expired) => self.counters.end_shed(Count::ShedExpired),
-                Err(Dropped::Repeat) => self.counters.end(Outcome::Duplicate),
-            }
-            self.pool.release(bytes);
+            points = 0;
         }
     }
 }

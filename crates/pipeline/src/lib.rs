@@ -2,36 +2,44 @@
 //!
 //! ```text
 //!  Intake                                         Worker
-//!  rules → parse → repeats → fair queue ─batches→ verify → a queue for each Destination
+//!  rules → parse → repeats → fair queue ─batches→ verify → a fair queue for each Destination
 //! ```
 //!
 //! An [`Intake`] and a [`Worker`] are each driven by one thread, through
 //! calls that never block; one thread may drive one of each. Any intake's
 //! batch can go to any worker. They allocate only when they are made or
-//! reconfigured, and the repeat table is all that they share per packet.
+//! reconfigured, and take no lock. The one [`Scheduler`] decides who is served
+//! in every queue, and [`Intake::stream_credit`] slows senders that have flow control.
 //!
 //! Every packet given to [`Intake::accept`] ends in exactly one [`Outcome`].
 
 #![forbid(unsafe_code)]
 
 mod address;
+mod arrival;
 mod batch;
 mod buffer;
 mod counters;
+mod credit;
 mod destination;
 mod egress;
-mod fair_queue;
+mod established;
 mod handoff;
-mod heap;
 mod histogram;
 mod intake;
+mod intake_queue;
+mod limiter_table;
+mod memory;
 mod observer;
 mod parking;
+mod policy;
 mod pool;
+mod range_map;
 mod rate;
 mod repeats;
-mod sources;
-mod tiers;
+mod rules;
+mod scheduler;
+mod shared;
 mod time;
 mod worker;
 
@@ -41,17 +49,24 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 pub use address::SourceAddress;
-pub use counters::{Count, Counter, Counters, Outcome, Snapshot, Stage};
+pub use arrival::{Arrival, Identity};
+pub use counters::{Count, Counter, Counters, Outcome, RefusalReason, Snapshot, Stage};
+pub use credit::CreditRequest;
+#[expect(deprecated)]
+pub use destination::Outlet;
 #[deprecated = "renamed to `SendStatus`"]
 pub use destination::SendStatus as Fate;
-pub use destination::{Destination, DestinationCounters, Listeners, Outlet, SendStatus};
+pub use destination::{
+    Destination, DestinationCounters, DestinationState, Listeners, Route, SendStatus,
+};
 pub use histogram::Latencies;
-pub use intake::{Arrival, Identity, Intake};
+pub use intake::Intake;
 #[deprecated = "renamed to `RejectObserver`"]
 pub use observer::RejectObserver as Witness;
 pub use observer::{RejectObserver, Rejection};
 pub use rate::{Rate, RateLimiter};
-pub use sources::{SourceRules, Treatment};
+pub use rules::{SourceRules, Treatment};
+pub use scheduler::{Scheduler, Source};
 pub use time::{Clock, Nanos};
 pub use worker::{Verify, Worker};
 
@@ -64,7 +79,8 @@ pub struct Config {
     pub workers: usize,
     /// Each intake's packet pool; at least [`Config::MIN_QUEUE_MEMORY`].
     pub queue_memory: usize,
-    /// A packet that has waited this long for a worker is shed.
+    /// A packet that has waited this long for a worker is shed. One that came
+    /// with [credit](Intake::stream_credit) may wait ten times as long.
     pub queue_wait: Duration,
     /// How long a packet's copies are dropped for. Zero lets them all through.
     pub repeat_window: Duration,
@@ -73,7 +89,8 @@ pub struct Config {
     pub repeat_memory: usize,
     /// Each worker's queue for each destination; at least [`Config::MIN_QUEUE_MEMORY`].
     pub destination_memory: usize,
-    /// A packet that a destination has not sent after this long is given up.
+    /// A packet that a destination has not sent after this long is given up. One
+    /// that came with credit may wait ten times as long, while the destination is sending.
     pub destination_wait: Duration,
 }
 
@@ -105,8 +122,7 @@ impl Default for Config {
 #[derive(Clone)]
 pub struct Pipeline {
     config: Config,
-    repeats: Arc<repeats::RepeatTable>,
-    hasher: polymur_hash::PolymurHash,
+    shared: Arc<shared::Shared>,
     to_workers: Arc<handoff::JobSender>,
     from_intakes: Receiver<handoff::Job>,
 }
@@ -121,14 +137,10 @@ impl Pipeline {
         assert!(config.intakes > 0 && config.workers > 0);
         assert!(config.queue_memory.min(config.destination_memory) >= Config::MIN_QUEUE_MEMORY);
         let (to_workers, from_intakes) =
-            crossbeam_channel::bounded(config.intakes * handoff::waiting_limit(config));
+            crossbeam_channel::bounded(config.intakes * handoff::waiting_limits(config).end());
         Self {
             config: *config,
-            repeats: Arc::new(repeats::RepeatTable::new(
-                config.repeat_memory * config.workers,
-                config.repeat_window,
-            )),
-            hasher: polymur_hash::PolymurHash::new(secret),
+            shared: Arc::new(shared::Shared::new(config, secret)),
             to_workers: Arc::new(handoff::JobSender::new(to_workers, config.workers)),
             from_intakes,
         }

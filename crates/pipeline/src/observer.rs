@@ -6,9 +6,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::arrival::Arrival;
 use crate::batch::{Batch, Meta};
 use crate::counters::Outcome;
-use crate::intake::Arrival;
 use crate::pool::{self, Pool, PoolPacket};
 use crate::time::Nanos;
 

@@ -23,6 +23,8 @@ pub(crate) struct ParkedWorkers {
     /// It is never below the number of parked slots, so that under load an
     /// intake need not look at any.
     count: AtomicUsize,
+    /// How often a worker with a thread to itself has finished a batch and found no other.
+    run_out: AtomicUsize,
     /// Only constructors lock it.
     intakes: Mutex<Vec<Waker>>,
     closed: AtomicBool,
@@ -33,6 +35,7 @@ impl ParkedWorkers {
         Self {
             slots: (0..workers).map(|_| Slot::default()).collect(),
             count: AtomicUsize::new(0),
+            run_out: AtomicUsize::new(0),
             intakes: Mutex::default(),
             closed: AtomicBool::new(false),
         }
@@ -58,6 +61,17 @@ impl ParkedWorkers {
             let shares = intakes.iter().any(|intake| slot.has_waker(intake));
             slot.shares_thread.store(shares, SeqCst);
         }
+    }
+
+    /// A worker that shares its thread is not idle when it runs out, so it does not count.
+    pub fn note_run_out(&self, slot: Option<usize>) {
+        if slot.is_none_or(|slot| !self.slots[slot].shares_thread.load(SeqCst)) {
+            self.run_out.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub fn times_run_out(&self) -> usize {
+        self.run_out.load(SeqCst)
     }
 
     pub fn park(&self, slot: usize) {

@@ -10,6 +10,11 @@ use sigverify_host::on_huge_pages;
 
 pub(crate) const CHUNK: usize = 256;
 
+/// The pool memory that a packet of this length takes.
+pub(crate) fn footprint(len: usize) -> usize {
+    len.next_multiple_of(CHUNK)
+}
+
 #[repr(align(64))]
 struct Chunk([u8; CHUNK]);
 
@@ -49,6 +54,10 @@ impl Pool {
             first_free: 0,
             free_chunks: count,
         }
+    }
+
+    pub fn memory(size: usize) -> usize {
+        size / CHUNK * (CHUNK + size_of::<u32>())
     }
 
     pub fn size(&self) -> usize {

@@ -103,6 +103,14 @@ impl RateLimiter {
     pub fn is_full(&self, now: Nanos) -> bool {
         self.full_at.load(Relaxed) <= now
     }
+
+    pub(crate) fn full_at(&self) -> Nanos {
+        self.full_at.load(Relaxed)
+    }
+
+    pub(crate) fn reset(&self) {
+        self.full_at.store(0, Relaxed);
+    }
 }
 
 impl Clone for RateLimiter {

@@ -7,6 +7,7 @@
 //! entries expire without being swept, and no value has to mean "empty".
 
 use std::hint::black_box;
+use std::iter::Sum;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -22,7 +23,31 @@ const LONG_AGO: u64 = 1 << 15;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fingerprint(pub u64);
 
+/// A set of destinations, as the sum of their random identifiers.
+///
+/// A packet is a repeat only for the destinations that were given it, so it is
+/// recorded within a scope. An intake uses that of all the listener's
+/// destinations. If there are several, the worker also records it for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Scope(pub u64);
+
+impl Scope {
+    /// No destination, or only those that have no identifier.
+    pub const NONE: Self = Self(0);
+}
+
+impl Sum for Scope {
+    fn sum<I: Iterator<Item = Self>>(scopes: I) -> Self {
+        Self(scopes.fold(0, |sum, scope| sum.wrapping_add(scope.0)))
+    }
+}
+
 impl Fingerprint {
+    #[inline]
+    pub fn within(self, scope: Scope) -> Self {
+        Self(self.0 ^ scope.0)
+    }
+
     fn entry(self, tick: Tick) -> u64 {
         (self.0 & !0xffff).wrapping_add(tick.0)
     }
@@ -44,13 +69,18 @@ pub(crate) struct RepeatTable {
 
 impl RepeatTable {
     pub fn new(memory: usize, window: Duration) -> Self {
-        let count = match window {
-            Duration::ZERO => 0,
-            _ => 1 << (memory / size_of::<Bucket>()).max(1).ilog2(),
-        };
+        let count = Self::memory(memory, window) / size_of::<Bucket>();
         Self {
             buckets: on_huge_pages(count, Bucket::default),
             tick_length: nanos(window).div_ceil(TICKS_PER_WINDOW).max(1),
+        }
+    }
+
+    /// The bytes that a table of at most `memory` takes.
+    pub fn memory(memory: usize, window: Duration) -> usize {
+        match window {
+            Duration::ZERO => 0,
+            _ => 1 << memory.max(size_of::<Bucket>()).ilog2(),
         }
     }
 

@@ -11,10 +11,12 @@ use crate::Pipeline;
 use crate::batch::{Batch, MAX_ITEMS};
 use crate::buffer::recycle;
 use crate::counters::{Count, Counters, Outcome, Stage, Timer};
-use crate::destination::Outlet;
-use crate::egress::{Egress, RETRY_INTERVAL};
+use crate::credit::Departure;
+use crate::destination::Route;
+use crate::egress::Egress;
 use crate::handoff::Job;
 use crate::parking::ParkedWorkers;
+use crate::shared::Shared;
 use crate::time::{Clock, Nanos};
 
 /// Verifies signatures. Tests and benchmarks supply their own.
@@ -39,6 +41,9 @@ pub struct Worker<V> {
     /// Its place in `parked`, if it has a waker.
     slot: Option<usize>,
     items: Vec<Item<'static>>,
+    /// Whether the last step had a batch.
+    was_busy: bool,
+    shared: Arc<Shared>,
     egress: Egress,
     counters: Arc<Counters>,
 }
@@ -54,6 +59,8 @@ impl<V: Verify> Worker<V> {
             parked: Arc::clone(&pipeline.to_workers.parked),
             slot: None,
             items: Vec::with_capacity(MAX_ITEMS),
+            was_busy: false,
+            shared: Arc::clone(&pipeline.shared),
             egress: Egress::new(pipeline, Arc::clone(&counters)),
             counters,
         }
@@ -72,10 +79,19 @@ impl<V: Verify> Worker<V> {
         }
     }
 
-    /// Replaces the destinations. The old ones get no more packets, and are
-    /// dropped once they have dealt with those that they hold.
-    pub fn set_outlets(&mut self, outlets: Vec<Outlet>) {
-        self.egress.set_outlets(outlets);
+    /// Replaces the routes. A destination whose [`Route::state`] is the same as
+    /// before keeps its queue. The others get no more packets, and are dropped
+    /// once they have dealt with those that they hold. If they pile up over
+    /// several changes, the oldest give their packets up.
+    pub fn set_routes(&mut self, routes: Vec<Route>) {
+        self.egress.set_routes(routes);
+    }
+
+    /// The former [`Worker::set_routes`].
+    #[deprecated = "use `set_routes`"]
+    #[expect(deprecated)]
+    pub fn set_outlets(&mut self, outlets: Vec<crate::Outlet>) {
+        self.set_routes(outlets.into_iter().map(Route::from).collect());
     }
 
     /// This worker's counters, which any thread may read.
@@ -94,6 +110,10 @@ impl<V: Verify> Worker<V> {
         self.unpark();
         let job = self.next_job.take().or_else(|| self.jobs.try_recv().ok());
         let has_job = job.is_some();
+        if std::mem::replace(&mut self.was_busy, has_job) && !has_job {
+            self.parked.note_run_out(self.slot);
+        }
+        self.egress.poll_destinations();
         if !has_job && self.egress.is_empty() {
             return false;
         }
@@ -101,7 +121,7 @@ impl<V: Verify> Worker<V> {
         let mut now = start;
         if let Some(mut job) = job {
             job.begin();
-            now = self.verify(&job.batch, clock, start);
+            now = self.verify(&mut job.batch, clock, start);
             job.batch.verify_time = now - start;
             job.finish();
         }
@@ -118,10 +138,8 @@ impl<V: Verify> Worker<V> {
 
     /// How long, up to `limit`, the thread may sleep if no batch comes.
     pub fn max_sleep(&self, limit: Duration) -> Duration {
-        match self.egress.is_empty() {
-            true => limit,
-            false => limit.min(Duration::from_nanos(RETRY_INTERVAL)),
-        }
+        let due = self.egress.max_sleep();
+        due.map_or(limit, |due| limit.min(Duration::from_nanos(due)))
     }
 
     /// Marks the worker as idle until its next step, and says whether its
@@ -170,7 +188,7 @@ impl<V: Verify> Worker<V> {
 
     /// Verifies the batch, queues its valid packets for their destinations, and
     /// returns the time at which verification ended.
-    fn verify(&mut self, batch: &Batch, clock: &impl Clock, start: Nanos) -> Nanos {
+    fn verify(&mut self, batch: &mut Batch, clock: &impl Clock, start: Nanos) -> Nanos {
         let mut items = recycle(std::mem::take(&mut self.items));
         let mut waits = Timer::new(&self.counters, Stage::Queue, start);
         for (bytes, meta) in batch.packets.iter() {
@@ -196,14 +214,18 @@ impl<V: Verify> Worker<V> {
         self.counters.add(Count::Batches, 1);
         self.items = recycle(items);
 
+        self.egress.prefetch(batch);
         let mut verdicts = &*verdicts;
         for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
             let own;
             (own, verdicts) = verdicts.split_at(meta.layout.signature_count());
-            if own.iter().all(|&valid| valid) {
+            let valid = own.iter().all(|&valid| valid);
+            batch.valid.push(valid);
+            if valid {
                 self.egress.push(bytes, meta, now);
             } else {
                 batch.observed.forged(index, bytes, meta);
+                self.shared.departures.add(meta.sender, Departure::Done);
                 self.counters.end(Outcome::BadSignature);
             }
         }

@@ -1,8 +1,12 @@
 //! Memory is fixed at the start.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use sigverify_pipeline::{Count, Destination, Listeners, Outcome, Outlet, SendStatus};
+use sigverify_pipeline::{
+    Arrival, Clock, Config, Count, CreditRequest, Destination, Listeners, Outcome, Route,
+    SendStatus, SourceRules,
+};
 
 use crate::rig::*;
 
@@ -14,21 +18,37 @@ impl Destination for Always {
     }
 }
 
+fn route(status: SendStatus) -> Route {
+    Route::new(
+        Box::new(Always(status)),
+        Listeners::ALL,
+        Arc::default(),
+        Arc::default(),
+    )
+}
+
 #[test]
 fn a_flood_from_ever_new_sources_allocates_nothing() {
     let mut rig = Rig::new(config());
-    let outlets = [SendStatus::Sent, SendStatus::Blocked].map(|status| Outlet {
-        destination: Box::new(Always(status)),
-        listeners: Listeners::ALL,
-        counters: Arc::default(),
-    });
-    rig.workers[0].set_outlets(outlets.into());
+    rig.workers[0].set_routes([SendStatus::Sent, SendStatus::Blocked].map(route).into());
+    let rules = SourceRules::default()
+        .with_flow_control(1, NonZeroU32::new(200))
+        .with_range_rates([("10.0.0.0/16".parse().unwrap(), NonZeroU32::new(10))]);
+    rig.intakes[0].set_rules(Arc::new(rules));
     let mut packets = [small(0), transaction(0, 12, 4096)];
     let allocations = allocation_counter::measure(|| {
         for id in 0..100_000_u32 {
             let packet = &mut packets[usize::from(id > 50_000 && id % 7 == 0)];
             packet[8..12].copy_from_slice(&id.to_le_bytes());
-            rig.send(packet, host(id));
+            let listener = id as usize % 2;
+            rig.accept(&Arrival {
+                listener,
+                ..arrival(packet, host(id))
+            });
+            if listener == 1 {
+                let request = CreditRequest::new(host(id), None, listener, 100);
+                rig.intakes[0].stream_credit(&request, rig.clock.now());
+            }
             if id % 200 == 0 {
                 rig.turn();
             }
@@ -37,4 +57,43 @@ fn a_flood_from_ever_new_sources_allocates_nothing() {
         assert!(totals[Count::ShedFull] > 0 && totals[Outcome::Forwarded] > 0);
     });
     assert_eq!(allocations.count_total, 0);
+}
+
+#[test]
+fn the_memory_bound_holds_through_reloads_while_the_destinations_are_stuck() {
+    for (intakes, workers, destinations) in [(1, 1, 1), (2, 3, 3)] {
+        let config = Config {
+            intakes,
+            workers,
+            queue_memory: 5 << 20,
+            destination_wait: std::time::Duration::from_secs(60),
+            ..config()
+        };
+        let allocations = allocation_counter::measure(|| {
+            let mut rig = Rig::new(config);
+            let mut ids = 0..;
+            for _ in 0..100 {
+                for worker in &mut rig.workers {
+                    let routes = (0..destinations).map(|_| route(SendStatus::Blocked));
+                    worker.set_routes(routes.collect());
+                    rig.intakes[0].accept(
+                        &arrival(&small(ids.next().unwrap()), host(1)),
+                        rig.clock.now(),
+                    );
+                    rig.intakes[0].dispatch(&rig.clock);
+                    worker.step(&rig.clock);
+                }
+            }
+            rig.clock.advance(60_000 * MILLISECOND);
+            assert!(rig.drain()[Outcome::SendFailed] >= 100);
+        });
+        let (used, bound) = (
+            allocations.bytes_max as usize,
+            config.memory_bound(destinations),
+        );
+        assert!(
+            used <= bound && bound < used * 5 / 4,
+            "{used} bytes against {bound}"
+        );
+    }
 }

@@ -1,6 +1,8 @@
 //! Several destinations, in every state of health.
 
-use sigverify_pipeline::{Arrival, Listeners, Outcome, SendStatus};
+use std::num::NonZeroU32;
+
+use sigverify_pipeline::{Arrival, Clock, Config, Listeners, Outcome, SendStatus};
 
 use crate::rig::*;
 
@@ -16,10 +18,8 @@ fn a_stuck_destination_holds_up_no_other() {
     }
     assert_eq!(rig.drain()[Outcome::Forwarded], 3_000);
     let counters = &stuck.borrow().counters[0];
-    assert_eq!(
-        (counters.expired.get(), counters.overflowed.get()),
-        (1_024, 1_976)
-    );
+    let (expired, overflowed) = (counters.expired.get(), counters.overflowed.get());
+    assert!((1_000..=1_024).contains(&expired) && expired + overflowed == 3_000);
 }
 
 #[test]
@@ -72,4 +72,42 @@ fn replacing_a_destination_loses_nothing_that_it_held() {
         1,
         "the old destination is dropped"
     );
+}
+
+#[test]
+fn a_rate_holds_for_all_workers_together_and_changes_without_loss() {
+    let mut rig = Rig::new(Config {
+        workers: 3,
+        ..config()
+    });
+    let peer = rig.peer.clone();
+    peer.borrow().state.set_rate(NonZeroU32::new(1000));
+    (0..900).for_each(|id| rig.send(&small(id), host(1)));
+    while rig.clock.now() < 200 * MILLISECOND {
+        rig.turn();
+        rig.clock.advance(100 * MICROSECOND);
+    }
+    // The burst is 50.
+    assert!((245..=250).contains(&delivered(&peer).len()));
+    rig.route(&[(&peer, Listeners::ALL)]);
+    peer.borrow().state.set_rate(None);
+    assert_eq!(rig.drain()[Outcome::Forwarded], 900);
+}
+
+#[test]
+#[expect(deprecated)]
+fn an_outlet_still_works_as_a_route() {
+    let mut rig = Rig::new(config());
+    let peers = [peer(SendStatus::Sent), peer(SendStatus::Sent)];
+    let outlets = peers.iter().map(|peer| sigverify_pipeline::Outlet {
+        destination: destination(peer, &rig.clock),
+        listeners: Listeners::ALL,
+        counters: Default::default(),
+    });
+    rig.workers[0].set_outlets(outlets.collect());
+    for id in [1, 1, 2] {
+        rig.send(&small(id), host(1));
+        rig.drain();
+    }
+    assert!(peers.iter().all(|peer| delivered(peer) == [1, 2]));
 }

@@ -1,9 +1,14 @@
 //! The pipeline in virtual time, with a scripted verifier and scripted destinations.
 
 mod allocation;
+mod back_pressure;
 mod destinations;
 mod fairness;
+mod overload;
+mod rates;
 mod repeats;
 mod rig;
+mod scenario;
+mod scheduler;
 mod schedules;
 mod waking;

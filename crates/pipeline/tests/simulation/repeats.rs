@@ -1,6 +1,6 @@
 //! Copies are dropped, but never at the cost of the transaction itself.
 
-use sigverify_pipeline::{Arrival, Clock, Config, Count, Outcome, SendStatus};
+use sigverify_pipeline::{Arrival, Clock, Config, Count, Listeners, Outcome, SendStatus};
 
 use crate::rig::*;
 
@@ -104,4 +104,44 @@ fn repeats_take_no_room_from_their_sources_other_packets() {
         (totals[Outcome::Forwarded], totals[Outcome::Shed]),
         (101, 0)
     );
+}
+
+#[test]
+fn a_repeat_is_a_repeat_only_for_the_destinations_that_were_sent_it() {
+    // Listeners 0 and 1 have a destination each, and listener 2 has both.
+    for (order, verified) in [([0, 1, 2], 3), ([0, 2, 1], 2), ([2, 0, 1], 1)] {
+        let mut rig = Rig::new(config());
+        let peers = [peer(SendStatus::Sent), peer(SendStatus::Sent)];
+        rig.route(&[0, 1].map(|own| (&peers[own], Listeners::from_iter([own, 2]))));
+        for listener in order.repeat(2) {
+            rig.accept(&Arrival {
+                listener,
+                ..arrival(&small(1), host(1))
+            });
+            rig.drain();
+        }
+        assert!(peers.iter().all(|peer| delivered(peer) == [1]), "{order:?}");
+        let totals = rig.totals();
+        assert_eq!(totals[Count::Signatures], verified);
+        assert_eq!(totals[Outcome::Forwarded] + totals[Outcome::Duplicate], 6);
+    }
+}
+
+#[test]
+fn a_retry_reaches_the_destination_that_missed_it_and_no_other() {
+    let mut rig = Rig::new(config());
+    let peers = [peer(SendStatus::Sent), peer(SendStatus::Failed)];
+    rig.route(&peers.each_ref().map(|peer| (peer, Listeners::ALL)));
+    for status in [
+        SendStatus::Failed,
+        SendStatus::Failed,
+        SendStatus::Sent,
+        SendStatus::Sent,
+    ] {
+        behave(&peers[1], status);
+        rig.send(&small(1), host(1));
+        rig.drain();
+    }
+    assert!(peers.iter().all(|peer| delivered(peer) == [1]));
+    assert_eq!(rig.totals()[Outcome::Duplicate], 2);
 }

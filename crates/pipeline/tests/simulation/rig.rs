@@ -8,8 +8,8 @@ use std::task::Waker;
 
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Count, Destination, DestinationCounters, Intake, Listeners, Nanos,
-    Outlet, Pipeline, SendStatus, Snapshot, Verify, Worker,
+    Arrival, Clock, Config, Count, Destination, DestinationCounters, DestinationState, Intake,
+    Listeners, Nanos, Pipeline, Route, SendStatus, Snapshot, Verify, Worker,
 };
 
 pub const MICROSECOND: Nanos = 1_000;
@@ -96,6 +96,8 @@ pub struct Peer {
     pub script: Box<dyn FnMut() -> SendStatus>,
     pub delivered: Vec<(Nanos, Vec<u8>)>,
     pub counters: Vec<Arc<DestinationCounters>>,
+    pub state: Arc<DestinationState>,
+    pub is_down: bool,
 }
 
 pub type SharedPeer = Rc<RefCell<Peer>>;
@@ -105,6 +107,8 @@ pub fn peer(status: SendStatus) -> SharedPeer {
         script: Box::new(move || status),
         delivered: Vec::new(),
         counters: Vec::new(),
+        state: Arc::default(),
+        is_down: false,
     }))
 }
 
@@ -135,6 +139,17 @@ impl Destination for ScriptedDestination {
             }
         }
     }
+
+    fn is_down(&self) -> bool {
+        self.peer.borrow().is_down
+    }
+}
+
+pub fn destination(peer: &SharedPeer, clock: &VirtualClock) -> Box<dyn Destination> {
+    Box::new(ScriptedDestination {
+        peer: peer.clone(),
+        clock: clock.clone(),
+    })
 }
 
 /// Small enough to fill quickly.
@@ -173,20 +188,18 @@ impl Rig {
 
     pub fn route(&mut self, peers: &[(&SharedPeer, Listeners)]) {
         for worker in &mut self.workers {
-            let outlet = |&(peer, listeners): &(&SharedPeer, Listeners)| {
+            let route = |&(peer, listeners): &(&SharedPeer, Listeners)| {
                 let counters = Arc::default();
                 peer.borrow_mut().counters.push(Arc::clone(&counters));
-                let destination = Box::new(ScriptedDestination {
-                    peer: peer.clone(),
-                    clock: self.clock.clone(),
-                });
-                Outlet {
+                let destination = destination(peer, &self.clock);
+                Route::new(
                     destination,
                     listeners,
                     counters,
-                }
+                    peer.borrow().state.clone(),
+                )
             };
-            worker.set_outlets(peers.iter().map(outlet).collect());
+            worker.set_routes(peers.iter().map(route).collect());
         }
     }
 

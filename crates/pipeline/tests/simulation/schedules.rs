@@ -99,7 +99,7 @@ fn run(seed: u64) -> Snapshot {
     }
     let last = rig.drain();
     check_books(&last, &peers);
-    assert_eq!(last[Outcome::Forwarded], ids);
+    assert_eq!(delivered(&peers[0]).len() as u64, ids);
     totals
 }
 
@@ -129,13 +129,14 @@ fn check_books(totals: &Snapshot, peers: &[SharedPeer]) {
         Outcome::BadSignature,
         Outcome::SendFailed,
     ];
-    assert_eq!(totals[Outcome::Forwarded], all.len() as u64);
-    assert_eq!(totals[Stage::Total].count(), all.len() as u64);
+    // A later copy is forwarded too, if it reaches a destination that missed the first.
+    let copies = peers.iter().map(|peer| delivered(peer).len() as u64).sum();
+    assert!((all.len() as u64..=copies).contains(&totals[Outcome::Forwarded]));
+    assert_eq!(totals[Stage::Total].count(), totals[Outcome::Forwarded]);
     assert_eq!(totals[Stage::Ingest].count(), totals[Count::Received]);
-    assert_eq!(
-        totals[Stage::Verify].count(),
-        judged.iter().map(|&outcome| totals[outcome]).sum()
-    );
+    let judged = judged.iter().map(|&outcome| totals[outcome]).sum();
+    let with_repeats = judged + totals[Outcome::Duplicate];
+    assert!((judged..=with_repeats).contains(&totals[Stage::Verify].count()));
 }
 
 #[test]

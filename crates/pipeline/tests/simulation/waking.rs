@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use sigverify_pipeline::{Config, Intake, Pipeline, Worker};
+use sigverify_pipeline::{Config, Intake, Outcome, Pipeline, Worker};
 
 use crate::rig::*;
 
@@ -49,6 +49,27 @@ fn a_batch_wakes_one_worker_and_a_dedicated_one_first() {
     drop(intakes);
     assert_eq!(wakes(), [1, 1, 1, 0]);
     assert!(workers.iter_mut().all(|w| w.is_finished() && !w.park()));
+}
+
+#[test]
+fn a_worker_stays_busy_beside_an_intake_that_also_verifies() {
+    let mut rig = Rig::new(Config {
+        workers: 2,
+        ..config()
+    });
+    let (mut ids, mut idle_steps) = (0.., 0);
+    for _ in 0..200 {
+        // While the first thread receives and verifies a batch, the second has time for three.
+        ids.by_ref()
+            .take(400)
+            .for_each(|id| rig.send(&small(id), host(1)));
+        rig.intakes[0].dispatch(&rig.clock);
+        for worker in [0, 1, 1, 1] {
+            idle_steps += u32::from(!rig.workers[worker].step(&rig.clock));
+        }
+    }
+    assert!(rig.totals()[Outcome::Shed] > 0);
+    assert!(idle_steps <= 6, "{idle_steps} of 600");
 }
 
 struct Unpark(Thread);

@@ -15,7 +15,7 @@ use anyhow::ensure;
 use sigverify_ed25519::{Backend, Item, Verifier};
 use sigverify_host::{EventFd, pin};
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Destination, Fate, Intake, Listeners, Outlet, Pipeline, Verify, Worker,
+    Arrival, Clock, Config, Destination, Fate, Intake, Listeners, Pipeline, Route, Verify, Worker,
 };
 use sigverify_udp::{Io, Listener, Receiver, SendOptions, Sender};
 
@@ -231,14 +231,15 @@ fn measure(bench: &Bench, variant: &Variant, verifier: impl Verify) -> anyhow::R
         sending: Rc::default(),
         clock: Instant::now(),
     };
-    stages.worker.set_outlets(vec![Outlet {
-        destination: Box::new(Timed {
+    stages.worker.set_routes(vec![Route::new(
+        Box::new(Timed {
             inner: Sender::connect(sink.address(), options)?,
             spent: Rc::clone(&stages.sending),
         }),
-        listeners: Listeners::ALL,
-        counters: Arc::default(),
-    }]);
+        Listeners::ALL,
+        Arc::default(),
+        Arc::default(),
+    )]);
 
     let packets = &workload.packets[..PACKETS.min(workload.packets.len())];
     let (warm_up, timed) = packets.split_at(packets.len() / 4);

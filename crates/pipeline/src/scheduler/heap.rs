@@ -6,16 +6,20 @@ pub(crate) type VirtualTime = u128;
 pub(crate) struct IndexedHeap {
     heap: Vec<(VirtualTime, usize)>,
     /// Where each flow is in the heap.
-    positions: Box<[u32]>,
+    positions: Vec<u32>,
 }
 
 impl IndexedHeap {
-    /// For flows numbered below `capacity`.
+    /// It allocates again only for flows numbered from `capacity` up.
     pub fn new(capacity: usize) -> Self {
         Self {
             heap: Vec::with_capacity(capacity),
-            positions: vec![0; capacity].into(),
+            positions: vec![0; capacity],
         }
+    }
+
+    pub fn memory(capacity: usize) -> usize {
+        capacity * (size_of::<(VirtualTime, usize)>() + size_of::<u32>())
     }
 
     pub fn first(&self) -> Option<usize> {
@@ -35,6 +39,9 @@ impl IndexedHeap {
     }
 
     pub fn insert(&mut self, flow: usize, tag: VirtualTime) {
+        if flow >= self.positions.len() {
+            self.positions.resize(flow + 1, 0);
+        }
         self.heap.push((tag, flow));
         self.sift(self.heap.len() - 1, tag, flow);
     }

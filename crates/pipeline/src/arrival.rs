@@ -1,0 +1,33 @@
+//! What a transport hands to an intake.
+
+use std::net::IpAddr;
+
+#[cfg(doc)]
+use crate::{Listeners, RejectObserver};
+
+/// A packet as it comes in, by whatever transport.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'a> {
+    /// The packet.
+    pub bytes: &'a [u8],
+    /// Whether it was too long to receive, so that `bytes` is only its start.
+    pub oversized: bool,
+    /// Where it came from.
+    pub address: IpAddr,
+    /// Its source port, which is only passed on to a [`RejectObserver`].
+    pub port: u16,
+    /// Who sent it, if the transport has proven that.
+    pub identity: Option<Identity>,
+    /// The number of the listener that it came by, below [`Listeners::MAX`].
+    pub listener: usize,
+}
+
+/// A staked sender, which is one source wherever it sends from. See
+/// [`Scheduler`](crate::Scheduler) for its share.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// Its public key.
+    pub key: [u8; 32],
+    /// Its weight among the others that have an identity. A refused address stays refused.
+    pub weight: u32,
+}

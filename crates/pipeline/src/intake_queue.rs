@@ -1,0 +1,191 @@
+//! The packets that an intake holds for the workers, less their repeats.
+
+use std::sync::Arc;
+
+use sigverify_transaction::MAX_SIZE;
+
+use crate::Config;
+use crate::arrival::Arrival;
+use crate::batch::{self, Batch, BatchLimit, Meta};
+use crate::counters::{Count, Counters, Outcome};
+use crate::credit::{Departure, WAIT_FACTOR};
+use crate::observer::{PoolSources, RejectObserver};
+use crate::pool::{self, Pool, PoolPacket};
+use crate::scheduler::{Scheduler, Source};
+use crate::shared::Shared;
+use crate::time::{Nanos, nanos};
+
+/// How many packets are looked up in the repeat table together, so that their
+/// cache misses overlap.
+const GROUP: usize = 32;
+
+struct QueuedPacket {
+    bytes: PoolPacket,
+    meta: Meta,
+}
+
+/// Why a packet in the pool is not verified after all.
+#[derive(Clone, Copy)]
+enum Dropped {
+    Repeat,
+    Evicted,
+    Expired,
+}
+
+pub(crate) struct IntakeQueue {
+    shared: Arc<Shared>,
+    pool: Pool,
+    /// Packets that are in the pool, but not yet checked for repeats or scheduled.
+    group: Vec<QueuedPacket>,
+    scheduler: Scheduler<QueuedPacket>,
+    max_wait: Nanos,
+    counters: Arc<Counters>,
+    observed: Option<PoolSources>,
+}
+
+impl IntakeQueue {
+    pub fn new(config: &Config, shared: &Arc<Shared>, counters: &Arc<Counters>) -> Self {
+        let pool = Pool::new(config.queue_memory);
+        counters.set(Count::PoolBytes, pool.size());
+        Self {
+            shared: Arc::clone(shared),
+            group: Vec::with_capacity(GROUP),
+            scheduler: Scheduler::new(pool.size() / pool::CHUNK, batch::TYPICAL_COST),
+            pool,
+            max_wait: nanos(config.queue_wait),
+            counters: Arc::clone(counters),
+            observed: None,
+        }
+    }
+
+    pub fn memory(config: &Config) -> usize {
+        Pool::memory(config.queue_memory)
+            + Scheduler::<QueuedPacket>::memory(config.queue_memory / pool::CHUNK)
+    }
+
+    pub fn set_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
+        self.observed = observer.map(|observer| PoolSources::new(observer, &self.pool));
+    }
+
+    /// Reports a packet that was rejected before it got here.
+    pub fn observe_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
+        if let Some(observed) = &self.observed {
+            observed.rejected_on_arrival(outcome, arrival, now);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.scheduler.is_empty() && self.group.is_empty()
+    }
+
+    pub fn waiting(&self, source: Source) -> usize {
+        self.scheduler.waiting(source)
+    }
+
+    pub fn establish(&mut self, key: u64) {
+        self.scheduler.establish(key);
+    }
+
+    pub fn update_gauges(&self) {
+        self.counters.set(Count::Queued, self.scheduler.len());
+        self.counters.set(Count::Sources, self.scheduler.sources());
+        (self.counters).set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
+    }
+
+    #[inline]
+    pub fn push(&mut self, arrival: &Arrival, meta: Meta, now: Nanos) {
+        let bytes = self.pool.store(arrival.bytes);
+        if let Some(observed) = &mut self.observed {
+            observed.stored(&bytes, arrival);
+        }
+        self.group.push(QueuedPacket { bytes, meta });
+        if self.group.len() == GROUP {
+            self.enqueue_group(now);
+        }
+    }
+
+    /// Drops the group's repeats, schedules the rest, and frees room in the pool for the next group.
+    ///
+    /// Nothing enters the repeat table yet. A queued packet may still be shed,
+    /// and must not have kept out a copy that would have got through.
+    pub fn enqueue_group(&mut self, now: Nanos) {
+        let tick = self.shared.repeats.tick(now);
+        let mut group = std::mem::take(&mut self.group);
+        (self.shared.repeats).prefetch(group.iter().map(|packet| packet.meta.repeat_key()));
+        for mut packet in group.drain(..) {
+            if self.shared.repeats.contains(packet.meta.repeat_key(), tick) {
+                self.discard(packet, Dropped::Repeat);
+            } else {
+                packet.meta.queued = now;
+                let len = packet.bytes.len();
+                let (cost, size) = (batch::cost(packet.meta.layout, len), pool::footprint(len));
+                (self.scheduler).push(packet.meta.source, cost, size as u32, packet);
+            }
+        }
+        self.group = group;
+        while self.pool.free() < GROUP * MAX_SIZE
+            && let Some(packet) = self.scheduler.evict()
+        {
+            self.discard(packet, Dropped::Evicted);
+        }
+    }
+
+    /// Fills a batch in fair order. A packet enters the repeat table only here,
+    /// because from a batch it can no longer be shed.
+    pub fn fill(&mut self, batch: &mut Batch, limit: &BatchLimit, now: Nanos) {
+        let tick = self.shared.repeats.tick(now);
+        let max_waits = [self.max_wait, self.max_wait.saturating_mul(WAIT_FACTOR)];
+        for turn in 0.. {
+            if !limit.has_room(batch) {
+                break;
+            }
+            let repeats = &self.shared.repeats;
+            // Packets and their buckets leave the cache while they wait, which
+            // they do only behind a backlog.
+            if turn % GROUP == 0 && self.scheduler.len() > batch::MAX_PACKETS {
+                let upcoming = || self.scheduler.upcoming(GROUP);
+                self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
+                repeats.prefetch(upcoming().map(|packet| packet.meta.repeat_key()));
+            }
+            let check = |QueuedPacket { meta, .. }: &QueuedPacket| {
+                if now.saturating_sub(meta.arrived) > max_waits[usize::from(meta.sender.is_some())]
+                {
+                    Err(Dropped::Expired)
+                } else if repeats.record(meta.repeat_key(), tick) {
+                    Ok(())
+                } else {
+                    Err(Dropped::Repeat)
+                }
+            };
+            match self.scheduler.pop_checked(check) {
+                Some((QueuedPacket { bytes, meta }, Ok(()))) => {
+                    if let Some(observed) = &self.observed {
+                        observed.batched(&bytes, batch);
+                    }
+                    batch.push(self.pool.parts(&bytes), bytes.len(), meta);
+                    self.pool.release(bytes);
+                }
+                Some((packet, Err(why))) => self.discard(packet, why),
+                None => break,
+            }
+        }
+    }
+
+    #[inline]
+    fn discard(&mut self, QueuedPacket { bytes, meta }: QueuedPacket, why: Dropped) {
+        let (outcome, departure) = match why {
+            Dropped::Repeat => (Outcome::Duplicate, Departure::Repeat),
+            Dropped::Evicted | Dropped::Expired => (Outcome::Shed, Departure::Lost),
+        };
+        if let Some(observed) = &self.observed {
+            observed.dropped(outcome, &bytes, &meta, &self.pool);
+        }
+        self.pool.release(bytes);
+        self.shared.departures.add(meta.sender, departure);
+        match why {
+            Dropped::Repeat => self.counters.end(outcome),
+            Dropped::Evicted => self.counters.end_shed(Count::ShedFull),
+            Dropped::Expired => self.counters.end_shed(Count::ShedExpired),
+        }
+    }
+}

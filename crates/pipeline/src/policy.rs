@@ -1,0 +1,88 @@
+//! The rules, applied to one sender: which source it is, and what its rate allows.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::address::SourceAddress;
+use crate::arrival::Identity;
+use crate::rate::{Rate, RateLimiter};
+use crate::rules::{RateRule, SourceRules, Treatment};
+use crate::scheduler::Source;
+use crate::shared::Shared;
+use crate::time::Nanos;
+
+/// It keeps the hashes of identities apart from those of addresses.
+const IDENTITY_TWEAK: u64 = 1 << 63;
+
+pub(crate) struct Policy {
+    pub rules: Arc<SourceRules>,
+    shared: Arc<Shared>,
+}
+
+impl Policy {
+    pub fn new(shared: &Arc<Shared>) -> Self {
+        Self {
+            rules: Arc::default(),
+            shared: Arc::clone(shared),
+        }
+    }
+
+    /// `None` if the address is refused. An unstaked source is new until
+    /// [`Policy::with_standing`] has looked it up.
+    #[inline(always)]
+    pub fn source(&self, address: IpAddr, identity: Option<&Identity>) -> Option<Source> {
+        let Treatment::Weight(weight) = self.rules.treatment(address.to_canonical()) else {
+            return None;
+        };
+        let source = match identity {
+            Some(identity) => {
+                Source::new(self.hash(&identity.key, IDENTITY_TWEAK)).with_stake(identity.weight)
+            }
+            // The weight is part of the key, so that an address with a rule of
+            // its own does not share a flow with the rest of its /64.
+            None => Source::new(self.hash_address(address, weight.into())),
+        };
+        Some(source.with_weight(weight))
+    }
+
+    #[inline]
+    pub fn with_standing(&self, source: Source, now: Nanos) -> Source {
+        match source.is_staked() || self.shared.established.contains(source.key, now) {
+            true => source.established(),
+            false => source,
+        }
+    }
+
+    /// The sender's rate and its limiter, if it has one.
+    #[inline]
+    pub fn limit(
+        &self,
+        address: IpAddr,
+        key: Option<&[u8; 32]>,
+        is_staked: bool,
+        listener: usize,
+    ) -> Option<(Rate, &RateLimiter)> {
+        let (rate, rule) = (self.rules).rate(address.to_canonical(), key, is_staked, listener)?;
+        // As with weights, a different rate within a /64 is a different limiter.
+        let tweak = (rate.interval().as_nanos() as u64) << 8;
+        let key = match rule {
+            RateRule::Identity(key) => self.hash(key, tweak | IDENTITY_TWEAK),
+            RateRule::Range => self.hash_address(address, tweak),
+            RateRule::Listener => self.hash_address(address, tweak + 1 + listener as u64),
+        };
+        Some((rate, self.shared.limiters.get(key)))
+    }
+
+    #[inline(always)]
+    fn hash_address(&self, address: IpAddr, tweak: u64) -> u64 {
+        match SourceAddress::new(address).network() {
+            IpAddr::V4(address) => self.hash(&address.octets(), tweak),
+            IpAddr::V6(network) => self.hash(&network.octets(), tweak),
+        }
+    }
+
+    #[inline(always)]
+    fn hash(&self, bytes: &[u8], tweak: u64) -> u64 {
+        self.shared.hasher.hash_with_tweak(bytes, tweak)
+    }
+}

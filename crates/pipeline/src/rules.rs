@@ -1,0 +1,167 @@
+//! The operator's rules for sources: weights, refusals and rates.
+
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+
+use foldhash::HashMap;
+use ipnet::IpNet;
+
+use crate::destination::Listeners;
+use crate::range_map::RangeMap;
+use crate::rate::Rate;
+
+/// What a range's packets get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Treatment {
+    /// Under overload, each source gets this many times the ordinary share.
+    Weight(u32),
+    /// They are dropped unread.
+    Refuse,
+}
+
+const ORDINARY: Treatment = Treatment::Weight(1);
+
+/// The treatment of every address, and the rate of every sender.
+///
+/// The most specific range decides, and an address in none has weight 1. Rates
+/// are in transactions a second, with a burst of a third of a second's worth,
+/// and `None` means no limit. An identity's rate overrides a range's, which
+/// overrides the listener's.
+#[derive(Clone, Debug, Default)]
+pub struct SourceRules {
+    treatments: RangeMap<Treatment>,
+    range_rates: RangeMap<Option<Rate>>,
+    identity_rates: HashMap<[u8; 32], Option<Rate>>,
+    /// By listener. It is `Some` for those with flow control.
+    unstaked_rates: Vec<Option<Option<Rate>>>,
+}
+
+/// The kind of rule that gave a sender its rate.
+pub(crate) enum RateRule<'a> {
+    Identity(&'a [u8; 32]),
+    Range,
+    Listener,
+}
+
+impl SourceRules {
+    /// Limits each source in these ranges, on all listeners together.
+    pub fn with_range_rates(
+        mut self,
+        rates: impl IntoIterator<Item = (IpNet, Option<NonZeroU32>)>,
+    ) -> Self {
+        self.range_rates = rates.into_iter().map(with_burst).collect();
+        self
+    }
+
+    /// Limits the senders with these public keys, staked or not, on all listeners together.
+    pub fn with_identity_rates(
+        mut self,
+        rates: impl IntoIterator<Item = ([u8; 32], Option<NonZeroU32>)>,
+    ) -> Self {
+        self.identity_rates = rates.into_iter().map(with_burst).collect();
+        self
+    }
+
+    /// Declares that a listener's senders send only what
+    /// [`Intake::stream_credit`](crate::Intake::stream_credit) allows, and limits
+    /// each unstaked one. On any other listener, packets above a rate are refused.
+    ///
+    /// # Panics
+    /// If `listener` is not below [`Listeners::MAX`].
+    pub fn with_flow_control(mut self, listener: usize, unstaked_rate: Option<NonZeroU32>) -> Self {
+        self.unstaked_rates.resize(Listeners::MAX, None);
+        self.unstaked_rates[listener] = Some(unstaked_rate.map(rate));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn treatment(&self, address: IpAddr) -> Treatment {
+        self.treatments.get(address).unwrap_or(ORDINARY)
+    }
+
+    #[inline]
+    pub(crate) fn has_flow_control(&self, listener: usize) -> bool {
+        matches!(self.unstaked_rates.get(listener), Some(Some(_)))
+    }
+
+    #[inline]
+    pub(crate) fn rate<'a>(
+        &self,
+        address: IpAddr,
+        key: Option<&'a [u8; 32]>,
+        is_staked: bool,
+        listener: usize,
+    ) -> Option<(Rate, RateRule<'a>)> {
+        if let Some(key) = key
+            && let Some(&rate) = self.identity_rates.get(key)
+        {
+            Some((rate?, RateRule::Identity(key)))
+        } else if let Some(rate) = self.range_rates.get(address) {
+            Some((rate?, RateRule::Range))
+        } else if is_staked {
+            None
+        } else {
+            let rate = self.unstaked_rates.get(listener)?.flatten()?;
+            Some((rate, RateRule::Listener))
+        }
+    }
+}
+
+/// The burst is also the most credit that a connection may hold. A third of a
+/// second covers a long round trip, and a sender who saves up on Agave's eight
+/// connections still gains only 30% in ten seconds.
+fn rate(per_second: NonZeroU32) -> Rate {
+    Rate::per_second(per_second.get(), per_second.get() / 3)
+}
+
+fn with_burst<K>((key, per_second): (K, Option<NonZeroU32>)) -> (K, Option<Rate>) {
+    (key, per_second.map(rate))
+}
+
+impl FromIterator<(IpNet, Treatment)> for SourceRules {
+    fn from_iter<I: IntoIterator<Item = (IpNet, Treatment)>>(rules: I) -> Self {
+        Self {
+            treatments: rules.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Treatment::{Refuse, Weight};
+    use super::*;
+
+    #[test]
+    fn the_most_specific_range_decides() {
+        let rules = [
+            ("10.1.2.3/32", Refuse),
+            ("10.0.0.0/8", Weight(2)),
+            ("0.0.0.0/0", Refuse),
+            ("10.1.0.0/16", Weight(3)),
+            ("10.0.0.0/16", Weight(4)),
+            ("2001:db8::/32", Weight(5)),
+            ("ffff::/16", Refuse),
+        ];
+        let rules = SourceRules::from_iter(rules.map(|(range, to)| (range.parse().unwrap(), to)));
+        for (address, expected) in [
+            ("9.255.255.255", Refuse),
+            ("10.0.255.255", Weight(4)),
+            ("10.1.0.0", Weight(3)),
+            ("10.1.2.3", Refuse),
+            ("10.1.2.4", Weight(3)),
+            ("10.2.0.0", Weight(2)),
+            ("255.255.255.255", Refuse),
+            ("::", ORDINARY),
+            ("2001:db8:ffff::1", Weight(5)),
+            ("2001:db9::", ORDINARY),
+            ("ffff::1", Refuse),
+        ] {
+            assert_eq!(
+                rules.treatment(address.parse().unwrap()),
+                expected,
+                "{address}"
+            );
+        }
+    }
+}

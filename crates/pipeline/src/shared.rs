@@ -1,0 +1,86 @@
+//! The state that all of a pipeline's threads share. None of it has a lock.
+
+use std::array;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use polymur_hash::PolymurHash;
+
+use crate::Config;
+use crate::credit::DepartureTable;
+use crate::destination::Listeners;
+use crate::established::EstablishedTable;
+use crate::limiter_table::LimiterTable;
+use crate::repeats::{RepeatTable, Scope};
+
+pub(crate) struct Shared {
+    pub hasher: PolymurHash,
+    pub repeats: RepeatTable,
+    pub established: EstablishedTable,
+    pub limiters: LimiterTable,
+    pub departures: DepartureTable,
+    pub routing: Routing,
+}
+
+impl Shared {
+    pub fn new(config: &Config, secret: u128) -> Self {
+        Self {
+            hasher: PolymurHash::new(secret),
+            repeats: RepeatTable::new(config.repeat_memory * config.workers, config.repeat_window),
+            established: EstablishedTable::new(),
+            limiters: LimiterTable::new(),
+            departures: DepartureTable::new(config.intakes),
+            routing: Routing::new(config.workers),
+        }
+    }
+
+    pub fn memory(config: &Config) -> usize {
+        RepeatTable::memory(config.repeat_memory * config.workers, config.repeat_window)
+            + EstablishedTable::MEMORY
+            + LimiterTable::MEMORY
+            + DepartureTable::memory(config.intakes)
+    }
+}
+
+/// What workers tell intakes about the destinations.
+pub(crate) struct Routing {
+    /// By listener, the destinations that it is routed to.
+    scopes: [AtomicU64; Listeners::MAX],
+    /// By worker, the listeners that have a destination which is not down.
+    available: Box<[AtomicU64]>,
+    workers_made: AtomicUsize,
+}
+
+impl Routing {
+    fn new(workers: usize) -> Self {
+        Self {
+            scopes: array::from_fn(|_| AtomicU64::new(0)),
+            available: (0..workers).map(|_| AtomicU64::new(0)).collect(),
+            workers_made: AtomicUsize::new(0),
+        }
+    }
+
+    /// Returns the index to give to [`Routing::set_available`].
+    pub fn add_worker(&self) -> usize {
+        self.workers_made.fetch_add(1, Relaxed) % self.available.len()
+    }
+
+    #[inline]
+    pub fn scope(&self, listener: usize) -> Scope {
+        Scope(self.scopes[listener].load(Relaxed))
+    }
+
+    pub fn set_scopes(&self, scopes: &[Scope; Listeners::MAX]) {
+        for (shared, scope) in self.scopes.iter().zip(scopes) {
+            shared.store(scope.0, Relaxed);
+        }
+    }
+
+    pub fn is_available(&self, listener: usize) -> bool {
+        let mut workers = self.available.iter();
+        listener < Listeners::MAX && workers.any(|set| set.load(Relaxed) >> listener & 1 == 1)
+    }
+
+    pub fn set_available(&self, worker: usize, listeners: Listeners) {
+        self.available[worker].store(listeners.0, Relaxed);
+    }
+}
