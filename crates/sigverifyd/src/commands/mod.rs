@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod demo;
 mod generate;
+mod guard;
 mod hot_keys;
 mod identity;
 mod input;
@@ -75,6 +76,13 @@ pub enum Command {
     /// Times the verifier alone on generated traffic, for some seconds, and checks
     /// every verdict. Exits with 1 if one is wrong.
     Bench(bench::Args),
+    /// Beside the validator: send its traffic through the daemon while that works, and
+    /// around it otherwise.
+    ///
+    /// Gives the daemon its stake through the validator's admin socket, and redirects the
+    /// validator's ports or advertises the daemon's. Undoes both when the daemon stops
+    /// forwarding, and when it is stopped itself.
+    Guard(guard::Args),
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -95,6 +103,7 @@ impl Command {
             Self::HotKeys(args) => hot_keys::run(args),
             Self::Identity(command) => identity::run(command),
             Self::Bench(args) => bench::run(args),
+            Self::Guard(args) => guard::run(args),
             Self::Manual(command) => command.run(cli()),
         }
     }

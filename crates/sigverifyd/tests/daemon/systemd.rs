@@ -23,7 +23,12 @@ fn the_units_are_valid_and_the_service_is_well_confined() {
     }
     let shipped = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../systemd");
     let folder = tempfile::tempdir().unwrap();
-    let units = ["sigverifyd.service", "sigverifyd.socket"].map(|name| {
+    let units = [
+        "sigverifyd.service",
+        "sigverifyd.socket",
+        "sigverifyd-guard.service",
+    ]
+    .map(|name| {
         let text = fs::read_to_string(shipped.join(name)).unwrap();
         let copy = folder.path().join(name);
         // `verify` wants the program to exist.
@@ -37,12 +42,15 @@ fn the_units_are_valid_and_the_service_is_well_confined() {
         .output()
         .unwrap();
     // A mistyped key is only a warning. The host's own units may earn some too.
-    let is_silent = !String::from_utf8_lossy(&verify.stderr).contains("sigverifyd.");
+    let is_silent = !String::from_utf8_lossy(&verify.stderr).contains("sigverifyd");
     assert!(verify.status.success() && is_silent, "{verify:?}");
 
-    let flags = ["security", "--offline=true", "--threshold=20"];
-    let security = analyze().args(flags).arg(&units[0]).output().unwrap();
-    assert!(security.status.success(), "{security:?}");
+    // The guard needs root, and sight of the validator's ledger and process.
+    for (unit, threshold) in [(&units[0], "--threshold=20"), (&units[2], "--threshold=30")] {
+        let flags = ["security", "--offline=true", threshold];
+        let security = analyze().args(flags).arg(unit).output().unwrap();
+        assert!(security.status.success(), "{security:?}");
+    }
 }
 
 struct Manager(UnixDatagram);

@@ -1,0 +1,168 @@
+//! Asking the daemon how it is, over its metrics port.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use ureq::Agent;
+
+use super::args::Route;
+use super::overrides::PublicKey;
+use super::policy::Health;
+use crate::commands::output::printable;
+use crate::config::url::resolve_host_port;
+
+/// The time for all the requests of one look.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How often the metrics are read while the daemon forwards.
+const SCRAPE_INTERVAL: Duration = Duration::from_secs(1);
+
+const MAX_PAGE: u64 = 2 << 20;
+
+pub struct Report {
+    pub health: Health,
+    /// Why it is not forwarding.
+    pub reason: String,
+}
+
+pub struct Probe {
+    address: SocketAddr,
+    agent: Agent,
+    routes: Vec<Route>,
+    required_key: Option<PublicKey>,
+    /// The daemon's identity, as last reported.
+    pub key: Option<PublicKey>,
+    /// When the metrics last showed the daemon that the flags describe.
+    recognised: Option<Instant>,
+}
+
+/// An HTTP client that talks to the given address and no other.
+pub fn agent() -> Agent {
+    let config = Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .max_idle_connections(0)
+        .http_status_as_error(false);
+    config.timeout_global(Some(TIMEOUT)).build().into()
+}
+
+impl Probe {
+    pub fn new(
+        address: &str,
+        routes: &[Route],
+        required_key: Option<PublicKey>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            address: resolve_host_port(address).context("--metrics")?,
+            agent: agent(),
+            routes: routes.to_vec(),
+            required_key,
+            key: None,
+            recognised: None,
+        })
+    }
+
+    pub fn look(&mut self) -> Report {
+        self.ask(Instant::now() + TIMEOUT).unwrap_or_else(|error| {
+            self.recognised = None;
+            let health = match error.downcast_ref() {
+                Some(ureq::Error::Timeout(_)) => Health::Silent,
+                _ => Health::Down,
+            };
+            let reason = format!(
+                "the daemon at {}: {}",
+                self.address,
+                printable(&format!("{error:#}"))
+            );
+            Report { health, reason }
+        })
+    }
+
+    fn ask(&mut self, deadline: Instant) -> anyhow::Result<Report> {
+        let (status, reason) = self.get("forwardingz", deadline)?;
+        let reason = format!("{:.200}", reason.lines().next().unwrap_or_default());
+        let health = match status {
+            200 => {
+                if self
+                    .recognised
+                    .is_none_or(|time| time.elapsed() >= SCRAPE_INTERVAL)
+                {
+                    self.scrape(deadline)?;
+                }
+                Health::Forwarding
+            }
+            503 => {
+                ensure!(
+                    self.get("readyz", deadline)?.0 == 200,
+                    "it is not ready: {reason}"
+                );
+                let page = self.scrape(deadline)?;
+                match series(&page, "destination_connections").any(|(_, count)| count > 0.0) {
+                    true => Health::Connected,
+                    false => Health::Ready,
+                }
+            }
+            _ => bail!(
+                "/forwardingz has status {status}; is it an older release, or another program?"
+            ),
+        };
+        let reason = format!("the daemon is not forwarding: {}", printable(&reason));
+        Ok(Report { health, reason })
+    }
+
+    /// Reads the metrics, and checks that the daemon's identity and ports fit the flags.
+    fn scrape(&mut self, deadline: Instant) -> anyhow::Result<String> {
+        let (_, page) = self.get("metrics", deadline)?;
+        let key = series(&page, "identity_info").find_map(|(key, _)| key.parse().ok());
+        let key: PublicKey =
+            key.context("it reports no identity; it must forward to quic:// addresses")?;
+        if let Some(required) = self.required_key {
+            ensure!(
+                key == required,
+                "its identity is {key}, but --daemon-key is {required}"
+            );
+        }
+        for route in &self.routes {
+            let (port, is_redirect) = (route.daemon.port(), route.daemon.ip().is_unspecified());
+            let mut listeners = series(&page, "quic_handshakes")
+                .filter_map(|(url, _)| url.strip_prefix("quic://")?.parse::<SocketAddr>().ok());
+            // A redirected packet keeps its destination address, which may be any of the host's.
+            let fits =
+                |at: SocketAddr| at.port() == port && (!is_redirect || at.ip().is_unspecified());
+            let host = if is_redirect { "0.0.0.0" } else { "ADDRESS" };
+            ensure!(
+                listeners.any(fits),
+                "it does not listen on quic://{host}:{port}"
+            );
+        }
+        (self.key, self.recognised) = (Some(key), Some(Instant::now()));
+        Ok(page)
+    }
+
+    fn get(&self, path: &str, deadline: Instant) -> Result<(u16, String), ureq::Error> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let request = self.agent.get(format!("http://{}/{path}", self.address));
+        let mut response = request.config().timeout_global(Some(left)).build().call()?;
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(MAX_PAGE)
+            .read_to_string()?;
+        Ok((response.status().as_u16(), body))
+    }
+}
+
+/// The first label's value, and the sample, of each series of a metric.
+fn series<'a>(page: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
+    page.lines().filter_map(move |line| {
+        let labels = line
+            .strip_prefix("sigverify_")?
+            .strip_prefix(name)?
+            .strip_prefix('{')?;
+        Some((
+            labels.split('"').nth(1)?,
+            labels.rsplit(' ').next()?.parse().ok()?,
+        ))
+    })
+}
