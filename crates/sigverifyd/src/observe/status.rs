@@ -15,6 +15,8 @@ pub struct Status {
     pub monitor: Arc<Monitor>,
     pub backend: &'static str,
     pub rule: &'static str,
+    /// The public key of the daemon's QUIC identity, in base58.
+    pub identity: String,
     pub reloads: Reloads,
     pub rejects: Arc<RejectCounts>,
     pub stakes: StakeStatus,
@@ -26,6 +28,7 @@ impl Status {
             monitor: Arc::clone(daemon.monitor()),
             backend: daemon.spec().backend.name(),
             rule: daemon.spec().rule.name(),
+            identity: daemon.spec().identity.to_string(),
             reloads: Reloads::default(),
             rejects: Arc::default(),
             stakes: StakeStatus::default(),

@@ -98,3 +98,30 @@ fn a_guard_takes_over_from_one_that_was_killed_without_a_gap() {
     fs::remove_file(mocks.path("admin.rpc")).unwrap();
     second.stop();
 }
+
+#[test]
+fn the_built_daemon_reports_all_that_the_guard_needs() {
+    let (mut mocks, tpu) = (Mocks::start(), Sink::start("quic", &[]));
+    let daemon = Launch::to(&[])
+        .args(&format!(
+            "--listen quic://127.0.0.1:0 --forward quic://{}",
+            tpu.address
+        ))
+        .start();
+    mocks.http = daemon.fact("metrics").parse().unwrap();
+    mocks.state().advertised[0] = tpu.address.to_string();
+    let guard = mocks.guard(&format!(
+        "--advertise-tpu {}={}",
+        tpu.address,
+        daemon.listener(0)
+    ));
+    says(&guard, "the daemon has stake");
+    let staked = Vec::from_iter(mocks.state().overrides.keys().map(|&key| base58(key)));
+    assert_eq!(staked, [daemon.fact("identity")]);
+
+    signal(&tpu.child, Signal::TERM);
+    tpu.finish();
+    wait_for("the stake to go", || {
+        mocks.state().overrides.is_empty().then_some(())
+    });
+}

@@ -30,6 +30,7 @@ pub struct State {
 
     pub daemon_key: [u8; 32],
     pub daemon_is_cut_off: bool,
+    pub daemon_feeds_vote_port: bool,
     /// How often the daemon has been asked whether it forwards.
     pub rounds: usize,
 }
@@ -74,12 +75,18 @@ impl State {
             "/metrics" => (
                 200,
                 format!(
-                    "sigverify_identity_info{{public_key=\"{}\"}} 1\n\
+                    "sigverify_identity_info{{public_key=\"{0}\"}} 1\n\
                      sigverify_quic_handshakes{{listener=\"quic://0.0.0.0:9009\"}} 0\n\
                      sigverify_quic_handshakes{{listener=\"quic://[::]:9010\"}} 0\n\
-                     sigverify_destination_connections{{destination=\"quic://192.0.2.1:8009\"}} {}\n",
+                     sigverify_destination_connections{{destination=\"quic://192.0.2.1:8009\"}} {1}\n\
+                     sigverify_destination_connections{{destination=\"quic://192.0.2.1:{2}\"}} {1}\n",
                     base58(self.daemon_key),
-                    u8::from(!self.daemon_is_cut_off)
+                    u8::from(!self.daemon_is_cut_off),
+                    if self.daemon_feeds_vote_port {
+                        8011
+                    } else {
+                        8010
+                    }
                 ),
             ),
             "/" => {

@@ -37,6 +37,13 @@ fn flags_that_do_not_fit_the_validator_or_the_daemon_divert_nothing() {
     ] {
         assert_holds_back(&Mocks::start(), flags, words);
     }
+    let mocks = Mocks::start();
+    mocks.state().daemon_feeds_vote_port = true;
+    assert_holds_back(
+        &mocks,
+        ADVERTISE,
+        "does not forward to quic://VALIDATOR:8010",
+    );
 }
 
 #[test]

@@ -115,8 +115,7 @@ impl Probe {
     fn scrape(&mut self, deadline: Instant) -> anyhow::Result<String> {
         let (_, page) = self.get("metrics", deadline)?;
         let key = series(&page, "identity_info").find_map(|(key, _)| key.parse().ok());
-        let key: PublicKey =
-            key.context("it reports no identity; it must forward to quic:// addresses")?;
+        let key: PublicKey = key.context("it has no quic:// listener")?;
         if let Some(required) = self.required_key {
             ensure!(
                 key == required,
@@ -134,6 +133,12 @@ impl Probe {
             ensure!(
                 listeners.any(fits),
                 "it does not listen on quic://{host}:{port}"
+            );
+            // Forwarding over UDP, or to the QUIC vote port, looks healthy and lands nothing.
+            let port = format!(":{}", route.validator.port());
+            ensure!(
+                series(&page, "destination_connections").any(|(url, _)| url.ends_with(&port)),
+                "it does not forward to quic://VALIDATOR{port}"
             );
         }
         (self.key, self.recognised) = (Some(key), Some(Instant::now()));

@@ -15,6 +15,12 @@ pub fn encode(page: &mut Page, status: &Status) -> fmt::Result {
     if servers.is_empty() {
         return Ok(());
     }
+    page.family(
+        "identity_info",
+        "The public key that the daemon has in QUIC handshakes.",
+        ["public_key"],
+        [([&status.identity], gauge(1))],
+    )?;
     listeners(page, &servers)?;
     stakes(page, &status.stakes)
 }
