@@ -12,6 +12,7 @@ use sigverify_ed25519::HotKey;
 use sigverify_pipeline::{Pipeline, RejectObserver};
 use sigverify_quic::Stakes;
 
+use crate::hot_keys::{NodeTables, preload_warning};
 use crate::threads::{Command, Shared, Threads};
 use crate::transport::Transports;
 use crate::{Monitor, OpenDestination, Policy, Spec, Warning, lock};
@@ -37,10 +38,12 @@ impl Daemon {
         spec.policy.check(&Vec::from_iter(addresses))?;
         let transports = Arc::new(Transports::open(Arc::clone(&spec), &mut warnings)?);
         let (clock, stopping) = (Instant::now(), Arc::<AtomicBool>::default());
+        let tables = Arc::new(NodeTables::new(&spec));
         let shared = Shared {
             spec: Arc::clone(&spec),
             transports: Arc::clone(&transports),
             pipeline: Pipeline::new(&spec.pipeline(), rand::random()),
+            tables: Arc::clone(&tables),
             clock,
             stopping: Arc::clone(&stopping),
         };
@@ -48,6 +51,7 @@ impl Daemon {
         let monitor = Arc::new(Monitor {
             threads: threads.statuses(),
             transports,
+            tables,
             destinations: Default::default(),
             clock,
             stall_timeout: spec.stall_timeout,
@@ -139,7 +143,14 @@ impl Daemon {
                 worker.send(Command::SetRoutes(routes));
             }
         }
-        (self.threads).send_to_all(|| Command::SetRules(Arc::clone(&policy.source_rules)));
+        new.iter().for_each(|to| to.state.set_rate(to.spec.rate));
+        let mut rules = policy.source_rules.clone();
+        for (number, server) in transports.quic.servers() {
+            server.set_limits(policy.limits[number].quic);
+            rules = rules.with_flow_control(number, policy.limits[number].unstaked_rate);
+        }
+        let rules = Arc::new(rules);
+        (self.threads).send_to_all(|| Command::SetRules(Arc::clone(&rules)));
         self.monitor.destinations.store(Arc::new(new));
         Ok(())
     }
@@ -152,15 +163,22 @@ impl Daemon {
         let deadline = Instant::now() + self.spec.stall_timeout;
         let shared = Arc::<[_]>::from(keys);
         let (reply, replies) = crossbeam_channel::unbounded();
-        (self.threads).send_to_all(move || Command::Preload(Arc::clone(&shared), reply.clone()));
+        for worker in self.threads.one_worker_per_node() {
+            worker.send(Command::Preload(Arc::clone(&shared), reply.clone()));
+        }
+        drop(reply);
         let preloaded = from_fn(|| replies.recv_deadline(deadline).ok()).min()?;
-        crate::threads::preload_warning(preloaded, keys.len())
+        preload_warning(preloaded, keys.len())
     }
 
-    /// Every worker's hot keys, leaving out a worker that is stuck.
+    /// The hot keys of every NUMA node, leaving out a node whose worker is stuck on them.
     pub fn hot_keys(&self) -> Vec<HotKey> {
         let (reply, replies) = crossbeam_channel::unbounded();
-        for worker in self.threads.workers().filter(|worker| !worker.is_stuck()) {
+        for worker in self
+            .threads
+            .one_worker_per_node()
+            .filter(|worker| !worker.is_stuck())
+        {
             worker.send(Command::ReportHotKeys(reply.clone()));
         }
         drop(reply);
@@ -179,7 +197,8 @@ impl Daemon {
         let _updating = lock(&self.updating);
         self.monitor.stopping.store(true, Relaxed);
         let spec = &self.spec;
-        let drain = spec.pipeline.queue_wait + spec.pipeline.destination_wait;
+        // A packet that came with credit may wait ten times as long while its queue moves.
+        let drain = 10 * (spec.pipeline.queue_wait + spec.pipeline.destination_wait);
         let slack = spec.client_options.linger + spec.stall_timeout + Duration::from_secs(1);
         self.threads.join(drain + slack)
     }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use sigverify_pipeline::{Counter, Destination, DestinationCounters, Listeners, Outlet};
+use sigverify_pipeline::{
+    Counter, Destination, DestinationCounters, DestinationState, Listeners, Route,
+};
 use sigverify_quic::ClientStats;
 use sigverify_udp::SendStats;
 
@@ -14,6 +16,7 @@ use crate::{DestinationSpec, Endpoint};
 pub struct OpenDestination {
     pub(crate) spec: DestinationSpec,
     egress: Arc<dyn Egress>,
+    pub(crate) state: Arc<DestinationState>,
     /// One for each worker.
     counters: Arc<[Arc<DestinationCounters>]>,
 }
@@ -42,7 +45,7 @@ pub struct DestinationStats {
 
 impl OpenDestination {
     /// Opens the `wanted` destinations. One that is `open` already keeps its sockets,
-    /// connections and counters.
+    /// connections, queues and counters.
     pub(crate) fn open_all(
         wanted: &[DestinationSpec],
         open: &[Self],
@@ -59,6 +62,7 @@ impl OpenDestination {
             Ok(Self {
                 spec,
                 egress: transports.egress(spec.endpoint)?,
+                state: Arc::default(),
                 counters: (0..workers).map(|_| Arc::default()).collect(),
             })
         };
@@ -70,6 +74,7 @@ impl OpenDestination {
             sender: self.egress.sender(worker),
             listeners: self.spec.listeners,
             counters: Arc::clone(&self.counters[worker]),
+            state: Arc::clone(&self.state),
         }
     }
 
@@ -107,19 +112,16 @@ impl OpenDestination {
     }
 }
 
-/// An [`Outlet`] that can be sent to its worker's thread.
+/// A [`Route`] that can be sent to its worker's thread.
 pub(crate) struct SendableRoute {
     sender: Box<dyn Destination + Send>,
     listeners: Listeners,
     counters: Arc<DestinationCounters>,
+    state: Arc<DestinationState>,
 }
 
-impl From<SendableRoute> for Outlet {
+impl From<SendableRoute> for Route {
     fn from(route: SendableRoute) -> Self {
-        Self {
-            destination: route.sender,
-            listeners: route.listeners,
-            counters: route.counters,
-        }
+        Self::new(route.sender, route.listeners, route.counters, route.state)
     }
 }

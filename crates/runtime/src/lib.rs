@@ -13,6 +13,7 @@
 mod daemon;
 mod destinations;
 mod endpoint;
+mod hot_keys;
 mod layout;
 mod listeners;
 mod monitor;

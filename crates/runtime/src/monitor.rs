@@ -5,17 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use sigverify_ed25519::SharedTables;
 use sigverify_pipeline::{Clock, Count, Nanos, Snapshot};
-use sigverify_quic::ServerStats;
+use sigverify_quic::{Hint, ServerStats};
 
+use crate::hot_keys::NodeTables;
 use crate::threads::ThreadStatus;
 use crate::transport::Transports;
-use crate::{OpenDestination, OpenListener, Scheme};
+use crate::{Endpoint, OpenDestination, OpenListener, Scheme};
 
 /// What any thread can see of a [`Daemon`](crate::Daemon), even after it has stopped.
 pub struct Monitor {
     pub(crate) threads: Vec<Arc<ThreadStatus>>,
     pub(crate) transports: Arc<Transports>,
+    pub(crate) tables: Arc<NodeTables>,
     pub(crate) destinations: ArcSwap<Vec<OpenDestination>>,
     pub(crate) clock: Instant,
     pub(crate) stall_timeout: Duration,
@@ -57,6 +60,11 @@ impl Monitor {
         })
     }
 
+    /// The tables for frequent signers, one set for each NUMA node that has workers.
+    pub fn hot_key_tables(&self) -> impl Iterator<Item = &SharedTables> {
+        self.tables.iter()
+    }
+
     /// The kernel interfaces that the threads receive with, joined by `+`.
     pub fn io(&self) -> String {
         let mut names = Vec::from_iter(self.threads.iter().filter_map(|thread| thread.io));
@@ -74,6 +82,18 @@ impl Monitor {
     pub fn quic_listeners(&self) -> impl Iterator<Item = (&OpenListener, ServerStats)> {
         let servers = self.transports.quic.servers();
         servers.map(|(number, state)| (&self.listeners()[number], state.stats()))
+    }
+
+    /// For each QUIC listener, the latest datagram or handshake to fail for each cause
+    /// since this was last called.
+    pub fn take_quic_hints(&self) -> impl Iterator<Item = (Endpoint, Hint)> {
+        self.transports.quic.servers().flat_map(|(number, state)| {
+            let listener = self.listeners()[number].endpoint();
+            state
+                .take_hints()
+                .into_iter()
+                .map(move |hint| (listener, hint))
+        })
     }
 
     /// The destinations as they are now. An update may replace them.

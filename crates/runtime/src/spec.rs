@@ -1,7 +1,7 @@
 //! What to run.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -12,11 +12,13 @@ use sigverify_udp::{Io, ListenOptions, Listener, SendOptions};
 
 use crate::{Endpoint, Layout, Scheme, ThreadOptions, transport};
 
-const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// The program, its stacks, the log and the metrics.
 const BASE_MEMORY: usize = 24 * MIB;
+
+/// A worker's stack, its verifier's scratch space and its sending buffers.
+const WORKER_MEMORY: usize = 2 * MIB;
 
 /// Everything that a [`Daemon`](crate::Daemon) needs. Only the [`Policy`] can change later.
 #[derive(Clone)]
@@ -34,7 +36,8 @@ pub struct Spec {
     pub backend: Backend,
     /// Which signatures are valid.
     pub rule: Rule,
-    /// Each worker's memory for the tables of frequent signers, in bytes.
+    /// The memory for the tables of frequent signers, in bytes. The workers of each NUMA
+    /// node share this much.
     pub hot_key_memory: usize,
     /// How UDP listeners receive.
     pub io: Io,
@@ -73,7 +76,7 @@ pub struct Policy {
     /// Each listener's limits, by its number.
     pub limits: Vec<ListenerLimits>,
     /// Rules for particular senders.
-    pub source_rules: Arc<SourceRules>,
+    pub source_rules: SourceRules,
     /// Keys to build tables for without waiting for their traffic.
     pub hot_keys: Vec<[u8; 32]>,
 }
@@ -86,6 +89,8 @@ pub struct DestinationSpec {
     pub endpoint: Endpoint,
     /// It gets the valid packets that came by these.
     pub listeners: Listeners,
+    /// The most transactions a second that it gets.
+    pub rate: Option<NonZeroU32>,
 }
 
 /// What one listener allows its senders.
@@ -94,6 +99,8 @@ pub struct DestinationSpec {
 pub struct ListenerLimits {
     /// For connections, handshakes and streams.
     pub quic: sigverify_quic::Limits,
+    /// The most transactions a second from each unstaked QUIC sender.
+    pub unstaked_rate: Option<NonZeroU32>,
 }
 
 impl From<Endpoint> for ListenerSpec {
@@ -106,10 +113,10 @@ impl From<Endpoint> for ListenerSpec {
 impl From<Endpoint> for DestinationSpec {
     /// A destination for the packets of every listener.
     fn from(endpoint: Endpoint) -> Self {
-        let listeners = Listeners::ALL;
         Self {
             endpoint,
-            listeners,
+            listeners: Listeners::ALL,
+            rate: None,
         }
     }
 }
@@ -162,14 +169,10 @@ impl Spec {
 
     /// The most memory that the daemon will hold, in bytes.
     pub fn max_memory(&self) -> usize {
-        let pipeline = self.pipeline();
-        // A queue counts twice, for its bookkeeping.
-        let intake = 2 * pipeline.queue_memory + pipeline.workers * 300 * KIB;
-        let destinations = self.policy.destinations.len() * 2 * pipeline.destination_memory;
-        let worker = self.hot_key_memory + pipeline.repeat_memory + destinations + 2 * MIB;
         BASE_MEMORY
-            + pipeline.intakes * intake
-            + pipeline.workers * worker
+            + self.pipeline().memory_bound(self.policy.destinations.len())
+            + self.layout.workers() * WORKER_MEMORY
+            + self.layout.nodes() * self.hot_key_memory
             + transport::max_memory(self)
     }
 

@@ -229,3 +229,35 @@ fn a_limit_on_address_space_is_named_by_check_and_by_run() {
     let ran = home.run("ulimit -v 307200; ./sigverifyd run");
     ran.exits(2).says("ulimit -v");
 }
+
+#[test]
+fn settings_that_are_probably_mistakes_are_warnings() {
+    let home = Home::new();
+    let key = "4vJ9JU1bJJE96FWSJKvHsmmFADCg4gpZQff4P3bkLKi";
+    let overrides = format!("staked_map_id:\n  {key}: 1000000000000\n  {key}: 2000000000000\n");
+    fs::write(home.0.path().join("twice.yml"), overrides).unwrap();
+    let with = |settings: &str, flags: &str| {
+        fs::write(home.0.path().join("a.toml"), settings).unwrap();
+        home.run(&format!("./sigverifyd check --config a.toml {flags}"))
+    };
+    with("hot_keys.memory = 64", "").has("warn", "configuration", &["hot_keys.memory", "64 MiB"]);
+    with("", "--stake-overrides twice.yml").has("warn", "configuration", &["twice.yml", "line 3"]);
+
+    let public = "--listen quic://0.0.0.0:0 --forward quic://127.0.0.1:1";
+    with("", public).has(
+        "warn",
+        "configuration",
+        &["without limit", "--forward-rate"],
+    );
+    for limit in [
+        "quic.unstaked_rate = '1k'",
+        "destinations.rate = 5000\nlog.level = 'WARN'",
+    ] {
+        assert!(
+            !with(limit, public)
+                .exits(0)
+                .text()
+                .contains("without limit")
+        );
+    }
+}

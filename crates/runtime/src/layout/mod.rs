@@ -4,6 +4,7 @@ mod placing;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::num::NonZeroU16;
 use std::path::Path;
@@ -37,6 +38,8 @@ pub struct Placement {
     pub(crate) has_intake: bool,
     pub(crate) worker: Option<usize>,
     pub(crate) cpus: CpuSet,
+    /// The NUMA node of the CPU that was chosen for it.
+    pub(crate) node: usize,
 }
 
 impl Placement {
@@ -125,6 +128,7 @@ impl Layout {
                         network: Some((Scheme::Quic, number)),
                         has_intake: has_quic,
                         worker: None,
+                        node: thread.node,
                         cpus: spare.next().unwrap_or_else(|| thread.cpus.clone()),
                     }),
             );
@@ -154,6 +158,12 @@ impl Layout {
             .iter()
             .filter_map(|thread| thread.worker)
             .count()
+    }
+
+    /// How many NUMA nodes have a worker.
+    pub fn nodes(&self) -> usize {
+        let workers = self.threads.iter().filter(|thread| thread.worker.is_some());
+        BTreeSet::from_iter(workers.map(|thread| thread.node)).len()
     }
 
     /// How many threads serve the listeners of this transport.

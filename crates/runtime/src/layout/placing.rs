@@ -99,6 +99,7 @@ fn place(cpus: &[Cpu], ingest_threads: usize, workers: usize) -> Vec<Placement> 
         has_intake: ingest.is_some(),
         worker,
         cpus: CpuSet::from_iter([cpu.id]),
+        node: cpu.node,
     };
     let mut threads = Vec::new();
     let mut cpus = cpus.to_vec();

@@ -100,3 +100,9 @@ fn a_missing_cpu_is_named() {
     let error = layout("cores = '3,16'", "0", None, &[Scheme::Udp]).unwrap_err();
     assert!(error.to_string().contains("CPU 16"), "{error}");
 }
+
+#[test]
+fn workers_are_counted_by_numa_node() {
+    let nodes = |mask| layout("", mask, None, &[Scheme::Udp]).unwrap().nodes();
+    assert_eq!(["0-7", "0-3,8-11"].map(nodes), [1, 2]);
+}

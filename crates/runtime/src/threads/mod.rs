@@ -3,6 +3,7 @@
 mod command;
 mod packet_thread;
 
+use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -15,6 +16,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use sigverify_pipeline::{Counter, Counters, Pipeline};
 use tokio::sync::Notify;
 
+use crate::hot_keys::NodeTables;
 use crate::transport::Transports;
 use crate::try_lock_cell::TryLockCell;
 use crate::{Placement, Spec, Warning, lock};
@@ -30,6 +32,7 @@ pub(crate) struct Shared {
     pub spec: Arc<Spec>,
     pub transports: Arc<Transports>,
     pub pipeline: Pipeline,
+    pub tables: Arc<NodeTables>,
     pub clock: Instant,
     pub stopping: Arc<AtomicBool>,
 }
@@ -49,6 +52,7 @@ pub(crate) struct ThreadStatus {
 /// A running thread, as others reach it.
 pub(crate) struct ThreadHandle {
     status: Arc<ThreadStatus>,
+    node: usize,
     commands: Sender<Command>,
     waker: Waker,
 }
@@ -160,6 +164,13 @@ impl Threads {
         (self.handles.iter()).filter(|thread| thread.status.worker.is_some())
     }
 
+    /// The workers of a NUMA node share their tables, so one can act for all.
+    pub fn one_worker_per_node(&self) -> impl Iterator<Item = &ThreadHandle> {
+        let mut nodes = HashSet::new();
+        self.workers()
+            .filter(move |worker| nodes.insert(worker.node))
+    }
+
     pub fn send_to_all(&self, command: impl Fn() -> Command) {
         (self.handles.iter()).for_each(|thread| thread.send(command()));
     }
@@ -193,12 +204,4 @@ impl Threads {
         // A panic has been reported as the thread's failure.
         (lock(&self.joins).drain(..)).for_each(|thread| drop(thread.join()));
     }
-}
-
-pub(crate) fn preload_warning(preloaded: usize, listed: usize) -> Option<Warning> {
-    (preloaded < listed).then(|| {
-        format!(
-            "only {preloaded} of {listed} hot keys were preloaded; the rest don't fit in hot_keys.memory, or can't sign"
-        )
-    })
 }

@@ -10,7 +10,7 @@ use sigverify_ed25519::Verifier;
 use sigverify_pipeline::{Clock, Intake, Worker};
 
 use super::command::{Command, Preload};
-use super::{Shared, ThreadHandle, ThreadStatus, preload_warning};
+use super::{Shared, ThreadHandle, ThreadStatus};
 use crate::transport::Ingress;
 use crate::{Placement, Scheme, Warning};
 
@@ -48,13 +48,7 @@ impl PacketThread {
         let ingress = shared.transports.ingress(placement, warnings)?;
         let intake = (placement.has_intake).then(|| Intake::new(pipeline, ingress.waker()));
         let mut worker = placement.worker.map(|_| {
-            let config = sigverify_ed25519::Config::default()
-                .with_backend(spec.backend)
-                .with_rule(spec.rule)
-                .with_hot_key_memory(spec.hot_key_memory);
-            let mut verifier = Verifier::new(config);
-            let keys = &spec.policy.hot_keys;
-            warnings.extend(preload_warning(verifier.preload(keys), keys.len()));
+            let verifier = shared.tables.verifier(placement.node, spec, warnings);
             Worker::with_waker(pipeline, verifier, ingress.waker())
         });
 
@@ -74,6 +68,7 @@ impl PacketThread {
         let (sender, commands) = crossbeam_channel::unbounded();
         let handle = ThreadHandle {
             status: Arc::clone(&status),
+            node: placement.node,
             commands: sender,
             waker: ingress.waker(),
         };
@@ -179,7 +174,7 @@ impl PacketThread {
                 intake.set_reject_observer(observer)
             }
             (Command::SetRoutes(routes), _, Some(worker)) => {
-                worker.set_outlets(routes.into_iter().map(Into::into).collect());
+                worker.set_routes(routes.into_iter().map(Into::into).collect());
             }
             (Command::Preload(keys, reply), _, Some(_)) => {
                 self.preload = Some(Preload::new(keys, reply));

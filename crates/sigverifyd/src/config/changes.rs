@@ -1,6 +1,6 @@
 //! Which settings a reload can change, and naming those that it can't.
 
-use super::Config;
+use super::file::{Config, Quic};
 
 impl Config {
     /// These settings, with as many of `wanted` as can change while packets flow.
@@ -11,6 +11,16 @@ impl Config {
             next.forward.clone_from(&wanted.forward);
             next.route.clone_from(&wanted.route);
         }
+        if wanted.listen == self.listen {
+            next.listener.clone_from(&wanted.listener);
+        }
+        // The connections to destinations keep their options.
+        next.quic = Quic {
+            forward_connections: self.quic.forward_connections,
+            forward_timeout: self.quic.forward_timeout,
+            ..wanted.quic.clone()
+        };
+        next.destinations.rate = wanted.destinations.rate;
         next.source.clone_from(&wanted.source);
         (next.hot_keys.preload).clone_from(&wanted.hot_keys.preload);
         (next.stakes.overrides).clone_from(&wanted.stakes.overrides);

@@ -1,7 +1,9 @@
 //! The settings that are one of a few words.
 
 use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use sigverify_pipeline::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
@@ -52,4 +54,13 @@ impl From<RejectKind> for Outcome {
             RejectKind::Shed => Self::Shed,
         }
     }
+}
+
+/// Reads a word, or a list of words, as flags are read: in any case.
+pub fn in_any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
+    let lowercase = Value::deserialize(from)?.to_string().to_ascii_lowercase();
+    lowercase
+        .parse::<Value>()
+        .and_then(T::deserialize)
+        .map_err(Error::custom)
 }

@@ -24,7 +24,6 @@ pub fn up_to<const MOST: u16>(text: &str) -> Result<u16, String> {
 }
 
 /// For serde: `deserialize_with = "count::deserialize"`. Takes a number or a string.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn deserialize<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
     T::deserialize(from.deserialize_any(NumberOrText)?).map_err(Error::custom)
 }

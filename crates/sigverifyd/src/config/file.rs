@@ -12,11 +12,13 @@ use sigverify_host::{CpuSet, ParseCpuSetError};
 use sigverify_quic::{ClientOptions, Limits};
 use sigverify_udp::{ListenOptions, SendOptions};
 
-use super::choices::{IoChoice, LogFormat, LogLevel, RejectKind};
+use super::choices::{IoChoice, LogFormat, LogLevel, RejectKind, in_any_case};
+use super::limits::ListenerTable;
 use super::options::{BackendChoice, RuleChoice};
 use super::secret::{self, Secret};
 use super::sources::SourceRule;
 use super::url::Url;
+use super::{RateLimit, count};
 
 /// Declares a table of the file, with each key's default beside it.
 macro_rules! table {
@@ -57,12 +59,15 @@ table!(Config {
     destinations: Destinations = Destinations::default(),
     rejects: Rejects = Rejects::default(),
     log: Log = Log::default(),
+    listener: Vec<ListenerTable> = Vec::new(),
     source: Vec<SourceRule> = Vec::new(),
     route: Vec<Route> = Vec::new(),
 });
 
 table!(Verifier {
+    #[serde(deserialize_with = "in_any_case")]
     backend: BackendChoice = BackendChoice::Auto,
+    #[serde(deserialize_with = "in_any_case")]
     rule: RuleChoice = RuleChoice::Strict,
 });
 
@@ -76,7 +81,9 @@ table!(HotKeys {
 
 table!(Threads {
     cores: Option<Cores> = None,
+    #[serde(deserialize_with = "count::deserialize")]
     ingest: Option<NonZeroU16> = None,
+    #[serde(deserialize_with = "count::deserialize")]
     workers: Option<NonZeroU16> = None,
     pin: bool = true,
     busy_poll: bool = false,
@@ -85,6 +92,7 @@ table!(Threads {
 });
 
 table!(Udp {
+    #[serde(deserialize_with = "in_any_case")]
     io: IoChoice = IoChoice::Auto,
     receive_buffer: ByteSize = size(ListenOptions::default().receive_buffer),
     send_buffer: ByteSize = size(SendOptions::default().send_buffer),
@@ -92,17 +100,26 @@ table!(Udp {
 });
 
 table!(Quic {
+    unstaked_rate: Option<RateLimit> = None,
+    #[serde(deserialize_with = "count::deserialize")]
     staked_connections: u32 = Limits::default().staked_connections as u32,
+    #[serde(deserialize_with = "count::deserialize")]
     unstaked_connections: u32 = Limits::default().unstaked_connections as u32,
+    #[serde(deserialize_with = "count::deserialize")]
     connections_per_staked_peer: u32 = Limits::default().connections_per_staked_peer as u32,
+    #[serde(deserialize_with = "count::deserialize")]
     connections_per_unstaked_peer: u32 = Limits::default().connections_per_unstaked_peer as u32,
+    #[serde(deserialize_with = "count::deserialize")]
     connections_per_minute: u32 = Limits::default().connections_per_minute,
+    #[serde(deserialize_with = "count::deserialize")]
     handshakes: u32 = Limits::default().handshakes as u32,
     #[serde(with = "humantime_serde")]
     handshake_timeout: Duration = Limits::default().handshake_timeout,
     #[serde(with = "humantime_serde")]
     stream_timeout: Duration = Limits::default().stream_timeout,
+    #[serde(deserialize_with = "count::deserialize")]
     unfinished_streams: u32 = Limits::default().unfinished_streams as u32,
+    #[serde(deserialize_with = "count::deserialize")]
     forward_connections: u32 = ClientOptions::default().connections.get().into(),
     #[serde(with = "humantime_serde")]
     forward_timeout: Duration = ClientOptions::default().timeout,
@@ -130,6 +147,7 @@ table!(Queue {
 });
 
 table!(Destinations {
+    rate: RateLimit = RateLimit(None),
     memory: ByteSize = size(pipeline().destination_memory),
     #[serde(with = "humantime_serde")]
     max_wait: Duration = pipeline().destination_wait,
@@ -137,14 +155,18 @@ table!(Destinations {
 
 table!(Rejects {
     file: Option<PathBuf> = None,
+    #[serde(deserialize_with = "in_any_case")]
     outcomes: Vec<RejectKind> = vec![RejectKind::Malformed, RejectKind::BadSignature],
     from: Vec<String> = Vec::new(),
+    #[serde(deserialize_with = "count::deserialize")]
     rate: u32 = 100,
     max_size: ByteSize = ByteSize::mib(64),
 });
 
 table!(Log {
+    #[serde(deserialize_with = "in_any_case")]
     level: LogLevel = LogLevel::Info,
+    #[serde(deserialize_with = "in_any_case")]
     format: LogFormat = LogFormat::Text,
     #[serde(with = "humantime_serde")]
     stats_interval: Duration = Duration::from_secs(10),

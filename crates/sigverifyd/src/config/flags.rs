@@ -9,7 +9,7 @@ use super::file::{Config, Cores};
 use super::options::{BackendChoice, RuleChoice};
 use super::secret::Secret;
 use super::url::Url;
-use super::{IoChoice, LogFormat, LogLevel};
+use super::{IoChoice, LogFormat, LogLevel, RateLimit, count};
 
 #[derive(Clone, clap::Args)]
 pub struct Flags {
@@ -24,6 +24,10 @@ pub struct Flags {
     /// Where to send the valid ones; repeatable [default: udp://127.0.0.1:9001]
     #[arg(long, value_name = "URL")]
     forward: Vec<Url>,
+
+    /// The most transactions a second to each destination, such as 50k [default: unlimited]
+    #[arg(long, value_name = "N")]
+    forward_rate: Option<RateLimit>,
 
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9464]
     #[arg(long, value_name = "HOST:PORT")]
@@ -44,11 +48,11 @@ pub struct Flags {
     stake_overrides: Option<PathBuf>,
 
     /// Threads that verify and forward [default: to fit the CPUs]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count::parse::<NonZeroU16>)]
     workers: Option<NonZeroU16>,
 
     /// Threads that receive [default: one for every four CPUs]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count::parse::<NonZeroU16>)]
     ingest_threads: Option<NonZeroU16>,
 
     /// The CPUs to use, as in taskset: 0,2-5 [default: the inherited mask]
@@ -101,6 +105,7 @@ impl Flags {
         let given = |urls: Vec<Url>| (!urls.is_empty()).then_some(urls);
         replace(&mut config.listen, given(self.listen));
         replace(&mut config.forward, given(self.forward));
+        replace(&mut config.destinations.rate, self.forward_rate);
         replace(&mut config.metrics, self.metrics);
         replace(&mut config.identity, self.identity);
         replace(&mut config.stakes.rpc, self.stake_rpc);

@@ -38,7 +38,7 @@ pub(super) fn memory_problem(plan: &Plan) -> Option<Problem> {
     let pipeline = spec.pipeline();
     let resident =
         pipeline.intakes * pipeline.queue_memory + pipeline.workers * pipeline.repeat_memory;
-    let reserved = pipeline.workers * spec.hot_key_memory;
+    let reserved = spec.layout.nodes() * spec.hot_key_memory;
     let threads = (spec.layout.threads().len() + OTHER_THREADS) * THREAD_ADDRESS_SPACE;
 
     let host = rustix::system::sysinfo();

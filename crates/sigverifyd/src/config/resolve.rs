@@ -12,7 +12,7 @@ use sigverify_udp::Io;
 use super::options::BackendChoice;
 use super::stakes::{Overrides, StakeSettings};
 use super::url::Url;
-use super::{Host, IoChoice, RejectSettings, Settings, capture_file, host, hot_keys};
+use super::{Host, IoChoice, RejectSettings, Settings, capture_file, host, hot_keys, warnings};
 
 /// All that a start needs, and what stands in its way.
 pub struct Plan {
@@ -90,6 +90,14 @@ impl Settings<'_> {
             rejects,
         } = self.resolve_reloadable()?;
         policy.check(&Vec::from_iter(listen.iter().map(|own| own.address)))?;
+        let file_warnings = overrides.iter().flat_map(|file| file.warnings.clone());
+        let warnings = warnings::unlimited_senders(&listen, &policy).into_iter();
+        for warning in warnings
+            .chain(warnings::small_sizes(config))
+            .chain(file_warnings)
+        {
+            problems.warn(Topic::Configuration, warning);
+        }
         if let Some(path) = &config.hot_keys.save {
             let added = hot_keys::add_saved(&mut policy.hot_keys, path);
             problems.check(Topic::SavedHotKeys, added);
@@ -136,6 +144,7 @@ impl Settings<'_> {
         let destination = |(endpoint, &listeners)| {
             let mut destination = DestinationSpec::from(endpoint);
             destination.listeners = listeners;
+            destination.rate = config.destinations.rate.0;
             destination
         };
         let mut policy = Policy::default();
@@ -236,10 +245,10 @@ fn identity(path: &Path, problems: &mut Problems) -> anyhow::Result<Identity> {
 }
 
 fn backend(choice: BackendChoice, problems: &mut Problems) -> Backend {
-    if choice == BackendChoice::Auto && Backend::avx512().is_none() {
+    if choice == BackendChoice::Auto && Backend::best() == Backend::portable() {
         problems.warn(
             Topic::Backend,
-            "this CPU has no AVX-512 IFMA, so the portable backend is used: the same verdicts, several times slower",
+            "this CPU has neither AVX-512 IFMA nor AVX2, so the portable backend is used: the same verdicts, several times slower",
         );
     }
     (problems.check(Topic::Backend, choice.resolve())).unwrap_or_else(Backend::best)

@@ -1,41 +1,89 @@
 //! The `[[source]]` tables.
 
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 
 use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use sigverify_pipeline::{SourceRules, Treatment};
 
+use super::{RateLimit, count};
+
 const MAX_WEIGHT: u32 = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct SourceRule {
-    range: String,
+    range: Option<String>,
+    identity: Option<String>,
+    #[serde(default, deserialize_with = "count::deserialize")]
     weight: Option<u32>,
+    rate: Option<RateLimit>,
     #[serde(default)]
     refuse: bool,
 }
 
+/// The rules by kind. Weights and rates are separate maps, so that a narrow rule for one
+/// does not hide a wide rule for the other.
+#[derive(Default)]
+struct Maps {
+    ranges: HashSet<IpNet>,
+    treatments: Vec<(IpNet, Treatment)>,
+    range_rates: Vec<(IpNet, Option<NonZeroU32>)>,
+    identity_rates: HashMap<[u8; 32], Option<NonZeroU32>>,
+}
+
 impl SourceRule {
     pub fn compile(rules: &[Self]) -> anyhow::Result<SourceRules> {
-        let mut seen = std::collections::HashSet::new();
-        let mut compile = |rule: &Self| {
-            let range = parse_range(&rule.range)?;
-            ensure!(seen.insert(range), "it has two rules; keep one");
-            Ok((range, rule.treatment()?))
-        };
-        let named = |rule| compile(rule).with_context(|| format!("[[source]] {:?}", rule.range));
-        rules.iter().map(named).collect()
+        let mut maps = Maps::default();
+        for rule in rules {
+            let name = rule.range.as_ref().or(rule.identity.as_ref());
+            let name = name.context("a [[source]] table needs a `range` or an `identity`")?;
+            rule.add_to(&mut maps)
+                .with_context(|| format!("[[source]] {name:?}"))?;
+        }
+        Ok(SourceRules::from_iter(maps.treatments)
+            .with_range_rates(maps.range_rates)
+            .with_identity_rates(maps.identity_rates))
     }
 
-    fn treatment(&self) -> anyhow::Result<Treatment> {
-        match (self.weight, self.refuse) {
-            (None, true) => Ok(Treatment::Refuse),
-            (Some(weight @ 1..=MAX_WEIGHT), false) => Ok(Treatment::Weight(weight)),
-            (Some(_), false) => bail!("weight must be from 1 to {MAX_WEIGHT}"),
-            _ => bail!("give it either a weight or `refuse = true`"),
+    fn add_to(&self, maps: &mut Maps) -> anyhow::Result<()> {
+        let treatment = self.treatment()?;
+        let is_first = match (&self.range, &self.identity, treatment, self.rate) {
+            (Some(range), None, ..) => {
+                let range = parse_range(range)?;
+                maps.treatments
+                    .extend(treatment.map(|treatment| (range, treatment)));
+                maps.range_rates
+                    .extend(self.rate.map(|rate| (range, rate.0)));
+                maps.ranges.insert(range)
+            }
+            (None, Some(identity), None, Some(rate)) => {
+                let key = bs58::decode(identity)
+                    .into_vec()
+                    .ok()
+                    .and_then(|key| key.try_into().ok());
+                let key = key.context("not a public key in base58")?;
+                maps.identity_rates.insert(key, rate.0).is_none()
+            }
+            (None, ..) => bail!(
+                "an identity takes only a rate; its share comes from its stake, which stakes.overrides can set"
+            ),
+            _ => bail!("give it a `range` or an `identity`, not both"),
+        };
+        ensure!(is_first, "it has two rules; keep one");
+        Ok(())
+    }
+
+    fn treatment(&self) -> anyhow::Result<Option<Treatment>> {
+        match (self.weight, self.rate, self.refuse) {
+            (None, None, true) => Ok(Some(Treatment::Refuse)),
+            (None, Some(_), false) => Ok(None),
+            (Some(weight @ 1..=MAX_WEIGHT), _, false) => Ok(Some(Treatment::Weight(weight))),
+            (Some(_), _, false) => bail!("weight must be from 1 to {MAX_WEIGHT}"),
+            _ => bail!("give it a weight, a rate or both, or else `refuse = true`"),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use sigverify_runtime::Warning;
 use sigverify_stakes::{Lamports, Rpc};
 
 use super::file::Stakes;
@@ -33,15 +34,20 @@ impl StakeSettings {
 pub struct Overrides {
     pub path: PathBuf,
     pub lamports: Lamports,
+    pub warnings: Vec<Warning>,
 }
 
 impl Overrides {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text = sigverify_traffic::read_text_file(path).map_err(anyhow::Error::from);
-        let lamports = text
-            .and_then(|text| sigverify_stakes::parse_overrides(&text))
+        let file = text
+            .and_then(|text| sigverify_stakes::Overrides::parse(&text))
             .with_context(|| format!("cannot read the stake overrides in {path:?}"))?;
-        let path = path.to_owned();
-        Ok(Self { path, lamports })
+        let with_path = |warning| format!("in the stake overrides {path:?}, {warning}");
+        Ok(Self {
+            path: path.to_owned(),
+            warnings: file.warnings.iter().map(with_path).collect(),
+            lamports: file.lamports,
+        })
     }
 }

@@ -1,15 +1,15 @@
 //! Checking a configuration by itself: no file is read, and no name is looked up.
 
 use std::num::NonZeroU16;
-use std::sync::Arc;
 use std::time::Duration;
 
 use sigverify_pipeline::{Listeners, SourceRules};
-use sigverify_quic::{ClientOptions, Limits};
+use sigverify_quic::ClientOptions;
 use sigverify_runtime::{ListenerLimits, ThreadOptions};
 use sigverify_udp::{ListenOptions, SendOptions};
 
 use super::file::{Config, Quic, Threads};
+use super::limits::{self, quic_time};
 use super::ranges::{count_in, size_in, time_in};
 use super::sources::SourceRule;
 use super::stakes::StakeSettings;
@@ -30,7 +30,7 @@ pub struct Settings<'a> {
     pub(super) routes: Vec<Listeners>,
     /// For each listener.
     pub(super) limits: Vec<ListenerLimits>,
-    pub(super) source_rules: Arc<SourceRules>,
+    pub(super) source_rules: SourceRules,
     pub(super) threads: ThreadOptions,
     pub(super) pipeline: sigverify_pipeline::Config,
     pub(super) hot_key_memory: usize,
@@ -63,13 +63,11 @@ impl Config {
             Duration::ZERO..=DAY,
         )?;
         let buffer = |key, value| size_in(key, value, 8 * KIB..=512 * MIB);
-        let mut limits = ListenerLimits::default();
-        limits.quic = quic_limits(&self.quic)?;
         Ok(Settings {
             config: self,
             routes: routes::listeners_by_destination(self)?,
-            limits: vec![limits; self.listen.len()],
-            source_rules: Arc::new(SourceRule::compile(&self.source)?),
+            limits: limits::by_listener(self)?,
+            source_rules: SourceRule::compile(&self.source)?,
             threads: thread_options(threads),
             pipeline: pipeline(self)?,
             hot_key_memory: size_in("hot_keys.memory", hot_keys.memory, 0..=16 * GIB)?,
@@ -120,33 +118,6 @@ fn pipeline(config: &Config) -> anyhow::Result<sigverify_pipeline::Config> {
         destination_memory: queue_size("destinations.memory", destinations.memory)?,
         destination_wait: wait("destinations.max_wait", destinations.max_wait)?,
         ..Pipeline::default()
-    })
-}
-
-fn quic_time(key: &str, value: Duration) -> anyhow::Result<Duration> {
-    time_in(key, value, 100 * MILLISECOND..=10 * MINUTE)
-}
-
-fn quic_limits(quic: &Quic) -> anyhow::Result<Limits> {
-    let slots = |key, value| count_in(key, value, 0..=100_000).map(|count| count as usize);
-    let some = |key, value| count_in(key, value, 1..=1_000_000).map(|count| count as usize);
-    Ok(Limits {
-        staked_connections: slots("quic.staked_connections", quic.staked_connections)?,
-        unstaked_connections: slots("quic.unstaked_connections", quic.unstaked_connections)?,
-        connections_per_staked_peer: some(
-            "quic.connections_per_staked_peer",
-            quic.connections_per_staked_peer,
-        )?,
-        connections_per_unstaked_peer: some(
-            "quic.connections_per_unstaked_peer",
-            quic.connections_per_unstaked_peer,
-        )?,
-        connections_per_minute: some("quic.connections_per_minute", quic.connections_per_minute)?
-            as u32,
-        handshakes: some("quic.handshakes", quic.handshakes)?,
-        handshake_timeout: quic_time("quic.handshake_timeout", quic.handshake_timeout)?,
-        stream_timeout: quic_time("quic.stream_timeout", quic.stream_timeout)?,
-        unfinished_streams: some("quic.unfinished_streams", quic.unfinished_streams)?,
     })
 }
 

@@ -27,7 +27,7 @@ pub async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) {
     }
 }
 
-/// Saves the keys of all workers, most used first. A failure costs only a cold start.
+/// Saves the keys of all NUMA nodes, most used first. A failure costs only a cold start.
 pub fn save(path: &Path, reports: &[HotKey]) {
     let keys = merge(reports.iter().map(|key| (key.public_key, key.uses)));
     if keys.is_empty() {
@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_are_ranked_by_their_uses_on_all_workers() {
+    fn keys_are_ranked_by_their_uses_on_all_nodes() {
         let reports = [(1, 5), (2, 4), (3, 0), (2, 4)].map(|(key, uses)| ([key; 32], uses));
         assert_eq!(merge(reports), [[2; 32], [1; 32], [3; 32]]);
     }

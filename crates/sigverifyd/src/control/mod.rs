@@ -99,6 +99,7 @@ async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<E
                 log::rates(monitor, config.log.stats_interval),
                 log::losses(monitor),
                 log::quic_destinations(daemon, config.identity.is_some()),
+                log::quic_hints(monitor),
                 hot_keys::save_periodically(daemon, &config.hot_keys),
                 manager.feed_watchdog(monitor),
                 reload::serve(hangup, socket.ok(), source, config.clone(), &service, &manager),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sigverify_quic::Stakes;
-use sigverify_runtime::{Daemon, Scheme};
+use sigverify_runtime::{Daemon, Scheme, Warning};
 use sigverify_stakes::{Lamports, Rpc};
 use tracing::{info, warn};
 
@@ -28,6 +28,8 @@ struct State {
     cluster: Source,
     overrides: Source,
     overrides_path: Option<PathBuf>,
+    /// Those of the overrides file, so that only new ones are logged.
+    warnings: Vec<Warning>,
     has_warned_of_identity: bool,
 }
 
@@ -54,6 +56,7 @@ impl StakeUpdater {
             cluster: Source::new("rpc"),
             overrides: Source::new("overrides"),
             overrides_path: None,
+            warnings: Vec::new(),
             has_warned_of_identity: false,
         })));
         updater.set_overrides(overrides);
@@ -75,7 +78,10 @@ impl StakeUpdater {
         status.in_use.store(overrides.is_some(), Relaxed);
         state.overrides_path = overrides.as_ref().map(|file| file.path.clone());
         match overrides {
-            Some(file) => state.overrides.update(Ok(file.lamports), status),
+            Some(file) => {
+                state.warnings = file.warnings;
+                state.overrides.update(Ok(file.lamports), status);
+            }
             None => state.overrides.lamports.clear(),
         }
         state.publish();
@@ -99,7 +105,13 @@ impl StakeUpdater {
                 let state = &mut *self.lock();
                 // A reload may have named another file meanwhile.
                 if state.overrides_path == path {
-                    let lamports = result.map(|file| file.lamports);
+                    let lamports = result.map(|file| {
+                        if file.warnings != state.warnings {
+                            file.warnings.iter().for_each(|warning| warn!("{warning}"));
+                        }
+                        state.warnings = file.warnings;
+                        file.lamports
+                    });
                     state
                         .overrides
                         .update(lamports, &state.status.stakes.overrides);
@@ -125,9 +137,11 @@ impl State {
                  make one of its own with `sigverifyd identity new FILE`"
             );
         }
-        // The file may be the validator's, where our own huge entry would dwarf the rest.
-        let others = (cluster.iter().chain(overrides)).filter(|(key, _)| **key != own);
-        let stakes = Stakes::from_iter(others.map(|(key, stake)| (*key, *stake)));
+        // The file may be the validator's, which has our own entry.
+        let others = |stakes: &Lamports| {
+            Vec::from_iter(stakes.clone().into_iter().filter(|(key, _)| *key != own))
+        };
+        let stakes = Stakes::new(others(cluster), others(overrides));
         let peers = stakes.peers() as u64;
         self.daemon.set_stakes(Arc::new(stakes));
         self.status.stakes.peers.set(peers);

@@ -30,6 +30,24 @@ fn a_bad_setting_is_named() {
             "route = [{ listen = '127.0.0.9:0', forward = [] }]",
             &["127.0.0.9:0", "listen"],
         ),
+        ("source = [{ rate = 5 }]", &["range", "identity"]),
+        (
+            "source = [{ identity = 'abc', rate = 5 }]",
+            &["abc", "base58"],
+        ),
+        (
+            "source = [{ identity = 'abc', weight = 5 }]",
+            &["only a rate"],
+        ),
+        ("destinations.rate = 0", &["destinations.rate", "unlimited"]),
+        (
+            "listener = [{ listen = '127.0.0.1:0' }]",
+            &["QUIC", "[[source]]"],
+        ),
+        (
+            "listener = [{ listen = 'quic://127.0.0.9:1' }]",
+            &["127.0.0.9:1", "`listen`"],
+        ),
         ("rejects.rate = 0", &["rejects.rate", "10000"]),
         ("rejects.from = ['ours']", &["rejects.from", "ours"]),
         ("rejects.outcomes = ['forwarded']", &["forwarded", "shed"]),

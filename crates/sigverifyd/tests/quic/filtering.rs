@@ -132,3 +132,30 @@ fn a_refused_range_gets_no_handshake() {
     });
     assert_eq!(daemon.metrics().count("quic_admissions_total"), 0);
 }
+
+#[test]
+fn a_transaction_is_a_repeat_only_for_the_destinations_that_were_sent_it() {
+    let (packets, [first, second]) = (valid(20), [Peer::new(), Peer::new()]);
+    let route =
+        |listen, to: &Peer| format!("{{ listen = '{listen}', forward = ['{}'] }}", to.address());
+    let routes = [route("127.0.0.1:0", &first), route("127.0.0.2:0", &second)];
+    let daemon = Launch::to(&[&first, &second])
+        .args("--listen 127.0.0.1:0 --listen 127.0.0.2:0")
+        .set(&format!("route = [{}]", routes.join(",")))
+        .start();
+    Peer::new().relay(daemon.listener(0), &packets, &[&first]);
+    Peer::new().relay(daemon.listener(1), &packets, &[&second]);
+    Peer::new().send(daemon.listener(1), &packets);
+    assert_eq!(daemon.settle(60).outcome("duplicate"), 20);
+}
+
+#[test]
+fn plain_udp_to_a_quic_listener_is_counted_and_explained_once() {
+    let daemon = listening(Launch::to(&[&Peer::new()])).start();
+    let sender = Peer::new();
+    sender.send(daemon.listener(0), &valid(20));
+    let hint = daemon.logged("UDP");
+    assert_eq!(hint["from"], sender.address().to_string());
+    assert_eq!(daemon.metrics().count("quic_ignored_datagrams_total"), 20);
+    assert_eq!(daemon.entries("UDP").len(), 1);
+}

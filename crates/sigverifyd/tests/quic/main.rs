@@ -5,6 +5,7 @@ mod filtering;
 mod harness;
 mod latency;
 mod peers;
+mod rates;
 mod running;
 mod settings;
 mod stakes;

@@ -98,6 +98,10 @@ impl Validator {
         }
     }
 
+    pub fn next(&self) -> Vec<u8> {
+        self.arrivals.recv_timeout(DEADLINE).unwrap().1
+    }
+
     #[track_caller]
     pub fn expect_nothing(&self) {
         assert!(self.arrivals.try_recv().is_err(), "a packet arrived");

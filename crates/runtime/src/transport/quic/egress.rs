@@ -50,7 +50,7 @@ impl Egress for QuicEgress {
     }
 
     fn is_up(&self) -> bool {
-        self.client.stats().connections > 0
+        self.client.is_connected()
     }
 
     fn add_stats(&self, stats: &mut DestinationStats) {
@@ -74,5 +74,9 @@ impl Destination for QuicSender {
             }
         });
         statuses.for_each(|status| *status = SendStatus::Blocked);
+    }
+
+    fn is_down(&self) -> bool {
+        !self.0.0.is_connected()
     }
 }

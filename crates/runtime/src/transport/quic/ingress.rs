@@ -8,7 +8,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sigverify_pipeline::{Arrival, Clock, Identity, Intake, Nanos};
+use sigverify_pipeline::{Arrival, Clock, CreditRequest, Identity, Intake, Nanos};
 use sigverify_quic::{Client, Consumer, Peer, Server, ServerState};
 use sigverify_udp::{Io, Listener};
 use tokio::runtime::{Builder, Runtime};
@@ -18,10 +18,6 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
 use crate::transport::Ingress;
-
-/// A peer with this many packets in the fair queue is granted no more streams.
-/// That is enough to claim its share, and more would only be shed.
-const ENOUGH_WAITING: usize = 512;
 
 pub(in crate::transport) struct QuicIngress {
     servers: Vec<Server>,
@@ -161,11 +157,20 @@ impl Consumer for IntakeConsumer<'_> {
         self.intake.accept(&arrival, self.now);
     }
 
-    fn is_behind_with(&self, peer: &Peer) -> bool {
-        self.intake.waiting(peer.address.ip(), identity(peer)) >= Some(ENOUGH_WAITING)
+    fn stream_credit(&mut self, peer: &Peer, wanted: u32, unused: u32, rtt: Duration) -> u32 {
+        let mut request =
+            CreditRequest::new(peer.address.ip(), identity(peer), self.listener, wanted);
+        request.key = (peer.key != Peer::ANONYMOUS).then_some(peer.key);
+        request.unused = unused;
+        request.rtt = rtt;
+        self.intake.stream_credit(&request, self.now)
+    }
+
+    fn is_available(&self) -> bool {
+        self.intake.is_available(self.listener)
     }
 
     fn refuses(&self, address: IpAddr) -> bool {
-        self.intake.waiting(address, None).is_none()
+        self.intake.source(address, None).is_none()
     }
 }

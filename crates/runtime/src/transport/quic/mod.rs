@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use sigverify_quic::{Client, ServerState};
+use sigverify_quic::{Client, PoolOptions, ServerState};
 use sigverify_udp::Listener;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
@@ -20,13 +20,6 @@ use ingress::QuicIngress;
 
 /// A listening thread's receive buffers.
 const BUFFER_MEMORY: usize = 8 << 20;
-
-/// A busy unstaked connection, as benches/quic measures it. A wider window takes more.
-const CONNECTION_MEMORY: usize = 80 << 10;
-const UNFINISHED_STREAM_MEMORY: usize = 6 << 10;
-
-/// A destination's connection, with as much unacknowledged as it may have.
-const FORWARD_CONNECTION_MEMORY: usize = 12 << 20;
 
 /// What the QUIC threads share.
 pub(crate) struct Quic {
@@ -75,7 +68,9 @@ impl Quic {
     pub(super) fn egress(&self, spec: &Spec, to: SocketAddr) -> QuicEgress {
         let threads = lock(&self.threads);
         let thread = &threads[self.clients_made.fetch_add(1, Relaxed) % threads.len()];
-        let client = Client::new(to, &spec.identity, spec.client_options);
+        let mut pool = PoolOptions::default();
+        pool.send_buffer = spec.send_options.send_buffer;
+        let client = Client::on_demand(to, &spec.identity, spec.client_options, pool);
         QuicEgress::new(client, thread.clone())
     }
 }
@@ -94,17 +89,10 @@ fn share(
 
 pub(super) fn max_memory(spec: &Spec) -> usize {
     let threads = spec.layout.ingest_threads(Scheme::Quic);
-    let listener = |number: usize| {
-        let limits = &spec.policy.limits[number].quic;
-        let connections =
-            limits.staked_connections + limits.unstaked_connections + limits.handshakes;
-        connections * CONNECTION_MEMORY
-            + threads * limits.unfinished_streams * UNFINISHED_STREAM_MEMORY
-    };
+    let listener = |number: usize| spec.policy.limits[number].quic.max_memory(threads);
     let destinations = spec.policy.destinations.iter();
     let destinations = destinations.filter(|to| to.endpoint.scheme == Scheme::Quic);
-    let connections = destinations.count() * usize::from(spec.client_options.connections.get());
     threads * BUFFER_MEMORY
         + spec.listeners_of(Scheme::Quic).map(listener).sum::<usize>()
-        + connections * FORWARD_CONNECTION_MEMORY
+        + destinations.count() * spec.client_options.max_memory()
 }

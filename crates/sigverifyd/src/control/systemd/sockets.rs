@@ -8,8 +8,8 @@ use listenfd::ListenFd;
 use sigverify_runtime::{Spec, Warning};
 use sigverify_udp::Listener;
 
+use crate::config::Config;
 use crate::config::url::{Scheme, Url};
-use crate::config::{Config, Route};
 
 pub struct InheritedSockets(Vec<(SocketAddr, UdpSocket)>);
 
@@ -34,7 +34,7 @@ impl InheritedSockets {
     }
 
     /// Makes the sockets' addresses the whole of `listen`. What was there only
-    /// says which of them speak QUIC, and which routes are theirs.
+    /// says which of them speak QUIC, and which routes and limits are theirs.
     pub fn replace_listen(&self, config: &mut Config) -> anyhow::Result<Vec<Warning>> {
         if self.0.is_empty() {
             return Ok(Vec::new());
@@ -42,11 +42,17 @@ impl InheritedSockets {
         let given = std::mem::take(&mut config.listen);
         let resolve = |url: &Url| url.listen_addr().context("listen");
         let addresses = given.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
-        let (routes, strays) =
-            (config.route.drain(..)).partition(|route| given.contains(&route.listen));
-        let routes: Vec<Route> = routes;
-        // Validation will refuse these.
-        config.route = strays;
+        // Tables for addresses that `listen` never had stay, and validation refuses them.
+        let routes = Vec::from_iter(
+            config
+                .route
+                .extract_if(.., |own| given.contains(&own.listen)),
+        );
+        let limits = Vec::from_iter(
+            config
+                .listener
+                .extract_if(.., |own| given.contains(&own.listen)),
+        );
 
         let mut unused = given.clone();
         for &(address, _) in &self.0 {
@@ -56,11 +62,16 @@ impl InheritedSockets {
                 continue;
             }
             unused.retain(|other| Some(other) != entry);
-            let own = routes.iter().filter(|route| Some(&route.listen) == entry);
-            config.route.extend(own.map(|route| Route {
-                listen: url.clone(),
-                forward: route.forward.clone(),
-            }));
+            for route in routes.iter().filter(|own| Some(&own.listen) == entry) {
+                let mut route = route.clone();
+                route.listen = url.clone();
+                config.route.push(route);
+            }
+            for table in limits.iter().filter(|own| Some(&own.listen) == entry) {
+                let mut table = table.clone();
+                table.listen = url.clone();
+                config.listener.push(table);
+            }
             config.listen.push(url);
         }
         if given == Config::default().listen {

@@ -1,14 +1,16 @@
-//! What the daemon logs of its QUIC destinations.
+//! What the daemon logs of its QUIC destinations and listeners.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sigverify_quic::{ClientStats, Identity};
-use sigverify_runtime::{Daemon, Endpoint, OpenDestination};
+use sigverify_runtime::{Daemon, Endpoint, Monitor, OpenDestination};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+const HINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Throttled for this much of an interval is no accident.
 const THROTTLED: Duration = Duration::from_millis(250);
@@ -32,6 +34,24 @@ pub async fn quic_destinations(daemon: &Daemon, identity_lasts: bool) {
     }
 }
 
+/// Logs why datagrams and handshakes got nowhere; for ever. Anybody can cause those, so
+/// each cause gets at most a line a minute.
+pub async fn quic_hints(monitor: &Monitor) {
+    let mut logged = HashMap::<&str, Instant>::new();
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        for (listener, hint) in monitor.take_quic_hints() {
+            if logged
+                .get(hint.cause)
+                .is_none_or(|last| last.elapsed() >= HINT_INTERVAL)
+            {
+                logged.insert(hint.cause, Instant::now());
+                warn!(%listener, cause = hint.cause, from = %hint.from, "{}", hint.advice);
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 struct LastSeen {
     was_up: Option<bool>,
@@ -48,7 +68,7 @@ impl LastSeen {
         identity_lasts: bool,
     ) {
         let destination = to.endpoint();
-        let up = stats.connections > 0;
+        let up = to.is_up();
         if self.was_up.replace(up) != Some(up) {
             let cause = to.take_error().unwrap_or("no answer yet".into());
             match up {
@@ -68,10 +88,10 @@ impl LastSeen {
             };
             warn!(
                 %destination,
-                "the destination throttles us, probably because our identity is missing from the \
-                 validator's --staked-nodes-overrides; under `staked_map_id:` there, add the line \
-                 `  {}: {OVERRIDE_LAMPORTS}`{caveat}",
-                identity
+                "the destination throttles us: it is overloaded, or our connections have too little \
+                 stake there. Its stake overrides should have `  {identity}: {OVERRIDE_LAMPORTS}` \
+                 under `staked_map_id:`{caveat}. New stake takes effect when we next reconnect, \
+                 which happens by itself"
             );
         }
     }

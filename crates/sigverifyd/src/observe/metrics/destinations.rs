@@ -92,6 +92,11 @@ fn quic(page: &mut Page, clients: &[(Endpoint, ClientStats)]) -> fmt::Result {
         |stats| stats.handshakes,
     )?;
     counter(
+        "destination_redials",
+        "Connections made anew because the destination throttled the old ones.",
+        |stats| stats.redials,
+    )?;
+    counter(
         "destination_connection_failures",
         "Attempts to connect that failed, and connections lost.",
         |stats| stats.failures,

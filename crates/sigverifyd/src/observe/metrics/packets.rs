@@ -5,7 +5,7 @@ use std::fmt;
 use prometheus_client::encoding::NoLabelSet;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{Count, Outcome, Snapshot, Stage};
+use sigverify_pipeline::{Count, Outcome, RefusalReason, Snapshot, Stage};
 use sigverify_transaction::Malformed;
 
 use super::Page;
@@ -33,6 +33,15 @@ fn outcomes(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     page.family(
         "malformed_packets",
         "Malformed packets by reason.",
+        ["reason"],
+        reasons,
+    )?;
+    let reasons = RefusalReason::ALL
+        .iter()
+        .map(|&reason| ([reason.label()], Counter::new(totals[reason])));
+    page.family(
+        "refused_packets",
+        "Refused packets by reason.",
         ["reason"],
         reasons,
     )?;

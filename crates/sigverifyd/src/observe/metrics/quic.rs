@@ -4,7 +4,7 @@ use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use sigverify_quic::{Refusal, ServerStats};
+use sigverify_quic::{BadDatagram, HandshakeFailure, Refusal, ServerStats};
 use sigverify_runtime::OpenListener;
 
 use super::{Page, gauge};
@@ -67,19 +67,45 @@ fn listeners(page: &mut Page, servers: &[(&OpenListener, ServerStats)]) -> fmt::
         ["listener"],
         each(|stats| stats.retries).map(counter),
     )?;
-    let refusals = servers.iter().flat_map(|(listener, stats)| {
-        Refusal::ALL.map(|why| {
-            (
-                [listener.endpoint().to_string(), why.label().into()],
-                stats[why],
-            )
-        })
-    });
-    page.family(
+    let mut by_cause = |name, help, label, counts: fn(&ServerStats) -> Vec<(&'static str, u64)>| {
+        let series = servers.iter().flat_map(|(listener, stats)| {
+            let labels = |cause: &str| [listener.endpoint().to_string(), cause.into()];
+            counts(stats)
+                .into_iter()
+                .map(move |(cause, count)| counter((labels(cause), count)))
+        });
+        page.family(name, help, ["listener", label], series)
+    };
+    by_cause(
         "quic_refusals",
         "Handshakes, connections and streams that were turned away, by reason.",
-        ["listener", "reason"],
-        refusals.map(counter),
+        "reason",
+        |stats| {
+            let refusals = Refusal::ALL.map(|why| (why.label(), stats[why]));
+            [&refusals[..], &[("unavailable", stats.unavailable)]].concat()
+        },
+    )?;
+    by_cause(
+        "quic_handshake_failures",
+        "Handshakes that failed, by cause.",
+        "cause",
+        |stats| {
+            HandshakeFailure::ALL
+                .iter()
+                .map(|&why| (why.label(), stats[why]))
+                .collect()
+        },
+    )?;
+    by_cause(
+        "quic_ignored_datagrams",
+        "Datagrams that were not QUIC for this listener, by cause.",
+        "cause",
+        |stats| {
+            BadDatagram::ALL
+                .iter()
+                .map(|&why| (why.label(), stats[why]))
+                .collect()
+        },
     )?;
     page.family(
         "quic_socket_drops",

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_ed25519::Stats;
+use sigverify_ed25519::{SharedTables, Stats};
 use sigverify_pipeline::{Count, Snapshot};
 use sigverify_runtime::Monitor;
 
@@ -59,14 +59,15 @@ fn verifiers(page: &mut Page, monitor: &Monitor) -> fmt::Result {
         "Tables that gave way to another.",
         |stats| stats.evictions,
     )?;
+    let tables = || monitor.hot_key_tables();
     page.gauge(
         "hot_key_tables",
-        "Tables held, by all workers together.",
-        sum(|stats| stats.hot_keys),
+        "Tables held, on all NUMA nodes together.",
+        tables().map(SharedTables::hot_key_count).sum(),
     )?;
     page.gauge(
         "hot_key_memory_bytes",
-        "The memory of the workers' caches.",
-        sum(|stats| stats.memory_bytes),
+        "The memory of those tables.",
+        tables().map(SharedTables::memory_bytes).sum(),
     )
 }

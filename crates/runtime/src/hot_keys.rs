@@ -1,0 +1,54 @@
+//! The tables for frequent signers: one set for the workers of each NUMA node.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use sigverify_ed25519::{Config, SharedTables, Verifier};
+
+use crate::{Spec, Warning};
+
+/// By the kernel's number for the node.
+pub(crate) struct NodeTables(BTreeMap<usize, OnceLock<SharedTables>>);
+
+impl NodeTables {
+    pub fn new(spec: &Spec) -> Self {
+        let threads = spec.layout.threads().iter();
+        Self(
+            threads
+                .map(|thread| (thread.node, OnceLock::new()))
+                .collect(),
+        )
+    }
+
+    /// Call it on a thread that is pinned to `node`. The first such thread makes the
+    /// tables, so that their memory is there too.
+    pub fn verifier(&self, node: usize, spec: &Spec, warnings: &mut Vec<Warning>) -> Verifier {
+        let mut first = None;
+        let make = || {
+            let config = Config::default()
+                .with_backend(spec.backend)
+                .with_rule(spec.rule);
+            let tables = SharedTables::new(config.with_hot_key_memory(spec.hot_key_memory));
+            let keys = &spec.policy.hot_keys;
+            let mut verifier = tables.verifier();
+            warnings.extend(preload_warning(verifier.preload(keys), keys.len()));
+            // Its statistics count the tables that it has built.
+            first = Some(verifier);
+            tables
+        };
+        let tables = self.0[&node].get_or_init(make);
+        first.unwrap_or_else(|| tables.verifier())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &SharedTables> {
+        self.0.values().filter_map(OnceLock::get)
+    }
+}
+
+pub(crate) fn preload_warning(preloaded: usize, listed: usize) -> Option<Warning> {
+    (preloaded < listed).then(|| {
+        format!(
+            "only {preloaded} of {listed} hot keys were preloaded; the rest don't fit in hot_keys.memory, or can't sign"
+        )
+    })
+}

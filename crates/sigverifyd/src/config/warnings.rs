@@ -1,0 +1,44 @@
+//! Settings that are valid, but probably not what was meant.
+
+use sigverify_runtime::{Endpoint, Policy, Scheme, Warning};
+
+use super::Config;
+
+/// Other sizes have a minimum that already refuses a number that lacks its unit.
+pub fn small_sizes(config: &Config) -> Option<Warning> {
+    let bytes = config.hot_keys.memory.as_u64();
+    (1..16 << 10).contains(&bytes).then(|| {
+        format!(
+            "hot_keys.memory is {bytes} bytes, too little for one key; give a unit, as in \"{bytes} MiB\", or 0 to turn hot keys off"
+        )
+    })
+}
+
+/// A validator takes all that the daemon sends as staked, so the daemon must apply the limit
+/// that the validator would have.
+pub fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {
+    let warning = |(number, own): (usize, &Endpoint)| {
+        let limits = &policy.limits[number];
+        let fix = match own.scheme {
+            Scheme::Quic
+                if limits.unstaked_rate.is_some() || limits.quic.unstaked_connections == 0 =>
+            {
+                return None;
+            }
+            Scheme::Quic => "set --stake-rpc, quic.unstaked_rate or --forward-rate",
+            _ => "set --forward-rate",
+        };
+        let is_public = !own.address.ip().to_canonical().is_loopback();
+        let to = policy.destinations.iter().find(|to| {
+            is_public
+                && to.endpoint.scheme == Scheme::Quic
+                && to.rate.is_none()
+                && to.listeners.includes(number)
+        })?;
+        Some(format!(
+            "anybody can send without limit through {own} to {}, where a validator would allow 200 a second; {fix}",
+            to.endpoint
+        ))
+    };
+    listen.iter().enumerate().filter_map(warning).collect()
+}
