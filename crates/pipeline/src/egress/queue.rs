@@ -35,6 +35,7 @@ struct Offered {
 struct Backlogged {
     state: usize,
     bytes: PoolPacket,
+    is_light: bool,
 }
 
 pub(super) struct Queue {
@@ -99,14 +100,30 @@ impl Queue {
     }
 
     fn push_backlog(&mut self, bytes: &[u8], state: usize, in_flight: &mut InFlight, now: Nanos) {
-        let (source, size) = (in_flight.states[state].source, pool::footprint(bytes.len()));
+        let PacketState { source, sender, .. } = in_flight.states[state];
+        // A source is light if it has under a quarter of the average backlog. One with
+        // flow control always has a short backlog, and loses nothing by waiting.
+        let is_light = sender.is_none()
+            && 4 * self.backlog.waiting(source) * self.backlog.sources() < self.backlog.len();
+        let size = pool::footprint(bytes.len()) as u32;
         let bytes = self.pool.store(bytes);
-        (self.backlog).push(source, 1, size as u32, Backlogged { state, bytes });
+        (self.backlog).push(
+            source,
+            1,
+            size,
+            Backlogged {
+                state,
+                bytes,
+                is_light,
+            },
+        );
+        self.retry.light_packets += usize::from(is_light);
         self.retry.count_packet();
         while self.pool.free() < MAX_SIZE
             && let Some(packet) = self.backlog.evict()
         {
             self.pool.release(packet.bytes);
+            self.retry.light_packets -= usize::from(packet.is_light);
             self.route.counters.overflowed.add(1);
             in_flight.give_up(packet.state, self.route.state.scope, now);
         }
@@ -189,10 +206,18 @@ impl Queue {
                 true => Err(()),
                 false => Ok(()),
             };
-            let Some((Backlogged { state, bytes }, verdict)) = self.backlog.pop_checked(check)
+            let Some((
+                Backlogged {
+                    state,
+                    bytes,
+                    is_light,
+                },
+                verdict,
+            )) = self.backlog.pop_checked(check)
             else {
                 break;
             };
+            self.retry.light_packets -= usize::from(is_light);
             if verdict.is_ok() {
                 let status = SendStatus::Blocked;
                 (self.offer).push(self.pool.parts(&bytes), Offered { state, status });

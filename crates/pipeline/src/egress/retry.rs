@@ -5,13 +5,19 @@
 //! so the shares add up only if its part is in proportion to its packets. It
 //! therefore tries as often as its fraction of the packets says: of those that
 //! arrive, or of those that wait, whichever is greater.
+//!
+//! Chance can still give one worker more than its part of a light source's
+//! packets. So a worker tries more often while it holds any.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::time::{Nanos, SECOND};
 
 /// The longest interval for a worker that has all the packets.
-const INTERVAL: Nanos = SECOND / 1000;
+const INTERVAL: Nanos = SECOND / 500;
+
+/// How many times as often a worker tries while a light source is waiting.
+const HURRY: f32 = 4.0;
 
 /// A worker with few packets still tries this fraction as often.
 const MIN_FRACTION: f32 = 1.0 / 8.0;
@@ -33,6 +39,8 @@ pub(crate) struct Backlogs {
 
 pub(super) struct Retry {
     pub due: Nanos,
+    /// How many packets of light sources are in the backlog.
+    pub light_packets: usize,
     /// This worker's packets that are not yet in the shared count.
     unreported: u64,
     /// Its packets in the current sample, and the shared count when that began.
@@ -49,6 +57,7 @@ impl Retry {
     pub fn new(seed: u64) -> Self {
         Self {
             due: 0,
+            light_packets: 0,
             unreported: 0,
             own: 0,
             total_before: 0,
@@ -64,7 +73,7 @@ impl Retry {
 
     /// Call it when the queue is empty.
     pub fn cancel(&mut self, all: &Backlogs) {
-        self.due = 0;
+        (self.due, self.light_packets) = (0, 0);
         if self.waiting > 0 {
             all.waiting
                 .fetch_sub(std::mem::take(&mut self.waiting), Relaxed);
@@ -85,13 +94,15 @@ impl Retry {
             self.fraction = self.fraction.midpoint(latest).max(MIN_FRACTION);
             (self.own, self.total_before) = (0, total);
         }
-        let fraction = match sent {
-            FAST.. => 1.0,
-            _ => self
-                .fraction
-                .max(waiting as f32 / all_waiting.max(1) as f32),
+        let fraction = self
+            .fraction
+            .max(waiting as f32 / all_waiting.max(1) as f32);
+        let frequency = match sent {
+            FAST.. => 2.0,
+            _ if self.light_packets > 0 => HURRY * fraction,
+            _ => fraction,
         };
-        let longest = (INTERVAL as f32 / fraction) as Nanos;
+        let longest = (INTERVAL as f32 / frequency) as Nanos;
         self.due = now + self.jitter.u64(longest / 2..=longest);
     }
 }

@@ -192,6 +192,7 @@ fn random_mix(seed: u64) {
 
 #[test]
 fn in_random_mixes_every_sender_gets_its_share_and_one_under_it_loses_nothing() {
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(16, |count| count.parse().unwrap());
-    (0..seeds).for_each(random_mix);
+    let seeds = (0..18).chain([73, 79]);
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| random_mix(seed)).is_err();
+    assert_eq!(Vec::from_iter(seeds.filter(fails)), []);
 }
