@@ -77,20 +77,45 @@ fn a_sender_at_full_speed_is_held_back_rather_than_shed() {
 }
 
 #[test]
+fn a_quic_sender_is_refused_while_the_only_destination_is_down_and_served_after() {
+    let (address, packets) = (Peer::at("127.0.1.3:0").address(), valid(20));
+    let daemon = listening(Launch::to(&[]))
+        .args(&format!("--forward quic://{address}"))
+        .start();
+    let sender = Sender::new(daemon.listener(0), 1);
+    wait_for("the refusal", || {
+        (daemon
+            .metrics()
+            .labelled("quic_refusals_total", &["unavailable"])
+            > 0)
+        .then_some(())
+    });
+    assert_eq!(sender.try_send(&packets), 0);
+
+    let validator = Validator::at(address);
+    sender.send(&packets);
+    validator.expect(&packets);
+    daemon.assert_outcomes(&packets);
+}
+
+#[test]
 fn packets_wait_for_a_late_validator_and_stopping_delivers_the_rest() {
     // On a host of its own, so that no other test takes the port meanwhile.
     let address = UdpSocket::bind("127.0.1.2:0")
         .unwrap()
         .local_addr()
         .unwrap();
-    let mut daemon = listening(Launch::to(&[]))
+    let mut daemon = Launch::to(&[])
         .args(&format!("--forward quic://{address}"))
         .start();
-    let (sender, packets) = (Sender::new(daemon.listener(0), 1), valid(600));
-    sender.send(&packets);
-    wait_for("the queue", || {
-        (daemon.metrics().count("destination_queue_depth") == packets.len()).then_some(())
-    });
+    let (packets, mut sent) = (valid(600), 0);
+    for burst in packets.chunks(BURST) {
+        Peer::new().send(daemon.listener(0), burst);
+        sent += burst.len();
+        wait_for("the queue", || {
+            (daemon.metrics().count("destination_queue_depth") == sent).then_some(())
+        });
+    }
     assert_eq!(daemon.metrics().outcome("forwarded"), 0);
     assert!(daemon.logged("not connected")["cause"].is_string());
 

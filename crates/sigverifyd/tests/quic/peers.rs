@@ -37,10 +37,15 @@ impl Sender {
         Self { client, _thread }
     }
 
+    /// Returns how many there were streams for.
+    pub fn try_send(&self, packets: &[Generated]) -> usize {
+        let bytes = packets.iter().map(|packet| &packet.bytes[..]);
+        self.client.send(bytes, |_| ())
+    }
+
     pub fn send(&self, mut packets: &[Generated]) {
         wait_for("streams", || {
-            let bytes = packets.iter().map(|packet| &packet.bytes[..]);
-            packets = &packets[self.client.send(bytes, |_| ())..];
+            packets = &packets[self.try_send(packets)..];
             packets.is_empty().then_some(())
         });
     }

@@ -150,7 +150,7 @@ fn an_inherited_socket_takes_the_transport_and_route_of_the_entry_with_its_port(
 
 #[test]
 fn a_balancer_can_tell_when_a_listener_has_no_destination() {
-    let absent = Peer::new().address();
+    let absent = Peer::at("127.0.1.4:0").address();
     let daemon = Launch::to(&[])
         .args(&format!("--forward quic://{absent}"))
         .start();
@@ -188,7 +188,7 @@ fn a_second_signal_ends_a_drain_that_waits_for_an_absent_destination() {
 
 #[test]
 fn idle_scrapers_leave_the_descriptors_that_a_destination_needs() {
-    let (absent, packets) = (Peer::new().address(), valid(10));
+    let (absent, packets) = (Peer::at("127.0.1.5:0").address(), valid(10));
     let launch = Launch::to(&[]).args(&format!("--forward quic://{absent}"));
     let daemon = launch.under("prlimit --nofile=128").start();
     let _idle = Vec::from_iter((0..200).map(|_| daemon.connect()));
