@@ -8,6 +8,7 @@ mod address_check;
 mod demand;
 mod options;
 mod packer;
+mod padding;
 mod pool_slot;
 mod send_queue;
 mod session;
@@ -19,8 +20,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use quinn_proto::TransportConfig;
 use quinn_proto::congestion::CubicConfig;
-use quinn_proto::{ClientConfig, TransportConfig};
+use quinn_proto::crypto::rustls::QuicClientConfig;
 use sigverify_pipeline::{RateLimiter, SendStatus};
 use tokio::task::JoinSet;
 
@@ -64,7 +66,8 @@ struct Shared {
     options: ClientOptions,
     pool: PoolOptions,
     on_demand: bool,
-    config: ClientConfig,
+    tls: Arc<QuicClientConfig>,
+    transport: Arc<TransportConfig>,
     slots: Vec<PoolSlot>,
     roles: Mutex<Vec<Role>>,
     next_slot: AtomicUsize,
@@ -126,13 +129,12 @@ impl Client {
             .max_concurrent_uni_streams(0u8.into())
             .max_concurrent_bidi_streams(0u8.into())
             .datagram_receive_buffer_size(None);
-        let mut config = ClientConfig::new(tls::client(identity));
-        config.transport_config(Arc::new(transport));
         let now = Instant::now();
         Self(Arc::new(Shared {
             destination: (destination.ip().to_canonical(), destination.port()).into(),
             options,
-            config,
+            tls: tls::client(identity),
+            transport: Arc::new(transport),
             pool: pool.unwrap_or_default(),
             on_demand: pool.is_some(),
             slots: Vec::from_iter(roles.iter().map(|_| PoolSlot::default())),

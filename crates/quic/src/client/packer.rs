@@ -1,9 +1,13 @@
 //! Packs whole transactions into datagrams.
 //!
-//! quinn fills each datagram to the brim, and so splits the stream that comes
+//! quinn fills each datagram completely, and so splits the stream that comes
 //! last. Firedancer acknowledges and drops a stream's tail that arrives before its
-//! head. So streams wait here, and quinn is given one datagram's worth at a time.
+//! head. So transactions wait here, and quinn is given one datagram's worth at a time.
+//!
+//! A datagram starts with the oldest transaction and is filled by best fit from
+//! the next few. When sizes vary it is then padded, since GSO needs equal datagrams.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::slice;
 use std::time::Instant;
@@ -11,34 +15,67 @@ use std::time::Instant;
 use bytes::Bytes;
 use quinn_proto::{Connection, StreamId, WriteError};
 
+use super::padding::Padding;
 use super::send_queue::SendQueue;
 
 /// The longest short header, and the authentication tag.
 const PACKET_OVERHEAD: usize = 1 + 20 + 4 + 16;
 
-/// The type, ID and length of a STREAM frame, for the first 2^28 streams.
-const FRAME_OVERHEAD: usize = 1 + 4 + 2;
+/// Room for an ACK frame, which quinn may add.
+const ACK_ROOM: usize = 24;
 
-/// Room for an ACK frame. It also covers the longer IDs of later streams.
-const ACK_ROOM: usize = 28;
+/// How many of the oldest transactions may fill a datagram, which bounds reordering.
+const LOOKAHEAD: usize = 32;
 
-/// quinn is given about this much at once of streams that need several datagrams anyway.
+/// More padding than this would cost the receiver more time than GSO saves.
+const MAX_PADDING: usize = 600;
+
+/// quinn is given about this much at once of transactions that need several datagrams anyway.
 const LONG_STREAMS_AT_ONCE: usize = 32 << 10;
 
-#[derive(Default)]
 pub struct Packer {
-    /// Streams that are open, and the bytes that quinn has not been given yet.
-    waiting: VecDeque<(StreamId, Bytes)>,
+    /// Open streams, and as many transactions. They are paired only when quinn is
+    /// given them, so that streams leave in the order of their IDs, as Agave reads them.
+    streams: VecDeque<StreamId>,
+    waiting: VecDeque<Bytes>,
+    /// A stream that the peer's flow control holds up, and the rest of it.
+    blocked: Option<(StreamId, Bytes)>,
     /// At least this much of what quinn was given has not left in a datagram.
     unsent: usize,
-    /// Whether the peer's flow control holds up the first of those waiting.
-    pub is_blocked: bool,
+    padding: Padding,
     buffer: Vec<u8>,
 }
 
+/// The size of a STREAM frame that holds a whole transaction.
+fn frame_size(id: StreamId, length: usize) -> usize {
+    let varint = |value: u64| match value {
+        ..0x40 => 1,
+        0x40..0x4000 => 2,
+        0x4000..0x4000_0000 => 4,
+        _ => 8,
+    };
+    1 + varint(id.into()) + varint(length as u64) + length
+}
+
 impl Packer {
+    pub fn new(padding: Padding) -> Self {
+        Self {
+            streams: VecDeque::new(),
+            waiting: VecDeque::new(),
+            blocked: None,
+            unsent: 0,
+            padding,
+            buffer: Vec::new(),
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.is_some()
+    }
+
     pub fn push(&mut self, id: StreamId, transaction: &[u8]) {
-        (self.waiting).push_back((id, Bytes::copy_from_slice(transaction)));
+        self.streams.push_back(id);
+        self.waiting.push_back(Bytes::copy_from_slice(transaction));
     }
 
     /// Call it when a stream is reset, since its bytes will then never leave.
@@ -57,57 +94,86 @@ impl Packer {
         let mtu = usize::from(quic.current_mtu());
         while !queue.is_full() {
             self.buffer.clear();
-            let Some(transmit) = quic.poll_transmit(now, max_segments, &mut self.buffer) else {
+            let transmit = quic.poll_transmit(now, max_segments, &mut self.buffer);
+            self.padding.set(0);
+            let Some(transmit) = transmit else {
                 if self.unsent == 0 && self.write_next(quic, mtu) {
                     continue;
                 }
                 return;
             };
-            let (size, is_probe) = (
-                transmit.size,
-                transmit.segment_size.is_none() && transmit.size > mtu,
-            );
+            let size = transmit.size;
+            let is_mtu_probe = transmit.segment_size.is_none() && size > mtu;
             queue.push(transmit, &self.buffer, mtu, max_segments);
             // A datagram that holds all that was unsent, and has room left, shows that quinn has no more.
             let was_all = (1..size).contains(&self.unsent) && size + ACK_ROOM < mtu;
-            self.unsent = self.unsent.saturating_sub(if is_probe { 0 } else { size });
-            if was_all {
+            self.unsent = (self.unsent).saturating_sub(if is_mtu_probe { 0 } else { size });
+            if was_all && !queue.is_full() {
                 self.write_next(quic, mtu);
             }
         }
     }
 
-    /// Gives quinn the streams that share the next datagram, or else a run of
-    /// streams that fit in none. Returns whether there was anything to give.
+    /// Gives quinn the transactions of the next datagram, or else a run of
+    /// those that fit in none. Returns whether there was anything to give.
     fn write_next(&mut self, quic: &mut Connection, mtu: usize) -> bool {
-        let is_long = |bytes: &Bytes| PACKET_OVERHEAD + FRAME_OVERHEAD + bytes.len() > mtu;
-        let long = self
-            .waiting
-            .front()
-            .is_some_and(|(_, bytes)| is_long(bytes));
-        let room = match long {
-            true => LONG_STREAMS_AT_ONCE,
-            false => mtu - PACKET_OVERHEAD - ACK_ROOM,
-        };
-        let mut used = 0;
-        while let Some((id, bytes)) = self.waiting.front_mut()
-            && (used == 0 || is_long(bytes) == long && used + FRAME_OVERHEAD + bytes.len() <= room)
-        {
-            let mut stream = quic.send_stream(*id);
-            // An error other than `Blocked` means that the peer has stopped the stream.
-            let (written, stopped) = match stream.write_chunks(slice::from_mut(bytes)) {
-                Ok(written) => (written.bytes, false),
-                Err(error) => (0, error != WriteError::Blocked),
-            };
-            self.unsent += written;
-            self.is_blocked = !(stopped || bytes.is_empty());
-            if self.is_blocked {
-                return used + written > 0;
-            }
-            let _ = stream.finish();
-            used += FRAME_OVERHEAD + written;
-            self.waiting.pop_front();
+        if let Some((id, rest)) = self.blocked.take() {
+            self.write(quic, id, rest);
+            return self.unsent > 0 || !self.is_blocked();
         }
-        used > 0
+        let Some(first) = self.frame_size_at(0) else {
+            return false;
+        };
+        let is_long = |size: usize| PACKET_OVERHEAD + size > mtu;
+        if is_long(first) {
+            while self.unsent < LONG_STREAMS_AT_ONCE && self.frame_size_at(0).is_some_and(is_long) {
+                self.write_at(quic, 0);
+            }
+            return true;
+        }
+        let length = self.waiting[0].len();
+        let uniform = (self.waiting.iter().take(LOOKAHEAD)).all(|bytes| bytes.len() == length);
+        let mut room = (mtu - PACKET_OVERHEAD - ACK_ROOM).saturating_sub(first);
+        self.write_at(quic, 0);
+        loop {
+            let candidates = 0..if uniform { 1 } else { LOOKAHEAD };
+            let sizes =
+                candidates.map_while(|index| Some((self.frame_size_at(index)?, Reverse(index))));
+            let Some((size, Reverse(index))) = sizes.filter(|&(size, _)| size <= room).max() else {
+                break;
+            };
+            self.write_at(quic, index);
+            room -= size;
+        }
+        if !uniform && !self.waiting.is_empty() && room <= MAX_PADDING {
+            self.padding.set(room);
+        }
+        true
+    }
+
+    /// What the transaction at `index` would take on the next stream, if that can be written.
+    fn frame_size_at(&self, index: usize) -> Option<usize> {
+        let id = self.streams.front().filter(|_| !self.is_blocked())?;
+        Some(frame_size(*id, self.waiting.get(index)?.len()))
+    }
+
+    fn write_at(&mut self, quic: &mut Connection, index: usize) {
+        if let Some((id, bytes)) = self.streams.pop_front().zip(self.waiting.remove(index)) {
+            self.write(quic, id, bytes);
+        }
+    }
+
+    fn write(&mut self, quic: &mut Connection, id: StreamId, mut bytes: Bytes) {
+        let mut stream = quic.send_stream(id);
+        match stream.write_chunks(slice::from_mut(&mut bytes)) {
+            Ok(written) => self.unsent += written.bytes,
+            Err(WriteError::Blocked) => {}
+            // The peer has stopped the stream, which the session counts.
+            Err(_) => return,
+        }
+        match bytes.is_empty() {
+            true => drop(stream.finish()),
+            false => self.blocked = Some((id, bytes)),
+        }
     }
 }

@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use quinn_proto::Endpoint;
+use quinn_proto::{ClientConfig, Endpoint};
 use sigverify_pipeline::{Clock, Rate};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::address_check::AddressCheck;
+use super::padding::Padding;
 use super::send_queue::SendQueue;
 use super::session::Session;
 use super::{Shared, unless_fatal};
@@ -141,9 +142,12 @@ impl PoolSlot {
         let (to, local) = (socket.peer_addr()?, socket.local_addr()?);
         let (socket, now) = (Socket::new(socket)?, Instant::now());
         let mut endpoint = Endpoint::new(Arc::default(), None, socket.forbids_fragments(), None);
-        let connecting = endpoint.connect(now, shared.config.clone(), to, "tpu");
+        let padding = Padding::default();
+        let mut config = ClientConfig::new(padding.wrap(shared.tls.clone()));
+        config.transport_config(Arc::clone(&shared.transport));
+        let connecting = endpoint.connect(now, config, to, "tpu");
         let (handle, quic) = connecting.map_err(io::Error::other)?;
-        *lock(&self.session) = Some(Session::new(endpoint, handle, quic));
+        *lock(&self.session) = Some(Session::new(endpoint, handle, quic, padding));
         Ok((socket, AddressCheck::new(local, now)))
     }
 

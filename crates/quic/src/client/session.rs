@@ -12,6 +12,7 @@ use quinn_proto::{
 use sigverify_pipeline::SendStatus;
 
 use super::packer::Packer;
+use super::padding::Padding;
 use super::send_queue::SendQueue;
 use crate::socket::RecvBatch;
 
@@ -39,7 +40,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(endpoint: Endpoint, handle: ConnectionHandle, quic: Connection) -> Self {
+    pub fn new(
+        endpoint: Endpoint,
+        handle: ConnectionHandle,
+        quic: Connection,
+        padding: Padding,
+    ) -> Self {
         Self {
             endpoint,
             handle,
@@ -47,7 +53,7 @@ impl Session {
             max_stream: None,
             admitted: false,
             retiring: false,
-            packer: Packer::default(),
+            packer: Packer::new(padding),
             resetting: Vec::new(),
         }
     }
@@ -79,7 +85,7 @@ impl Session {
         if transaction.len() > self.max_stream() {
             return SendStatus::Failed;
         }
-        if self.packer.is_blocked || self.unacknowledged() >= MAX_UNACKNOWLEDGED {
+        if self.packer.is_blocked() || self.unacknowledged() >= MAX_UNACKNOWLEDGED {
             return SendStatus::Blocked;
         }
         let Some(stream) = self.quic.streams().open(Dir::Uni) else {

@@ -63,7 +63,9 @@ async fn transactions_share_datagrams_and_closing_waits_for_them() {
 #[tokio::test]
 async fn a_transaction_that_fits_one_datagram_travels_in_one() {
     let mut rng = fastrand::Rng::with_seed(1);
-    let sent = Vec::from_iter((0..2000).map(|_| vec![1; rng.usize(134..=1100)]));
+    let random = |_| vec![rng.u8(1..); rng.usize(134..=1100)];
+    let mut sent = Vec::from_iter((0..2000).map(random));
+    let mut arrived = Vec::new();
     let count = sent.len();
     // quinn's own server counts the STREAM frames, of which a split transaction has two.
     let server = quinn_server();
@@ -72,14 +74,18 @@ async fn a_transaction_that_fits_one_datagram_travels_in_one() {
     let read = async {
         for _ in 0..count {
             let mut stream = connection.accept_uni().await.unwrap();
-            stream.read_to_end(MAX_STREAM_BYTES).await.unwrap();
+            arrived.push(stream.read_to_end(MAX_STREAM_BYTES).await.unwrap());
         }
     };
     tokio::join!(send_all(&client, &sent), read);
     // On a loaded machine quinn takes some packets for lost, and repeats their frames.
     let frames = connection.stats().frame_rx.stream as usize;
     assert!(frames < count + count / 20, "{frames}");
-    assert!(client.stats().datagrams < count as u64);
+    // Packed in their order, they would take over 1,200.
+    assert!(client.stats().datagrams < 1200, "{:?}", client.stats());
+    sent.sort();
+    arrived.sort();
+    assert!(arrived == sent);
     spawn_blocking(|| drop(thread)).await.unwrap();
 }
 
@@ -97,6 +103,26 @@ fn quinn_server() -> quinn::Endpoint {
     let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).unwrap();
     let config = quinn::ServerConfig::with_crypto(Arc::new(tls));
     quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap()
+}
+
+#[tokio::test]
+async fn transactions_of_any_size_stay_whole_through_loss() {
+    let tpu = Tpu::new(patient());
+    // The path's MTU shrinks in the middle, so that full datagrams are lost and packed anew.
+    let (address, narrow) = relay(tpu.address, 1200).await;
+    let (client, thread) = start(address, options(1));
+    let mut rng = fastrand::Rng::with_seed(2);
+    let random =
+        |number| vec![rng.u8(1..); rng.usize(..=if number % 20 == 0 { 4096 } else { 1232 })];
+    let mut sent = Vec::from_iter((0..2000).map(random));
+    send_all(&client, &sent[..1000]).await;
+    narrow.store(true, Relaxed);
+    send_all(&client, &sent[1000..]).await;
+    let mut arrived = Vec::from_iter(tpu.arrivals(2000).await.into_iter().map(|(_, bytes)| bytes));
+    sent.sort();
+    arrived.sort();
+    assert!(arrived == sent);
+    spawn_blocking(|| drop(thread)).await.unwrap();
 }
 
 #[tokio::test]
