@@ -3,6 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use sigverify_pipeline::Source;
+
 /// The other end of a connection, as the handshake has proven it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
@@ -31,6 +33,12 @@ pub trait Consumer {
     /// `unused` counts the connection's earlier credit that is not yet finished streams.
     fn stream_credit(&mut self, peer: &Peer, wanted: u32, _unused: u32, _rtt: Duration) -> u32 {
         if self.is_behind_with(peer) { 0 } else { wanted }
+    }
+
+    /// The peer as the scheduler of grants should see it, which matters when the
+    /// server's own thread is the bottleneck. With `None`, only its stake counts.
+    fn source(&self, _peer: &Peer) -> Option<Source> {
+        None
     }
 
     /// Whether transactions can go anywhere. While they cannot, the server

@@ -1,26 +1,47 @@
 //! The connections that wait to be granted more streams.
 //!
-//! Their order matters when the server's own thread is the bottleneck. It is
-//! then the order of the pipeline's fair queue.
+//! Their order matters when the server's own thread is the bottleneck. The
+//! pipeline's scheduler decides it, as it does for the workers and the destinations.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::time::Instant;
 
-use super::connection::ServerConnection;
-use super::scheduler::Scheduler;
+use sigverify_pipeline::{Scheduler, Source};
 
-#[derive(Default)]
+use super::connection::ServerConnection;
+use super::connection_table::ConnectionTableKey;
+use super::{Consumer, Peer};
+
+/// A quarter of the base window, which is when a peer asks for more.
+const TYPICAL_GRANT: u32 = 32;
+
 pub struct GrantQueue {
-    pub ready: Scheduler,
+    pub ready: Scheduler<usize>,
+    hasher: RandomState,
     /// Those that the consumer gave little or nothing, by the time to ask it again.
     deferred: BinaryHeap<Reverse<(Instant, usize)>>,
 }
 
 impl GrantQueue {
+    pub fn new() -> Self {
+        Self {
+            ready: Scheduler::new(64, TYPICAL_GRANT),
+            hasher: RandomState::new(),
+            deferred: BinaryHeap::new(),
+        }
+    }
+
     /// Queues the connection if it wants a grant and is not queued already.
-    pub fn offer(&mut self, id: usize, connection: &mut ServerConnection, now: Instant) {
+    pub fn offer(
+        &mut self,
+        id: usize,
+        connection: &mut ServerConnection,
+        consumer: &impl Consumer,
+        now: Instant,
+    ) {
         let Some(&peer) = connection.peer() else {
             return;
         };
@@ -30,11 +51,17 @@ impl GrantQueue {
         {
             return;
         }
-        match window.next_request() {
-            later if later > now => self.deferred.push(Reverse((later, id))),
-            // The size of this grant is not known yet, so the peer pays for the previous one.
-            _ => self.ready.push(id, &peer, window.last_grant().max(1)),
+        if window.next_request() > now {
+            return self.deferred.push(Reverse((window.next_request(), id)));
         }
+        let source = (consumer.source(&peer)).unwrap_or_else(|| self.source_by_stake(&peer));
+        // The size of this grant is not known yet, so the peer pays for the previous one.
+        self.ready.push(source, window.last_grant().max(1), 0, id);
+    }
+
+    fn source_by_stake(&self, peer: &Peer) -> Source {
+        let source = Source::new(self.hasher.hash_one(ConnectionTableKey::of(peer)));
+        peer.weight.map_or(source, |stake| source.with_stake(stake))
     }
 
     pub fn deadline(&self) -> Option<Instant> {

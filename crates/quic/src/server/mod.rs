@@ -12,7 +12,6 @@ mod handshakes;
 mod limits;
 mod memory;
 mod refusal;
-mod scheduler;
 mod state;
 mod stats;
 mod streams;

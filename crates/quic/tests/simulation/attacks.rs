@@ -45,8 +45,8 @@ impl Attack {
         Self::CryptoGaps,
     ];
 
-    pub fn credentials(self) -> Credentials {
-        let mut credentials = Credentials::of(200);
+    pub fn credentials(self, key: u8) -> Credentials {
+        let mut credentials = Credentials::of(key);
         if self == Self::LongChain {
             credentials.chain.push(vec![0; 60_000]);
         }

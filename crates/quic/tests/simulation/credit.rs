@@ -1,11 +1,14 @@
 //! Senders are slowed to what the consumer gives them, and told nothing that is untrue.
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use sigverify_pipeline::Source;
 use sigverify_quic::{Consumer, Limits, Peer, Refusal};
 
 use crate::network::*;
-use crate::tls::Credentials;
+use crate::tls::{Credentials, identity};
 
 /// Gives the credit that a test puts in it.
 #[derive(Default)]
@@ -48,6 +51,58 @@ fn a_fast_sender_gets_exactly_its_credit_from_the_first_grant_on() {
     }
     assert_eq!((written, network.consumer.taken), (400, 400));
     assert!(network.consumer.requests < 200);
+}
+
+/// Counts each host's transactions. Host 0 has this weight, if there is one.
+struct Weighing(Option<u32>, [u32; 16]);
+
+fn host(peer: &Peer) -> usize {
+    match peer.address.ip() {
+        IpAddr::V4(address) => address.octets()[3].into(),
+        IpAddr::V6(_) => unreachable!(),
+    }
+}
+
+impl Consumer for Weighing {
+    fn take(&mut self, peer: &Peer, _: &[u8]) {
+        self.1[host(peer)] += 1;
+    }
+
+    fn source(&self, peer: &Peer) -> Option<Source> {
+        let weight = self
+            .0
+            .map(|weight| if host(peer) == 0 { weight } else { 1 })?;
+        Some(Source::new(host(peer) as u64).with_weight(weight))
+    }
+}
+
+#[test]
+fn a_server_that_is_the_bottleneck_shares_by_weight_and_stake_and_not_by_connections() {
+    for (weight, stakes) in [(Some(3), [0, 0]), (None, [300, 100])] {
+        let mut network = Network::new(0, Limits::default(), Weighing(weight, [0; 16]));
+        network.backlogged = true;
+        // Small stakes, so that every window is about the same.
+        let stakes = (0..16).map(|key| match key {
+            0 => (key, stakes[0]),
+            15 => (key, 1_000_000),
+            _ => (key, stakes[1]),
+        });
+        let stakes = stakes.map(|(key, stake)| (identity(key).public_key(), stake));
+        network.state.set_stakes(Arc::new(stakes.collect()));
+        for host in (0..12).chain([0, 1, 1, 1]) {
+            network.dial(host.into(), &Credentials::of(host));
+        }
+        for _ in 0..300 {
+            for peer in network.peers.values_mut() {
+                while peer.write(b"x", true) {}
+            }
+            network.step();
+        }
+        let [heavy, many_connections, plain, ..] = network.consumer.1.map(f64::from);
+        let ratios = [heavy / plain, many_connections / plain];
+        assert!((2.2..3.5).contains(&ratios[0]), "{:?}", network.consumer.1);
+        assert!((0.8..1.25).contains(&ratios[1]), "{:?}", network.consumer.1);
+    }
 }
 
 #[test]

@@ -43,6 +43,8 @@ pub struct Network<C = Recorder> {
     pub now: Instant,
     /// The server takes one step in each tick.
     pub tick: Duration,
+    /// Whether the server is told that it is behind with its socket, so that it grants few streams.
+    pub backlogged: bool,
     pub path: Path,
     pub rng: fastrand::Rng,
     pub state: Arc<ServerState>,
@@ -66,6 +68,7 @@ impl<C: Consumer> Network<C> {
         Self {
             now,
             tick: MILLISECOND,
+            backlogged: false,
             path: Path::default(),
             rng: fastrand::Rng::with_seed(seed),
             server: ServerEndpoint::new(Arc::clone(&state), SERVER_PORT, [seed as u8; 32], now),
@@ -94,7 +97,7 @@ impl<C: Consumer> Network<C> {
         let port = 1024 + (self.serial % 60_000) as u16;
         let address = (Ipv4Addr::from_bits(10 << 24 | host), port).into();
         let server = (Ipv4Addr::LOCALHOST, SERVER_PORT).into();
-        let peer = ScriptedPeer::new(credentials, server, self.rng.u8(..), self.now);
+        let peer = ScriptedPeer::new(credentials, server, Some([self.rng.u8(..); 32]), self.now);
         self.peers.insert(address, peer);
         address
     }
@@ -146,7 +149,7 @@ impl<C: Consumer> Network<C> {
         let datagrams = (arrived.iter()).map(|(from, bytes)| Datagram::new(*from, bytes));
         let allocations = allocation_counter::measure(|| {
             self.server.receive(datagrams, &mut self.consumer, self.now);
-            (self.server).grant_streams(&mut self.consumer, false, self.now);
+            (self.server).grant_streams(&mut self.consumer, self.backlogged, self.now);
             self.server.transmit(self.now, |to| {
                 allocation_counter::opt_out(|| replies.push((to.remote, to.bytes.into())));
             });

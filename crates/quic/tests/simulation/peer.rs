@@ -26,7 +26,12 @@ pub struct ScriptedPeer {
 }
 
 impl ScriptedPeer {
-    pub fn new(credentials: &Credentials, server: SocketAddr, seed: u8, now: Instant) -> Self {
+    pub fn new(
+        credentials: &Credentials,
+        server: SocketAddr,
+        seed: Option<[u8; 32]>,
+        now: Instant,
+    ) -> Self {
         let secret = Arc::<TrafficSecret>::default();
         let mut tls = client_config(credentials);
         tls.key_log = secret.clone();
@@ -35,7 +40,7 @@ impl ScriptedPeer {
         // As Agave's clients do.
         (transport.keep_alive_interval(Some(Duration::from_secs(1)))).send_fairness(false);
         config.transport_config(transport.into());
-        let mut endpoint = Endpoint::new(Arc::default(), None, false, Some([seed; 32]));
+        let mut endpoint = Endpoint::new(Arc::default(), None, false, seed);
         let (handle, quic) = endpoint.connect(now, config, server, "test").unwrap();
         Self {
             endpoint,

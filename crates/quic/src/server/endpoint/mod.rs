@@ -69,7 +69,7 @@ impl ServerEndpoint {
             with_events: Vec::new(),
             with_output: Vec::new(),
             timers: BTreeSet::new(),
-            grants: GrantQueue::default(),
+            grants: GrantQueue::new(),
             draining: VecDeque::new(),
             usage: Usage::default(),
             next_review: now,
@@ -159,7 +159,7 @@ impl ServerEndpoint {
                 self.close(id, reason, now);
                 continue;
             }
-            self.grants.offer(id, connection, now);
+            self.grants.offer(id, connection, consumer, now);
             self.schedule_transmit(id);
             self.enforce_budgets(id, now);
         }
@@ -173,7 +173,7 @@ impl ServerEndpoint {
             if let Some(connection) = &mut self.connections[id]
                 && mem::take(&mut connection.awaits_grant)
             {
-                self.grants.offer(id, connection, now);
+                self.grants.offer(id, connection, consumer, now);
             }
         }
         let mut budget = match backlogged {
@@ -189,7 +189,7 @@ impl ServerEndpoint {
                 let granted = connection.grant(consumer, now);
                 budget = budget.saturating_sub(granted.max(1));
                 match granted {
-                    0 => self.grants.offer(id, connection, now),
+                    0 => self.grants.offer(id, connection, consumer, now),
                     _ => self.schedule_transmit(id),
                 }
             }

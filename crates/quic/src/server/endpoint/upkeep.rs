@@ -70,7 +70,6 @@ impl ServerEndpoint {
     pub(super) fn review(&mut self, now: Instant) {
         self.next_review = now + REVIEW_INTERVAL;
         self.state.advance_token_clock(now);
-        self.grants.ready.tidy();
         while let Some(&(time, id)) = self.draining.front()
             && now - time > DRAINING_PERIOD
         {
