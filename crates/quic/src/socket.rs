@@ -13,6 +13,9 @@ use crate::Datagram;
 /// Room for all the datagrams that GRO may join into one message.
 const MAX_GRO_BYTES: usize = 64 << 10;
 
+/// So many of the longest datagrams fit the 64 KiB of one GSO message.
+const MAX_GSO_SEGMENTS: usize = 44;
+
 /// The messages that one system call receives.
 const BATCH: usize = 32;
 
@@ -46,7 +49,7 @@ impl Socket {
 
     /// The most datagrams in one [`Socket::send`].
     pub fn max_gso_segments(&self) -> usize {
-        self.state.max_gso_segments().min(32)
+        self.state.max_gso_segments().min(MAX_GSO_SEGMENTS)
     }
 
     /// Never blocks. Returns whether the socket is now empty.

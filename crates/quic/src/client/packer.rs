@@ -25,13 +25,13 @@ const PACKET_OVERHEAD: usize = 1 + 20 + 4 + 16;
 const ACK_ROOM: usize = 24;
 
 /// How many of the oldest transactions may fill a datagram, which bounds reordering.
-const LOOKAHEAD: usize = 32;
+const LOOKAHEAD: usize = 64;
 
 /// More padding than this would cost the receiver more time than GSO saves.
-const MAX_PADDING: usize = 600;
+const MAX_PADDING: usize = 300;
 
 /// quinn is given about this much at once of transactions that need several datagrams anyway.
-const LONG_STREAMS_AT_ONCE: usize = 32 << 10;
+const LONG_STREAMS_AT_ONCE: usize = 56 << 10;
 
 pub struct Packer {
     /// Open streams, and as many transactions. They are paired only when quinn is

@@ -9,7 +9,7 @@ use crate::Datagram;
 use crate::socket::Socket;
 
 /// About what one GSO message holds. Filling stops here, so that the connection's lock is held briefly.
-const FULL_BYTES: usize = 40 << 10;
+const FULL_BYTES: usize = 60 << 10;
 
 #[derive(Default)]
 pub struct SendQueue {
