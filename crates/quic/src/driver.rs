@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::{Client, Consumer, Server, ServerState};
 
-/// Dropping it closes the connections in good order, and waits for that.
+/// Dropping it closes the connections, and waits for the thread to end.
 pub struct Driver {
     stop: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,

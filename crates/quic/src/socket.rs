@@ -66,7 +66,7 @@ impl Socket {
         Ok(batch.count < BATCH)
     }
 
-    /// Ready when something has come since it last was. Empty the socket before waiting again.
+    /// Ready if a datagram has arrived since the last time. Empty the socket before waiting again.
     pub fn poll_arrival(&self, context: &mut Context) -> Poll<()> {
         self.socket.poll_read_ready(context).map(|ready| {
             if let Ok(mut ready) = ready {

@@ -48,7 +48,7 @@ impl Throttle {
 mod tests {
     use super::*;
 
-    /// Of a second in which the sender tries every `try_every` ms, and gets through every `stall` ms.
+    /// The throttled part of a second in which the sender tries every `try_every` ms, and succeeds every `stall` ms.
     fn throttled_millis(try_every: usize, stall: u64) -> u128 {
         let start = Instant::now();
         let mut throttle = Throttle::new(start);

@@ -8,7 +8,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sigverify_pipeline::{Arrival, Clock, CreditRequest, Identity, Intake, Nanos};
+use sigverify_pipeline::{Arrival, Clock, CreditRequest, Identity, Intake, Nanos, Source};
 use sigverify_quic::{Client, Consumer, Peer, Server, ServerState};
 use sigverify_udp::{Io, Listener};
 use tokio::runtime::{Builder, Runtime};
@@ -164,6 +164,10 @@ impl Consumer for IntakeConsumer<'_> {
         request.unused = unused;
         request.rtt = rtt;
         self.intake.stream_credit(&request, self.now)
+    }
+
+    fn source(&self, peer: &Peer) -> Option<Source> {
+        self.intake.source(peer.address.ip(), identity(peer))
     }
 
     fn is_available(&self) -> bool {
