@@ -35,9 +35,8 @@ impl Identity {
 
     /// The key with this secret.
     pub fn from_seed(seed: [u8; 32]) -> Self {
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed");
         let mut public_key = [0; 32];
-        public_key.copy_from_slice(pair.public_key().as_ref());
+        public_key.copy_from_slice(key_pair(&seed).public_key().as_ref());
         Self {
             seed,
             public_key,
@@ -48,6 +47,13 @@ impl Identity {
     /// What peers know it by.
     pub fn public_key(&self) -> [u8; 32] {
         self.public_key
+    }
+
+    /// The Ed25519 signature of `message`.
+    pub fn sign(&self, message: &[u8]) -> [u8; 64] {
+        let mut signature = [0; 64];
+        signature.copy_from_slice(key_pair(&self.seed).sign(message).as_ref());
+        signature
     }
 
     /// A secret that the next process can derive again, to reset this one's connections.
@@ -102,6 +108,10 @@ impl Identity {
             )
         })
     }
+}
+
+fn key_pair(seed: &[u8; 32]) -> Ed25519KeyPair {
+    Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed")
 }
 
 pub(crate) fn random_seed() -> [u8; 32] {

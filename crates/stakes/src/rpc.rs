@@ -1,4 +1,4 @@
-//! `getVoteAccounts` over HTTP or HTTPS.
+//! JSON-RPC over HTTP or HTTPS, and `getVoteAccounts` in particular.
 //!
 //! Providers put tokens in any part of a URL, and servers may echo them. So no
 //! error here quotes the URL or the reply.
@@ -11,25 +11,28 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use serde::de::{SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error};
 
 use crate::{Lamports, parse_key};
 
-const REQUEST: &str = r#"{"jsonrpc":"2.0","id":1,"method":"getVoteAccounts"}"#;
+const VOTE_ACCOUNTS: &str = "getVoteAccounts";
 
-/// Mainnet's reply is about 1 MiB.
+const METHOD_NOT_FOUND: i64 = -32601;
+
+/// Mainnet's lists of vote accounts and of nodes take a few MiB at most.
 const MAX_REPLY: u64 = 16 << 20;
 
 /// Mainnet has a few thousand staked nodes at most. This many take under 3 MiB.
 const MAX_NODES: usize = 50_000;
 
 #[derive(Deserialize)]
-struct Reply {
-    result: Option<Accounts>,
+struct Reply<T> {
+    result: Option<T>,
     error: Option<Failure>,
 }
 
@@ -147,15 +150,21 @@ impl Rpc {
     /// Each node's activated stake, over all its vote accounts. Blocks, for the
     /// timeout at most. A reply without any stake is an error.
     pub fn fetch(&self) -> anyhow::Result<Lamports> {
+        add_up(self.call(VOTE_ACCOUNTS, json!([]))?)
+    }
+
+    /// The result of any method. Blocks, for the timeout at most. A null result is an error.
+    pub fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> anyhow::Result<T> {
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
         let mut request = self.agent.post(&self.uri).content_type("application/json");
         if let Some(credentials) = basic_credentials(&self.uri) {
             request = request.header("Authorization", format!("Basic {credentials}"));
         }
-        let mut response = request.send(REQUEST).map_err(describe)?;
+        let mut response = request.send(call.to_string()).map_err(describe)?;
         let status = response.status();
         ensure!(status.is_success(), "HTTP status {status}");
         let body = response.body_mut().with_config().limit(MAX_REPLY);
-        parse(BufReader::new(body.reader()))
+        result_of(method, BufReader::new(body.reader()))
     }
 }
 
@@ -185,16 +194,22 @@ fn describe(error: Error) -> anyhow::Error {
     }
 }
 
-fn parse(body: impl Read) -> anyhow::Result<Lamports> {
-    let reply: Option<Reply> = match serde_json::from_reader(body) {
+fn result_of<T: DeserializeOwned>(method: &str, body: impl Read) -> anyhow::Result<T> {
+    let reply: Option<Reply<T>> = match serde_json::from_reader(body) {
         Err(error) if error.is_io() => return Err(describe(std::io::Error::from(error).into())),
         reply => reply.ok(),
     };
-    let accounts = match reply.map(|reply| (reply.result, reply.error)) {
+    match reply.map(|reply| (reply.result, reply.error)) {
+        Some((_, Some(Failure { code }))) if code == METHOD_NOT_FOUND => {
+            bail!("JSON-RPC error {code}: it does not serve {method}")
+        }
         Some((_, Some(Failure { code }))) => bail!("JSON-RPC error {code}"),
-        Some((Some(accounts), None)) => accounts,
-        _ => bail!("the reply is not a result of getVoteAccounts"),
-    };
+        Some((Some(result), None)) => Ok(result),
+        _ => bail!("the reply is not a result of {method}"),
+    }
+}
+
+fn add_up(accounts: Accounts) -> anyhow::Result<Lamports> {
     let Accounts {
         current: mut all,
         delinquent,
@@ -211,9 +226,11 @@ fn parse(body: impl Read) -> anyhow::Result<Lamports> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+
+    fn parse(body: &[u8]) -> anyhow::Result<Lamports> {
+        add_up(result_of(VOTE_ACCOUNTS, body)?)
+    }
 
     #[test]
     fn a_nodes_vote_accounts_add_up_whether_current_or_delinquent() {
