@@ -15,20 +15,6 @@ use tempfile::TempDir;
 
 const NOBODY: u32 = 65_534;
 
-impl Ran {
-    /// Asserts that there is a finding with all of `words`, in its own line or its fix's.
-    #[track_caller]
-    fn has(self, level: &str, topic: &str, words: &[&str]) -> Self {
-        let findings = self.text().replace("\n ", " ");
-        let found = findings.lines().any(|line| {
-            line.starts_with(&format!("{level:6}{topic}"))
-                && words.iter().all(|word| line.contains(word))
-        });
-        assert!(found, "{level} {topic} {words:?} in\n{}", self.text());
-        self
-    }
-}
-
 /// A folder that anyone can read, with a copy of the binary.
 struct Home(TempDir);
 

@@ -14,7 +14,9 @@ mod manual;
 mod output;
 mod progress;
 mod reload;
+mod remote;
 mod replay;
+mod setup;
 mod sink;
 mod top;
 mod verify;
@@ -32,7 +34,14 @@ pub enum Command {
     ///
     /// Takes the flags of `run`, needs no privileges and changes nothing. Exits with 1
     /// if the daemon could not start here, and with 2 if the configuration is bad.
-    Check(Flags),
+    /// With --live it checks a running daemon against its validator instead.
+    Check(check::Args),
+    /// Write the daemon's configuration and the guard's flags for a running Agave validator
+    ///
+    /// For one host, give --ledger. For two, give --advertise and --metrics on both: first
+    /// with --rpc on the daemon's host, and then with --ledger on the validator's. It
+    /// starts nothing, and changes nothing in the validator.
+    Setup(setup::Args),
     /// Have a running daemon read its configuration again, and wait for the result
     ///
     /// Does what SIGHUP does, but exits with 1 and prints the cause if the daemon refuses.
@@ -92,7 +101,8 @@ impl Command {
     pub fn run(self, cli: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(flags) => control::run(flags),
-            Self::Check(flags) => check::run(flags),
+            Self::Check(args) => check::run(args),
+            Self::Setup(args) => setup::run(&args),
             Self::Reload(args) => reload::run(&args),
             Self::Demo(args) => demo::run(&args),
             Self::Top(args) => top::run(&args),

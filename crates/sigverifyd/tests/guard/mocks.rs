@@ -75,7 +75,8 @@ impl State {
             "/metrics" => (
                 200,
                 format!(
-                    "sigverify_identity_info{{public_key=\"{0}\"}} 1\n\
+                    "sigverify_uptime_seconds 1\n\
+                     sigverify_identity_info{{public_key=\"{0}\"}} 1\n\
                      sigverify_quic_handshakes{{listener=\"quic://0.0.0.0:9009\"}} 0\n\
                      sigverify_quic_handshakes{{listener=\"quic://[::]:9010\"}} 0\n\
                      sigverify_destination_connections{{destination=\"quic://192.0.2.1:8009\"}} {1}\n\

@@ -74,6 +74,18 @@ impl Ran {
         self
     }
 
+    /// Asserts that `check` has a finding with all of `words`, in its own line or its fix's.
+    #[track_caller]
+    pub fn has(self, level: &str, topic: &str, words: &[&str]) -> Self {
+        let findings = self.text().replace("\n ", " ");
+        let found = findings.lines().any(|line| {
+            line.starts_with(&format!("{level:6}{topic}"))
+                && words.iter().all(|word| line.contains(word))
+        });
+        assert!(found, "{level} {topic} {words:?} in\n{}", self.text());
+        self
+    }
+
     /// Standard output.
     pub fn text(&self) -> &str {
         str::from_utf8(&self.stdout).unwrap()

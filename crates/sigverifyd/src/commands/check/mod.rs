@@ -1,5 +1,7 @@
-//! The `check` command: the steps of a start, tried without starting.
+//! The `check` command: the steps of a start, tried without starting, or with `--live` a
+//! running daemon.
 
+mod live;
 mod machine;
 mod report;
 mod sockets;
@@ -14,13 +16,33 @@ use super::output::{counted, delivered};
 use crate::config::{Config, Flags, Host, Plan, Topic};
 use report::{Finding, Report};
 
-pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    live: live::Args,
+}
+
+pub fn run(Args { flags, live }: Args) -> anyhow::Result<ExitCode> {
     let origin = match &flags.config {
         Some(path) => format!("{path:?} is valid"),
         None => "no --config, so the flags and defaults".to_owned(),
     };
     let config = flags.into_config()?;
     let plan = config.validate()?.resolve(&Host::default())?;
+    let mut report = match live.live {
+        true => live::run(&live, &config, &plan)?,
+        false => before_start(&origin, &config, &plan)?,
+    };
+    delivered(report.finish(&mut io::stdout().lock()), "standard output")?;
+    Ok(match report.has_failure() {
+        true => ExitCode::FAILURE,
+        false => ExitCode::SUCCESS,
+    })
+}
+
+fn before_start(origin: &str, config: &Config, plan: &Plan) -> anyhow::Result<Report> {
     let spec = &plan.spec;
     let problem = |topic| plan.problems_with(topic).next().map(Finding::from);
     let unwritable = |topic, setting: &str| {
@@ -29,7 +51,7 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     };
 
     let mut report = Report::default();
-    report.add("configuration", settings(&origin, &config, &plan));
+    report.add("configuration", settings(origin, config, plan));
     report.add(
         "hot keys",
         unwritable(Topic::SavedHotKeys, "--save-hot-keys"),
@@ -49,18 +71,14 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     );
     report.add(
         "memory",
-        [problem(Topic::Memory).unwrap_or_else(|| machine::memory(&plan))],
+        [problem(Topic::Memory).unwrap_or_else(|| machine::memory(plan))],
     );
     report.add("open files", machine::open_files(spec));
     report.add("listen", sockets::listeners(spec));
     report.add("forward", sockets::destinations(spec));
     report.add("metrics", [sockets::metrics(config.metrics.as_deref())?]);
 
-    delivered(report.write(&mut io::stdout().lock()), "standard output")?;
-    Ok(match report.has_failure() {
-        true => ExitCode::FAILURE,
-        false => ExitCode::SUCCESS,
-    })
+    Ok(report)
 }
 
 fn settings(origin: &str, config: &Config, plan: &Plan) -> Vec<Finding> {

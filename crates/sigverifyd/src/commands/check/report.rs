@@ -1,6 +1,7 @@
 //! Findings, and how they are printed.
 
 use std::io::{self, Write};
+use std::mem;
 
 use crate::commands::output::{counted, printable};
 use crate::config::Problem;
@@ -10,7 +11,7 @@ pub enum Level {
     Ok,
     /// The daemon would run, but not at its best.
     Warning,
-    /// The daemon would not start.
+    /// The daemon would not start, or is not in front of its validator.
     Failure,
 }
 
@@ -18,12 +19,19 @@ pub struct Finding {
     pub level: Level,
     pub text: String,
     pub fix: Option<String>,
+    /// Whether it is usual just after a start.
+    may_pass: bool,
 }
 
 impl Finding {
     pub fn new(level: Level, text: impl ToString) -> Self {
         let (text, fix) = (text.to_string(), None);
-        Self { level, text, fix }
+        Self {
+            level,
+            text,
+            fix,
+            may_pass: false,
+        }
     }
 
     pub fn ok(text: impl ToString) -> Self {
@@ -42,6 +50,12 @@ impl Finding {
         self.fix = Some(fix.to_string());
         self
     }
+
+    /// Marks a failure that waiting may end.
+    pub fn for_now(mut self) -> Self {
+        self.may_pass = true;
+        self
+    }
 }
 
 impl From<&Problem> for Finding {
@@ -54,15 +68,36 @@ impl From<&Problem> for Finding {
 }
 
 #[derive(Default)]
-pub struct Report(Vec<(&'static str, Finding)>);
+pub struct Report {
+    findings: Vec<(&'static str, Finding)>,
+    /// How many of them have been printed.
+    written: usize,
+}
 
 impl Report {
     pub fn add(&mut self, topic: &'static str, findings: impl IntoIterator<Item = Finding>) {
-        (self.0).extend(findings.into_iter().map(|finding| (topic, finding)));
+        (self.findings).extend(findings.into_iter().map(|finding| (topic, finding)));
+    }
+
+    /// Adds the finding of a step that later steps depend on, and returns its value.
+    pub fn add_result<T>(
+        &mut self,
+        topic: &'static str,
+        result: Result<(T, Finding), Finding>,
+    ) -> Option<T> {
+        let (value, finding) = match result {
+            Ok((value, finding)) => (Some(value), finding),
+            Err(finding) => (None, finding),
+        };
+        self.add(topic, [finding]);
+        value
     }
 
     fn count(&self, level: Level) -> u64 {
-        let findings = self.0.iter().filter(|(_, finding)| finding.level == level);
+        let findings = self
+            .findings
+            .iter()
+            .filter(|(_, finding)| finding.level == level);
         findings.count() as u64
     }
 
@@ -70,8 +105,17 @@ impl Report {
         self.count(Level::Failure) > 0
     }
 
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        for (topic, finding) in &self.0 {
+    /// Whether there are failures, and waiting may end all of them.
+    pub fn may_pass_later(&self) -> bool {
+        let mut findings = self.findings.iter().map(|(_, finding)| finding);
+        self.has_failure()
+            && findings.all(|finding| finding.level != Level::Failure || finding.may_pass)
+    }
+
+    /// Prints those that have not been printed yet.
+    pub fn write_findings(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let first = mem::replace(&mut self.written, self.findings.len());
+        for (topic, finding) in &self.findings[first..] {
             let level = match finding.level {
                 Level::Ok => "ok",
                 Level::Warning => "warn",
@@ -82,6 +126,12 @@ impl Report {
                 writeln!(out, "{:22}fix: {}", "", printable(fix))?;
             }
         }
+        Ok(())
+    }
+
+    /// The same, and then the totals.
+    pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.write_findings(out)?;
         writeln!(
             out,
             "\n{}, {}",

@@ -9,7 +9,8 @@ use std::str::FromStr;
 use anyhow::{anyhow, ensure};
 use clap::ArgGroup;
 
-use super::overrides::PublicKey;
+use crate::commands::remote::node::Service;
+use crate::commands::remote::public_key::PublicKey;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("method").required(true).args(["redirect_tpu", "advertise_tpu"]))]
@@ -87,13 +88,6 @@ impl<T: FromStr<Err: Display> + PartialEq> FromStr for Pair<T> {
             false => Ok(Self { validator, daemon }),
         }
     }
-}
-
-/// The validator's two QUIC services for ordinary transactions.
-#[derive(Clone, Copy)]
-pub enum Service {
-    Tpu,
-    Forwards,
 }
 
 /// Where senders reach a service directly, and where they reach it through the daemon.

@@ -5,7 +5,6 @@
 //! [`Policy`] choose a target, and sets whatever differs from it. A step that fails is
 //! simply tried again in the next round.
 
-mod admin;
 mod args;
 mod checks;
 mod overrides;
@@ -26,14 +25,16 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tracing::{error, info, warn};
 
 use super::interrupt::Interrupt;
+use super::remote::admin::Admin;
+use super::remote::public_key::PublicKey;
 use crate::observe::log;
-use admin::Admin;
 pub use args::Args;
 use args::Route;
-use overrides::{Overrides, PublicKey};
+use overrides::Overrides;
 use policy::{Health, Observation, Policy, Target};
 use probe::Probe;
 use redirect::Redirect;
+pub use redirect::redirected_port;
 use validator::Validator;
 
 const ROUND: Duration = Duration::from_millis(250);

@@ -1,40 +1,20 @@
 //! The overrides that the validator is given: the operator's, with or without the daemon.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
+
+use crate::commands::remote::public_key::PublicKey;
 
 /// More than all the SOL that exists. Agave adds real stake and the overrides up in a u64.
 const CLUSTER_LAMPORTS: u64 = 1_000_000_000_000_000_000;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PublicKey([u8; 32]);
-
-impl FromStr for PublicKey {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut key = [0; 32];
-        match bs58::decode(text).onto(&mut key) {
-            Ok(32) => Ok(Self(key)),
-            _ => Err("not a public key in base58, as `sigverifyd identity show` prints it"),
-        }
-    }
-}
-
-impl fmt::Display for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&bs58::encode(self.0).into_string())
-    }
-}
 
 /// The time and size of the operator's file when it was last read.
 pub type Version = Option<(SystemTime, u64)>;

@@ -7,9 +7,11 @@ use anyhow::{Context, bail, ensure};
 use ureq::Agent;
 
 use super::args::Route;
-use super::overrides::PublicKey;
 use super::policy::Health;
 use crate::commands::output::printable;
+use crate::commands::remote::public_key::PublicKey;
+use crate::commands::remote::scrape::Scrape;
+use crate::commands::remote::scraper::{MAX_PAGE, agent};
 use crate::config::url::resolve_host_port;
 
 /// The time for all the requests of one look.
@@ -17,8 +19,6 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How often the metrics are read while the daemon forwards.
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(1);
-
-const MAX_PAGE: u64 = 2 << 20;
 
 pub struct Report {
     pub health: Health,
@@ -37,16 +37,6 @@ pub struct Probe {
     recognised: Option<Instant>,
 }
 
-/// An HTTP client that talks to the given address and no other.
-pub fn agent() -> Agent {
-    let config = Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .max_idle_connections(0)
-        .http_status_as_error(false);
-    config.timeout_global(Some(TIMEOUT)).build().into()
-}
-
 impl Probe {
     pub fn new(
         address: &str,
@@ -55,7 +45,7 @@ impl Probe {
     ) -> anyhow::Result<Self> {
         Ok(Self {
             address: resolve_host_port(address).context("--metrics")?,
-            agent: agent(),
+            agent: agent(TIMEOUT),
             routes: routes.to_vec(),
             required_key,
             key: None,
@@ -98,7 +88,7 @@ impl Probe {
                     "it is not ready: {reason}"
                 );
                 let page = self.scrape(deadline)?;
-                match series(&page, "destination_connections").any(|(_, count)| count > 0.0) {
+                match page.sum("destination_connections") > 0.0 {
                     true => Health::Connected,
                     false => Health::Ready,
                 }
@@ -112,10 +102,10 @@ impl Probe {
     }
 
     /// Reads the metrics, and checks that the daemon's identity and ports fit the flags.
-    fn scrape(&mut self, deadline: Instant) -> anyhow::Result<String> {
+    fn scrape(&mut self, deadline: Instant) -> anyhow::Result<Scrape> {
         let (_, page) = self.get("metrics", deadline)?;
-        let key = series(&page, "identity_info").find_map(|(key, _)| key.parse().ok());
-        let key: PublicKey = key.context("it has no quic:// listener")?;
+        let page = Scrape::parse(&page)?;
+        let key = page.identity()?;
         if let Some(required) = self.required_key {
             ensure!(
                 key == required,
@@ -124,20 +114,19 @@ impl Probe {
         }
         for route in &self.routes {
             let (port, is_redirect) = (route.daemon.port(), route.daemon.ip().is_unspecified());
-            let mut listeners = series(&page, "quic_handshakes")
-                .filter_map(|(url, _)| url.strip_prefix("quic://")?.parse::<SocketAddr>().ok());
             // A redirected packet keeps its destination address, which may be any of the host's.
             let fits =
                 |at: SocketAddr| at.port() == port && (!is_redirect || at.ip().is_unspecified());
             let host = if is_redirect { "0.0.0.0" } else { "ADDRESS" };
             ensure!(
-                listeners.any(fits),
+                page.quic_listeners().any(fits),
                 "it does not listen on quic://{host}:{port}"
             );
             // Forwarding over UDP, or to the QUIC vote port, looks healthy and lands nothing.
+            let destinations = page.by("destination_connections", "destination");
             let port = format!(":{}", route.validator.port());
             ensure!(
-                series(&page, "destination_connections").any(|(url, _)| url.ends_with(&port)),
+                destinations.keys().any(|url| url.ends_with(&port)),
                 "it does not forward to quic://VALIDATOR{port}"
             );
         }
@@ -156,18 +145,4 @@ impl Probe {
             .read_to_string()?;
         Ok((response.status().as_u16(), body))
     }
-}
-
-/// The first label's value, and the sample, of each series of a metric.
-fn series<'a>(page: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
-    page.lines().filter_map(move |line| {
-        let labels = line
-            .strip_prefix("sigverify_")?
-            .strip_prefix(name)?
-            .strip_prefix('{')?;
-        Some((
-            labels.split('"').nth(1)?,
-            labels.rsplit(' ').next()?.parse().ok()?,
-        ))
-    })
 }

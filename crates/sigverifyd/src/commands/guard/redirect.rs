@@ -1,10 +1,11 @@
 //! The nftables redirect for one host, which lapses unless it is renewed.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use serde_json::Value;
 
 use super::args::Route;
 use crate::commands::output::printable;
@@ -31,8 +32,7 @@ impl Redirect {
                 .map(|route| item(route.validator.port(), route.daemon.port()));
             Vec::from_iter(items).join(", ")
         };
-        // Each validator on a host has a table of its own.
-        let table = format!("sigverifyd_guard_{}", routes[0].validator.port());
+        let table = table(routes[0].validator.port());
         let rules = include_str!("redirect.nft").lines();
         let rules = rules.filter(|rule| !(redirect_connected && rule.contains("@connected")));
         let ruleset = String::from_iter(rules.flat_map(|rule| [rule, "\n"]))
@@ -85,6 +85,34 @@ impl Redirect {
     fn change(&self, commands: &str) -> anyhow::Result<()> {
         nft(commands).or_else(|_| nft(&self.ruleset).and_then(|()| nft(commands)))
     }
+}
+
+/// Each validator on a host has a table of its own.
+fn table(tpu_port: u16) -> String {
+    format!("sigverifyd_guard_{tpu_port}")
+}
+
+/// Where the kernel now redirects `port` of the validator whose TPU is at `tpu_port`.
+pub fn redirected_port(tpu_port: u16, port: u16) -> anyhow::Result<Option<u16>> {
+    let mut command = Command::new("nft");
+    command.args(["--json", "list", "map", "ip", &table(tpu_port), "to_daemon"]);
+    let output = match command.env("LC_ALL", "C").output() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        output => output.context("cannot run nft")?,
+    };
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success() || errors.contains("No such file or directory"),
+        "nft failed: {}",
+        printable(errors.lines().next().unwrap_or_default())
+    );
+    let listing: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    let objects = listing["nftables"].as_array().into_iter().flatten();
+    let mut pairs = objects
+        .filter_map(|object| object["map"]["elem"].as_array())
+        .flatten();
+    let pair = pairs.find(|pair| pair[0]["elem"]["val"] == port);
+    Ok(pair.and_then(|pair| pair[1].as_u64()?.try_into().ok()))
 }
 
 /// Runs `commands` as one transaction.

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use serde_json::Value;
 
-use super::admin::Admin;
 use super::args::{Args, Route};
 use super::checks;
-use super::overrides::{Overrides, PublicKey, Version};
+use super::overrides::{Overrides, Version};
+use crate::commands::remote::admin::Admin;
+use crate::commands::remote::public_key::PublicKey;
 
 pub struct Validator {
     pub start_time: Value,

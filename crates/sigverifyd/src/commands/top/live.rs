@@ -14,11 +14,11 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::scrape::Scrape;
-use super::scraper::Scraper;
 use super::screen;
 use super::watch::Watch;
 use crate::commands::interrupt::Interrupt;
+use crate::commands::remote::scrape::Scrape;
+use crate::commands::remote::scraper::Scraper;
 
 const PAGE_LINES: u16 = 10;
 

@@ -7,8 +7,6 @@
 mod figures;
 mod live;
 mod panels;
-mod scrape;
-mod scraper;
 mod screen;
 mod table;
 mod watch;
@@ -22,8 +20,8 @@ use std::{env, thread};
 use anyhow::ensure;
 
 use crate::commands::output::{delivered, note};
+use crate::commands::remote::scraper::Scraper;
 use panels::Panels;
-use scraper::Scraper;
 use watch::Watch;
 
 #[derive(clap::Args)]

@@ -142,8 +142,8 @@ fn draw_charts(watch: &Watch, height: u16, buffer: &mut Buffer) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::scrape::Scrape;
     use super::*;
+    use crate::commands::remote::scrape::Scrape;
 
     fn watch(workers: u32) -> Watch {
         let mut watch = Watch::new("here:1".into());

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::scrape::Scrape;
 use super::window::Window;
+use crate::commands::remote::scrape::Scrape;
 
 /// The stages whose rates are charted.
 pub const STAGES: [&str; 3] = ["ingest", "verify", "forward"];

@@ -1,6 +1,6 @@
 //! What happened between two readings.
 
-use super::scrape::Scrape;
+use crate::commands::remote::scrape::Scrape;
 
 pub struct Window<'a> {
     pub now: &'a Scrape,

@@ -12,7 +12,7 @@ use super::scrape::Scrape;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Several times the page of a daemon with every listener, destination and worker it can have.
-const MAX_PAGE: u64 = 2 << 20;
+pub const MAX_PAGE: u64 = 2 << 20;
 
 pub struct Scraper {
     uri: Uri,
@@ -33,13 +33,7 @@ impl Scraper {
         let uri = uri.with_context(|| {
             format!("--metrics is {address:?}; give HOST:PORT, or http://HOST:PORT/PATH")
         })?;
-        let config = Agent::config_builder()
-            .timeout_global(Some(TIMEOUT))
-            .proxy(None)
-            .max_redirects(0)
-            .max_idle_connections(0)
-            .http_status_as_error(false);
-        let agent = config.build().into();
+        let agent = agent(TIMEOUT);
         Ok(Self { uri, agent })
     }
 
@@ -58,6 +52,17 @@ impl Scraper {
         let body = body.read_to_vec().map_err(describe)?;
         Scrape::parse(&String::from_utf8_lossy(&body))
     }
+}
+
+/// An HTTP client that talks to the address that it is given, and to no other.
+pub fn agent(timeout: Duration) -> Agent {
+    let config = Agent::config_builder()
+        .timeout_global(Some(timeout))
+        .proxy(None)
+        .max_redirects(0)
+        .max_idle_connections(0)
+        .http_status_as_error(false);
+    config.build().into()
 }
 
 fn describe(error: Error) -> anyhow::Error {

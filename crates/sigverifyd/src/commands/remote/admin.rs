@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -13,11 +13,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::args::Service;
+use super::node::Service;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The longest reply that the guard asks for is under 1 KiB.
+/// The longest reply that is asked for is under 1 KiB.
 const MAX_REPLY: usize = 64 << 10;
 
 pub struct Admin {
@@ -61,8 +61,15 @@ impl Admin {
         self.call("contactInfo", json!([]))
     }
 
-    pub fn rpc_address(&self) -> anyhow::Result<Option<SocketAddr>> {
-        self.call("rpcAddress", json!([]))
+    /// Where this host reaches the validator's RPC, if it serves one.
+    pub fn rpc_url(&self) -> anyhow::Result<Option<String>> {
+        let address: Option<SocketAddr> = self.call("rpcAddress", json!([]))?;
+        Ok(address.map(|mut address| {
+            if address.ip().is_unspecified() {
+                address.set_ip(Ipv4Addr::LOCALHOST.into());
+            }
+            format!("http://{address}")
+        }))
     }
 
     /// Replaces all of the validator's overrides with those in `file`.
@@ -110,9 +117,7 @@ impl Admin {
                     ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                         "; is the validator running, and is --ledger its ledger?"
                     }
-                    ErrorKind::PermissionDenied => {
-                        "; run the guard as root or as the validator's user"
-                    }
+                    ErrorKind::PermissionDenied => "; run this as root or as the validator's user",
                     ErrorKind::WouldBlock | ErrorKind::TimedOut => {
                         "; the validator is not answering"
                     }

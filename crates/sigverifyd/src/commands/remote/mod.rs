@@ -1,0 +1,8 @@
+//! Asking a running daemon or validator how it is, for the commands that do.
+
+pub mod admin;
+pub mod node;
+pub mod process;
+pub mod public_key;
+pub mod scrape;
+pub mod scraper;

@@ -1,0 +1,69 @@
+//! Choosing the daemon's CPUs on the validator's host.
+
+use std::fs;
+use std::path::Path;
+
+use sigverify_host::{CpuSet, Topology};
+
+/// Agave pins proof of history here unless it is told otherwise.
+const DEFAULT_POH_CPU: usize = 0;
+
+/// The CPUs of this host that the validator has pinned no thread to. It may be empty.
+pub fn free(validator_pid: u32) -> anyhow::Result<CpuSet> {
+    let root = Path::new("/");
+    let (topology, allowed) = (Topology::read(root)?, sigverify_host::affinity()?);
+    Ok(without(&pinned(root, validator_pid), &allowed, &topology))
+}
+
+/// The CPUs that a thread of the process has as its only one, such as PoH's and XDP's.
+fn pinned(root: &Path, pid: u32) -> CpuSet {
+    let only_cpu = |thread: fs::DirEntry| {
+        let status = fs::read_to_string(thread.path().join("status")).ok()?;
+        let mut lines = status.lines();
+        let list = lines.find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
+        list.trim().parse::<usize>().ok()
+    };
+    let threads = fs::read_dir(root.join(format!("proc/{pid}/task")));
+    let cpus = CpuSet::from_iter(threads.into_iter().flatten().flatten().filter_map(only_cpu));
+    match cpus.is_empty() {
+        true => CpuSet::from_iter([DEFAULT_POH_CPU]),
+        false => cpus,
+    }
+}
+
+/// An SMT sibling would slow a pinned thread down too, so whole cores are left out.
+fn without(pinned: &CpuSet, allowed: &CpuSet, topology: &Topology) -> CpuSet {
+    let core = |id| topology.cpu(id).map_or(id, |cpu| cpu.core);
+    let busy_cores = CpuSet::from_iter(pinned.iter().map(core));
+    let is_free = |&id: &usize| !busy_cores.contains(core(id));
+    allowed.iter().filter(is_free).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use sigverify_host::Cpu;
+
+    use super::*;
+
+    #[test]
+    fn pinned_threads_keep_their_whole_cores() {
+        let root = tempfile::tempdir().unwrap();
+        for (thread, list) in [(7, "0-7"), (8, "2"), (9, "7"), (10, "0,4")] {
+            let folder = root.path().join(format!("proc/7/task/{thread}"));
+            fs::create_dir_all(&folder).unwrap();
+            let status = format!("Name:\tsol\nCpus_allowed_list:\t{list}\n");
+            fs::write(folder.join("status"), status).unwrap();
+        }
+        let cpu = |id| Cpu {
+            id,
+            core: id % 4,
+            node: 0,
+        };
+        let topology = Topology {
+            cpus: (0..8).map(cpu).collect(),
+        };
+        let free = |pid| without(&pinned(root.path(), pid), &topology.online(), &topology);
+        assert_eq!(free(7).to_string(), "0-1,4-5");
+        assert_eq!(free(99).to_string(), "1-3,5-7");
+    }
+}

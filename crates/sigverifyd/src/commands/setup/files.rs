@@ -1,0 +1,94 @@
+//! Writing the files without losing what is there.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+
+pub struct NewFile {
+    pub path: PathBuf,
+    pub text: String,
+    /// Whether an existing file's text has settings, which replacing it would take out of use.
+    pub has_settings: fn(&str) -> bool,
+}
+
+/// Writes none of the files if one has settings, unless `replace`. Returns a line about each.
+pub fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> {
+    let (mut report, mut changed) = (String::new(), Vec::new());
+    for file in files {
+        let path = &file.path;
+        if path.symlink_metadata().is_ok() {
+            let old = sigverify_traffic::read_text_file(path)
+                .with_context(|| format!("cannot read the existing {path:?}"))?;
+            if old == file.text {
+                report += &format!("{path:?} is up to date\n");
+                continue;
+            }
+            ensure!(
+                replace || !(file.has_settings)(&old),
+                "{path:?} already has other settings, so nothing was written; --print shows the \
+                 new ones, and --replace writes them and keeps the old file beside the new"
+            );
+        }
+        changed.push(file);
+    }
+    for NewFile { path, text, .. } in changed {
+        let kept = write_one(path, text).map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => anyhow!("cannot write {path:?}: {error}; use sudo"),
+            _ => anyhow!("cannot write {path:?}: {error}"),
+        })?;
+        report += &match kept {
+            Some(kept) => format!("wrote {path:?}, and kept the old one as {kept:?}\n"),
+            None => format!("wrote {path:?}\n"),
+        };
+    }
+    Ok(report)
+}
+
+/// Replaces the file atomically, and returns the new name of the old one.
+fn write_one(path: &Path, text: &str) -> io::Result<Option<PathBuf>> {
+    // A symlink stays one.
+    let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let old = fs::metadata(path).ok();
+    let mut options = File::options();
+    options.write(true).create_new(true).mode(0o600);
+    let (temporary, mut file) = with_free_name(path, "new", |name| options.open(name))?;
+    let mut finish = || {
+        file.write_all(text.as_bytes())?;
+        // The old file may have been closed to others, because of a token in it.
+        if let Some(old) = &old {
+            fchown(&file, Some(old.uid()), Some(old.gid()))?;
+        }
+        let readable = Permissions::from_mode(0o644);
+        file.set_permissions(old.as_ref().map_or(readable, |old| old.permissions()))?;
+        file.sync_all()?;
+        let keep = |_| with_free_name(path, "old", |name| fs::hard_link(path, name));
+        let kept = old.as_ref().map(keep).transpose()?;
+        fs::rename(&temporary, path)?;
+        Ok(kept.map(|(name, ())| name))
+    };
+    finish().inspect_err(|_| drop(fs::remove_file(&temporary)))
+}
+
+/// Calls `create` with `PATH.SUFFIX`, `PATH.SUFFIX2` and so on, until the name is not taken.
+fn with_free_name<T>(
+    path: &Path,
+    suffix: &str,
+    create: impl Fn(&Path) -> io::Result<T>,
+) -> io::Result<(PathBuf, T)> {
+    for number in 1..u16::MAX {
+        let mut name = path.as_os_str().to_owned();
+        name.push(format!(".{suffix}"));
+        if number > 1 {
+            name.push(number.to_string());
+        }
+        match create(name.as_ref()) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            result => return Ok((name.into(), result?)),
+        }
+    }
+    Err(ErrorKind::AlreadyExists.into())
+}

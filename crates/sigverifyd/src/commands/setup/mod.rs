@@ -1,0 +1,80 @@
+//! `sigverifyd setup`: writes the daemon's configuration and the guard's flags for a running
+//! validator.
+//!
+//! On one host it writes both files. With two, each host gets the file that it uses.
+
+mod args;
+mod cpus;
+mod daemon_config;
+mod files;
+mod guard_flags;
+mod validator;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use super::output::{delivered, note};
+pub use args::Args;
+use files::NewFile;
+use validator::Validator;
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let validator = Validator::find(args)?;
+    let (mut files, mut units) = (Vec::new(), Vec::new());
+    if args.runs_daemon() {
+        files.push(NewFile {
+            path: args.config_file(),
+            text: daemon_config::text(args, &validator)?,
+            has_settings: daemon_config::has_settings,
+        });
+        units.push("sigverifyd");
+    }
+    if let Some(ledger) = &args.ledger {
+        files.push(NewFile {
+            path: args.config_dir.join("guard.env"),
+            text: guard_flags::text(args, ledger, &validator)?,
+            has_settings: guard_flags::has_settings,
+        });
+        units.push("sigverifyd-guard");
+    }
+
+    let output = if args.print {
+        let shown = |file: &NewFile| format!("# {:?}\n{}", file.path, file.text);
+        Vec::from_iter(files.iter().map(shown)).join("\n")
+    } else {
+        let [tpu, forwards] = validator.addresses;
+        format!(
+            "validator {}: TPU {tpu}, forwards {forwards}\n{}\n{}",
+            validator.identity,
+            files::write(&files, args.replace)?,
+            next_steps(args, &validator, &units.join(" "))
+        )
+    };
+    delivered(io::stdout().write_all(output.as_bytes()), "standard output")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn next_steps(args: &Args, validator: &Validator, units: &str) -> String {
+    let [tpu, forwards] = args.daemon_ports();
+    let mut text = format!(
+        "Allow UDP to the daemon's ports {tpu} and {forwards}, and leave the validator's open. Then:\n  \
+         sudo systemctl enable --now {units}    # or restart, if running\n"
+    );
+    if args.runs_daemon() {
+        if args.advertise.is_some() {
+            text += "Set up and start the guard on the validator's host. Then, here:\n";
+        }
+        // The check asks the RPC node who it is, unless it is told.
+        let flag = match args.rpc.is_some() && (args.validator.is_some() || args.ledger.is_some()) {
+            true => format!(" --validator {}", validator.identity),
+            false => String::new(),
+        };
+        let config = args.config_file();
+        text += &format!("  sudo sigverifyd check --live --config {config:?}{flag}\n");
+    }
+    text
+}
+
+fn warn(text: impl std::fmt::Display) {
+    note(format_args!("warning: {text}"));
+}
