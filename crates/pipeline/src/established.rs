@@ -6,8 +6,10 @@
 //! one that has lapsed or has a single point. So no flood displaces a source
 //! that has sent two valid transactions. A race can lose one update.
 
+use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::scheduler::Source;
 use crate::time::{Nanos, SECOND};
 
 /// A bucket is one cache line of eight entries.
@@ -85,8 +87,23 @@ impl EstablishedTable {
         slots.map(|slot| (slot, Entry::load(slot)))
     }
 
+    /// Fetches the sources' buckets into the cache, so that the misses overlap.
+    pub fn prefetch(&self, keys: impl Iterator<Item = u64>) {
+        let firsts = keys.filter_map(|key| self.entries(key).next());
+        black_box(firsts.fold(0, |all, (_, entry)| all ^ entry.tag));
+    }
+
+    /// The source, marked as established if it is.
     #[inline]
-    pub fn contains(&self, key: u64, now: Nanos) -> bool {
+    pub fn classify(&self, source: Source, now: Nanos) -> Source {
+        match source.is_staked() || self.contains(source.key, now) {
+            true => source.established(),
+            false => source,
+        }
+    }
+
+    #[inline]
+    fn contains(&self, key: u64, now: Nanos) -> bool {
         let Entry { tag, tick, .. } = Entry::new(key, now);
         (self.entries(key)).any(|(_, entry)| entry.tag == tag && entry.live_points(tick) > 0)
     }

@@ -96,7 +96,7 @@ impl Intake {
     /// weight, stake and standing; `None` if its address is refused.
     pub fn source(&self, address: IpAddr, identity: Option<Identity>) -> Option<Source> {
         let source = self.policy.source(address, identity.as_ref())?;
-        Some(self.policy.with_standing(source, self.now))
+        Some(self.shared.established.classify(source, self.now))
     }
 
     /// Whether a listener has a destination that is not
@@ -156,7 +156,7 @@ impl Intake {
         let meta = Meta {
             layout,
             listener: listener as u8,
-            source: self.policy.with_standing(source, now),
+            source,
             sender,
             fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
             scope: self.shared.routing.scope(listener),

@@ -112,17 +112,24 @@ impl IntakeQueue {
         let tick = self.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
         (self.shared.repeats).prefetch(group.iter().map(|packet| packet.meta.repeat_key()));
+        (self.shared.established).prefetch(group.iter().map(|packet| packet.meta.source.key));
         for mut packet in group.drain(..) {
             if self.shared.repeats.contains(packet.meta.repeat_key(), tick) {
                 self.discard(packet, Dropped::Repeat);
             } else {
                 packet.meta.queued = now;
+                packet.meta.source = self.shared.established.classify(packet.meta.source, now);
                 let len = packet.bytes.len();
                 let (cost, size) = (batch::cost(packet.meta.layout, len), pool::footprint(len));
                 (self.scheduler).push(packet.meta.source, cost, size as u32, packet);
             }
         }
         self.group = group;
+        if self.pool.free() < GROUP * MAX_SIZE {
+            let candidates = self.scheduler.eviction_candidates(GROUP);
+            self.pool
+                .prefetch_links(candidates.map(|packet| &packet.bytes));
+        }
         while self.pool.free() < GROUP * MAX_SIZE
             && let Some(packet) = self.scheduler.evict()
         {

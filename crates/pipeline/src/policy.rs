@@ -9,7 +9,6 @@ use crate::rate::{Rate, RateLimiter};
 use crate::rules::{RateRule, SourceRules, Treatment};
 use crate::scheduler::Source;
 use crate::shared::Shared;
-use crate::time::Nanos;
 
 /// It keeps the hashes of identities apart from those of addresses.
 const IDENTITY_TWEAK: u64 = 1 << 63;
@@ -28,7 +27,7 @@ impl Policy {
     }
 
     /// `None` if the address is refused. An unstaked source is new until
-    /// [`Policy::with_standing`] has looked it up.
+    /// it is looked up in the table of established ones.
     #[inline(always)]
     pub fn source(&self, address: IpAddr, identity: Option<&Identity>) -> Option<Source> {
         let Treatment::Weight(weight) = self.rules.treatment(address.to_canonical()) else {
@@ -43,14 +42,6 @@ impl Policy {
             None => Source::new(self.hash_address(address, weight.into())),
         };
         Some(source.with_weight(weight))
-    }
-
-    #[inline]
-    pub fn with_standing(&self, source: Source, now: Nanos) -> Source {
-        match source.is_staked() || self.shared.established.contains(source.key, now) {
-            true => source.established(),
-            false => source,
-        }
     }
 
     /// The sender's rate and its limiter, if it has one.

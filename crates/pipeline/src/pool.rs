@@ -103,6 +103,11 @@ impl Pool {
         black_box(lines.fold(0, |all, line| all ^ line[0]));
     }
 
+    /// Fetches into the cache what releasing the packets will write.
+    pub fn prefetch_links<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
+        black_box(packets.fold(0, |all, packet| all ^ self.next[packet.index()]));
+    }
+
     pub fn release(&mut self, packet: PoolPacket) {
         let count = packet.len().div_ceil(CHUNK);
         let last = (1..count).fold(packet.first, |index, _| self.next[index as usize]);

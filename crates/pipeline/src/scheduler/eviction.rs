@@ -7,6 +7,7 @@
 use sigverify_transaction::MAX_SIZE;
 
 use super::Scheduler;
+use super::class::ClassId;
 
 /// Every flow's first item counts as this many bytes. If real sizes counted, a
 /// flood of small packets from distinct sources would evict every larger one.
@@ -38,12 +39,21 @@ impl<T> Scheduler<T> {
         // those that have gone quiet.
         self.search.evictions = self.search.evictions.wrapping_add(1);
         for class in 0..self.classes.len() {
-            let sample = self.classes[class].heap.sample(self.search.evictions);
-            for id in sample.into_iter().flatten() {
+            if let Some(id) = self.classes[class].heap.sample(self.search.evictions) {
                 self.consider_for_eviction(id);
             }
         }
         Some(self.remove_first(self.search.longest?))
+    }
+
+    /// Fetches into the cache the flows that the next `count` evictions will
+    /// sample, and returns their first items. In a flood of new sources, those are the victims.
+    pub(crate) fn eviction_candidates(&self, count: usize) -> impl Iterator<Item = &T> {
+        let heap = &self.classes[ClassId::New as usize].heap;
+        let turns =
+            (1..=count.min(self.flows.len())).map(|n| self.search.evictions.wrapping_add(n));
+        let flows = turns.filter_map(|turn| heap.sample(turn));
+        flows.map(|id| &self.nodes[self.flows[id].first as usize].item)
     }
 
     #[inline]

@@ -31,11 +31,9 @@ impl IndexedHeap {
         self.heap.iter().take(count).map(|&(_, flow)| flow)
     }
 
-    /// Two flows from opposite halves of the heap; consecutive values of `turn` visit them all.
-    pub fn sample(&self, turn: usize) -> Option<[usize; 2]> {
-        let len = self.heap.len();
-        let one = turn.checked_rem(len)?;
-        Some([one, (one + len / 2) % len].map(|position| self.heap[position].1))
+    /// Some flow. Consecutive values of `turn` visit them all.
+    pub fn sample(&self, turn: usize) -> Option<usize> {
+        Some(self.heap[turn.checked_rem(self.heap.len())?].1)
     }
 
     pub fn insert(&mut self, flow: usize, tag: VirtualTime) {
