@@ -214,3 +214,25 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SigverifydDestinationThrottling", alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: a lasting share of rejects, however many repeats come and even under --observe
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_packets_total{instance="bad", outcome="forwarded"}', values: 0+940x20}
+      - {series: 'sigverify_packets_total{instance="bad", outcome="malformed"}', values: 0+30x20}
+      - {series: 'sigverify_packets_total{instance="bad", outcome="bad_signature"}', values: 0+30x20}
+      - {series: 'sigverify_packets_total{instance="bad", outcome="duplicate"}', values: 0+9000x20}
+      - {series: 'sigverify_would_drop_packets_total{instance="bad", reason="malformed"}', values: 0x20}
+      - {series: 'sigverify_packets_total{instance="observing", outcome="forwarded"}', values: 0+1000x20}
+      - {series: 'sigverify_packets_total{instance="observing", outcome="malformed"}', values: 0x20}
+      - {series: 'sigverify_would_drop_packets_total{instance="observing", reason="malformed"}', values: 0+60x20}
+      - {series: 'sigverify_packets_total{instance="good", outcome="forwarded"}', values: 0+960x20}
+      - {series: 'sigverify_packets_total{instance="good", outcome="malformed"}', values: 0+40x20}
+      - {series: 'sigverify_would_drop_packets_total{instance="good", reason="malformed"}', values: 0x20}
+      - {series: 'sigverify_packets_total{instance="burst", outcome="forwarded"}', values: 0+1000x20}
+      - {series: 'sigverify_packets_total{instance="burst", outcome="malformed"}', values: 0x12 9000x7}
+      - {series: 'sigverify_would_drop_packets_total{instance="burst", reason="malformed"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydRejecting", alertstate="firing"})
+        eval_time: 16m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}, {labels: '{instance="observing"}', value: 1}]

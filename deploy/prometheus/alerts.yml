@@ -75,6 +75,14 @@ groups:
           summary: "{{ $labels.instance }} sheds {{ $value | humanizePercentage }} of what needs verifying."
           advice: The heaviest sources lose first. If they are honest, add cores or replicas; if not, refuse them with a [[source]] rule.
 
+      - alert: SigverifydRejecting
+        expr: instance:sigverify_rejected:ratio_rate5m > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} finds {{ $value | humanizePercentage }} of its packets malformed or forged."
+          advice: If ordinary senders are affected, the cluster may have a new transaction format. Set `observe = true`, reload, and upgrade.
+
       - alert: SigverifydKernelDrops
         expr: instance:sigverify_socket_drops:ratio_rate5m > 0.001
         for: 2m

@@ -20,6 +20,14 @@ groups:
           sum without (outcome) (instance_outcome:sigverify_packets:rate5m{outcome="shed"})
           / sum without (outcome) (instance_outcome:sigverify_packets:rate5m{outcome!~"malformed|duplicate|refused"})
 
+      # Of the packets that had a verdict, whether or not --observe then let them through.
+      - record: instance:sigverify_rejected:ratio_rate5m
+        expr: |
+          (
+            sum without (outcome) (instance_outcome:sigverify_packets:rate5m{outcome=~"malformed|bad_signature"})
+            + sum without (reason) (rate(sigverify_would_drop_packets_total[5m]))
+          ) / sum without (outcome) (instance_outcome:sigverify_packets:rate5m{outcome!~"duplicate|refused|shed"})
+
       # Of the valid transactions.
       - record: instance:sigverify_send_failed:ratio_rate5m
         expr: |

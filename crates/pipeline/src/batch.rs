@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE};
+use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE, Malformed};
 
 use crate::buffer::PacketBuffer;
 use crate::credit::SenderId;
@@ -27,14 +27,17 @@ const SIGNATURE_COST: usize = 4096;
 pub(crate) const TYPICAL_COST: u32 = SIGNATURE_COST as u32 + 256;
 
 /// The work that a packet causes: each signature also hashes the message.
-pub(crate) fn cost(layout: Layout, len: usize) -> u32 {
-    (layout.signature_count() * (SIGNATURE_COST + len)) as u32
+pub(crate) fn cost(signatures: usize, len: usize) -> u32 {
+    (signatures * (SIGNATURE_COST + len)) as u32
 }
 
 /// The metadata that travels with a packet's bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Meta {
-    pub layout: Layout,
+    /// A malformed packet gets this far only with `forward_invalid`.
+    pub layout: Result<Layout, Malformed>,
+    /// Whether it goes on whatever its verdict.
+    pub forward_invalid: bool,
     pub listener: u8,
     pub source: Source,
     /// Whose window it counts against, if its listener has flow control.
@@ -47,6 +50,11 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
+    #[inline]
+    pub fn signature_count(&self) -> usize {
+        self.layout.map_or(0, Layout::signature_count)
+    }
+
     /// What the intake looks up and records in the repeat table.
     #[inline]
     pub fn repeat_key(&self) -> Fingerprint {
@@ -85,8 +93,8 @@ impl Batch {
     #[inline]
     pub fn push<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, len: usize, meta: Meta) {
         self.packets.push(parts, meta);
-        self.signatures += meta.layout.signature_count();
-        self.cost += u64::from(cost(meta.layout, len));
+        self.signatures += meta.signature_count();
+        self.cost += u64::from(cost(meta.signature_count(), len));
     }
 
     pub fn clear(&mut self) {

@@ -101,6 +101,30 @@ impl RefusalReason {
     }
 }
 
+/// Why a packet would have been dropped, had it not been for
+/// [`Intake::set_forward_invalid`](crate::Intake::set_forward_invalid). It has an [`Outcome`] too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WouldDrop {
+    /// It is not a transaction.
+    Malformed,
+    /// At least one signature failed.
+    BadSignature,
+}
+
+impl WouldDrop {
+    /// Every reason.
+    pub const ALL: &[Self] = &[Self::Malformed, Self::BadSignature];
+
+    /// Its name in metrics and logs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Malformed => Outcome::Malformed.label(),
+            Self::BadSignature => Outcome::BadSignature.label(),
+        }
+    }
+}
+
 /// A part of a packet's path through the pipeline, whose latency is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -181,6 +205,7 @@ pub struct Counters {
     outcomes: [Counter; Outcome::ALL.len()],
     malformed: [Counter; Malformed::ALL.len()],
     refused: [Counter; RefusalReason::ALL.len()],
+    would_drop: [Counter; WouldDrop::ALL.len()],
     stages: [Histogram; Stage::ALL.len()],
 }
 
@@ -207,6 +232,10 @@ impl Counters {
         self.end(Outcome::Refused);
     }
 
+    pub(crate) fn would_drop(&self, reason: WouldDrop) {
+        self.would_drop[reason as usize].add(1);
+    }
+
     pub(crate) fn end_shed(&self, reason: Count) {
         self.add(reason, 1);
         self.end(Outcome::Shed);
@@ -223,6 +252,7 @@ impl Counters {
             outcomes: self.outcomes.each_ref().map(Counter::get),
             malformed: self.malformed.each_ref().map(Counter::get),
             refused: self.refused.each_ref().map(Counter::get),
+            would_drop: self.would_drop.each_ref().map(Counter::get),
             stages: self.stages.each_ref().map(Histogram::snapshot),
         }
     }
@@ -274,13 +304,14 @@ impl Drop for Timer<'_> {
 }
 
 /// A copy of [`Counters`], or the sum of several. Index it with a [`Count`],
-/// an [`Outcome`], a [`Malformed`] reason, a [`RefusalReason`] or a [`Stage`].
+/// an [`Outcome`], a [`Malformed`] reason, a [`RefusalReason`], a [`WouldDrop`] or a [`Stage`].
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     counts: [u64; COUNTS],
     outcomes: [u64; Outcome::ALL.len()],
     malformed: [u64; Malformed::ALL.len()],
     refused: [u64; RefusalReason::ALL.len()],
+    would_drop: [u64; WouldDrop::ALL.len()],
     stages: [Latencies; Stage::ALL.len()],
 }
 
@@ -299,6 +330,7 @@ impl<'a> FromIterator<&'a Counters> for Snapshot {
             add_each(&mut sum.outcomes, &thread.outcomes);
             add_each(&mut sum.malformed, &thread.malformed);
             add_each(&mut sum.refused, &thread.refused);
+            add_each(&mut sum.would_drop, &thread.would_drop);
             add_each(&mut sum.stages, &thread.stages);
         }
         sum
@@ -328,5 +360,6 @@ index_by!(
     Outcome => outcomes: u64,
     Malformed => malformed: u64,
     RefusalReason => refused: u64,
+    WouldDrop => would_drop: u64,
     Stage => stages: Latencies
 );

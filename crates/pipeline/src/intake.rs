@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Waker;
 
-use sigverify_transaction::{Malformed, Transaction};
+use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
 use crate::arrival::{Arrival, Identity};
 use crate::batch::{Batch, BatchLimit, Meta};
@@ -26,6 +26,7 @@ use crate::{Config, Pipeline};
 pub struct Intake {
     shared: Arc<Shared>,
     policy: Policy,
+    forward_invalid: bool,
     windows: Windows,
     queue: IntakeQueue,
     /// When the packets since the last `dispatch` began to arrive, and how many there are.
@@ -46,6 +47,7 @@ impl Intake {
         Self {
             shared: Arc::clone(shared),
             policy: Policy::new(shared),
+            forward_invalid: false,
             windows: Windows::new(config, shared),
             queue: IntakeQueue::new(config, shared, &counters),
             untimed: None,
@@ -63,6 +65,13 @@ impl Intake {
     /// Applies `rules` to the packets that arrive from now on.
     pub fn set_rules(&mut self, rules: Arc<SourceRules>) {
         self.policy.rules = rules;
+    }
+
+    /// Whether malformed and forged packets that arrive from now on are treated like valid
+    /// ones, and counted as [`WouldDrop`](crate::WouldDrop). They earn their sender no standing.
+    /// A packet that is empty, or too long to have been received whole, is still dropped.
+    pub fn set_forward_invalid(&mut self, forward: bool) {
+        self.forward_invalid = forward;
     }
 
     /// The former name of [`Intake::set_reject_observer`].
@@ -143,8 +152,11 @@ impl Intake {
         };
         let layout = match Transaction::parse(bytes) {
             _ if arrival.oversized => return self.malformed(Malformed::Oversized, arrival, now),
+            Err(reason) if self.forward_invalid && (1..=MAX_SIZE).contains(&bytes.len()) => {
+                Err(reason)
+            }
             Err(reason) => return self.malformed(reason, arrival, now),
-            Ok(transaction) => transaction.layout(),
+            Ok(transaction) => Ok(transaction.layout()),
         };
         let sender = if self.policy.rules.has_flow_control(listener) {
             self.windows.arrive(source, listener, bytes.len(), now)
@@ -155,6 +167,7 @@ impl Intake {
         };
         let meta = Meta {
             layout,
+            forward_invalid: self.forward_invalid,
             listener: listener as u8,
             source,
             sender,
@@ -218,7 +231,10 @@ fn record_standing(batch: &Batch, shared: &Shared, queue: &mut IntakeQueue) {
     let mut verdicts = metas.zip(&batch.valid).peekable();
     let mut points = 0;
     while let Some((meta, &valid)) = verdicts.next() {
-        points += if valid { 1 } else { -1 };
+        // A malformed packet may be an honest one in a new format, so it costs no point.
+        if meta.layout.is_ok() {
+            points += if valid { 1 } else { -1 };
+        }
         let key = meta.source.key;
         // A run of one source's packets makes one update.
         if verdicts

@@ -120,7 +120,9 @@ impl IntakeQueue {
                 packet.meta.queued = now;
                 packet.meta.source = self.shared.established.classify(packet.meta.source, now);
                 let len = packet.bytes.len();
-                let (cost, size) = (batch::cost(packet.meta.layout, len), pool::footprint(len));
+                // A malformed packet is charged for one signature, or junk would get a larger share.
+                let cost = batch::cost(packet.meta.signature_count().max(1), len);
+                let size = pool::footprint(len);
                 (self.scheduler).push(packet.meta.source, cost, size as u32, packet);
             }
         }

@@ -50,7 +50,7 @@ use crossbeam_channel::Receiver;
 
 pub use address::SourceAddress;
 pub use arrival::{Arrival, Identity};
-pub use counters::{Count, Counter, Counters, Outcome, RefusalReason, Snapshot, Stage};
+pub use counters::{Count, Counter, Counters, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};
 pub use credit::CreditRequest;
 #[expect(deprecated)]
 pub use destination::Outlet;

@@ -28,6 +28,8 @@ pub struct Rejection {
 }
 
 /// Sees rejected packets, on whichever thread rejects them. It must not block.
+///
+/// It also sees those that only [would have been dropped](crate::WouldDrop).
 pub trait RejectObserver: Send + Sync {
     /// `parts` are the packet's bytes, in order.
     fn see(&self, rejection: &Rejection, parts: &mut dyn Iterator<Item = &[u8]>);
@@ -79,7 +81,7 @@ impl PoolSources {
     }
 }
 
-/// The observer and the sources of a batch's packets, so that the worker can report forgeries.
+/// The observer and the sources of a batch's packets, so that the worker can report invalid ones.
 pub(crate) struct BatchSources {
     observer: Option<Arc<dyn RejectObserver>>,
     sources: Vec<Option<SocketAddr>>,
@@ -99,11 +101,11 @@ impl BatchSources {
     }
 
     #[inline]
-    pub fn forged(&self, index: usize, bytes: &[u8], meta: &Meta) {
+    pub fn invalid(&self, outcome: Outcome, index: usize, bytes: &[u8], meta: &Meta) {
         if let Some(observer) = &self.observer
             && let Some(source) = self.sources[index]
         {
-            let rejection = rejection(Outcome::BadSignature, source, meta);
+            let rejection = rejection(outcome, source, meta);
             observer.see(&rejection, &mut [bytes].into_iter());
         }
     }

@@ -10,7 +10,7 @@ use sigverify_ed25519::{Item, Verifier};
 use crate::Pipeline;
 use crate::batch::{Batch, MAX_ITEMS};
 use crate::buffer::recycle;
-use crate::counters::{Count, Counters, Outcome, Stage, Timer};
+use crate::counters::{Count, Counters, Outcome, Stage, Timer, WouldDrop};
 use crate::credit::Departure;
 use crate::destination::Route;
 use crate::egress::Egress;
@@ -193,7 +193,8 @@ impl<V: Verify> Worker<V> {
         let mut waits = Timer::new(&self.counters, Stage::Queue, start);
         for (bytes, meta) in batch.packets.iter() {
             waits.add(meta.queued);
-            let transaction = meta.layout.view(bytes);
+            let Ok(layout) = meta.layout else { continue };
+            let transaction = layout.view(bytes);
             let message = transaction.message();
             for (public_key, signature) in
                 transaction.signers().iter().zip(transaction.signatures())
@@ -218,13 +219,21 @@ impl<V: Verify> Worker<V> {
         let mut verdicts = &*verdicts;
         for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
             let own;
-            (own, verdicts) = verdicts.split_at(meta.layout.signature_count());
-            let valid = own.iter().all(|&valid| valid);
+            (own, verdicts) = verdicts.split_at(meta.signature_count());
+            let valid = meta.layout.is_ok() && own.iter().all(|&valid| valid);
             batch.valid.push(valid);
             if valid {
                 self.egress.push(bytes, meta, now);
+            } else if meta.forward_invalid {
+                let (outcome, reason) = match meta.layout {
+                    Ok(_) => (Outcome::BadSignature, WouldDrop::BadSignature),
+                    Err(_) => (Outcome::Malformed, WouldDrop::Malformed),
+                };
+                batch.observed.invalid(outcome, index, bytes, meta);
+                self.counters.would_drop(reason);
+                self.egress.push(bytes, meta, now);
             } else {
-                batch.observed.forged(index, bytes, meta);
+                (batch.observed).invalid(Outcome::BadSignature, index, bytes, meta);
                 self.shared.departures.add(meta.sender, Departure::Done);
                 self.counters.end(Outcome::BadSignature);
             }

@@ -53,6 +53,7 @@ impl Daemon {
             transports,
             tables,
             destinations: Default::default(),
+            forwards_invalid: Default::default(),
             clock,
             stall_timeout: spec.stall_timeout,
             stopping,
@@ -151,6 +152,8 @@ impl Daemon {
         }
         let rules = Arc::new(rules);
         (self.threads).send_to_all(|| Command::SetRules(Arc::clone(&rules)));
+        (self.threads).send_to_all(|| Command::SetForwardInvalid(policy.forward_invalid));
+        (self.monitor.forwards_invalid).store(policy.forward_invalid, Relaxed);
         self.monitor.destinations.store(Arc::new(new));
         Ok(())
     }

@@ -20,6 +20,7 @@ pub struct Monitor {
     pub(crate) transports: Arc<Transports>,
     pub(crate) tables: Arc<NodeTables>,
     pub(crate) destinations: ArcSwap<Vec<OpenDestination>>,
+    pub(crate) forwards_invalid: AtomicBool,
     pub(crate) clock: Instant,
     pub(crate) stall_timeout: Duration,
     pub(crate) stopping: Arc<AtomicBool>,
@@ -115,6 +116,11 @@ impl Monitor {
         let listeners = self.listeners().iter();
         let udp = listeners.filter(|listener| listener.endpoint().scheme == Scheme::Udp);
         udp.map(OpenListener::drops).sum()
+    }
+
+    /// The [`Policy::forward_invalid`](crate::Policy::forward_invalid) in force.
+    pub fn forwards_invalid(&self) -> bool {
+        self.forwards_invalid.load(Relaxed)
     }
 
     /// Whether [`Daemon::stop`](crate::Daemon::stop) has been called.

@@ -79,6 +79,8 @@ pub struct Policy {
     pub source_rules: SourceRules,
     /// Keys to build tables for without waiting for their traffic.
     pub hot_keys: Vec<[u8; 32]>,
+    /// Whether malformed and forged packets are forwarded, and only counted.
+    pub forward_invalid: bool,
 }
 
 /// One destination.

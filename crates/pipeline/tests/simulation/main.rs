@@ -4,6 +4,7 @@ mod allocation;
 mod back_pressure;
 mod destinations;
 mod fairness;
+mod invalid;
 mod overload;
 mod rates;
 mod repeats;

@@ -16,6 +16,7 @@ pub(crate) enum Command {
     /// Until this, a thread leaves its sockets and the batches alone.
     Start,
     SetRules(Arc<SourceRules>),
+    SetForwardInvalid(bool),
     SetRejectObserver(Option<Arc<dyn RejectObserver>>),
     SetRoutes(Vec<SendableRoute>),
     /// The reply is how many of the keys have a table.

@@ -170,6 +170,9 @@ impl PacketThread {
         match (command, &mut self.intake, &mut self.worker) {
             (Command::Start, ..) => self.has_started = true,
             (Command::SetRules(rules), Some(intake), _) => intake.set_rules(rules),
+            (Command::SetForwardInvalid(forward), Some(intake), _) => {
+                intake.set_forward_invalid(forward)
+            }
             (Command::SetRejectObserver(observer), Some(intake), _) => {
                 intake.set_reject_observer(observer)
             }

@@ -21,6 +21,7 @@ impl Config {
             ..wanted.quic.clone()
         };
         next.destinations.rate = wanted.destinations.rate;
+        next.observe = wanted.observe;
         next.source.clone_from(&wanted.source);
         (next.hot_keys.preload).clone_from(&wanted.hot_keys.preload);
         (next.stakes.overrides).clone_from(&wanted.stakes.overrides);

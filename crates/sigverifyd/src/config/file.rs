@@ -48,6 +48,7 @@ table!(Config {
     forward: Option<Vec<Url>> = None,
     metrics: Option<String> = None,
     identity: Option<PathBuf> = None,
+    observe: bool = false,
     verifier: Verifier = Verifier::default(),
     hot_keys: HotKeys = HotKeys::default(),
     threads: Threads = Threads::default(),

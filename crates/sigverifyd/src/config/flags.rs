@@ -29,6 +29,10 @@ pub struct Flags {
     #[arg(long, value_name = "N")]
     forward_rate: Option<RateLimit>,
 
+    /// Forward the packets that would be dropped as malformed or forged, and count them
+    #[arg(long)]
+    observe: bool,
+
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9464]
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
@@ -106,6 +110,7 @@ impl Flags {
         replace(&mut config.listen, given(self.listen));
         replace(&mut config.forward, given(self.forward));
         replace(&mut config.destinations.rate, self.forward_rate);
+        config.observe |= self.observe;
         replace(&mut config.metrics, self.metrics);
         replace(&mut config.identity, self.identity);
         replace(&mut config.stakes.rpc, self.stake_rpc);

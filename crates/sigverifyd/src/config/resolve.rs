@@ -98,6 +98,10 @@ impl Settings<'_> {
         {
             problems.warn(Topic::Configuration, warning);
         }
+        if config.observe {
+            let warning = "observe is on, so malformed and forged packets are forwarded";
+            problems.warn(Topic::Configuration, warning);
+        }
         if let Some(path) = &config.hot_keys.save {
             let added = hot_keys::add_saved(&mut policy.hot_keys, path);
             problems.check(Topic::SavedHotKeys, added);
@@ -155,6 +159,7 @@ impl Settings<'_> {
             .collect();
         policy.limits.clone_from(&self.limits);
         policy.source_rules.clone_from(&self.source_rules);
+        policy.forward_invalid = config.observe;
         policy.hot_keys = hot_keys::read_preload(config.hot_keys.preload.as_deref())?;
         Ok(Reloadable {
             policy,

@@ -5,6 +5,7 @@ mod filtering;
 mod harness;
 mod hosts;
 mod hot_keys;
+mod invalid;
 mod lifecycle;
 mod links;
 mod load;

@@ -111,11 +111,20 @@ fn outcomes(window: &Window, max_reasons: usize) -> Table {
         match outcome {
             Outcome::Malformed => rows.extend(reasons("malformed_packets_total", Color::Reset)),
             Outcome::Shed => rows.extend(reasons("shed_packets_total", Color::Reset)),
+            Outcome::Refused => rows.extend(reasons("refused_packets_total", Color::Reset)),
             _ => {}
         }
     }
     let whole = |label, name, color| row(label, increase.sum(name), now.sum(name), color);
     rows.push(whole("kernel drops", "socket_drops_total", Color::Red));
+    if now.sum("observing") + now.sum("would_drop_packets_total") > 0.0 {
+        rows.push(whole(
+            "would drop",
+            "would_drop_packets_total",
+            Color::Yellow,
+        ));
+        rows.extend(reasons("would_drop_packets_total", Color::Reset));
+    }
     if now.sum("quic_refusals_total") > 0.0 {
         rows.push(whole("QUIC refusals", "quic_refusals_total", Color::Yellow));
         rows.extend(reasons("quic_refusals_total", Color::Reset));

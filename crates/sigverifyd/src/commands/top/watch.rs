@@ -84,7 +84,11 @@ impl Watch {
             0 => String::new(),
             count => format!(" (restart {count})"),
         };
-        format!("{name}  up {uptime}{restarts}  {backend} {io} {rule}  v{version}")
+        let mode = match page.sum("observing") > 0.0 {
+            true => "  OBSERVING",
+            false => "",
+        };
+        format!("{name}{mode}  up {uptime}{restarts}  {backend} {io} {rule}  v{version}")
     }
 }
 

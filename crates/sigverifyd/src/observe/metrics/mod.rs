@@ -68,6 +68,11 @@ fn process(page: &mut Page, status: &Status) -> fmt::Result {
     let uptime = ConstGauge::new(monitor.clock().elapsed().as_secs_f64());
     page.single("uptime_seconds", "Time since the start.", uptime)?;
     page.gauge(
+        "observing",
+        "1 while malformed and forged packets are forwarded.",
+        monitor.forwards_invalid().into(),
+    )?;
+    page.gauge(
         "stalled_threads",
         "Packet threads that make no progress.",
         monitor.stalled().len() as u64,

@@ -5,7 +5,7 @@ use std::fmt;
 use prometheus_client::encoding::NoLabelSet;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{Count, Outcome, RefusalReason, Snapshot, Stage};
+use sigverify_pipeline::{Count, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};
 use sigverify_transaction::Malformed;
 
 use super::Page;
@@ -53,6 +53,15 @@ fn outcomes(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     page.family(
         "shed_packets",
         "Shed packets by reason.",
+        ["reason"],
+        reasons,
+    )?;
+    let reasons = WouldDrop::ALL
+        .iter()
+        .map(|&reason| ([reason.label()], Counter::new(totals[reason])));
+    page.family(
+        "would_drop_packets",
+        "Invalid packets that --observe let through, by reason.",
         ["reason"],
         reasons,
     )?;
