@@ -91,7 +91,8 @@ fn check_small_file(file: &[u8]) {
 /// in a list, a table or JSON.
 fn check_round_trip(input: &[u8], encoding: Encoding, style: usize) {
     let mut packets: Vec<_> = input.splitn(4, |&byte| byte == b'\n').collect();
-    let given = (style >= 40).then_some(encoding);
+    // A list of bytes does not show the encoding of its neighbours.
+    let given = (style >= 40 || style % 8 == 6).then_some(encoding);
     // It also takes a transaction to show the column of a table.
     if given.is_none() || matches!(style % 8, 4 | 5) {
         packets.push(&TRANSACTION);

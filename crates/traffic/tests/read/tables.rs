@@ -67,6 +67,8 @@ fn the_only_column_of_transactions_is_found() {
         (",raw,note\n", ",@,"),
         ("\tslot\traw\n", "0\t1\t@"),
         ("memo\traw\tfee\n", "\t@\t"),
+        (",raw\n", "0,@"),
+        ("\traw\n", "0\t@"),
         ("slot;raw\n", "1;@"),
         ("", "\"@\",\"base64\""),
         ("", "@\nbase64"),

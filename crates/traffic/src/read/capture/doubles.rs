@@ -16,7 +16,7 @@ const RECENT: usize = 16;
 const MAX_GAP: Duration = Duration::from_micros(50);
 
 /// The interface in a pcapng file, the one in a Linux cooked header, and the tunnel depth.
-type Place = (u32, Option<[u8; 4]>, u8);
+type Place = (Option<u32>, Option<[u8; 4]>, u8);
 
 #[derive(Default)]
 pub(super) struct Doubles {
@@ -27,6 +27,11 @@ pub(super) struct Doubles {
 impl Doubles {
     pub(super) fn observe(&mut self, packet: &Packet, frame: &Frame, depth: u8) {
         let link_type = DataLink::from(frame.link_type);
+        let is_cooked = matches!(link_type, DataLink::LINUX_SLL | DataLink::LINUX_SLL2);
+        if !is_cooked && frame.interface.is_none() {
+            // The capture is of a single interface.
+            return;
+        }
         let index = frame
             .bytes
             .get(4..8)

@@ -39,7 +39,7 @@ fn is_pcap(start: &[u8]) -> bool {
 pub(super) struct Frame<'a> {
     pub(super) link_type: u32,
     /// Its number in a pcapng file.
-    pub(super) interface: u32,
+    pub(super) interface: Option<u32>,
     pub(super) time: Option<Duration>,
     pub(super) bytes: &'a [u8],
 }
@@ -173,7 +173,7 @@ fn pcap_record<'a, T>(
     };
     let frame = Frame {
         link_type: pcap_link_type(records),
-        interface: 0,
+        interface: None,
         time: Some(Duration::from_secs(record.ts_sec.into()) + fraction),
         bytes: &record.data,
     };
@@ -211,7 +211,7 @@ fn pcapng_block<'a, T>(
         .ok_or_else(|| Stop::Damaged(format!("there is no interface {interface}")))?;
     let frame = Frame {
         link_type: description.linktype.into(),
-        interface,
+        interface: Some(interface),
         time,
         bytes: &bytes,
     };

@@ -85,7 +85,17 @@ impl WrappedLines {
             self.joined.clear();
         }
         self.joined += &line.text;
-        let is_whole = width <= MAX_WRAP_WIDTH && as_transaction(&self.joined, None).is_some();
+        let holds_one = |encoding: Encoding| {
+            let bytes = encoding.decode(&self.joined);
+            bytes.is_some_and(|bytes| Transaction::parse(&bytes).is_ok())
+        };
+        // Base58 takes quadratic time, so it is tried only when a short line ends the run.
+        let is_whole = match width < self.width {
+            true => as_transaction(&self.joined, None).is_some(),
+            false => {
+                width <= MAX_WRAP_WIDTH && (holds_one(Encoding::Base64) || holds_one(Encoding::Hex))
+            }
+        };
         if is_whole || width < self.width || width > MAX_WRAP_WIDTH {
             self.joined.clear();
         }

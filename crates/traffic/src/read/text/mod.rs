@@ -108,6 +108,12 @@ impl Text {
             && bytes < LOOK_AHEAD_BYTES
             && let Some(entry) = self.entries.next(findings)?
         {
+            if entry.encoding.is_some() {
+                // It has its own encoding, which says nothing about the others'.
+                bytes += entry.line.text.len();
+                self.ahead.push_back(entry);
+                continue;
+            }
             let shown = as_transaction(&entry.line.text, None);
             // A line that fits none of them is reported when its turn comes.
             let fits = |&encoding: &Encoding| try_decode(&entry.line.text, encoding).is_some();

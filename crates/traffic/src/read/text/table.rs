@@ -36,7 +36,8 @@ impl Table {
         let first = &rows[0];
         let fail = |message: String| Problem::at_line(first.number, message);
         let mut table = Self {
-            delimiter: delimiter(first),
+            // A header may have just one name, as pandas writes it above an index and a column.
+            delimiter: rows.iter().take(2).find_map(delimiter),
             ..Self::default()
         };
         table.width = table.cells(first).len();
