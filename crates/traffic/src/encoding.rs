@@ -1,5 +1,7 @@
 //! Bytes as text.
 
+use std::io::{self, Write};
+
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use num_bigint::BigUint;
@@ -47,6 +49,24 @@ impl Encoding {
             Self::Base58 => encode_base58(bytes),
             Self::Hex => hex::encode(bytes),
         }
+    }
+
+    /// Writes `bytes` as a line. `buffer` saves an allocation for each.
+    pub(crate) fn write_line(
+        self,
+        out: &mut impl Write,
+        bytes: &[u8],
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        if self != Self::Base64 {
+            return writeln!(out, "{}", self.encode(bytes));
+        }
+        buffer.resize(bytes.len().div_ceil(3) * 4, 0);
+        BASE64
+            .encode_slice(bytes, buffer)
+            .map_err(io::Error::other)?;
+        buffer.push(b'\n');
+        out.write_all(buffer)
     }
 
     pub(crate) fn decode(self, text: &str) -> Option<Vec<u8>> {

@@ -146,6 +146,12 @@ fn a_seed_decides_everything() {
         .take(301)
         .collect();
     assert_eq!(generate(hostile(), 301), in_turn);
+    let generator = Generator::new(&hostile()).unwrap();
+    assert!(
+        (0..301)
+            .map(|index| generator.packet(index))
+            .eq(in_turn.clone())
+    );
     let other = generate(
         Profile {
             seed: 1,

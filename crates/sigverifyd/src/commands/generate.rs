@@ -7,10 +7,14 @@ use std::num::NonZero;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use sigverify_traffic::{Encoding, Fate, Format, Generator, Profile, Signers, Sizes, Writer};
+use sigverify_traffic::{
+    Encoding, Fate, Format, Generated, Generator, Profile, Signers, Sizes, Writer,
+};
 use sigverify_transaction::Version;
 
 use super::output::{counted, delivered, note};
@@ -136,14 +140,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let written =
         Writer::new(BufWriter::with_capacity(1 << 18, out), format).and_then(|mut writer| {
             let mut position = 0;
-            for batch in batches(args.skip..end) {
-                for packet in generator.batch(batch) {
+            for_each_batch(&generator, args.skip..end, |batch| {
+                for packet in batch {
                     args.capture.write(&mut writer, position, &packet.bytes)?;
                     fates[packet.fate as usize] += 1_u64;
                     position += 1;
                 }
                 progress.iter().for_each(|progress| progress.set(position));
-            }
+                Ok(())
+            })?;
             writer.flush()
         });
     drop(progress);
@@ -160,9 +165,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn batches(indexes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+/// Makes the next batch while `write` takes the last, so that the cores do not wait for it.
+fn for_each_batch(
+    generator: &Generator,
+    indexes: Range<u64>,
+    write: impl FnMut(Vec<Generated>) -> io::Result<()>,
+) -> io::Result<()> {
+    let (sender, batches) = mpsc::sync_channel(0);
     let end = indexes.end;
-    (indexes.step_by(BATCH)).map(move |start| start..start.saturating_add(BATCH as u64).min(end))
+    let make = |start: u64| generator.batch(start..start.saturating_add(BATCH as u64).min(end));
+    thread::scope(|scope| {
+        scope
+            .spawn(move || (indexes.step_by(BATCH)).try_for_each(|start| sender.send(make(start))));
+        batches.into_iter().try_for_each(write)
+    })
 }
 
 fn default_format(path: Option<&Path>) -> anyhow::Result<Format> {

@@ -1,7 +1,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use sigverify_traffic::{Generator, Packet, Profile};
+use sha2::{Digest, Sha256};
+use sigverify_traffic::{Encoding, Generator, Packet, Profile};
 use sigverify_transaction::{Transaction, Version};
 
 use crate::{file, name, read, run, run_into_closed_pipe};
@@ -123,5 +124,31 @@ fn a_closed_pipe_ends_it_quietly() {
     for format in ["pcap", "base64"] {
         let ran = run_into_closed_pipe(&["gen", "--count", "2000", "--format", format]);
         assert_eq!(ran.exits(0).stderr, "");
+    }
+}
+
+/// The digests are those of the files that version 0.1.0 wrote.
+#[test]
+fn the_same_options_give_the_same_file_in_every_release() {
+    for (options, digest) in [
+        (
+            "-n 700 --format pcap --forged 0.1 --malformed 0.1 --repeated 0.2",
+            "29ed4f310d3f4201",
+        ),
+        (
+            "-n 700 --signers new --signatures 1-12 --size 174-4096 --seed 7",
+            "d1d575efad25dcb8",
+        ),
+        (
+            "-n 700 --signers 70000 --skew 0 --size 215 --skip 18446744073709550000",
+            "65a9001fd1a916a0",
+        ),
+    ] {
+        let file = generate(options).exits(0).stdout;
+        assert_eq!(
+            Encoding::Hex.encode(&Sha256::digest(file)[..8]),
+            digest,
+            "{options}"
+        );
     }
 }

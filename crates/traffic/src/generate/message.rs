@@ -1,7 +1,12 @@
 //! Well-formed messages of an exact size.
 
 use fastrand::Rng;
-use sigverify_transaction::Version;
+use sigverify_transaction::{MAX_SIGNATURES, Version};
+
+use super::signing::KeyPair;
+
+/// Besides those of the signers.
+const MAX_OTHER_KEYS: usize = 25;
 
 /// The fewest bytes that hold `signatures` signatures, their keys and an
 /// instruction, in every version.
@@ -14,29 +19,36 @@ pub(super) const fn least_size(signatures: usize) -> usize {
 pub(super) fn build(
     rng: &mut Rng,
     version: Version,
-    signers: &[[u8; 32]],
+    signers: &[KeyPair],
     size: usize,
     serial: u64,
 ) -> Vec<u8> {
     // As in real transactions, keys take about half of the room.
     let room = size - least_size(signers.len());
-    let other_keys = 1 + (room / 64).min(24);
+    let other_keys = 1 + (room / 64).min(MAX_OTHER_KEYS - 1);
     let key_count = (signers.len() + other_keys) as u8;
     let header = [signers.len() as u8, 0, 1];
     let program = key_count - 1;
-    let mut accounts: Vec<u8> = (0..other_keys as u8 - 1).collect();
+    let mut accounts = Vec::with_capacity(other_keys + 1);
+    accounts.extend(0..other_keys as u8 - 1);
 
-    let mut keys = signers.concat();
-    append_random(&mut keys, rng, 32 * other_keys);
-    let mut blockhash = serial.to_le_bytes().to_vec();
-    append_random(&mut blockhash, rng, 24);
+    let mut keys = [[0; 32]; MAX_SIGNATURES + MAX_OTHER_KEYS];
+    for (key, signer) in keys.iter_mut().zip(signers) {
+        *key = signer.point;
+    }
+    let keys = keys[..key_count.into()].as_flattened_mut();
+    rng.fill(&mut keys[32 * signers.len()..]);
+    let mut blockhash = [0; 32];
+    blockhash[..8].copy_from_slice(&serial.to_le_bytes());
+    rng.fill(&mut blockhash[8..]);
 
-    let size = size - 64 * signers.len();
+    // The capacity leaves room for `assemble` to add the signatures.
     let mut message = Vec::with_capacity(size);
+    let size = size - 64 * signers.len();
     if version == Version::V1 {
         let no_config = [0; 4];
         let counts = [1, key_count];
-        for part in [&[0x81], &header[..], &no_config, &blockhash, &counts, &keys] {
+        for part in [&[0x81], &header[..], &no_config, &blockhash, &counts, keys] {
             message.extend_from_slice(part);
         }
         let data_size = size - message.len() - 4 - accounts.len();
@@ -47,7 +59,7 @@ pub(super) fn build(
         return message;
     }
 
-    let mut lookups = Vec::new();
+    let mut lookups = Vec::with_capacity(36);
     if version == Version::V0 {
         message.push(0x80);
         let has_table = room >= 128;
@@ -58,7 +70,7 @@ pub(super) fn build(
             accounts.push(key_count);
         }
     }
-    for part in [&header[..], &[key_count], &keys, &blockhash, &[1, program]] {
+    for part in [&header[..], &[key_count], keys, &blockhash, &[1, program]] {
         message.extend_from_slice(part);
     }
     // The signature count, the account count and the data's length take a byte each.
@@ -81,21 +93,23 @@ pub(super) fn build(
     message
 }
 
-/// The transaction as it travels.
-pub(super) fn assemble(version: Version, signatures: &[[u8; 64]], message: &[u8]) -> Vec<u8> {
-    match version {
-        Version::V1 => [message, signatures.as_flattened()].concat(),
-        _ => [
-            &[signatures.len() as u8],
-            signatures.as_flattened(),
-            message,
-        ]
-        .concat(),
+/// Turns the `bytes` of a message into the transaction as it travels.
+pub(super) fn assemble(version: Version, signatures: &[[u8; 64]], mut bytes: Vec<u8>) -> Vec<u8> {
+    let message_size = bytes.len();
+    if version == Version::V1 {
+        bytes.extend_from_slice(signatures.as_flattened());
+        return bytes;
     }
+    let start = 1 + 64 * signatures.len();
+    bytes.resize(start + message_size, 0);
+    bytes.copy_within(..message_size, start);
+    bytes[0] = signatures.len() as u8;
+    bytes[1..start].copy_from_slice(signatures.as_flattened());
+    bytes
 }
 
 pub(super) fn append_random(bytes: &mut Vec<u8>, rng: &mut Rng, count: usize) {
-    let mut random = vec![0; count];
-    rng.fill(&mut random);
-    bytes.append(&mut random);
+    let start = bytes.len();
+    bytes.resize(start + count, 0);
+    rng.fill(&mut bytes[start..]);
 }

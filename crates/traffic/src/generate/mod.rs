@@ -1,6 +1,7 @@
 //! Seeded synthetic traffic.
 
 mod message;
+mod plan;
 mod profile;
 mod signing;
 
@@ -10,10 +11,10 @@ use std::sync::OnceLock;
 use std::thread;
 
 use fastrand::Rng;
-use sigverify_transaction::{MAX_LEGACY_SIZE, MAX_SIGNATURES, MAX_SIZE, Transaction, Version};
+use sigverify_transaction::{MAX_LEGACY_SIZE, Version};
 
-use crate::UNFRAGMENTED_SIZE;
-use message::{append_random, least_size};
+use message::least_size;
+use plan::Plan;
 pub use profile::{Profile, ProfileError, Signers, Sizes};
 use signing::{KeyPair, KeyPairs};
 
@@ -25,6 +26,9 @@ const MAINNET_SIZES: [usize; 21] = [
 ];
 /// The keys of a pool's busiest signers are derived once.
 const CACHED_KEYS: usize = 1 << 16;
+
+/// Packets made together, to share one inversion. Their points still fit the L2 cache.
+const GROUP: usize = 256;
 
 /// What a filter should do with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,20 +103,14 @@ impl Generator {
         })
     }
 
-    /// The packet at `index`.
+    /// The packet at `index`. [`Self::iter`] and [`Self::batch`] take far less time for each.
     pub fn packet(&self, index: u64) -> Generated {
-        let (fate, mut rng) = self.fate(index);
-        let bytes = match fate {
-            Fate::Valid | Fate::Forged => self.transaction(&mut rng, index, fate),
-            Fate::Malformed => corrupt(self.transaction(&mut rng, index, fate), &mut rng),
-            Fate::Repeat => self.packet(self.original(&mut rng, index)).bytes,
-        };
-        Generated { bytes, fate }
+        self.group([index].into_iter()).remove(0)
     }
 
     /// All packets, from the first.
     pub fn iter(&self) -> impl Iterator<Item = Generated> + '_ {
-        (0..).map(|index| self.packet(index))
+        self.packets(0..u64::MAX)
     }
 
     /// The packets at `indexes`, made on all cores.
@@ -120,9 +118,8 @@ impl Generator {
         let threads = thread::available_parallelism().map_or(1, NonZero::get);
         let end = indexes.end;
         let share = indexes.size_hint().0.div_ceil(threads).max(64);
-        let make = |start: u64| -> Vec<_> {
-            let indexes = (start..end).take(share);
-            indexes.map(|index| self.packet(index)).collect()
+        let make = |start: u64| {
+            Vec::from_iter(self.packets(start..end.min(start.saturating_add(share as u64))))
         };
         thread::scope(|scope| {
             let parts: Vec<_> = indexes
@@ -134,6 +131,26 @@ impl Generator {
                 .flat_map(|part| part.join().expect("a generator thread panicked"))
                 .collect()
         })
+    }
+
+    fn packets(&self, indexes: Range<u64>) -> impl Iterator<Item = Generated> + '_ {
+        let end = indexes.end;
+        (indexes.step_by(GROUP)).flat_map(move |start| self.group((start..end).take(GROUP)))
+    }
+
+    /// Plans the packets, derives all their keys and nonces at once, and then signs them.
+    fn group(&self, indexes: impl Iterator<Item = u64>) -> Vec<Generated> {
+        let mut key_numbers = Vec::new();
+        let plans = Vec::from_iter(indexes.map(|index| self.plan(index, &mut key_numbers)));
+        let keys = self.keys(&key_numbers);
+        let nonces = self.nonces.get(plans.iter().flat_map(Plan::numbers));
+        let mut used = 0;
+        let build = |plan: Plan| {
+            let own = used..used + plan.signatures;
+            used = own.end;
+            plan.build(&keys[own.clone()], &nonces[own])
+        };
+        plans.into_iter().map(build).collect()
     }
 
     /// A packet's fate, and the random generator that decides the rest of it.
@@ -165,30 +182,30 @@ impl Generator {
             .unwrap_or(0)
     }
 
-    fn transaction(&self, rng: &mut Rng, index: u64, fate: Fate) -> Vec<u8> {
-        let size = self.size(rng);
-        let count = self.signature_count(rng, size);
-        let size = size.max(least_size(count));
-        let version = self.version(rng, size);
-
-        let first_signature = index.wrapping_mul(MAX_SIGNATURES as u64);
-        let numbers = (0..count as u64).map(|slot| first_signature.wrapping_add(slot));
-        let keys: Vec<_> = match self.profile.signers {
-            Signers::Pool { .. } => self.draw_from_pool(rng, count),
-            Signers::AlwaysNew => numbers.clone().map(|n| self.keys.get(n)).collect(),
+    /// Also appends the number of each signer's key to `key_numbers`.
+    fn plan(&self, mut index: u64, key_numbers: &mut Vec<u64>) -> Plan {
+        let (fate, mut rng) = self.fate(index);
+        if fate == Fate::Repeat {
+            index = self.original(&mut rng, index);
+            (_, rng) = self.fate(index);
+        }
+        let size = self.size(&mut rng);
+        let signatures = self.signature_count(&mut rng, size);
+        let size = size.max(least_size(signatures));
+        let version = self.version(&mut rng, size);
+        let mut plan = Plan {
+            fate,
+            index,
+            rng,
+            size,
+            version,
+            signatures,
         };
-        let signers: Vec<_> = keys.iter().map(|key| key.point).collect();
-        let message = message::build(rng, version, &signers, size, index);
-
-        // A forgery is a real signature of other bytes, so it fails only at the last step.
-        let forged_slot = (fate == Fate::Forged).then(|| below(rng, count));
-        let signatures: Vec<_> = (keys.iter().zip(numbers).enumerate())
-            .map(|(slot, (key, number))| {
-                let skipped = usize::from(forged_slot == Some(slot));
-                signing::sign(key, &self.nonces.get(number), &message[skipped..])
-            })
-            .collect();
-        message::assemble(version, &signatures, &message)
+        match self.profile.signers {
+            Signers::Pool { .. } => self.draw_from_pool(&mut plan.rng, signatures, key_numbers),
+            Signers::AlwaysNew => key_numbers.extend(plan.numbers()),
+        }
+        plan
     }
 
     fn size(&self, rng: &mut Rng) -> usize {
@@ -222,45 +239,38 @@ impl Generator {
         }
     }
 
-    /// `count` different keys.
-    fn draw_from_pool(&self, rng: &mut Rng, count: usize) -> Vec<KeyPair> {
-        let weights = &self.pool_weights;
-        let mut ranks = Vec::with_capacity(count);
+    /// Appends `count` different ranks to `ranks`.
+    fn draw_from_pool(&self, rng: &mut Rng, count: usize, ranks: &mut Vec<u64>) {
+        let (weights, start) = (&self.pool_weights, ranks.len());
         for _ in 0..count {
             let draw = rng.f64() * weights[weights.len() - 1];
-            let mut rank = weights.partition_point(|&total| total < draw);
-            while ranks.contains(&rank) {
-                rank = (rank + 1) % weights.len();
+            let mut rank = weights.partition_point(|&total| total < draw) as u64;
+            while ranks[start..].contains(&rank) {
+                rank = (rank + 1) % weights.len() as u64;
             }
             ranks.push(rank);
         }
-        let key = |rank: usize| {
-            let derive = || self.keys.get(rank as u64);
-            let cached = self.pool_keys.get(rank);
-            cached.map_or_else(derive, |key| *key.get_or_init(derive))
-        };
-        ranks.into_iter().map(key).collect()
     }
-}
 
-/// Breaks a transaction in one of the ways that packets arrive broken. What is
-/// left is still unlike any other packet.
-fn corrupt(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
-    let size = bytes.len();
-    match below(rng, 4) {
-        0 if size <= MAX_LEGACY_SIZE => {
-            let oversized = between(rng, MAX_LEGACY_SIZE + 1, UNFRAGMENTED_SIZE);
-            append_random(&mut bytes, rng, oversized - size);
-        }
-        1 if size < MAX_SIZE => bytes.push(0),
-        2 => {
-            while Transaction::parse(&bytes).is_ok() {
-                rng.fill(&mut bytes);
-            }
-        }
-        _ => bytes.truncate(between(rng, 32, size - 1)),
+    /// The keys with these numbers. Those that are not cached are derived together.
+    fn keys(&self, numbers: &[u64]) -> Vec<KeyPair> {
+        let slot = |number: u64| self.pool_keys.get(usize::try_from(number).ok()?);
+        let cached = Vec::from_iter(
+            numbers
+                .iter()
+                .map(|&n| (n, slot(n).and_then(OnceLock::get))),
+        );
+        let missing = cached.iter().filter(|(_, key)| key.is_none());
+        let mut derived = self
+            .keys
+            .get(missing.map(|&(number, _)| number))
+            .into_iter();
+        let key = |(number, cached): (u64, Option<&KeyPair>)| {
+            let key = cached.copied().or_else(|| derived.next())?;
+            Some(slot(number).map_or(key, |slot| *slot.get_or_init(|| key)))
+        };
+        cached.into_iter().filter_map(key).collect()
     }
-    bytes
 }
 
 /// Draws through `u32`, so that a seed means the same whatever the width of `usize`.

@@ -1,11 +1,14 @@
 //! Ed25519 signing for keys that protect nothing.
 //!
 //! Keys and nonces follow from the seed, so neither is secret, and both come
-//! from eight table look-ups instead of a scalar multiplication. The signatures
+//! from table look-ups instead of a scalar multiplication. Encoding a point takes
+//! a field inversion, which many points share by Montgomery's trick ("Speeding the
+//! Pollard and Elliptic Curve Methods of Factorization", 1987). The signatures
 //! are ordinary ones, each with its own R, and cost a verifier the usual work.
 
 use std::iter::successors;
 
+use curve25519_dalek::edwards::CompressedEdwardsY;
 use curve25519_dalek::{EdwardsPoint, Scalar};
 use fastrand::Rng;
 use sha2::{Digest, Sha512};
@@ -39,17 +42,32 @@ impl KeyPairs {
         Self { tables }
     }
 
-    pub(super) fn get(&self, number: u64) -> KeyPair {
-        let (mut scalar, mut point) = (Scalar::ZERO, EdwardsPoint::default());
-        for (table, byte) in self.tables.iter().zip(number.to_le_bytes()) {
-            let entry = &table[usize::from(byte)];
-            scalar += &entry.0;
-            point += &entry.1;
+    /// The pair for each of `numbers`: the sum of the entries for its eight bytes.
+    pub(super) fn get(&self, numbers: impl Iterator<Item = u64>) -> Vec<KeyPair> {
+        // `sums[i]` covers the bytes from `i` up. Numbers that follow each other differ
+        // mostly in their lowest byte, so the other sums are kept.
+        let mut sums = [(Scalar::ZERO, EdwardsPoint::default()); 9];
+        let mut previous = None;
+        let sum = |number: u64| {
+            let changed = previous.replace(number).map_or(!0, |last| last ^ number);
+            let changed_bytes = 8 - changed.leading_zeros() as usize / 8;
+            for index in (0..changed_bytes).rev() {
+                let entry = &self.tables[index][usize::from(number.to_le_bytes()[index])];
+                let above = &sums[index + 1];
+                sums[index] = (above.0 + entry.0, above.1 + entry.1);
+            }
+            sums[0]
+        };
+        let (scalars, points): (Vec<_>, Vec<_>) = numbers.map(sum).unzip();
+        if points.is_empty() {
+            return Vec::new();
         }
-        KeyPair {
+        let pair = |(scalar, point): (_, CompressedEdwardsY)| KeyPair {
             scalar,
-            point: point.compress().to_bytes(),
-        }
+            point: point.0,
+        };
+        let encoded = EdwardsPoint::compress_batch_alloc(&points);
+        scalars.into_iter().zip(encoded).map(pair).collect()
     }
 }
 
