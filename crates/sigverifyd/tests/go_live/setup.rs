@@ -153,6 +153,13 @@ fn on_two_hosts_each_gets_its_own_file() {
 }
 
 #[test]
+fn addresses_that_nobody_can_reach_are_refused() {
+    let host = Host::new();
+    host.assert_refused("--rpc RPC --advertise 0.0.0.0", &["public address"]);
+    host.assert_refused("--ledger LEDGER --metrics 127.0.0.1:0", &["fixed port"]);
+}
+
+#[test]
 fn an_edited_file_is_never_lost() {
     let host = Host::new();
     fs::set_permissions(host.path("sigverifyd.toml"), Permissions::from_mode(0o640)).unwrap();

@@ -1,8 +1,11 @@
 //! The flags of `setup`.
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
+use anyhow::ensure;
+
+use super::warn;
 use crate::commands::remote::public_key::PublicKey;
 
 /// The systemd unit makes this file at its first start.
@@ -60,6 +63,26 @@ pub struct Args {
 }
 
 impl Args {
+    /// Refuses addresses that would leave the validator unreachable, or the guard blind.
+    pub fn check_addresses(&self) -> anyhow::Result<()> {
+        let (host, port) = (self.metrics.ip(), self.metrics.port());
+        ensure!(
+            !host.is_unspecified() && port != 0,
+            "the guard cannot connect to --metrics {}; give one address and a fixed port",
+            self.metrics
+        );
+        if let Some(ip) = self.advertise {
+            ensure!(
+                !(ip.is_unspecified() || ip.is_loopback() || ip.is_multicast()),
+                "nobody can send to --advertise {ip}; give the public address of the daemon's host"
+            );
+        }
+        if matches!(host, IpAddr::V4(ip) if !ip.is_private() && !ip.is_loopback()) {
+            warn("--metrics is not a private address; let only the validator's host reach it");
+        }
+        Ok(())
+    }
+
     pub fn is_one_host(&self) -> bool {
         self.advertise.is_none()
     }

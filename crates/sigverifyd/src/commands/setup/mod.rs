@@ -19,6 +19,7 @@ use files::NewFile;
 use validator::Validator;
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    args.check_addresses()?;
     let validator = Validator::find(args)?;
     let (mut files, mut units) = (Vec::new(), Vec::new());
     if args.runs_daemon() {

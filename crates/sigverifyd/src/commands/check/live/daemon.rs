@@ -117,7 +117,7 @@ impl Readings {
     pub fn stake(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
         let mut findings = vec![match with(services, Service::Forwards).next() {
             Some(to) if self.is_connected(to) => {
-                Finding::ok("the forwards port admits the daemon, so it seems staked")
+                Finding::ok("the daemon seems staked: the forwards port admitted it")
             }
             Some(_) => Finding::failure(
                 "the forwards port does not admit the daemon, so it seems unstaked",
