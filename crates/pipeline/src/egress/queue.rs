@@ -21,10 +21,14 @@ use crate::credit::WAIT_FACTOR;
 use crate::destination::{Route, SendStatus};
 use crate::pool::{self, Pool, PoolPacket};
 use crate::scheduler::Scheduler;
-use crate::time::{Clock, Nanos, nanos};
+use crate::time::{Clock, Nanos, SECOND, nanos};
 
 /// A flush sends more than a batch, so that a destination can catch up on its backlog.
 const MAX_FLUSH: usize = 2 * MAX_PACKETS;
+
+/// A packet on offer has used its source's turn, and a heavy source's is always
+/// about to expire. Without this extra time, that source would lose many turns.
+const OFFER_GRACE: Nanos = SECOND / 20;
 
 struct Offered {
     state: usize,
@@ -193,8 +197,8 @@ impl Queue {
         let max_wait = self.max_wait;
         let is_moving = now.saturating_sub(self.route.state.last_sent.load(Relaxed)) <= max_wait;
         move |packet| match is_moving && packet.sender.is_some() {
-            true => now - packet.verified > max_wait.saturating_mul(WAIT_FACTOR),
-            false => now - packet.verified > max_wait,
+            true => now.saturating_sub(packet.verified) > max_wait.saturating_mul(WAIT_FACTOR),
+            false => now.saturating_sub(packet.verified) > max_wait,
         }
     }
 
@@ -248,7 +252,7 @@ impl Queue {
 
     /// Removes from the offer the packets that were sent, failed or have waited too long.
     fn settle(&mut self, in_flight: &mut InFlight, now: Nanos) {
-        let has_expired = self.expiry(now);
+        let has_expired = self.expiry(now.saturating_sub(OFFER_GRACE.min(self.max_wait / 8)));
         let Route {
             counters, state, ..
         } = &self.route;
