@@ -5,17 +5,18 @@ use std::path::Path;
 
 use sigverify_host::{CpuSet, Topology};
 
-/// Agave pins proof of history here unless it is told otherwise.
-const DEFAULT_POH_CPU: usize = 0;
+use crate::commands::remote::process;
 
-/// The CPUs of this host that the validator has pinned no thread to. It may be empty.
+/// The CPUs of this host that the validator does not keep for one thread. It may be empty.
 pub fn free(validator_pid: u32) -> anyhow::Result<CpuSet> {
     let root = Path::new("/");
     let (topology, allowed) = (Topology::read(root)?, sigverify_host::affinity()?);
-    Ok(without(&pinned(root, validator_pid), &allowed, &topology))
+    let poh = process::poh_cpu(validator_pid);
+    let reserved = pinned(root, validator_pid).iter().chain([poh]).collect();
+    Ok(without(&reserved, &allowed, &topology))
 }
 
-/// The CPUs that a thread of the process has as its only one, such as PoH's and XDP's.
+/// The CPUs that a thread of the process has as its only one, such as XDP's.
 fn pinned(root: &Path, pid: u32) -> CpuSet {
     let only_cpu = |thread: fs::DirEntry| {
         let status = fs::read_to_string(thread.path().join("status")).ok()?;
@@ -24,11 +25,7 @@ fn pinned(root: &Path, pid: u32) -> CpuSet {
         list.trim().parse::<usize>().ok()
     };
     let threads = fs::read_dir(root.join(format!("proc/{pid}/task")));
-    let cpus = CpuSet::from_iter(threads.into_iter().flatten().flatten().filter_map(only_cpu));
-    match cpus.is_empty() {
-        true => CpuSet::from_iter([DEFAULT_POH_CPU]),
-        false => cpus,
-    }
+    CpuSet::from_iter(threads.into_iter().flatten().flatten().filter_map(only_cpu))
 }
 
 /// An SMT sibling would slow a pinned thread down too, so whole cores are left out.
@@ -64,6 +61,6 @@ mod tests {
         };
         let free = |pid| without(&pinned(root.path(), pid), &topology.online(), &topology);
         assert_eq!(free(7).to_string(), "0-1,4-5");
-        assert_eq!(free(99).to_string(), "1-3,5-7");
+        assert_eq!(free(99).to_string(), "0-7");
     }
 }
