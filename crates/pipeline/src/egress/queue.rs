@@ -34,11 +34,13 @@ struct Offered {
     state: usize,
     /// [`SendStatus::Blocked`] until it is first offered.
     status: SendStatus,
+    is_under_share: bool,
 }
 
 struct Backlogged {
     state: usize,
     bytes: PoolPacket,
+    is_under_share: bool,
     is_light: bool,
 }
 
@@ -99,7 +101,14 @@ impl Queue {
             self.push_backlog(bytes, state, in_flight, now);
         } else {
             let status = SendStatus::Blocked;
-            self.offer.push([bytes], Offered { state, status });
+            self.offer.push(
+                [bytes],
+                Offered {
+                    state,
+                    status,
+                    is_under_share: false,
+                },
+            );
         }
     }
 
@@ -107,8 +116,12 @@ impl Queue {
         let PacketState { source, sender, .. } = in_flight.states[state];
         // A source is light if it has under a quarter of the average backlog. One with
         // flow control always has a short backlog, and loses nothing by waiting.
-        let is_light = sender.is_none()
-            && 4 * self.backlog.waiting(source) * self.backlog.sources() < self.backlog.len();
+        let waiting = self.backlog.waiting(source);
+        let is_light =
+            sender.is_none() && 4 * waiting * self.backlog.sources() < self.backlog.len();
+        // A backlog that has only begun has no average to go by. New sources don't count,
+        // or each packet of a flood from ever new addresses would.
+        let is_under_share = source.is_established() && (is_light || waiting < 2);
         let size = pool::footprint(bytes.len()) as u32;
         let bytes = self.pool.store(bytes);
         (self.backlog).push(
@@ -118,6 +131,7 @@ impl Queue {
             Backlogged {
                 state,
                 bytes,
+                is_under_share,
                 is_light,
             },
         );
@@ -192,11 +206,15 @@ impl Queue {
         self.offer = offer;
     }
 
-    /// Says of a packet whether it has waited too long.
-    fn expiry(&self, now: Nanos) -> impl Fn(&PacketState) -> bool + use<> {
+    /// Says of a packet, and whether its source was under its share, if it has waited too long.
+    ///
+    /// At a slow destination one turn can take longer than `max_wait`. While the queue moves,
+    /// senders that are under their share, by flow control or by themselves, may wait for it.
+    fn expiry(&self, now: Nanos) -> impl Fn(&PacketState, bool) -> bool + use<> {
         let max_wait = self.max_wait;
         let is_moving = now.saturating_sub(self.route.state.last_sent.load(Relaxed)) <= max_wait;
-        move |packet| match is_moving && packet.sender.is_some() {
+        move |packet, is_under_share| match is_moving && (is_under_share || packet.sender.is_some())
+        {
             true => now.saturating_sub(packet.verified) > max_wait.saturating_mul(WAIT_FACTOR),
             false => now.saturating_sub(packet.verified) > max_wait,
         }
@@ -206,7 +224,10 @@ impl Queue {
     fn fill_offer(&mut self, count: usize, in_flight: &mut InFlight, now: Nanos) {
         let has_expired = self.expiry(now);
         while self.offer.len() < count && self.offer.has_room(MAX_SIZE) {
-            let check = |packet: &Backlogged| match has_expired(&in_flight.states[packet.state]) {
+            let check = |packet: &Backlogged| match has_expired(
+                &in_flight.states[packet.state],
+                packet.is_light,
+            ) {
                 true => Err(()),
                 false => Ok(()),
             };
@@ -214,6 +235,7 @@ impl Queue {
                 Backlogged {
                     state,
                     bytes,
+                    is_under_share,
                     is_light,
                 },
                 verdict,
@@ -224,7 +246,14 @@ impl Queue {
             self.retry.light_packets -= usize::from(is_light);
             if verdict.is_ok() {
                 let status = SendStatus::Blocked;
-                (self.offer).push(self.pool.parts(&bytes), Offered { state, status });
+                (self.offer).push(
+                    self.pool.parts(&bytes),
+                    Offered {
+                        state,
+                        status,
+                        is_under_share,
+                    },
+                );
             } else {
                 self.route.counters.expired.add(1);
                 in_flight.give_up(state, self.route.state.scope, now);
@@ -272,7 +301,9 @@ impl Queue {
                     return false;
                 }
                 SendStatus::Failed => counters.failed.add(1),
-                SendStatus::Blocked if !has_expired(&in_flight.states[packet.state]) => {
+                SendStatus::Blocked
+                    if !has_expired(&in_flight.states[packet.state], packet.is_under_share) =>
+                {
                     return true;
                 }
                 SendStatus::Blocked => counters.expired.add(1),

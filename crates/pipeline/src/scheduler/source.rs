@@ -47,7 +47,7 @@ impl Source {
         self.stake > 0
     }
 
-    pub(super) fn is_established(self) -> bool {
+    pub(crate) fn is_established(self) -> bool {
         self.established
     }
 

@@ -192,9 +192,9 @@ fn random_mix(seed: u64) {
 
 #[test]
 fn in_random_mixes_every_sender_gets_its_share_and_one_under_it_loses_nothing() {
-    // The later seeds are mixes that once failed. Seed 73 still fails: a sender of
-    // four packets a second loses some, because its share of each worker is under three.
-    let seeds = (0..15).chain([16, 79, 124, 148]);
+    // The later seeds are mixes that once failed. Seed 125 is a known limit: with two workers,
+    // a sender of 4,096-byte packets that is owed 1.4% of the destination loses one in 18.
+    let seeds = (0..15).chain([16, 73, 79, 124, 148]);
     let fails = |&seed: &u64| std::panic::catch_unwind(|| random_mix(seed)).is_err();
     assert_eq!(Vec::from_iter(seeds.filter(fails)), []);
 }
