@@ -90,6 +90,19 @@ pub trait Vector:
         ifma::square(a)
     }
 
+    /// [`multiply`](Self::multiply) for a short loop that waits for each result, so
+    /// that a call would delay it.
+    #[inline(always)]
+    fn multiply_inline(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        Self::multiply(a, b)
+    }
+
+    /// Likewise for [`square`](Self::square).
+    #[inline(always)]
+    fn square_inline(a: &Limbs<Self>) -> Limbs<Self> {
+        Self::square(a)
+    }
+
     /// Carries a sum of a few products as far as the next multiplication needs.
     #[inline(always)]
     fn reduce(a: &Limbs<Self>) -> Limbs<Self> {

@@ -66,9 +66,9 @@ impl<V: Vector> FieldElement<V> {
         // multiplies the other.
         let (mut first, mut last) = (values[0].factor(), values[N - 1].unreduced());
         for _ in 0..count {
-            let square = first.square();
+            let square = first.square_inline();
             if N == 2 {
-                last = last.reduce().square();
+                last = last.reduce().square_inline();
             }
             first = square.reduce();
         }
@@ -154,6 +154,16 @@ impl<V: Vector> Factor<V> {
     #[inline(always)]
     pub fn square(&self) -> Unreduced<V> {
         Unreduced(V::square(&self.0))
+    }
+
+    #[inline(always)]
+    pub fn product_inline(&self, other: &Self) -> Unreduced<V> {
+        Unreduced(V::multiply_inline(&self.0, &other.0))
+    }
+
+    #[inline(always)]
+    pub fn square_inline(&self) -> Unreduced<V> {
+        Unreduced(V::square_inline(&self.0))
     }
 
     /// The product as a field element.

@@ -60,42 +60,53 @@ pub trait Fused: Vector {
     fn wrapping_times_19(self) -> Self {
         self.times_19()
     }
-
-    /// The same limbs, which the compiler must read from memory again.
-    #[inline(always)]
-    fn reloaded(limbs: &Limbs<Self>) -> &Limbs<Self> {
-        limbs
-    }
 }
 
-/// Goes row by row, so that neighbouring instructions are independent.
+/// The product. Unless `INLINE`, the work is a call: with their products
+/// inlined, a point addition and a doubling together overflow the CPU's cache of
+/// decoded instructions, and run a fifth slower.
 #[inline(always)]
-pub fn multiply<V: Fused>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
-    let mut columns = Columns::new();
-    unrolled!(i in 0..5 => {
-        // Keeping all of `b` in registers would spill the columns, and stores are slow.
-        let b = V::reloaded(b);
-        unrolled!(j in 0..5 => {
-            // A column's terms are taken in pairs, from its lowest row up.
-            let place_in_column = i.min(4 - j);
-            if place_in_column.is_multiple_of(2) {
-                let second = if i < 4 && j > 0 {
-                    Some(term(a, i + 1, b, j.wrapping_sub(1), false))
-                } else {
-                    None
-                };
-                columns.add(i + j, term(a, i, b, j, false), second);
-            }
-        });
-    });
+pub fn multiply<V: Fused, const INLINE: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
+    let sums = if INLINE {
+        product_sums(a, b)
+    } else {
+        outlined!(V, product_sums(a, b))
+    };
+    corrected(&sums, const { correction([1, 1, 2, 2, 3, 2, 2, 1, 1]) })
+}
+
+/// The square. See [`multiply`].
+#[inline(always)]
+pub fn square<V: Fused, const INLINE: bool>(a: &Limbs<V>) -> Limbs<V> {
+    let sums = if INLINE {
+        square_sums(a)
+    } else {
+        outlined!(V, square_sums(a))
+    };
+    corrected(&sums, const { correction([1, 1, 1, 2, 2, 2, 1, 1, 1]) })
+}
+
+/// The terms of each column are split in pairs.
+#[inline(always)]
+fn product_sums<V: Fused>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
+    let mut columns = Columns([V::splat(0); 10]);
+    unrolled!(column in [0 1 2 3 4 5 6 7 8] => unrolled!(pair in [0 1 2] => {
+        let (i, last) = (column.saturating_sub(4) + 2 * pair, column.min(4));
+        if i < last {
+            let second = term(a, i + 1, b, column - i - 1, false);
+            columns.add(column, term(a, i, b, column - i, false), Some(second));
+        } else if i == last {
+            columns.add(column, term(a, i, b, column - i, false), None);
+        }
+    }));
     columns.fold()
 }
 
 /// The terms a[i] a[j] with i < j count twice. Two of those could reach 2^102,
 /// so only the terms a[i]^2 are paired, each with its neighbour in the column.
 #[inline(always)]
-pub fn square<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
-    let mut columns = Columns::new();
+fn square_sums<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
+    let mut columns = Columns([V::splat(0); 10]);
     unrolled!(i in 0..5 => unrolled!(j in 0..5 => {
         if j == i + 2 {
             columns.add(i + j, term(a, i, a, j, true), Some(term(a, i + 1, a, i + 1, false)));
@@ -104,6 +115,29 @@ pub fn square<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
         }
     }));
     columns.fold()
+}
+
+/// What cancels the constants of [`Fused::split_sum`] and adds the multiple of
+/// p, given how many splits each column has.
+const fn correction(splits: [u64; 9]) -> Limbs<u64> {
+    let (mut excess, mut column) = ([0u64; 10], 0);
+    while column < 9 {
+        let low = splits[column].wrapping_mul(LOW_ZERO.to_bits());
+        excess[column] = excess[column].wrapping_add(low);
+        excess[column + 1] = splits[column].wrapping_mul(HIGH_ZERO.to_bits());
+        column += 1;
+    }
+    unrolled!(i in 0..5 => {
+        let folded = excess[i].wrapping_add(excess[i + 5].wrapping_mul(19));
+        (P[i] << PRODUCT_BIAS_SHIFT).wrapping_sub(folded)
+    })
+}
+
+/// This stays outside the call, so that the compiler can merge the constant with
+/// those of the subtraction and the carry that follow.
+#[inline(always)]
+fn corrected<V: Fused>(sums: &Limbs<V>, correction: Limbs<u64>) -> Limbs<V> {
+    unrolled!(i in 0..5 => sums[i].wrapping_add(V::splat(correction[i])))
 }
 
 /// Carries all limbs at once, and centres them on zero.
@@ -137,42 +171,21 @@ fn term<V: Fused>(a: &Limbs<V>, i: usize, b: &Limbs<V>, j: usize, doubled: bool)
 }
 
 /// The ten columns of a product, modulo 2^64.
-struct Columns<V> {
-    sums: [V; 10],
-    /// What [`Fused::split_sum`] has added to each. The compiler computes these.
-    excess: [u64; 10],
-}
+struct Columns<V>([V; 10]);
 
 impl<V: Fused> Columns<V> {
-    #[inline(always)]
-    fn new() -> Self {
-        Self {
-            sums: [V::splat(0); 10],
-            excess: [0; 10],
-        }
-    }
-
     /// The barriers keep the compiler from postponing the additions, which
     /// would need a register for each half product.
     #[inline(always)]
     fn add(&mut self, column: usize, first: Term<V>, second: Option<Term<V>>) {
         let [high, low] = V::split_sum(first, second);
-        self.sums[column + 1] = self.sums[column + 1].wrapping_add(high).barrier();
-        self.sums[column] = self.sums[column].wrapping_add(low).barrier();
-        self.excess[column + 1] = self.excess[column + 1].wrapping_add(HIGH_ZERO.to_bits());
-        self.excess[column] = self.excess[column].wrapping_add(LOW_ZERO.to_bits());
+        self.0[column + 1] = self.0[column + 1].wrapping_add(high).barrier();
+        self.0[column] = self.0[column].wrapping_add(low).barrier();
     }
 
     /// Adds 19 times the upper columns to the lower, as 2^255 is 19 modulo p.
-    /// The constant comes last, so that the compiler can merge it with those of
-    /// the subtraction and the carry that follow.
     #[inline(always)]
     fn fold(&self) -> Limbs<V> {
-        unrolled!(i in 0..5 => {
-            let sum = self.sums[i].wrapping_add(self.sums[i + 5].wrapping_times_19());
-            let excess = self.excess[i].wrapping_add(self.excess[i + 5].wrapping_mul(19));
-            let constant = (P[i] << PRODUCT_BIAS_SHIFT).wrapping_sub(excess);
-            sum.barrier().wrapping_add(V::splat(constant))
-        })
+        unrolled!(i in 0..5 => self.0[i].wrapping_add(self.0[i + 5].wrapping_times_19()).barrier())
     }
 }

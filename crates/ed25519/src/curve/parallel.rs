@@ -39,7 +39,7 @@ impl<V: Vector> ParallelPoint<V> {
     /// The sum, or its negative.
     #[inline(always)]
     pub fn add(&self, other: &CachedPoint<V>, negate: bool) -> Self {
-        let sum = butterflies(self.addend().product(&other.0));
+        let sum = butterflies(self.addend().product_inline(&other.0));
         Self(sum.negated_in(if negate { LANE[0] } else { 0 }))
     }
 
@@ -48,7 +48,10 @@ impl<V: Vector> ParallelPoint<V> {
         let point = self.extended();
         let x_plus_y = point.permuted([0; 4]) + point.permuted([1; 4]);
         // x^2, y^2, (x + y)^2 and z^2.
-        let squares = point.replaced_in(LANE[2], &x_plus_y).reduce().square();
+        let squares = point
+            .replaced_in(LANE[2], &x_plus_y)
+            .reduce()
+            .square_inline();
         let hhgg = butterflies(squares).permuted([1, 1, 0, 0]);
         // e is (x + y)^2 - h, and f is 2 z^2 - g.
         let minuends = squares.permuted([2, 2, 3, 3]);
@@ -83,7 +86,7 @@ impl<V: Vector> ParallelPoint<V> {
     fn extended(&self) -> Unreduced<V> {
         let point = self.0.reduce();
         let (left, right) = (point.permuted([0, 1, 0, 3]), point.permuted([2, 3, 1, 2]));
-        left.product(&right)
+        left.product_inline(&right)
     }
 
     /// y - x, y + x, t and z.

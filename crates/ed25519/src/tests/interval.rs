@@ -165,7 +165,7 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
         match METHOD {
             IFMA => ifma::multiply(a, b),
-            FMA => fma::multiply(a, b).map(Self::unwrapped),
+            FMA => fma::multiply::<_, false>(a, b).map(Self::unwrapped),
             _ => serial::multiply(a, b),
         }
     }
@@ -174,7 +174,7 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
         match METHOD {
             IFMA => ifma::square(a),
-            FMA => fma::square(a).map(Self::unwrapped),
+            FMA => fma::square::<_, false>(a).map(Self::unwrapped),
             _ => serial::square(a),
         }
     }

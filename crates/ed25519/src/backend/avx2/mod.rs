@@ -41,7 +41,6 @@ macro_rules! detected {
     };
 }
 
-#[inline(never)]
 #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
 fn with_features<R>(body: impl FnOnce() -> R) -> R {
     body()
@@ -148,7 +147,10 @@ impl Vector for U64x4 {
     const MAX_SPARSE: usize = 2;
     const BIAS_SHIFT: u32 = fma::BIAS_SHIFT;
 
-    #[inline(always)]
+    /// Rust 1.95 drops `inline(never)` from a function with target features, so
+    /// it stands here. `with_features` cannot be inlined into this function,
+    /// which lacks them.
+    #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
         detected!(with_features(body))
     }
@@ -268,12 +270,22 @@ impl Vector for U64x4 {
 
     #[inline(always)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(U64x4, fma::multiply(a, b))
+        fma::multiply::<_, false>(a, b)
     }
 
     #[inline(always)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(U64x4, fma::square(a))
+        fma::square::<_, false>(a)
+    }
+
+    #[inline(always)]
+    fn multiply_inline(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        fma::multiply::<_, { !cfg!(debug_assertions) }>(a, b)
+    }
+
+    #[inline(always)]
+    fn square_inline(a: &Limbs<Self>) -> Limbs<Self> {
+        fma::square::<_, { !cfg!(debug_assertions) }>(a)
     }
 
     #[inline(always)]
@@ -325,16 +337,6 @@ impl Fused for U64x4 {
         let total = high.add_term(second);
         let error = high.float(FloatOp::Sub, total).add_term(second);
         [total, low.float(FloatOp::Add, error)]
-    }
-
-    #[inline(always)]
-    fn reloaded(limbs: &Limbs<Self>) -> &Limbs<Self> {
-        let mut pointer = core::ptr::from_ref(limbs);
-        // SAFETY: the assembly is a comment, so the pointer still leads to `limbs`.
-        unsafe {
-            asm!("/* {0} */", inout(reg) pointer, options(readonly, nostack, preserves_flags));
-            &*pointer
-        }
     }
 }
 
