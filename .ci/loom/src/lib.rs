@@ -13,7 +13,7 @@ mod store;
 mod sync {
     pub use loom::cell::UnsafeCell;
     pub use loom::sync::Arc;
-    pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+    pub use loom::sync::atomic::{AtomicBool, AtomicU32, fence};
     pub use loom::thread::yield_now;
 }
 

@@ -238,8 +238,12 @@ impl Policy {
                 Err(tables) => self.spare.push(tables),
             }
         }
-        self.waiting.clear();
-        self.waited = 0;
+        self.waiting.drain(..built);
+        // Keys that wait for evicted slots keep their place, or less busy ones would get those.
+        self.waiting.truncate(store.retired());
+        if self.waiting.is_empty() {
+            self.waited = 0;
+        }
         built
     }
 

@@ -15,7 +15,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::sync::{Arc, AtomicBool, AtomicU32, AtomicU64, UnsafeCell, fence, yield_now};
+use super::sync::{Arc, AtomicBool, AtomicU32, UnsafeCell, fence, yield_now};
 
 /// 16 GiB of tables.
 pub const MAX_KEYS: usize = 1 << 20;
@@ -60,7 +60,7 @@ struct Slots {
     retired: Vec<u32>,
     is_linked: Box<[bool]>,
     /// Each reader's epoch, and its value just after the last removal.
-    readers: Vec<(Arc<Padded<AtomicU64>>, u64)>,
+    readers: Vec<(Arc<Padded<AtomicU32>>, u32)>,
     removed_since_snapshot: bool,
 }
 
@@ -168,13 +168,14 @@ impl Drop for Lock<'_> {
 /// One thread's right to read a store.
 pub struct Reader<T, S> {
     store: Arc<Store<T, S>>,
-    /// Odd while the reader is pinned, and never the same twice.
-    epoch: Arc<Padded<AtomicU64>>,
+    /// Odd while the reader is pinned, and new at each pinning. If it wraps round to
+    /// the writer's snapshot, the grace period only lasts longer.
+    epoch: Arc<Padded<AtomicU32>>,
 }
 
 impl<T, S> Reader<T, S> {
     pub fn new(store: Arc<Store<T, S>>) -> Self {
-        let epoch = Arc::new(Padded(AtomicU64::new(0)));
+        let epoch = Arc::new(Padded(AtomicU32::new(0)));
         store.write(|writer, _| {
             let readers = &mut writer.slots.readers;
             // A dropped reader's last unpinning must be seen before it is forgotten.
@@ -187,17 +188,17 @@ impl<T, S> Reader<T, S> {
     /// Runs `read`. No value that it finds is changed or dropped until it returns.
     #[inline]
     pub fn pinned<R>(&mut self, read: impl FnOnce(Pinned<T, S>) -> R) -> R {
-        let odd = (self.epoch.0.load(Relaxed) + 1) | 1;
+        let odd = self.epoch.0.load(Relaxed).wrapping_add(1) | 1;
         self.epoch.0.store(odd, Release);
         // With the fence in `reclaim`: either the writer sees this reader pinned, or this
         // reader sees the writer's removals.
         fence(SeqCst);
-        let _unpin = Unpin(&self.epoch.0, odd + 1);
+        let _unpin = Unpin(&self.epoch.0, odd.wrapping_add(1));
         read(Pinned(&self.store))
     }
 }
 
-struct Unpin<'a>(&'a AtomicU64, u64);
+struct Unpin<'a>(&'a AtomicU32, u32);
 
 impl Drop for Unpin<'_> {
     fn drop(&mut self) {
@@ -282,7 +283,7 @@ impl<T, S> Writer<'_, T, S> {
                 *snapshot = epoch.0.load(Acquire);
             }
         }
-        let may_still_read = |(epoch, snapshot): &(Arc<Padded<AtomicU64>>, u64)| {
+        let may_still_read = |(epoch, snapshot): &(Arc<Padded<AtomicU32>>, u32)| {
             snapshot & 1 == 1 && epoch.0.load(Acquire) == *snapshot
         };
         if slots.retired.is_empty() || slots.readers.iter().any(may_still_read) {

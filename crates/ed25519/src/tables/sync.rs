@@ -2,7 +2,7 @@
 //! compiles that module over loom's versions instead.
 
 pub use alloc::sync::Arc;
-pub use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+pub use core::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 /// `core::cell::UnsafeCell` with the interface of loom's.
 pub struct UnsafeCell<T>(core::cell::UnsafeCell<T>);

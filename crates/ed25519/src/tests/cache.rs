@@ -209,7 +209,9 @@ fn a_pinned_reader_delays_the_reuse_of_a_slot_and_nothing_else() {
         traffic.assert_hot(&old[1..]);
         assert!(**entries == before);
     });
-    traffic.sign(&new, 1);
+    // The slot goes to the key that it was freed for, not to the next one that qualifies.
+    let other = traffic.new_keys(1);
+    traffic.sign(&other, ADMISSION_COUNT);
     traffic.assert_hot(&[old[1], new[0]]);
 }
 
