@@ -17,8 +17,8 @@ pub fn backend(choice: BackendChoice) -> Finding {
     let best = Backend::best().name();
     match choice.resolve().map(|backend| backend.name()) {
         Err(error) => Finding::failure(error).fix("use --backend auto"),
-        Ok(name) if Backend::avx512().is_none() => Finding::warning(format!(
-            "{name}, as this CPU has no AVX-512 IFMA: the same verdicts, several times slower"
+        Ok(name) if Backend::best() == Backend::portable() => Finding::warning(format!(
+            "{name}, as this CPU has neither AVX-512 IFMA nor AVX2: the same verdicts, several times slower"
         ))
         .fix("use AMD Zen 4, Intel Ice Lake or later, or see if this is enough: sigverifyd bench"),
         Ok(name) if name != best => {
