@@ -1,12 +1,14 @@
 //! What the coordinator and a contender say to each other.
 
 use std::io::{self, BufRead, Write};
+use std::iter;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sigverify_ed25519::Item;
 
-const KEY_AND_SIGNATURE: usize = 32 + 64;
+/// A key, a signature and the length of a message.
+const HEADER: usize = 32 + 64 + 2;
 
 /// Signatures to verify, as raw bytes.
 pub struct Request {
@@ -17,33 +19,46 @@ pub struct Request {
     pub batch: usize,
     /// The timed ones are verified again and again until this has passed.
     pub repeat_for: Duration,
-    pub message_len: usize,
-    /// For each signature: the key, the signature, the message.
+    /// For each signature: the key, the signature, the message's length, the message.
     pub records: Vec<u8>,
 }
 
 impl Request {
-    pub fn items(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
-        self.records.chunks_exact(self.record_len()).map(|record| {
-            let (public_key, rest) = record.split_first_chunk().expect("a whole record");
-            let (signature, message) = rest.split_first_chunk().expect("a whole record");
-            Item {
+    pub fn items(&self) -> impl Iterator<Item = Item<'_>> {
+        let mut records = self.records.as_slice();
+        iter::from_fn(move || {
+            let (public_key, rest) = records.split_first_chunk()?;
+            let (signature, rest) = rest.split_first_chunk()?;
+            let (len, rest) = rest.split_first_chunk()?;
+            let message;
+            (message, records) = rest.split_at(u16::from_ne_bytes(*len).into());
+            Some(Item {
                 public_key,
                 signature,
                 message,
-            }
+            })
         })
     }
 
-    fn record_len(&self) -> usize {
-        KEY_AND_SIGNATURE + self.message_len
+    pub fn push(&mut self, item: Item) {
+        let len = u16::try_from(item.message.len()).expect("messages are under 64 KiB");
+        for part in [
+            &item.public_key[..],
+            item.signature,
+            &len.to_ne_bytes(),
+            item.message,
+        ] {
+            self.records.extend(part);
+        }
     }
 
     /// The same, cut down to its first `lead_in + timed` signatures.
     pub fn prefix(&self, lead_in: usize, timed: usize) -> Self {
+        let items = self.items().take(lead_in + timed);
+        let len = items.map(|item| HEADER + item.message.len()).sum();
         Self {
             lead_in,
-            records: self.records[..(lead_in + timed) * self.record_len()].to_vec(),
+            records: self.records[..len].to_vec(),
             ..*self
         }
     }
@@ -51,7 +66,7 @@ impl Request {
     /// The contender then waits for [`Request::start`], so that several can start together.
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let (millis, len) = (self.repeat_for.as_millis() as usize, self.records.len());
-        let header = [self.lead_in, self.batch, millis, self.message_len, len];
+        let header = [self.lead_in, self.batch, millis, len];
         out.write_all(header.map(usize::to_ne_bytes).as_flattened())?;
         out.write_all(&self.records)
     }
@@ -65,9 +80,9 @@ impl Request {
         if input.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let mut header = [[0; size_of::<usize>()]; 5];
+        let mut header = [[0; size_of::<usize>()]; 4];
         input.read_exact(header.as_flattened_mut())?;
-        let [lead_in, batch, millis, message_len, len] = header.map(usize::from_ne_bytes);
+        let [lead_in, batch, millis, len] = header.map(usize::from_ne_bytes);
         let mut records = vec![0; len];
         input.read_exact(&mut records)?;
         input.read_exact(&mut [0])?;
@@ -75,7 +90,6 @@ impl Request {
             lead_in,
             batch,
             repeat_for: Duration::from_millis(millis as u64),
-            message_len,
             records,
         }))
     }

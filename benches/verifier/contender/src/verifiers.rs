@@ -7,9 +7,12 @@ use solana_ed25519::ed_sigs::VerificationKey;
 
 pub fn by_name(name: &str, settings: &[&str]) -> Result<Verify> {
     let avx512 = || Backend::avx512().context("this CPU has no AVX-512 IFMA");
+    let avx2 = || Backend::avx2().context("this CPU has no AVX2");
     Ok(match name {
         "avx512" => ours(avx512()?, Rule::Strict, settings)?,
         "avx512-simd0376" => ours(avx512()?, Rule::Simd0376, settings)?,
+        "avx2" => ours(avx2()?, Rule::Strict, settings)?,
+        "avx2-simd0376" => ours(avx2()?, Rule::Simd0376, settings)?,
         "portable" => ours(Backend::portable(), Rule::Strict, settings)?,
         "portable-simd0376" => ours(Backend::portable(), Rule::Simd0376, settings)?,
         #[cfg(feature = "instruments")]

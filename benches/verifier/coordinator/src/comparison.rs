@@ -1,6 +1,7 @@
 //! Which contenders are set against which, and the rows that come of it.
 
 use serde::Serialize;
+use sigverify_ed25519::Backend;
 
 use crate::contenders::Build::{Native, Ordinary};
 use crate::contenders::{Contender, simd};
@@ -8,9 +9,12 @@ use crate::rounds::Rounds;
 use crate::statistics::{median, quartiles, rounded};
 use crate::workload::Workload;
 
+pub const NO_AVX512: &str = "the CPU has no AVX-512 IFMA";
+
 pub struct Comparison {
     pub name: String,
-    pub needs_avx512: bool,
+    /// Why this CPU cannot measure it.
+    pub obstacle: Option<&'static str>,
     subject: Contender,
     /// The fastest of these is the baseline.
     rivals: Vec<Contender>,
@@ -28,7 +32,7 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    aim: Option<f64>,
+    pub aim: Option<f64>,
     baseline: String,
     /// For one signature.
     pub microseconds: f64,
@@ -37,34 +41,62 @@ pub struct Row {
 
 pub fn comparisons(workload: &Workload) -> Vec<Comparison> {
     let mut all = Vec::new();
-    for (backend, dalek_target) in [
-        ("avx512", workload.avx512_target),
-        ("portable", workload.portable_target),
+    let has_avx512 = Backend::avx512().is_some();
+    let avx2_goals = workload.avx2_goals.filter(|_| !has_avx512);
+    for (backend, obstacle, dalek_target, dalek_aim) in [
+        (
+            "avx512",
+            (!has_avx512).then_some(NO_AVX512),
+            workload.avx512_target,
+            None,
+        ),
+        (
+            "avx2",
+            Backend::avx2().is_none().then_some("the CPU has no AVX2"),
+            avx2_goals.unzip().0,
+            avx2_goals.unzip().1,
+        ),
+        ("portable", None, workload.portable_target, None),
     ] {
-        let avx512 = backend == "avx512";
-        let ours = Ordinary.of(backend);
         let against = |label: &str, rivals: &[Contender], target| Comparison {
             name: format!("verifier/{}/{backend}-{label}", workload.name),
-            needs_avx512: avx512,
-            subject: ours.clone(),
+            obstacle,
+            subject: Ordinary.of(backend),
             rivals: rivals.to_vec(),
             target,
             aim: None,
         };
+        let both_builds = |peer| [Ordinary.of(peer), Native.of(peer)];
 
-        if avx512 {
-            let (target, aim) = workload.simd_goals;
+        if backend == "avx512" {
+            let (target, aim) = workload.simd_goals.unzip();
             all.push(Comparison {
-                aim: Some(aim),
-                ..against("vs-ed25519-simd", &simd(), Some(target))
+                aim,
+                ..against("vs-ed25519-simd", &simd(), target)
             });
         }
-        for (peer, target) in [("ed25519-dalek", dalek_target), ("solana-ed25519", None)] {
-            let builds = [Ordinary.of(peer), Native.of(peer)];
-            all.push(against(&format!("vs-{peer}"), &builds, target));
+        all.push(Comparison {
+            aim: dalek_aim,
+            ..against(
+                "vs-ed25519-dalek",
+                &both_builds("ed25519-dalek"),
+                dalek_target,
+            )
+        });
+        all.push(against(
+            "vs-solana-ed25519",
+            &both_builds("solana-ed25519"),
+            None,
+        ));
+        if backend == "avx2" && workload.avx2_goals.is_some() {
+            all.push(against(
+                "vs-portable",
+                &[Ordinary.of("portable")],
+                Some(2.0),
+            ));
         }
-        // The portable backend is slow to time, so it gets these once for each path.
-        if avx512 || workload.profiled {
+        // The slower backends get these only once for each path.
+        if (backend == "avx512" && workload.simd_goals.is_some()) || workload.profiled {
             let native = [Native.of(backend)];
             all.push(against("ordinary-vs-native", &native, Some(0.95)));
             if !workload.forged {

@@ -1,7 +1,8 @@
 //! Who takes part.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fmt};
+use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use sigverify_ed25519::Backend;
@@ -24,6 +25,15 @@ impl Build {
             Self::Instruments => "instruments",
             Self::Others => "others",
         }
+    }
+
+    fn path(self) -> io::Result<PathBuf> {
+        Ok(env::current_exe()?.with_file_name(format!("contender-{}", self.name())))
+    }
+
+    /// `build --quick` leaves out the instruments and the other peers.
+    pub fn exists(self) -> bool {
+        self.path().is_ok_and(|path| path.exists())
     }
 
     /// `arguments` are a verifier's name and any settings, with spaces between them.
@@ -60,17 +70,16 @@ impl Contender {
 
     /// Whether warming it up would change anything.
     pub fn may_cache(&self) -> bool {
-        self.is_any(&["avx512", "portable", "model", "ed25519-simd-cached"])
+        self.is_any(&["avx", "portable", "model", "ed25519-simd-cached"])
     }
 
     /// Whether it verifies several signatures at once, which makes it several times faster.
     pub fn has_lanes(&self) -> bool {
-        self.is_any(&["avx512", "ed25519-simd", "commonware-batch"])
+        self.is_any(&["avx", "ed25519-simd", "commonware-batch"])
     }
 
     pub fn command(&self) -> Result<Command> {
-        let name = format!("contender-{}", self.build.name());
-        let mut command = Command::new(env::current_exe()?.with_file_name(name));
+        let mut command = Command::new(self.build.path()?);
         command.args(self.arguments.split(' '));
         Ok(command)
     }

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod contenders;
+mod mainnet;
 mod process;
 mod profile;
 mod rounds;
@@ -23,7 +24,8 @@ use serde::Serialize;
 use sigverify_ed25519::Backend;
 use sigverify_host::Topology;
 
-use comparison::{Comparison, Row, comparisons};
+use comparison::{Comparison, NO_AVX512, Row, comparisons};
+use contenders::Build;
 use profile::Profile;
 use rounds::Heat;
 use sweeps::{Bench, Point, SWEEPS, Sweep};
@@ -95,7 +97,8 @@ fn main() -> Result<()> {
     };
     for workload in WORKLOADS {
         if chosen(workload.name, true) {
-            report.measure(workload, workload.profiled && !args.quick, &bench.cpus)?;
+            let profiled = workload.profiled && !args.quick && Build::Instruments.exists();
+            report.measure(workload, profiled, &bench.cpus)?;
         }
     }
     for sweep in SWEEPS {
@@ -140,15 +143,16 @@ impl Report {
     fn measure(&mut self, workload: Workload, profiled: bool, cpus: &[usize]) -> Result<()> {
         tables::heading(workload.name, workload.description)?;
         let avx512 = Backend::avx512().is_some();
-        let (possible, impossible): (Vec<_>, Vec<_>) = comparisons(&workload)
-            .into_iter()
-            .partition(|comparison| avx512 || !comparison.needs_avx512);
-        for comparison in impossible {
-            self.lacks_avx512(comparison.name, comparison.target)?;
+        let mut possible = Vec::new();
+        for comparison in comparisons(&workload) {
+            match comparison.obstacle {
+                Some(reason) => self.skip(comparison.name, reason, comparison.target)?,
+                None => possible.push(comparison),
+            }
         }
         if profiled && !avx512 {
             let name = format!("verifier/{}/avx512-share-of-ifma-limit", workload.name);
-            self.lacks_avx512(name, None)?;
+            self.skip(name, NO_AVX512, None)?;
         }
 
         let mut heat = Heat::new(workload, possible.iter().flat_map(Comparison::contenders));
@@ -181,8 +185,7 @@ impl Report {
         Ok(())
     }
 
-    fn lacks_avx512(&mut self, name: String, target: Option<f64>) -> io::Result<()> {
-        let reason = "the CPU has no AVX-512 IFMA";
+    fn skip(&mut self, name: String, reason: &'static str, target: Option<f64>) -> io::Result<()> {
         tables::not_measured(&name, reason)?;
         self.not_measured.push(NotMeasured {
             name,

@@ -9,7 +9,7 @@ use sigverify_host::pin;
 
 use crate::contenders::Contender;
 
-/// One process on each of some CPUs. Like the daemon's workers, they share nothing.
+/// One process on each of some CPUs. They share nothing.
 pub struct Team {
     pub contender: Contender,
     processes: Vec<Process>,
@@ -47,7 +47,7 @@ impl Team {
     pub fn ask(&mut self, request: &Request, expected: bool) -> Result<Vec<Reply>> {
         let replies = self.exchange(request);
         let replies = replies.with_context(|| format!("{} failed", self.contender))?;
-        let count = request.items().len();
+        let count = request.items().count();
         for Reply { verdicts, .. } in &replies {
             let right = verdicts.iter().filter(|&&valid| valid == expected).count();
             ensure!(

@@ -6,15 +6,20 @@
 
 use std::time::Duration;
 
-use contender::Request;
+use contender::{Item, Request};
 use fastrand::Rng;
 use sha2::{Digest, Sha512};
 use solana_ed25519::{EdwardsPoint, Scalar};
 
-use crate::workload::Workload;
+use crate::mainnet;
+use crate::workload::{Signers, Workload};
 
 /// Signatures that are shuffled together.
 const BLOCK: usize = 768;
+
+/// With the base point as both key and R, the verifier finds no half-size scalars for this
+/// message's hash. Its tests check that this stays so.
+const GROUND_MESSAGE: [u8; 8] = 292_325u64.to_le_bytes();
 
 /// A scalar and the encoding of that multiple of the base point: a key or a nonce.
 type Pair = (Scalar, [u8; 32]);
@@ -44,7 +49,7 @@ impl Pairs {
     }
 }
 
-/// Signs a workload. No message or nonce occurs twice.
+/// Signs a workload. No signature occurs twice.
 pub struct Traffic {
     workload: Workload,
     rng: Rng,
@@ -71,37 +76,75 @@ impl Traffic {
 
     /// The next `count` signatures, without a lead-in.
     pub fn request(&mut self, count: usize, batch: usize, valid: bool) -> Request {
-        let message_len = self.workload.message_len;
-        // The first byte stays zero, which commonware takes for an empty namespace.
-        let mut message = vec![0; message_len];
-        let mut records = Vec::new();
-        for _ in 0..count {
+        let mut request = Request {
+            lead_in: 0,
+            batch,
+            repeat_for: Duration::ZERO,
+            records: Vec::new(),
+        };
+        for i in 0..count {
             let ((secret, key), (nonce, r)) = self.next_signer();
+            if !valid
+                && self
+                    .workload
+                    .ground_every
+                    .is_some_and(|every| i % every == 0)
+            {
+                // The hash does not depend on S, so one search serves any number of forgeries.
+                let base = EdwardsPoint::mul_base(&Scalar::ONE).compress().0;
+                push(&mut request, &base, base, nonce, &GROUND_MESSAGE);
+                continue;
+            }
+            let len = self
+                .workload
+                .message_len
+                .unwrap_or_else(|| mainnet::message_len(&mut self.rng));
+            // The first byte stays zero, which commonware takes for an empty namespace.
+            let mut message = vec![0; len];
             self.rng.fill(&mut message[1..]);
             let hash = Sha512::new().chain_update(r).chain_update(key);
             let s = Scalar::from_hash(hash.chain_update(&message)) * secret + nonce;
             // A real signature of other bytes passes every early check.
             message[1] ^= u8::from(!valid);
-            records.extend([key, r, s.to_bytes()].as_flattened());
-            records.extend(&message);
+            push(&mut request, &key, r, s, &message);
         }
-        Request {
-            lead_in: 0,
-            batch,
-            repeat_for: Duration::ZERO,
-            message_len,
-            records,
+        request
+    }
+
+    /// The signers of the next block, in no order yet.
+    fn block(&mut self) -> Vec<Pair> {
+        match self.workload.signers {
+            Signers::HotQuarters(quarters) => {
+                let (hot, uses) = (BLOCK / 4 * quarters, self.workload.uses);
+                let mut signers = self.keys.take((BLOCK - hot) / uses).repeat(uses);
+                signers.extend((0..hot).map(|_| self.hot[self.rng.usize(..self.hot.len())]));
+                signers
+            }
+            Signers::Mainnet => {
+                let mut signers = self.keys.take(mainnet::ONE_TIME_SIGNERS);
+                signers.extend(mainnet::recurring_signers().map(|signer| self.hot[signer]));
+                assert_eq!(signers.len(), mainnet::SIGNATURES);
+                signers
+            }
         }
     }
 
     fn next_signer(&mut self) -> (Pair, Pair) {
         if self.queue.is_empty() {
-            let (hot, uses) = (BLOCK / 4 * self.workload.hot_quarters, self.workload.uses);
-            let mut signers = self.keys.take((BLOCK - hot) / uses).repeat(uses);
-            signers.extend((0..hot).map(|_| self.hot[self.rng.usize(..self.hot.len())]));
+            let mut signers = self.block();
             self.rng.shuffle(&mut signers);
-            self.queue = signers.into_iter().zip(self.nonces.take(BLOCK)).collect();
+            let nonces = self.nonces.take(signers.len());
+            self.queue = signers.into_iter().zip(nonces).collect();
         }
         self.queue.pop().expect("the queue was just filled")
     }
+}
+
+fn push(request: &mut Request, public_key: &[u8; 32], r: [u8; 32], s: Scalar, message: &[u8]) {
+    let signature = [r, s.to_bytes()];
+    request.push(Item {
+        public_key,
+        signature: signature.as_flattened().try_into().expect("64 bytes"),
+        message,
+    });
 }

@@ -1,5 +1,7 @@
 //! The kinds of traffic, and the targets for each.
 
+use crate::mainnet;
+
 /// Signatures for each hot key before timing starts.
 const WARM_UP: usize = 16;
 
@@ -8,33 +10,48 @@ pub struct Workload {
     pub name: &'static str,
     pub description: &'static str,
     pub hot_keys: usize,
-    /// How many of every four signatures come from the hot keys.
-    pub hot_quarters: usize,
+    pub signers: Signers,
     /// How often each of the other keys signs.
     pub uses: usize,
-    pub message_len: usize,
+    /// `None` draws each length from those of mainnet.
+    pub message_len: Option<usize>,
     pub forged: bool,
+    /// Every so many forgeries have a hash that was searched for to have no half-size scalars.
+    pub ground_every: Option<usize>,
     /// Whether it exercises one path alone, and so is worth a profile.
     pub profiled: bool,
     /// The ratio to ed25519-simd that must be reached, and the one aimed for.
-    pub simd_goals: (f64, f64),
+    pub simd_goals: Option<(f64, f64)>,
     /// The ratio to ed25519-dalek that the AVX-512 backend must reach.
     pub avx512_target: Option<f64>,
-    /// Likewise for the portable backend.
+    /// The same and the aim for the AVX2 backend, on a CPU that has no AVX-512.
+    pub avx2_goals: Option<(f64, f64)>,
+    /// The ratio to ed25519-dalek that the portable backend must reach.
     pub portable_target: Option<f64>,
+}
+
+/// Who makes the signatures.
+#[derive(Clone, Copy)]
+pub enum Signers {
+    /// So many of every four come from the hot keys, which sign equally often.
+    HotQuarters(usize),
+    /// See [`mainnet`].
+    Mainnet,
 }
 
 pub const HOT: Workload = Workload {
     name: "hot-256",
     description: "256 hot keys",
     hot_keys: 256,
-    hot_quarters: 4,
+    signers: Signers::HotQuarters(4),
     uses: 1,
-    message_len: 110,
+    message_len: Some(110),
     forged: false,
+    ground_every: None,
     profiled: false,
-    simd_goals: (4.0, 5.0),
+    simd_goals: None,
     avx512_target: None,
+    avx2_goals: None,
     portable_target: None,
 };
 
@@ -42,14 +59,15 @@ pub const NEW: Workload = Workload {
     name: "new",
     description: "every key new",
     hot_keys: 0,
-    hot_quarters: 0,
-    simd_goals: (1.4, 1.7),
+    signers: Signers::HotQuarters(0),
     ..HOT
 };
 
-pub const WORKLOADS: [Workload; 7] = [
+pub const WORKLOADS: [Workload; 11] = [
     Workload {
         profiled: true,
+        simd_goals: Some((6.2, 8.0)),
+        avx2_goals: Some((10.0, 13.0)),
         portable_target: Some(2.5),
         ..HOT
     },
@@ -57,26 +75,30 @@ pub const WORKLOADS: [Workload; 7] = [
         name: "hot-4096",
         description: "4,096 hot keys",
         hot_keys: 4096,
+        simd_goals: Some((5.0, 6.0)),
+        avx2_goals: Some((10.0, 13.0)),
         portable_target: Some(2.5),
         ..HOT
     },
     Workload {
         name: "hot-256-long",
         description: "256 hot keys, 1,024-byte messages",
-        message_len: 1024,
-        simd_goals: (3.2, 4.0),
+        message_len: Some(1024),
+        simd_goals: Some((3.2, 4.0)),
         ..HOT
     },
     Workload {
         name: "mixed",
         description: "three quarters from 256 hot keys, the rest new",
-        hot_quarters: 3,
-        simd_goals: (2.2, 3.0),
+        signers: Signers::HotQuarters(3),
+        simd_goals: Some((2.2, 3.0)),
         ..HOT
     },
     Workload {
         profiled: true,
+        simd_goals: Some((1.8, 2.3)),
         avx512_target: Some(5.0),
+        avx2_goals: Some((3.0, 4.0)),
         portable_target: Some(0.7),
         ..NEW
     },
@@ -84,20 +106,53 @@ pub const WORKLOADS: [Workload; 7] = [
         name: "forged",
         description: "every key new, every signature forged",
         forged: true,
+        simd_goals: Some((1.4, 1.7)),
+        avx2_goals: Some((3.0, 4.0)),
         ..NEW
     },
     Workload {
         name: "thrice",
         description: "every key signs three times, and never again",
         uses: 3,
-        simd_goals: (1.15, 1.4),
+        simd_goals: Some((1.15, 1.4)),
         ..NEW
+    },
+    Workload {
+        name: "admitted",
+        description: "every key signs just often enough to get tables, and never again",
+        uses: 6,
+        ..NEW
+    },
+    Workload {
+        name: "ground",
+        description: "forgeries, each with a ground hash",
+        forged: true,
+        ground_every: Some(1),
+        ..NEW
+    },
+    Workload {
+        name: "ground-eighth",
+        description: "forgeries, every eighth with a ground hash",
+        forged: true,
+        ground_every: Some(8),
+        ..NEW
+    },
+    Workload {
+        name: "mainnet",
+        description: "signers and sizes as in a mainnet block",
+        hot_keys: mainnet::RECURRING_SIGNERS,
+        signers: Signers::Mainnet,
+        message_len: None,
+        ..HOT
     },
 ];
 
 impl Workload {
     /// How many signatures a cache gets to learn from.
     pub fn warm_up(&self) -> usize {
-        self.hot_keys * WARM_UP
+        match self.signers {
+            Signers::HotQuarters(_) => self.hot_keys * WARM_UP,
+            Signers::Mainnet => mainnet::SIGNATURES * WARM_UP,
+        }
     }
 }

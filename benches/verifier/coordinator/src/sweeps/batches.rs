@@ -43,12 +43,39 @@ pub fn single(bench: &Bench) -> Result<Findings> {
     let both_builds = |name| (name, vec![Ordinary.of(name), Native.of(name)]);
     let mut series = Vec::from(ours_and_simd());
     if Backend::avx512().is_some() {
+        series.push(("ours-avx2", vec![Ordinary.of("avx2")]));
+    }
+    if Backend::best() != Backend::portable() {
         series.push(("ours-portable", vec![Ordinary.of("portable")]));
     }
     series.extend(["ed25519-dalek", "solana-ed25519", "solana-ed25519-simd0376"].map(both_builds));
-    series.extend(["aws-lc", "commonware"].map(|name| (name, vec![Others.of(name)])));
+    if Others.exists() {
+        series.extend(["aws-lc", "commonware"].map(|name| (name, vec![Others.of(name)])));
+    }
     bench.grid(&series, &[1], calls(512), |cells| {
-        against_fastest_peer(cells, 1, "single-vs-fastest-peer")
+        let mut findings = against_fastest_peer(cells, 1, "single-vs-fastest-peer");
+        // Without the other peers, the fastest here might not be the fastest.
+        findings.rows.retain(|_| Others.exists());
+        for (workload, target, aim) in [(HOT, 4.5, Some(6.0)), (NEW, 1.8, None)] {
+            let cell = |series| {
+                cells
+                    .iter()
+                    .find(|cell| cell.workload == workload.name && cell.series == series)
+            };
+            if let (Some(ours), Some(dalek)) = (cell("ours"), cell("ed25519-dalek")) {
+                let name = format!(
+                    "verifier/{}/{}-single-vs-ed25519-dalek",
+                    workload.name,
+                    Backend::best().name()
+                );
+                let mut row = Row::new(&name, &ours.nanos(), dalek.contender, &dalek.nanos());
+                if Backend::avx512().is_some() {
+                    (row.target, row.aim) = (Some(target), aim);
+                }
+                findings.rows.push(row);
+            }
+        }
+        findings
     })
 }
 

@@ -173,7 +173,7 @@ impl FromIterator<Point> for Findings {
 fn message_size(bench: &Bench) -> Result<Findings> {
     let vary = |heat: Heat, message_len| Heat {
         workload: Workload {
-            message_len,
+            message_len: Some(message_len),
             ..heat.workload
         },
         signatures: 2048,
