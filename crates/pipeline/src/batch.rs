@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE, Malformed};
 
+use crate::activity::Trace;
 use crate::buffer::PacketBuffer;
 use crate::credit::SenderId;
 use crate::observer::BatchSources;
@@ -47,6 +48,7 @@ pub(crate) struct Meta {
     pub scope: Scope,
     pub arrived: Nanos,
     pub queued: Nanos,
+    pub trace: Trace,
 }
 
 impl Meta {

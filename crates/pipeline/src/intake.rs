@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
+use crate::activity::{Role, ThreadActivity, Trace, Verdict};
 use crate::arrival::{Arrival, Identity};
 use crate::batch::{Batch, BatchLimit, Meta};
 use crate::counters::{Count, Counters, Outcome, RefusalReason, Stage};
@@ -85,6 +86,12 @@ impl Intake {
         self.queue.set_observer(observer);
     }
 
+    /// Starts to record senders, and signatures in `history_memory` bytes, which may be zero.
+    /// Call it before the first packet, and on every intake and worker.
+    pub fn record_activity(&mut self, history_memory: usize) -> Arc<ThreadActivity> {
+        (self.queue.recorder).start(Role::Intake, &self.shared, history_memory)
+    }
+
     /// This intake's counters, which any thread may read.
     pub fn counters(&self) -> &Arc<Counters> {
         &self.counters
@@ -130,7 +137,11 @@ impl Intake {
             // Without this cap, an idle connection could save up any burst.
             Some((rate, limiter)) => {
                 let room = room.min(rate.burst().saturating_sub(request.unused));
-                limiter.acquire_up_to(rate, room, now)
+                let granted = limiter.acquire_up_to(rate, room, now);
+                if granted < room {
+                    (self.queue.recorder).throttle(listener, source.is_staked(), granted);
+                }
+                granted
             }
             None => room,
         }
@@ -147,23 +158,30 @@ impl Intake {
         self.counters.add(Count::ReceivedBytes, bytes.len());
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
-        let Some(source) = (self.policy).source(arrival.address, arrival.identity.as_ref()) else {
-            return self.refuse(RefusalReason::Source, arrival, now);
+        let (address, identity) = (arrival.address, arrival.identity.as_ref());
+        let source = self.policy.source(address, identity);
+        let key = source.map_or_else(|| self.policy.key(address, identity, 0), |own| own.key);
+        let parsed = match arrival.oversized {
+            true => Err(Malformed::Oversized),
+            false => Transaction::parse(bytes),
         };
-        let layout = match Transaction::parse(bytes) {
-            _ if arrival.oversized => return self.malformed(Malformed::Oversized, arrival, now),
-            Err(reason) if self.forward_invalid && (1..=MAX_SIZE).contains(&bytes.len()) => {
-                Err(reason)
-            }
-            Err(reason) => return self.malformed(reason, arrival, now),
+        let trace = self.queue.recorder.arrive(arrival, key, parsed.ok(), now);
+
+        let Some(source) = source else {
+            return self.refuse(RefusalReason::Source, arrival, trace, now);
+        };
+        let is_whole = !arrival.oversized && (1..=MAX_SIZE).contains(&bytes.len());
+        let layout = match parsed {
             Ok(transaction) => Ok(transaction.layout()),
+            Err(reason) if self.forward_invalid && is_whole => Err(reason),
+            Err(reason) => return self.malformed(reason, arrival, trace, now),
         };
         let sender = if self.policy.rules.has_flow_control(listener) {
             self.windows.arrive(source, listener, bytes.len(), now)
         } else if self.is_within_rate(arrival, now) {
             None
         } else {
-            return self.refuse(RefusalReason::Rate, arrival, now);
+            return self.refuse(RefusalReason::Rate, arrival, trace, now);
         };
         let meta = Meta {
             layout,
@@ -175,6 +193,7 @@ impl Intake {
             scope: self.shared.routing.scope(listener),
             arrived: now,
             queued: now,
+            trace,
         };
         self.queue.push(arrival, meta, now);
     }
@@ -214,12 +233,15 @@ impl Intake {
         limit.is_none_or(|(rate, limiter)| limiter.try_acquire(rate, now))
     }
 
-    fn refuse(&self, reason: RefusalReason, arrival: &Arrival, now: Nanos) {
+    fn refuse(&self, reason: RefusalReason, arrival: &Arrival, trace: Trace, now: Nanos) {
+        self.queue.recorder.end(&trace, Outcome::Refused, now);
         self.queue.observe_arrival(Outcome::Refused, arrival, now);
         self.counters.end_refused(reason);
     }
 
-    fn malformed(&self, reason: Malformed, arrival: &Arrival, now: Nanos) {
+    fn malformed(&self, reason: Malformed, arrival: &Arrival, trace: Trace, now: Nanos) {
+        let trace = trace.with_verdict(Verdict::Malformed);
+        self.queue.recorder.end(&trace, Outcome::Malformed, now);
         self.queue.observe_arrival(Outcome::Malformed, arrival, now);
         self.counters.end_malformed(reason);
     }

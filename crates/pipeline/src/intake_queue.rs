@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sigverify_transaction::MAX_SIZE;
 
 use crate::Config;
+use crate::activity::Recorder;
 use crate::arrival::Arrival;
 use crate::batch::{self, Batch, BatchLimit, Meta};
 use crate::counters::{Count, Counters, Outcome};
@@ -41,6 +42,7 @@ pub(crate) struct IntakeQueue {
     max_wait: Nanos,
     counters: Arc<Counters>,
     observed: Option<PoolSources>,
+    pub recorder: Recorder,
 }
 
 impl IntakeQueue {
@@ -55,6 +57,7 @@ impl IntakeQueue {
             max_wait: nanos(config.queue_wait),
             counters: Arc::clone(counters),
             observed: None,
+            recorder: Recorder::default(),
         }
     }
 
@@ -115,7 +118,7 @@ impl IntakeQueue {
         (self.shared.established).prefetch(group.iter().map(|packet| packet.meta.source.key));
         for mut packet in group.drain(..) {
             if self.shared.repeats.contains(packet.meta.repeat_key(), tick) {
-                self.discard(packet, Dropped::Repeat);
+                self.discard(packet, Dropped::Repeat, now);
             } else {
                 packet.meta.queued = now;
                 packet.meta.source = self.shared.established.classify(packet.meta.source, now);
@@ -135,7 +138,7 @@ impl IntakeQueue {
         while self.pool.free() < GROUP * MAX_SIZE
             && let Some(packet) = self.scheduler.evict()
         {
-            self.discard(packet, Dropped::Evicted);
+            self.discard(packet, Dropped::Evicted, now);
         }
     }
 
@@ -174,14 +177,14 @@ impl IntakeQueue {
                     batch.push(self.pool.parts(&bytes), bytes.len(), meta);
                     self.pool.release(bytes);
                 }
-                Some((packet, Err(why))) => self.discard(packet, why),
+                Some((packet, Err(why))) => self.discard(packet, why, now),
                 None => break,
             }
         }
     }
 
     #[inline]
-    fn discard(&mut self, QueuedPacket { bytes, meta }: QueuedPacket, why: Dropped) {
+    fn discard(&mut self, QueuedPacket { bytes, meta }: QueuedPacket, why: Dropped, now: Nanos) {
         let (outcome, departure) = match why {
             Dropped::Repeat => (Outcome::Duplicate, Departure::Repeat),
             Dropped::Evicted | Dropped::Expired => (Outcome::Shed, Departure::Lost),
@@ -190,6 +193,7 @@ impl IntakeQueue {
             observed.dropped(outcome, &bytes, &meta, &self.pool);
         }
         self.pool.release(bytes);
+        self.recorder.end(&meta.trace, outcome, now);
         self.shared.departures.add(meta.sender, departure);
         match why {
             Dropped::Repeat => self.counters.end(outcome),

@@ -15,6 +15,7 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 mod address;
 mod arrival;
 mod batch;
@@ -48,6 +49,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
+pub use activity::{Activity, SenderClass, SenderStats, SignatureRecord, ThreadActivity, Verdict};
 pub use address::SourceAddress;
 pub use arrival::{Arrival, Identity};
 pub use counters::{Count, Counter, Counters, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};

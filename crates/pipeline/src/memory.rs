@@ -13,7 +13,8 @@ impl Config {
     /// allocates, if it never has more than `destinations` at once.
     ///
     /// It counts the queues of replaced destinations. It does not count the
-    /// verifiers, the [`SourceRules`](crate::SourceRules), or the table of 32
+    /// verifiers, the [`SourceRules`](crate::SourceRules), any
+    /// [`ThreadActivity`](crate::ThreadActivity), or the table of 32
     /// bytes for each 256 of `queue_memory` that an intake keeps for a
     /// [`RejectObserver`](crate::RejectObserver).
     pub fn memory_bound(&self, destinations: usize) -> usize {

@@ -1,6 +1,6 @@
 //! Reporting rejected packets to an observer, such as a capture file.
 //!
-//! The pipeline does not need a packet's socket address once the packet is
+//! The pipeline does not need a packet's port or whole address once the packet is
 //! queued. It keeps the address in side tables, and only while there is an observer.
 
 use std::net::SocketAddr;

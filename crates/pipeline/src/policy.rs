@@ -33,15 +33,19 @@ impl Policy {
         let Treatment::Weight(weight) = self.rules.treatment(address.to_canonical()) else {
             return None;
         };
-        let source = match identity {
-            Some(identity) => {
-                Source::new(self.hash(&identity.key, IDENTITY_TWEAK)).with_stake(identity.weight)
-            }
+        let source = Source::new(self.key(address, identity, weight)).with_weight(weight);
+        Some(identity.map_or(source, |identity| source.with_stake(identity.weight)))
+    }
+
+    /// The keyed hash that stands for a sender.
+    #[inline(always)]
+    pub fn key(&self, address: IpAddr, identity: Option<&Identity>, weight: u32) -> u64 {
+        match identity {
+            Some(identity) => self.hash(&identity.key, IDENTITY_TWEAK),
             // The weight is part of the key, so that an address with a rule of
             // its own does not share a flow with the rest of its /64.
-            None => Source::new(self.hash_address(address, weight.into())),
-        };
-        Some(source.with_weight(weight))
+            None => self.hash_address(address, weight.into()),
+        }
     }
 
     /// The sender's rate and its limiter, if it has one.

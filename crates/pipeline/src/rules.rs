@@ -15,7 +15,7 @@ use crate::rate::Rate;
 pub enum Treatment {
     /// Under overload, each source gets this many times the ordinary share.
     Weight(u32),
-    /// They are dropped unread.
+    /// They are dropped unverified.
     Refuse,
 }
 

@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sigverify_ed25519::{Item, Verifier};
 
 use crate::Pipeline;
+use crate::activity::{Role, ThreadActivity, Verdict};
 use crate::batch::{Batch, MAX_ITEMS};
 use crate::buffer::recycle;
 use crate::counters::{Count, Counters, Outcome, Stage, Timer, WouldDrop};
@@ -92,6 +93,11 @@ impl<V: Verify> Worker<V> {
     #[expect(deprecated)]
     pub fn set_outlets(&mut self, outlets: Vec<crate::Outlet>) {
         self.set_routes(outlets.into_iter().map(Route::from).collect());
+    }
+
+    /// The worker's part of [`Intake::record_activity`](crate::Intake::record_activity).
+    pub fn record_activity(&mut self, history_memory: usize) -> Arc<ThreadActivity> {
+        (self.egress.recorder()).start(Role::Worker, &self.shared, history_memory)
     }
 
     /// This worker's counters, which any thread may read.
@@ -223,19 +229,25 @@ impl<V: Verify> Worker<V> {
             let valid = meta.layout.is_ok() && own.iter().all(|&valid| valid);
             batch.valid.push(valid);
             if valid {
-                self.egress.push(bytes, meta, now);
-            } else if meta.forward_invalid {
-                let (outcome, reason) = match meta.layout {
-                    Ok(_) => (Outcome::BadSignature, WouldDrop::BadSignature),
-                    Err(_) => (Outcome::Malformed, WouldDrop::Malformed),
-                };
-                batch.observed.invalid(outcome, index, bytes, meta);
+                self.egress.push(bytes, meta, Verdict::Valid, now);
+                continue;
+            }
+            let (verdict, outcome, reason) = match meta.layout {
+                Ok(_) => (
+                    Verdict::BadSignature,
+                    Outcome::BadSignature,
+                    WouldDrop::BadSignature,
+                ),
+                Err(_) => (Verdict::Malformed, Outcome::Malformed, WouldDrop::Malformed),
+            };
+            batch.observed.invalid(outcome, index, bytes, meta);
+            if meta.forward_invalid {
                 self.counters.would_drop(reason);
-                self.egress.push(bytes, meta, now);
+                self.egress.push(bytes, meta, verdict, now);
             } else {
-                (batch.observed).invalid(Outcome::BadSignature, index, bytes, meta);
+                (self.egress.recorder()).end(&meta.trace.with_verdict(verdict), outcome, now);
                 self.shared.departures.add(meta.sender, Departure::Done);
-                self.counters.end(Outcome::BadSignature);
+                self.counters.end(outcome);
             }
         }
         now

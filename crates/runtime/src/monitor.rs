@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use sigverify_ed25519::SharedTables;
-use sigverify_pipeline::{Clock, Count, Nanos, Snapshot};
+use sigverify_pipeline::{Activity, Clock, Count, Nanos, Snapshot};
 use sigverify_quic::{Hint, ServerStats};
 
 use crate::hot_keys::NodeTables;
@@ -48,6 +48,13 @@ impl Monitor {
         let workers = self.threads.iter().filter_map(|t| t.worker.as_deref());
         let intakes = self.threads.iter().filter_map(|t| t.intake.as_deref());
         workers.chain(intakes).collect()
+    }
+
+    /// The busiest senders, and the outcomes of recent signatures.
+    pub fn activity(&self) -> Activity {
+        (self.threads.iter().flat_map(|thread| &thread.activity))
+            .cloned()
+            .collect()
     }
 
     /// In the order of their numbers.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use sigverify_ed25519::{Backend, Rule};
-use sigverify_pipeline::{Listeners, SourceRules};
+use sigverify_pipeline::{Listeners, SourceRules, ThreadActivity};
 use sigverify_quic::{ClientOptions, Identity};
 use sigverify_udp::{Io, ListenOptions, Listener, SendOptions};
 
@@ -19,6 +19,9 @@ const BASE_MEMORY: usize = 24 * MIB;
 
 /// A worker's stack, its verifier's scratch space and its sending buffers.
 const WORKER_MEMORY: usize = 2 * MIB;
+
+/// An intake's or a worker's table of senders, and the copy that a reader makes of it.
+const ACTIVITY_MEMORY: usize = ThreadActivity::MEMORY + 2 * MIB;
 
 /// Everything that a [`Daemon`](crate::Daemon) needs. Only the [`Policy`] can change later.
 #[derive(Clone)]
@@ -39,6 +42,9 @@ pub struct Spec {
     /// The memory for the tables of frequent signers, in bytes. The workers of each NUMA
     /// node share this much.
     pub hot_key_memory: usize,
+    /// The memory for the outcomes of recent signatures, in bytes, for all threads together.
+    /// With zero, none are recorded.
+    pub signature_memory: usize,
     /// How UDP listeners receive.
     pub io: Io,
     /// Whether a thread that cannot set io_uring up may use recvmmsg.
@@ -127,6 +133,9 @@ impl Spec {
     /// The default time without progress after which a thread counts as stalled.
     pub const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
+    /// The default [`Self::signature_memory`].
+    pub const DEFAULT_SIGNATURE_MEMORY: usize = 16 * MIB;
+
     /// Sends every listener's valid packets to every destination, with the default
     /// settings, a new identity, and threads that fit this host.
     pub fn new(listen: &[Endpoint], forward: &[Endpoint]) -> anyhow::Result<Self> {
@@ -149,6 +158,7 @@ impl Spec {
             backend: Backend::best(),
             rule: Rule::Strict,
             hot_key_memory: sigverify_ed25519::Config::DEFAULT_HOT_KEY_MEMORY,
+            signature_memory: Self::DEFAULT_SIGNATURE_MEMORY,
             io: Io::Uring,
             io_may_fall_back: true,
             listen_options: Default::default(),
@@ -175,6 +185,8 @@ impl Spec {
             + self.pipeline().memory_bound(self.policy.destinations.len())
             + self.layout.workers() * WORKER_MEMORY
             + self.layout.nodes() * self.hot_key_memory
+            + (self.layout.intakes() + self.layout.workers()) * ACTIVITY_MEMORY
+            + self.signature_memory
             + transport::max_memory(self)
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
+use crate::activity::{Recorder, Trace, Verdict};
 use crate::batch::Meta;
 use crate::counters::{Count, Counters, Outcome};
 use crate::credit::{Departure, SenderId};
@@ -28,6 +29,7 @@ pub(super) struct PacketState {
     scope: Scope,
     len: u16,
     forwarded: bool,
+    trace: Trace,
 }
 
 /// The states of the packets that some queue still holds.
@@ -37,12 +39,20 @@ pub(super) struct InFlight {
     pub unsent_bytes: usize,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
+    pub recorder: Recorder,
 }
 
 impl InFlight {
     /// The caller holds the first copy, and must release it.
     #[inline]
-    pub fn insert(&mut self, meta: &Meta, scope: Scope, len: usize, now: Nanos) -> usize {
+    pub fn insert(
+        &mut self,
+        meta: &Meta,
+        verdict: Verdict,
+        scope: Scope,
+        len: usize,
+        now: Nanos,
+    ) -> usize {
         self.unsent_bytes += len;
         self.states.insert(PacketState {
             source: meta.source,
@@ -55,6 +65,7 @@ impl InFlight {
             scope,
             len: len as u16,
             forwarded: false,
+            trace: meta.trace.with_verdict(verdict),
         })
     }
 
@@ -69,6 +80,7 @@ impl InFlight {
             self.unsent_bytes -= usize::from(state.len);
             (self.shared.departures).add(state.sender.take(), Departure::Done);
             self.counters.add(Count::ForwardedBytes, state.len.into());
+            self.recorder.end(&state.trace, Outcome::Forwarded, now);
             self.counters.end(Outcome::Forwarded);
         }
         self.release(key, now);
@@ -107,6 +119,7 @@ impl InFlight {
             }
         };
         self.shared.departures.add(state.sender, departure);
+        self.recorder.end(&state.trace, outcome, now);
         self.counters.end(outcome);
     }
 }

@@ -15,6 +15,7 @@ use slab::Slab;
 use self::in_flight::{InFlight, PacketState};
 use self::queue::Queue;
 pub(crate) use self::retry::Backlogs;
+use crate::activity::{Recorder, Verdict};
 use crate::batch::{Batch, Meta};
 use crate::counters::{Count, Counters};
 use crate::destination::{Listeners, Route};
@@ -55,6 +56,7 @@ impl Egress {
                 unsent_bytes: 0,
                 shared: Arc::clone(&pipeline.shared),
                 counters,
+                recorder: Recorder::default(),
             },
             config: pipeline.config,
             worker: pipeline.shared.routing.add_worker(),
@@ -134,6 +136,10 @@ impl Egress {
         }
     }
 
+    pub fn recorder(&mut self) -> &mut Recorder {
+        &mut self.in_flight.recorder
+    }
+
     pub fn is_empty(&self) -> bool {
         self.in_flight.states.is_empty()
     }
@@ -156,9 +162,9 @@ impl Egress {
         }
     }
 
-    /// Queues a valid packet for each of its listener's destinations that has not had it.
+    /// Queues a packet for each of its listener's destinations that has not had it.
     #[inline]
-    pub fn push(&mut self, bytes: &[u8], meta: &Meta, now: Nanos) {
+    pub fn push(&mut self, bytes: &[u8], meta: &Meta, verdict: Verdict, now: Nanos) {
         let in_flight = &mut self.in_flight;
         let scope = self.scopes[usize::from(meta.listener)];
         let mut recorded = meta.scope;
@@ -169,7 +175,7 @@ impl Egress {
             recorded = Scope::NONE;
         }
         // Holding a copy until the end makes a packet that no queue takes fail like any other.
-        let state = in_flight.insert(meta, scope, bytes.len(), now);
+        let state = in_flight.insert(meta, verdict, scope, bytes.len(), now);
         for queue in &mut self.queues[self.retired..] {
             if !queue.route.listeners.contains(meta.listener) {
                 continue;

@@ -31,6 +31,7 @@ fn route(status: SendStatus) -> Route {
 fn a_flood_from_ever_new_sources_allocates_nothing() {
     let mut rig = Rig::new(config());
     rig.workers[0].set_routes([SendStatus::Sent, SendStatus::Blocked].map(route).into());
+    rig.record_activity(64 << 10);
     let rules = SourceRules::default()
         .with_flow_control(1, NonZeroU32::new(200))
         .with_range_rates([("10.0.0.0/16".parse().unwrap(), NonZeroU32::new(10))]);

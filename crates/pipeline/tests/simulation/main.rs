@@ -1,5 +1,6 @@
 //! The pipeline in virtual time, with a scripted verifier and scripted destinations.
 
+mod activity;
 mod allocation;
 mod back_pressure;
 mod destinations;

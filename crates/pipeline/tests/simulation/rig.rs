@@ -8,8 +8,8 @@ use std::task::Waker;
 
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Count, Destination, DestinationCounters, DestinationState, Intake,
-    Listeners, Nanos, Pipeline, Route, SendStatus, Snapshot, Verify, Worker,
+    Activity, Arrival, Clock, Config, Count, Destination, DestinationCounters, DestinationState,
+    Intake, Listeners, Nanos, Pipeline, Route, SendStatus, Snapshot, Verify, Worker,
 };
 
 pub const MICROSECOND: Nanos = 1_000;
@@ -201,6 +201,12 @@ impl Rig {
             };
             worker.set_routes(peers.iter().map(route).collect());
         }
+    }
+
+    pub fn record_activity(&mut self, history_memory: usize) -> Activity {
+        let intakes = (self.intakes.iter_mut()).map(|own| own.record_activity(history_memory));
+        let workers = (self.workers.iter_mut()).map(|own| own.record_activity(history_memory));
+        intakes.chain(workers).collect()
     }
 
     pub fn accept(&mut self, arrival: &Arrival) {

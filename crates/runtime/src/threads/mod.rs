@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use sigverify_pipeline::{Counter, Counters, Pipeline};
+use sigverify_pipeline::{Counter, Counters, Pipeline, ThreadActivity};
 use tokio::sync::Notify;
 
 use crate::hot_keys::NodeTables;
@@ -44,6 +44,8 @@ pub(crate) struct ThreadStatus {
     pub io: Option<&'static str>,
     pub intake: Option<Arc<Counters>>,
     pub worker: Option<Arc<Counters>>,
+    /// Its intake's and its worker's.
+    pub activity: Vec<Arc<ThreadActivity>>,
     /// When it last went round its loop.
     pub heartbeat: Counter,
     pub verifier: TryLockCell<sigverify_ed25519::Stats>,

@@ -46,17 +46,25 @@ impl PacketThread {
         sigverify_host::confine(&placement.cpus)?;
         let (spec, pipeline) = (&shared.spec, &shared.pipeline);
         let ingress = shared.transports.ingress(placement, warnings)?;
-        let intake = (placement.has_intake).then(|| Intake::new(pipeline, ingress.waker()));
+        let mut intake = (placement.has_intake).then(|| Intake::new(pipeline, ingress.waker()));
         let mut worker = placement.worker.map(|_| {
             let verifier = shared.tables.verifier(placement.node, spec, warnings);
             Worker::with_waker(pipeline, verifier, ingress.waker())
         });
+
+        // The intakes share one half of the memory for signatures, and the workers the other.
+        let (half, layout) = (spec.signature_memory / 2, &spec.layout);
+        let activity = [
+            (intake.as_mut()).map(|own| own.record_activity(half / layout.intakes())),
+            (worker.as_mut()).map(|own| own.record_activity(half / layout.workers())),
+        ];
 
         let status = Arc::new(ThreadStatus {
             name: placement.name(),
             io: ingress.io(),
             intake: intake.as_ref().map(|own| Arc::clone(own.counters())),
             worker: worker.as_ref().map(|own| Arc::clone(own.counters())),
+            activity: activity.into_iter().flatten().collect(),
             heartbeat: Default::default(),
             verifier: Default::default(),
         });

@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut batches = args.judge.start(args.input.open()?, |_, verdicts| {
+    let mut batches = args.judge.start(args.input.open()?, |_, _, verdicts| {
         let valid = verdicts.iter().filter_map(|verdict| match verdict {
             Verdict::Valid(transaction) => Some(transaction.signers()),
             _ => None,

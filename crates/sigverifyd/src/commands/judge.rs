@@ -14,7 +14,7 @@ use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use indicatif::HumanCount;
 use sigverify_ed25519::{Config, Item, Verifier};
-use sigverify_traffic::{ReadError, Reader, Summary};
+use sigverify_traffic::{Packet, ReadError, Reader, Summary};
 use sigverify_transaction::{Malformed, Transaction};
 
 use super::progress::Progress;
@@ -78,18 +78,18 @@ struct ReadProgress {
 
 /// Groups packets into batches. The workers share it behind a lock.
 struct Batcher<T> {
-    packets: Receiver<Vec<u8>>,
+    packets: Receiver<Packet>,
     taken: u64,
     results: Sender<Receiver<T>>,
 }
 
 impl JudgeArgs {
     /// Workers call `digest` with the number of a batch's first packet, counted
-    /// from 1, and the batch's verdicts.
+    /// from 1, the batch's packets and their verdicts.
     pub fn start<T: Send + 'static>(
         &self,
         reader: Reader,
-        digest: impl Fn(u64, &[Verdict]) -> T + Copy + Send + 'static,
+        digest: impl Fn(u64, &[Packet], &[Verdict]) -> T + Copy + Send + 'static,
     ) -> anyhow::Result<Judged<T>> {
         let config = Config::default()
             .with_rule(self.rule.into())
@@ -166,7 +166,7 @@ fn spawn<T: Send + 'static>(
 
 fn feed(
     mut reader: Reader,
-    packets: &Sender<Vec<u8>>,
+    packets: &Sender<Packet>,
     so_far: &ReadProgress,
 ) -> Result<Summary, ReadError> {
     let mut count = 0;
@@ -174,14 +174,18 @@ fn feed(
         count += 1;
         so_far.packets.store(count, Ordering::Relaxed);
         so_far.bytes.store(reader.position(), Ordering::Relaxed);
-        if packets.send(packet.bytes).is_err() {
+        if packets.send(packet).is_err() {
             break;
         }
     }
     Ok(reader.summary())
 }
 
-fn work<T>(batcher: &Mutex<Batcher<T>>, config: Config, digest: impl Fn(u64, &[Verdict]) -> T) {
+fn work<T>(
+    batcher: &Mutex<Batcher<T>>,
+    config: Config,
+    digest: impl Fn(u64, &[Packet], &[Verdict]) -> T,
+) {
     // A small input leaves most workers without a batch, and without the need for a cache.
     let mut verifier = None;
     while let Some((first, batch, result)) =
@@ -189,13 +193,13 @@ fn work<T>(batcher: &Mutex<Batcher<T>>, config: Config, digest: impl Fn(u64, &[V
     {
         let verifier = verifier.get_or_insert_with(|| Verifier::new(config));
         // This fails only if the command has stopped reading results.
-        let _ = result.send(digest(first, &judge(verifier, &batch)));
+        let _ = result.send(digest(first, &batch, &judge(verifier, &batch)));
     }
 }
 
 impl<T> Batcher<T> {
     /// The number of a batch's first packet, the batch, and where its result goes.
-    fn take(&mut self) -> Option<(u64, Vec<Vec<u8>>, Sender<T>)> {
+    fn take(&mut self) -> Option<(u64, Vec<Packet>, Sender<T>)> {
         let mut batch = vec![self.packets.recv().ok()?];
         let deadline = Instant::now() + BATCH_TIMEOUT;
         batch.extend(from_fn(|| self.packets.recv_deadline(deadline).ok()).take(BATCH - 1));
@@ -207,10 +211,10 @@ impl<T> Batcher<T> {
     }
 }
 
-fn judge<'a>(verifier: &mut Verifier, batch: &'a [Vec<u8>]) -> Vec<Verdict<'a>> {
+fn judge<'a>(verifier: &mut Verifier, batch: &'a [Packet]) -> Vec<Verdict<'a>> {
     let parsed: Vec<_> = batch
         .iter()
-        .map(|bytes| Transaction::parse(bytes))
+        .map(|packet| Transaction::parse(&packet.bytes))
         .collect();
     let items: Vec<_> = (parsed.iter().flatten())
         .flat_map(|transaction| {

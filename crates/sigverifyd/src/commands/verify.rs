@@ -1,6 +1,7 @@
 //! `sigverifyd verify`: a verdict for each recorded packet.
 
 use std::io::{self, IsTerminal, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -24,19 +25,24 @@ pub struct Args {
     /// Print a JSON object for each packet instead of columns
     #[arg(long)]
     json: bool,
+
+    /// Also print the address and the port that each packet of a capture came from
+    #[arg(long)]
+    senders: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let started = Instant::now();
-    let (rule, json) = (Rule::from(args.judge.rule), args.json);
+    let (rule, json, senders) = (Rule::from(args.judge.rule), args.json, args.senders);
     let mut batches = args
         .judge
-        .start(args.input.open()?, move |first, verdicts| {
+        .start(args.input.open()?, move |first, packets, verdicts| {
             let mut text = Vec::new();
             let mut counts = VerdictCounts::default();
-            for (number, verdict) in (first..).zip(verdicts) {
+            for ((number, packet), verdict) in (first..).zip(packets).zip(verdicts) {
                 counts.count(verdict);
-                let report = PacketReport::new(number, verdict, rule);
+                let mut report = PacketReport::new(number, verdict, rule);
+                report.sender = senders.then(|| Sender::new(packet.source));
                 report
                     .write(&mut text, json)
                     .expect("writing to memory cannot fail");
@@ -112,6 +118,22 @@ struct PacketReport {
     /// Counted from 1.
     failed_signature: Option<usize>,
     failed_signer: Option<String>,
+    #[serde(flatten)]
+    sender: Option<Sender>,
+}
+
+/// Only a capture knows who sent a packet.
+#[derive(Serialize)]
+struct Sender {
+    address: Option<IpAddr>,
+    port: Option<u16>,
+}
+
+impl Sender {
+    fn new(source: Option<SocketAddr>) -> Self {
+        let (address, port) = source.map(|own| (own.ip(), own.port())).unzip();
+        Self { address, port }
+    }
 }
 
 impl PacketReport {
@@ -153,6 +175,7 @@ impl PacketReport {
                     signature: name(transaction),
                     failed_signature: Some(position),
                     failed_signer: Some(Encoding::Base58.encode(item.public_key)),
+                    sender: None,
                 }
             }
         }
@@ -168,6 +191,11 @@ impl PacketReport {
             Some((reason, detail)) => write!(out, "{reason}: {detail}")?,
             None => write!(out, "-")?,
         }
-        writeln!(out, "\t{}", self.signature.as_deref().unwrap_or("-"))
+        write!(out, "\t{}", self.signature.as_deref().unwrap_or("-"))?;
+        match self.sender.as_ref().map(|own| own.address.zip(own.port)) {
+            Some(Some((address, port))) => writeln!(out, "\t{address}\t{port}"),
+            Some(None) => writeln!(out, "\t-\t-"),
+            None => writeln!(out),
+        }
     }
 }

@@ -26,6 +26,7 @@ impl Config {
         (next.hot_keys.preload).clone_from(&wanted.hot_keys.preload);
         (next.stakes.overrides).clone_from(&wanted.stakes.overrides);
         next.rejects.clone_from(&wanted.rejects);
+        next.activity.allow_remote = wanted.activity.allow_remote;
         next.log.level = wanted.log.level;
         next
     }
@@ -55,6 +56,7 @@ impl Config {
                 queue,
                 destinations,
                 rejects,
+                activity,
                 log
             )
         });

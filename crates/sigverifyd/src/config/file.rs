@@ -59,6 +59,7 @@ table!(Config {
     queue: Queue = Queue::default(),
     destinations: Destinations = Destinations::default(),
     rejects: Rejects = Rejects::default(),
+    activity: Activity = Activity::default(),
     log: Log = Log::default(),
     listener: Vec<ListenerTable> = Vec::new(),
     source: Vec<SourceRule> = Vec::new(),
@@ -162,6 +163,11 @@ table!(Rejects {
     #[serde(deserialize_with = "count::deserialize")]
     rate: u32 = 100,
     max_size: ByteSize = ByteSize::mib(64),
+});
+
+table!(Activity {
+    signature_memory: ByteSize = size(sigverify_runtime::Spec::DEFAULT_SIGNATURE_MEMORY),
+    allow_remote: bool = false,
 });
 
 table!(Log {

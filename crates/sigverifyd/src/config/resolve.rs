@@ -20,6 +20,7 @@ pub struct Plan {
     pub stakes: StakeSettings,
     pub overrides: Option<Overrides>,
     pub rejects: Option<RejectSettings>,
+    pub allow_remote_activity: bool,
     /// Where one is fatal, the plan has a default in place of that setting, so that
     /// `check` can go on to the rest.
     pub problems: Vec<Problem>,
@@ -30,6 +31,7 @@ pub struct Reloadable {
     pub policy: Policy,
     pub overrides: Option<Overrides>,
     pub rejects: Option<RejectSettings>,
+    pub allow_remote_activity: bool,
 }
 
 /// A way in which this host falls short of the settings.
@@ -88,6 +90,7 @@ impl Settings<'_> {
             mut policy,
             overrides,
             rejects,
+            allow_remote_activity,
         } = self.resolve_reloadable()?;
         policy.check(&Vec::from_iter(listen.iter().map(|own| own.address)))?;
         let file_warnings = overrides.iter().flat_map(|file| file.warnings.clone());
@@ -121,6 +124,7 @@ impl Settings<'_> {
         spec.backend = backend(config.verifier.backend, &mut problems);
         spec.rule = config.verifier.rule.into();
         spec.hot_key_memory = self.hot_key_memory;
+        spec.signature_memory = self.signature_memory;
         spec.io = io(config.udp.io, host, &mut problems);
         spec.io_may_fall_back = config.udp.io == IoChoice::Auto;
         spec.listen_options = self.listen_options;
@@ -134,6 +138,7 @@ impl Settings<'_> {
             stakes: self.stakes.clone(),
             overrides,
             rejects,
+            allow_remote_activity,
             problems: Vec::new(),
         };
         problems.0.extend(host::memory_problem(&plan));
@@ -170,6 +175,7 @@ impl Settings<'_> {
                 .map(Overrides::read)
                 .transpose()?,
             rejects: self.rejects.clone(),
+            allow_remote_activity: config.activity.allow_remote,
         })
     }
 

@@ -34,6 +34,7 @@ pub struct Settings<'a> {
     pub(super) threads: ThreadOptions,
     pub(super) pipeline: sigverify_pipeline::Config,
     pub(super) hot_key_memory: usize,
+    pub(super) signature_memory: usize,
     pub(super) listen_options: ListenOptions,
     pub(super) send_options: SendOptions,
     pub(super) client_options: ClientOptions,
@@ -71,6 +72,7 @@ impl Config {
             threads: thread_options(threads),
             pipeline: pipeline(self)?,
             hot_key_memory: size_in("hot_keys.memory", hot_keys.memory, 0..=16 * GIB)?,
+            signature_memory: signature_memory(self)?,
             listen_options: ListenOptions {
                 receive_buffer: buffer("udp.receive_buffer", udp.receive_buffer)?,
             },
@@ -87,6 +89,17 @@ impl Config {
             stakes: StakeSettings::new(&self.stakes)?,
             rejects: RejectSettings::new(&self.rejects)?,
         })
+    }
+}
+
+fn signature_memory(config: &Config) -> anyhow::Result<usize> {
+    match config.activity.signature_memory {
+        bytesize::ByteSize(0) => Ok(0),
+        size => size_in(
+            "activity.signature_memory, unless it is 0,",
+            size,
+            MIB..=GIB,
+        ),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The daemon together with the stake poller and the capture of rejected packets.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sigverify_runtime::Daemon;
@@ -23,6 +24,7 @@ impl Service {
         let (daemon, warnings) = Daemon::open(plan.spec)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let status = Arc::new(Status::new(&daemon));
+        (status.allow_remote_activity).store(plan.allow_remote_activity, Relaxed);
         let daemon = Arc::new(daemon);
         let service = Self {
             stakes: StakeUpdater::start(&daemon, &status, plan.stakes, plan.overrides)?,
@@ -39,6 +41,7 @@ impl Service {
     pub fn update(&self, wanted: Reloadable) -> anyhow::Result<()> {
         let warnings = self.daemon.update(&wanted.policy)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
+        (self.status.allow_remote_activity).store(wanted.allow_remote_activity, Relaxed);
         self.stakes.set_overrides(wanted.overrides);
         self.record_rejects(wanted.rejects.as_ref())
     }

@@ -1,11 +1,12 @@
-//! The HTTP port: the metrics and the health checks.
+//! The HTTP port: the metrics, the health checks, and the senders and signatures.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::ready;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -22,7 +23,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::status::Status;
-use super::{health, metrics};
+use super::{activity, health, metrics};
 use crate::config::url::resolve_host_port;
 
 const DEFAULT_PORT: u16 = 9464;
@@ -75,13 +76,18 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usiz
         {
             oldest.abort();
         }
-        let Ok((stream, _)) = accepted else {
+        let Ok((stream, client)) = accepted else {
             sleep(Duration::from_millis(1)).await;
             continue;
         };
         let (status, registry) = (Arc::clone(&status), Arc::clone(&registry));
         let service = service_fn(move |request| {
-            ready(Ok::<_, Infallible>(respond(&request, &status, &registry)))
+            ready(Ok::<_, Infallible>(respond(
+                &request,
+                client.ip(),
+                &status,
+                &registry,
+            )))
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -97,7 +103,12 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usiz
     }
 }
 
-fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Response<String> {
+fn respond<B>(
+    request: &Request<B>,
+    client: IpAddr,
+    status: &Status,
+    registry: &Registry,
+) -> Response<String> {
     let monitor = &*status.monitor;
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
@@ -106,7 +117,20 @@ fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Res
             .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return response;
     }
-    match request.uri().path() {
+    let path = request.uri().path();
+    let signature = path.strip_prefix("/signatures/");
+    if (path == "/sources" || signature.is_some())
+        && !client.to_canonical().is_loopback()
+        && !status.allow_remote_activity.load(Relaxed)
+    {
+        let reason = "senders are shown only over loopback, unless activity.allow_remote is set";
+        return text(StatusCode::FORBIDDEN, reason);
+    }
+    if let Some(signature) = signature {
+        return find_signature(status, signature);
+    }
+    match path {
+        "/sources" => json(&activity::sources(monitor)),
         "/metrics" => {
             let mut body = String::new();
             match prometheus_text::encode(&mut body, registry) {
@@ -122,7 +146,31 @@ fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Res
         "/forwardingz" => verdict(health::forwarding(monitor)),
         _ => text(
             StatusCode::NOT_FOUND,
-            "try /metrics, /healthz, /readyz or /forwardingz",
+            "try /metrics, /sources, /signatures/SIGNATURE, /healthz, /readyz or /forwardingz",
+        ),
+    }
+}
+
+fn find_signature(status: &Status, signature: &str) -> Response<String> {
+    if !status.records_signatures {
+        let reason = "signatures are not recorded; set activity.signature_memory, and restart";
+        return text(StatusCode::NOT_FOUND, reason);
+    }
+    match activity::signature(&status.monitor, signature) {
+        Some(report) => json(&report),
+        None => text(
+            StatusCode::BAD_REQUEST,
+            "give the transaction's first signature: 64 bytes, in base58",
+        ),
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> Response<String> {
+    match serde_json::to_string_pretty(value) {
+        Ok(body) => response(StatusCode::OK, "application/json", body + "\n"),
+        Err(_) => text(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "cannot encode the answer",
         ),
     }
 }

@@ -1,5 +1,6 @@
 //! What the daemon shows of itself: the log, the HTTP port, and a capture of rejected packets.
 
+pub mod activity;
 mod health;
 pub mod http;
 pub mod log;

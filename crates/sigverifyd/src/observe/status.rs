@@ -20,6 +20,9 @@ pub struct Status {
     pub reloads: Reloads,
     pub rejects: Arc<RejectCounts>,
     pub stakes: StakeStatus,
+    pub records_signatures: bool,
+    /// Whether senders and signatures are shown to clients that are not on loopback.
+    pub allow_remote_activity: AtomicBool,
 }
 
 impl Status {
@@ -32,6 +35,8 @@ impl Status {
             reloads: Reloads::default(),
             rejects: Arc::default(),
             stakes: StakeStatus::default(),
+            records_signatures: daemon.spec().signature_memory > 0,
+            allow_remote_activity: AtomicBool::new(false),
         }
     }
 }

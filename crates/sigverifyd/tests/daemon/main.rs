@@ -12,5 +12,6 @@ mod load;
 mod observing;
 mod rejects;
 mod reload;
+mod senders;
 mod settings;
 mod systemd;

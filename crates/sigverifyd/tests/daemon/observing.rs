@@ -146,3 +146,26 @@ fn a_log_pipe_that_is_full_or_closed_holds_up_nothing() {
         daemon.stop();
     }
 }
+
+#[test]
+fn the_process_metrics_agree_with_the_kernel() {
+    let daemon = Launch::to(&[&Peer::new()]).start();
+    let page = daemon.get("/metrics").body;
+    let figure = |text: &str, name: &str| -> f64 {
+        let rest = text.lines().find_map(|line| line.strip_prefix(name));
+        rest.expect(name)
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    let metric = |name| figure(&page, &format!("process_{name} "));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
+    let resident = metric("resident_memory_bytes");
+    assert!((0.8..1.25).contains(&(resident / 1024.0 / figure(&status, "VmRSS:"))));
+    assert!(metric("virtual_memory_bytes") > resident && metric("cpu_seconds_total") > 0.0);
+    assert!((5.0..metric("max_fds")).contains(&metric("open_fds")) && metric("threads") > 1.0);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    assert!((0.0..DEADLINE.as_secs_f64()).contains(&(now - metric("start_time_seconds"))));
+}

@@ -156,3 +156,34 @@ fn a_light_sender_loses_nothing_behind_a_capped_destination() {
         assert!(arrived < flood.len() / 2, "{arrived} arrived");
     }
 }
+
+#[test]
+fn stake_and_throttling_are_shown_by_sender_and_by_class() {
+    let (validator, file, packets) = (Validator::new(), overrides(), valid(150));
+    let flags = format!(
+        "{} --stake-overrides {}",
+        validator.flag(),
+        file.path().display()
+    );
+    let daemon = listening(Launch::to(&[]))
+        .args(&flags)
+        .set("quic.unstaked_rate = 30")
+        .start();
+    let [staked, unstaked] = [1, 2].map(|key| Sender::new(daemon.listener(0), key));
+    relay(&unstaked, &packets[..30], &validator);
+    relay(&staked, &packets[30..], &validator);
+    let metrics = daemon.assert_outcomes(&packets);
+    let by_class = |name| ["staked", "unstaked"].map(|class| metrics.labelled(name, &[class]));
+    assert_eq!(by_class("listener_packets_total"), [120, 30]);
+    let throttled = by_class("quic_throttled_streams_total");
+    assert_eq!(throttled.map(|count| count > 0), [false, true]);
+
+    let page: serde_json::Value = serde_json::from_str(&daemon.get("/sources").body).unwrap();
+    let (first, second) = (&page["sources"][0], &page["sources"][1]);
+    assert_eq!(first["identity"], identity(1).to_string());
+    assert_eq!([&first["stake_share"], &second["stake_share"]], [1.0, 0.0]);
+    assert_eq!(
+        [first, second].map(|own| &own["outcomes"]["forwarded"]),
+        [120, 30]
+    );
+}

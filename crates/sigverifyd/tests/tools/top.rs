@@ -120,6 +120,16 @@ fn in_a_pipe_it_prints_the_daemons_totals_once() {
     }
     assert!(report.contains(&format!("udp://{}", validator.address())));
     assert!(report.contains(&daemon.fact("backend")));
+    assert_eq!(
+        figures(report, &daemon.fact("listen")),
+        ["0", "-", "-", "-"]
+    );
+    let [forwarded, malformed, forged, repeats] =
+        ["forwarded", "malformed", "bad_signature", "duplicate"].map(|own| metrics.outcome(own));
+    assert_eq!(
+        figures(report, "127.0.0.1 ").join(" "),
+        format!("- 0 {forwarded} {} {repeats} 0 0", malformed + forged)
+    );
 }
 
 /// A renamed metric would otherwise show as a steady zero.
@@ -130,7 +140,15 @@ fn under_load_every_panel_has_figures() {
     let (daemon, packets) = (launch.start(), valid(32));
     let address = daemon.fact("metrics");
     let destination = format!("udp://{}", validator.address());
-    let labels = ["ingest", "forward", "\ntotal", "lanes used", &destination];
+    let listener = daemon.fact("listen");
+    let labels = [
+        "ingest",
+        "forward",
+        "\ntotal",
+        "lanes used",
+        &destination,
+        &listener,
+    ];
     wait_for("a report with every figure", || {
         let report = thread::scope(|scope| {
             let top = scope.spawn(|| once(&address));

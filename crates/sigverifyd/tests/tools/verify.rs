@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sigverify_traffic::{Generator, Profile};
 use sigverify_transaction::{Transaction, Version};
 
-use crate::{base64_lines, command, file, mixed_traffic, name, run, run_into_closed_pipe};
+use crate::{Ran, base64_lines, command, file, mixed_traffic, name, run, run_into_closed_pipe};
 
 #[test]
 fn verdicts_keep_the_order_of_the_input() {
@@ -164,4 +164,43 @@ fn mainnet_is_valid() {
         "",
     );
     assert_eq!(ran.exits(0).verdicts(), ["ok"; 1790 + 2842 + 1]);
+}
+
+#[test]
+fn the_senders_of_a_capture_are_shown_on_request() {
+    let (packets, _) = mixed_traffic(2);
+    let mut capture = Vec::new();
+    let mut writer =
+        sigverify_traffic::Writer::new(&mut capture, sigverify_traffic::Format::Pcap).unwrap();
+    let ends = [
+        ("192.0.2.7:41", "192.0.2.1:9"),
+        ("[2001:db8::7]:42", "[2001:db8::1]:9"),
+    ];
+    for (packet, (from, to)) in packets.iter().zip(ends) {
+        let (from, to) = (from.parse().unwrap(), to.parse().unwrap());
+        writer.write(Duration::ZERO, from, to, packet).unwrap();
+    }
+    drop(writer);
+    let (capture, text) = (file(capture), file(base64_lines(&packets[..1])));
+    let verify = |flags: &[&str]| {
+        run(
+            &[&["verify", name(&capture), name(&text)], flags].concat(),
+            "",
+        )
+    };
+    let extra = |ran: Ran| {
+        let lines = ran.text().lines();
+        Vec::from_iter(lines.map(|line| Vec::from_iter(line.split('\t').skip(4)).join(" ")))
+    };
+    assert_eq!(extra(verify(&[])), [""; 3]);
+    assert_eq!(
+        extra(verify(&["--senders"])),
+        ["192.0.2.7 41", "2001:db8::7 42", "- -"]
+    );
+    let ran = verify(&["--senders", "--json"]);
+    let first: Value = serde_json::from_str(ran.text().lines().next().unwrap()).unwrap();
+    assert_eq!(
+        [&first["address"], &first["port"]],
+        [&json!("192.0.2.7"), &json!(41)]
+    );
 }

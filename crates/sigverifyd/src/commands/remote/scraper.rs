@@ -45,12 +45,23 @@ impl Scraper {
 
     /// No error quotes the reply.
     pub fn read(&self) -> anyhow::Result<Scrape> {
-        let mut response = self.agent.get(&self.uri).call().map_err(describe)?;
+        Scrape::parse(&String::from_utf8_lossy(&self.get(&self.uri)?))
+    }
+
+    /// The body of the route called `name`, which is beside the metrics.
+    pub fn read_beside(&self, name: &str) -> anyhow::Result<Vec<u8>> {
+        let folder = self.uri.path().rsplit_once('/').unwrap_or_default().0;
+        let mut parts = self.uri.clone().into_parts();
+        parts.path_and_query = Some(format!("{folder}/{name}").parse()?);
+        self.get(&Uri::from_parts(parts)?)
+    }
+
+    fn get(&self, uri: &Uri) -> anyhow::Result<Vec<u8>> {
+        let mut response = self.agent.get(uri).call().map_err(describe)?;
         let status = response.status();
         ensure!(status.is_success(), "HTTP status {status}");
         let body = response.body_mut().with_config().limit(MAX_PAGE);
-        let body = body.read_to_vec().map_err(describe)?;
-        Scrape::parse(&String::from_utf8_lossy(&body))
+        body.read_to_vec().map_err(describe)
     }
 }
 

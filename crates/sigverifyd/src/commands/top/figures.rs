@@ -41,6 +41,16 @@ pub fn percent(share: Option<f64>) -> String {
     })
 }
 
+/// For shares down to the least stake that counts.
+pub fn small_percent(share: Option<f64>) -> String {
+    share.map_or(UNKNOWN.into(), |share| {
+        match 100.0 * share.clamp(0.0, 1.0) {
+            percent if percent < 1.0 => format!("{percent:.3}%"),
+            percent => digits(percent) + "%",
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

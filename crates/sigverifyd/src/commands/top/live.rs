@@ -15,15 +15,14 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::screen;
-use super::watch::Watch;
+use super::watch::{Reading, Watch};
 use crate::commands::interrupt::Interrupt;
-use crate::commands::remote::scrape::Scrape;
 use crate::commands::remote::scraper::Scraper;
 
 const PAGE_LINES: u16 = 10;
 
 enum Update {
-    Reading(anyhow::Result<Scrape>),
+    Reading(Reading),
     Input(io::Result<Event>),
 }
 
@@ -64,7 +63,7 @@ pub fn show(scraper: Scraper, interval: Duration) -> anyhow::Result<()> {
         let input = match next {
             Update::Input(input) => input.context("cannot read the keyboard; try --once")?,
             Update::Reading(reading) => {
-                watch.record(reading);
+                watch.update(reading);
                 continue;
             }
         };
@@ -84,7 +83,10 @@ pub fn show(scraper: Scraper, interval: Duration) -> anyhow::Result<()> {
 fn keep_reading(scraper: &Scraper, interval: Duration, updates: &Sender<Update>) {
     loop {
         let start = Instant::now();
-        if updates.send(Update::Reading(scraper.read())).is_err() {
+        if updates
+            .send(Update::Reading(Reading::take(scraper)))
+            .is_err()
+        {
             return;
         }
         thread::sleep(interval.saturating_sub(start.elapsed()));

@@ -1,4 +1,4 @@
-//! The `top` command: a live view of a daemon's `/metrics`.
+//! The `top` command: a live view of a daemon's `/metrics` and `/sources`.
 //!
 //! A [`scraper::Scraper`] fetches a [`scrape::Scrape`], two scrapes make a
 //! [`window::Window`], and that fills the [`panels`], which go to the [`screen`]
@@ -8,6 +8,7 @@ mod figures;
 mod live;
 mod panels;
 mod screen;
+mod senders;
 mod table;
 mod watch;
 mod window;
@@ -21,8 +22,8 @@ use anyhow::ensure;
 
 use crate::commands::output::{delivered, note};
 use crate::commands::remote::scraper::Scraper;
-use panels::Panels;
-use watch::Watch;
+use panels::{Detail, Panels};
+use watch::{Reading, Watch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,13 +56,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
 
     let mut watch = Watch::new(scraper.name());
-    watch.record(scraper.read());
+    watch.update(Reading::take(&scraper));
     if watch.window().is_some() {
         thread::sleep(args.interval);
-        watch.record(scraper.read());
+        watch.update(Reading::take(&scraper));
     }
     if let Some(window) = watch.window() {
-        let report = format!("{}\n{}", watch.headline(), Panels::new(&window, usize::MAX));
+        let panels = Panels::new(&window, &watch.senders, Detail::ALL);
+        let report = format!("{}\n{panels}", watch.headline());
         delivered(io::stdout().write_all(report.as_bytes()), "standard output")?;
     }
     Ok(match watch.trouble() {

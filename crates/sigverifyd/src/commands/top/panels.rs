@@ -3,9 +3,10 @@
 use std::fmt;
 
 use ratatui::style::Color;
-use sigverify_pipeline::{Outcome, Stage};
+use sigverify_pipeline::{Outcome, SenderClass, Stage};
 
 use super::figures::{count, percent, time};
+use super::senders::Senders;
 use super::table::{Row, Table};
 use super::watch::STAGES;
 use super::window::{Window, ratio};
@@ -13,26 +14,47 @@ use super::window::{Window, ratio};
 /// A worker or a queue this full is shown as a warning.
 const NEARLY_FULL: f64 = 0.9;
 
+/// How many rows the panels that can be shortened may have.
+#[derive(Clone, Copy)]
+pub struct Detail {
+    /// For each kind of drop.
+    pub reasons: usize,
+    pub senders: usize,
+}
+
+impl Detail {
+    pub const ALL: Self = Self {
+        reasons: usize::MAX,
+        senders: 10,
+    };
+}
+
 pub struct Panels {
     pub stages: Table,
     pub latency: Table,
     pub backlog: Table,
     pub outcomes: Table,
     pub destinations: Table,
+    pub listeners: Table,
+    /// Only a QUIC listener can have staked senders.
+    pub classes: Option<Table>,
+    pub senders: Table,
     pub workers: Table,
     pub verifier: Table,
 }
 
 impl Panels {
-    /// Gives at most `max_reasons` for each kind of drop.
-    pub fn new(window: &Window, max_reasons: usize) -> Self {
+    pub fn new(window: &Window, senders: &Senders, detail: Detail) -> Self {
         let stages = STAGES.map(|stage| Row::new(stage, [count(window.stage_rate(stage))]));
         Self {
             stages: Table::new("Stage", &["TPS"], stages),
             latency: latency(window),
             backlog: backlog(window),
-            outcomes: outcomes(window, max_reasons),
+            outcomes: outcomes(window, detail.reasons),
             destinations: destinations(window),
+            listeners: listeners(window),
+            classes: classes(window),
+            senders: senders.table(detail.senders),
             workers: workers(window),
             verifier: verifier(window),
         }
@@ -49,8 +71,13 @@ impl fmt::Display for Panels {
             &self.destinations,
             &self.workers,
             &self.verifier,
+            &self.listeners,
         ];
-        tables.iter().try_for_each(|table| write!(f, "\n{table}"))
+        let mut tables = tables
+            .into_iter()
+            .chain(&self.classes)
+            .chain([&self.senders]);
+        tables.try_for_each(|table| write!(f, "\n{table}"))
     }
 }
 
@@ -140,16 +167,65 @@ fn destinations(window: &Window) -> Table {
     let failures = increase.by("destination_connection_failures_total", label);
     let queued = now.by("destination_queue_depth", label);
     let connections = now.by("destination_connections", label);
+    let throttled = increase.by("destination_throttled_seconds_total", label);
     let rows = queued.keys().map(|url| {
         let (lost, errors) = (all.of(url) - sent.of(url), icmp.of(url) + failures.of(url));
         let connections = connections.0.get(url).copied();
         let rates = [sent.of(url), lost, errors].map(|increase| window.rate(increase));
         let figures = rates.into_iter().chain([Some(queued.of(url)), connections]);
         let is_failing = lost + errors > 0.0 || connections == Some(0.0);
-        Row::new(url, figures.map(count)).color_if(is_failing, Color::Red)
+        let throttled = connections.and(window.rate(throttled.of(url)));
+        Row::new(url, figures.map(count).chain([percent(throttled)]))
+            .color_if(throttled > Some(0.0), Color::Yellow)
+            .color_if(is_failing, Color::Red)
     });
-    let columns = ["sent/s", "lost/s", "errs/s", "queued", "conns"];
+    let columns = ["sent/s", "lost/s", "errs/s", "queued", "conns", "thrtl"];
     Table::new("Destination", &columns, rows)
+}
+
+fn listeners(window: &Window) -> Table {
+    let (Window { now, increase }, label) = (window, "listener");
+    let all = increase.by("listener_packets_total", label);
+    let staked = increase.by_where("listener_packets_total", label, &[("class", "staked")]);
+    let throttled = increase.by("quic_throttled_streams_total", label);
+    let connections = now.by("quic_connections", label);
+    let urls = now.by("listener_packets_total", label);
+    let rows = urls.keys().map(|url| {
+        let connections = connections.0.get(url).copied();
+        let cells = [
+            count(window.rate(all.of(url))),
+            percent(connections.and(ratio(staked.of(url), all.of(url)))),
+            count(connections),
+            count(connections.and(window.rate(throttled.of(url)))),
+        ];
+        Row::new(url, cells)
+    });
+    Table::new("Listener", &["recv/s", "staked", "conns", "thrtl/s"], rows)
+}
+
+fn classes(window: &Window) -> Option<Table> {
+    let Window { now, increase } = window;
+    let connections = now.by("quic_connections", "class");
+    connections.keys().next()?;
+    let rows = SenderClass::ALL.iter().map(|class| {
+        let class = class.label();
+        let rate = |name| window.rate(increase.by(name, "class").of(class));
+        let outcomes = increase.by_where("class_packets_total", "outcome", &[("class", class)]);
+        let lost = outcomes.of(Outcome::Shed.label()) + outcomes.of(Outcome::SendFailed.label());
+        let figures = [
+            rate("listener_packets_total"),
+            window.rate(outcomes.of(Outcome::Forwarded.label())),
+            window.rate(lost),
+            Some(connections.of(class)),
+            rate("quic_throttled_streams_total"),
+        ];
+        Row::new(class, figures.map(count)).color_if(lost > 0.0, Color::Red)
+    });
+    Some(Table::new(
+        "Class",
+        &["recv/s", "fwd/s", "lost/s", "conns", "thrtl/s"],
+        rows,
+    ))
 }
 
 fn workers(window: &Window) -> Table {

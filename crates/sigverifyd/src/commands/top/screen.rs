@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, RenderDirection, Sparkline, Widget, Wrap};
 
 use super::figures::count;
-use super::panels::Panels;
+use super::panels::{Detail, Panels};
 use super::table::{HEADING, Table};
 use super::watch::{HISTORY, STAGES, Watch};
 
@@ -37,11 +37,20 @@ pub fn draw(watch: &Watch, scroll: &mut u16, screen: &mut Buffer) {
         return text.wrap(Wrap { trim: true }).render(screen.area, screen);
     };
 
-    // The rarest reasons for drops are hidden if the rest then fits without scrolling.
-    let with_reasons = |most| body(watch, &Panels::new(&window, most), width, body_height);
-    let mut bodies = [usize::MAX, 3, 2, 1, 0].into_iter().map(with_reasons);
+    // The rarest reasons and the quietest senders are hidden if the rest then fits without scrolling.
+    let with = |detail| {
+        body(
+            watch,
+            &Panels::new(&window, &watch.senders, detail),
+            width,
+            body_height,
+        )
+    };
+    let shorter =
+        [(3, 5), (2, 4), (1, 3), (0, 3)].map(|(reasons, senders)| Detail { reasons, senders });
+    let mut bodies = [Detail::ALL].into_iter().chain(shorter).map(with);
     let body = bodies.find(|body| body.area.height <= body_height);
-    let body = body.unwrap_or_else(|| with_reasons(usize::MAX));
+    let body = body.unwrap_or_else(|| with(Detail::ALL));
     let hidden = body.area.height.saturating_sub(body_height);
     *scroll = hidden.min(*scroll);
     for y in 0..body_height.min(body.area.height) {
@@ -66,7 +75,8 @@ fn bands(panels: &Panels, width: u16) -> Vec<Band<'_>> {
             vec![&panels.latency, &panels.verifier],
             vec![&panels.outcomes],
         ],
-        vec![vec![&panels.destinations]],
+        vec![vec![&panels.destinations, &panels.listeners]],
+        vec![panels.classes.iter().chain([&panels.senders]).collect()],
         vec![vec![&panels.workers], vec![&panels.backlog]],
     ];
     match width >= WIDE {
@@ -193,6 +203,8 @@ mod tests {
             "sent/s",
             "100%",
             "hot keys",
+            "Listener",
+            "Sender",
         ] {
             assert!(shown.contains(word), "{word} in {shown}");
         }

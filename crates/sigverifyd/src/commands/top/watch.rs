@@ -3,14 +3,27 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::senders::Senders;
 use super::window::Window;
 use crate::commands::remote::scrape::Scrape;
+use crate::commands::remote::scraper::Scraper;
 
 /// The stages whose rates are charted.
 pub const STAGES: [&str; 3] = ["ingest", "verify", "forward"];
 
 /// Readings kept, at one a column.
 pub const HISTORY: u16 = 512;
+
+/// The metrics, and unless they failed, the body of `/sources`.
+pub struct Reading(anyhow::Result<Scrape>, Option<anyhow::Result<Vec<u8>>>);
+
+impl Reading {
+    pub fn take(scraper: &Scraper) -> Self {
+        let page = scraper.read();
+        let sources = page.is_ok().then(|| scraper.read_beside("sources"));
+        Self(page, sources)
+    }
+}
 
 pub struct Watch {
     name: String,
@@ -20,6 +33,7 @@ pub struct Watch {
     /// Why the last reading failed, if it did.
     failure: Option<String>,
     restarts: u64,
+    pub senders: Senders,
     /// The rates of [`STAGES`], the newest first.
     pub history: VecDeque<[Option<f64>; STAGES.len()]>,
 }
@@ -32,8 +46,14 @@ impl Watch {
             increase: Scrape::default(),
             failure: None,
             restarts: 0,
+            senders: Senders::default(),
             history: VecDeque::new(),
         }
+    }
+
+    pub fn update(&mut self, Reading(page, sources): Reading) {
+        self.record(page);
+        self.senders.record(sources);
     }
 
     pub fn record(&mut self, reading: anyhow::Result<Scrape>) {

@@ -3,7 +3,9 @@
 mod destinations;
 mod packets;
 mod page;
+mod process;
 mod quic;
+mod senders;
 mod workers;
 
 use std::fmt;
@@ -23,8 +25,11 @@ use super::status::Status;
 use page::{Page, gauge};
 
 pub fn registry(status: Arc<Status>) -> Registry {
-    let mut registry = Registry::with_prefix("sigverify");
-    registry.register_collector(Box::new(StatusCollector(status)));
+    let mut registry = Registry::default();
+    let process = process::ProcessCollector::new(status.monitor.clock());
+    (registry.sub_registry_with_prefix("sigverify"))
+        .register_collector(Box::new(StatusCollector(status)));
+    (registry.sub_registry_with_prefix("process")).register_collector(Box::new(process));
     registry
 }
 
@@ -40,9 +45,10 @@ impl Collector for StatusCollector {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let (page, status, monitor) = (&mut Page(encoder), &*self.0, &*self.0.monitor);
         let totals = &monitor.totals();
-        process(page, status)?;
+        daemon(page, status)?;
         reloads(page, status)?;
         packets::encode(page, totals)?;
+        senders::encode(page, monitor)?;
         rejects(page, status)?;
         sockets(page, monitor)?;
         workers::encode(page, monitor, totals)?;
@@ -51,7 +57,7 @@ impl Collector for StatusCollector {
     }
 }
 
-fn process(page: &mut Page, status: &Status) -> fmt::Result {
+fn daemon(page: &mut Page, status: &Status) -> fmt::Result {
     let monitor = &status.monitor;
     let build = [
         env!("CARGO_PKG_VERSION"),
