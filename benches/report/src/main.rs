@@ -1,4 +1,5 @@
-//! Writes the docs' tables and plots from `benches/results.json`, and prints the scorecard.
+//! Writes the docs' tables and plots from the records in `benches/results/`, and prints the
+//! scorecard of the latest run.
 
 mod draw;
 mod markdown;
@@ -8,7 +9,7 @@ mod scorecard;
 mod sections;
 mod trend;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{env, fs};
 
@@ -17,8 +18,16 @@ use anyhow::{Context, Result, bail, ensure};
 use results::Results;
 use sections::{SECTIONS, Section};
 
+/// A copy of the record that was last written.
 const RESULTS: &str = "benches/results.json";
-const PAGES: [&str; 2] = ["README.md", "docs/reference/performance.md"];
+const RECORDS: &str = "benches/results";
+/// The class of CPU that a marker without a prefix shows. Others are as in `avx2/headline`.
+const MAIN_CLASS: &str = "avx512";
+const PAGES: [&str; 3] = [
+    "README.md",
+    "docs/reference/performance.md",
+    "docs/reference/performance-avx2.md",
+];
 
 /// What each file should hold, by its path from the root. With `None` it should not exist.
 type Files = BTreeMap<String, Option<String>>;
@@ -31,7 +40,7 @@ fn main() -> Result<()> {
         _ => bail!("usage: benches/report/write [--check]"),
     };
     let results = Results::parse(&read(root, RESULTS)?).context(RESULTS)?;
-    let mut files = generate(root, &results)?;
+    let mut files = generate(root)?;
     // The trend needs git's history, which a checkout may lack, so it is never checked.
     if !check {
         eprint!("{}", scorecard::write(&results));
@@ -44,7 +53,7 @@ fn main() -> Result<()> {
     files.retain(|path, text| read(root, path).ok() != *text);
     if check && !files.is_empty() {
         let stale = Vec::from_iter(files.into_keys()).join(", ");
-        bail!("out of step with {RESULTS}: {stale}; run benches/report/write");
+        bail!("out of step with {RECORDS}: {stale}; run benches/report/write");
     }
     for (path, text) in files {
         let done = match text {
@@ -65,20 +74,29 @@ fn image(name: &str) -> String {
     format!("docs/images/{name}.svg")
 }
 
-fn generate(root: &Path, results: &Results) -> Result<Files> {
-    let (mut files, mut blocks) = (Files::new(), BTreeMap::new());
-    for (name, section) in SECTIONS {
-        let Section { plot, text } = section(results)
-            .unwrap_or_else(|| Section::text("*The recorded run did not measure this.*"));
-        let link = (plot.iter()).map(|plot| format!("![{}](../images/{name}.svg)", plot.title));
-        blocks.insert(name, Vec::from_iter(link.chain(text)).join("\n\n"));
-        files.insert(image(name), plot.map(|plot| plot.svg()));
-    }
+fn generate(root: &Path) -> Result<Files> {
+    let mut files = Files::new();
+    let mut unplaced = BTreeSet::from(SECTIONS.map(|(name, _)| name));
     for page in PAGES {
-        let filled = markdown::fill(&read(root, page)?, |name| blocks.remove(name));
+        let filled = markdown::fill(&read(root, page)?, |marker| {
+            let (class, name) = marker.split_once('/').unwrap_or((MAIN_CLASS, marker));
+            let known = SECTIONS.iter().find(|section| section.0 == name);
+            let (_, section) = known.context("there is no such section")?;
+            unplaced.remove(name);
+            let record = format!("{RECORDS}/{class}.json");
+            let results = Results::parse(&read(root, &record)?).context(record)?;
+            let Section { plot, text } = section(&results)
+                .unwrap_or_else(|| Section::text("*The recorded run did not measure this.*"));
+            let stem = marker.replace('/', "-");
+            let link = (plot.iter()).map(|plot| format!("![{}](../images/{stem}.svg)", plot.title));
+            let block = Vec::from_iter(link.chain(text)).join("\n\n");
+            let earlier = files.insert(image(&stem), plot.map(|plot| plot.svg()));
+            ensure!(earlier.is_none(), "it is used twice");
+            Ok(block)
+        });
         files.insert(page.to_owned(), Some(filled.context(page)?));
     }
-    let unplaced = Vec::from_iter(blocks.into_keys()).join(", ");
+    let unplaced = Vec::from_iter(unplaced).join(", ");
     ensure!(unplaced.is_empty(), "no page has markers for: {unplaced}");
     Ok(files)
 }

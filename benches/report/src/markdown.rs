@@ -6,14 +6,14 @@ const OPEN: &str = "<!-- generated: ";
 const CLOSE: &str = "<!-- end generated -->";
 
 /// Replaces what stands between each pair of markers with the block that the first one names.
-pub fn fill(page: &str, mut block: impl FnMut(&str) -> Option<String>) -> Result<String> {
+pub fn fill(page: &str, mut block: impl FnMut(&str) -> Result<String>) -> Result<String> {
     let mut pieces = page.split(OPEN);
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (name, rest) = piece.split_once(" -->").context("a marker has no end")?;
         let (_, after) = (rest.split_once(CLOSE))
             .with_context(|| format!("{name:?} must be followed by {CLOSE}"))?;
-        let block = block(name).with_context(|| format!("{name:?} is unknown, or used twice"))?;
+        let block = block(name).with_context(|| format!("cannot fill {name:?}"))?;
         filled += &format!("{OPEN}{name} -->\n{block}\n\n{CLOSE}{after}");
     }
     Ok(filled)
@@ -35,7 +35,9 @@ mod tests {
     use super::*;
 
     fn filled(page: &str) -> Result<String> {
-        fill(page, |name| (name == "a").then(|| "new".to_owned()))
+        fill(page, |name| {
+            (name == "a").then(|| "new".to_owned()).context("unknown")
+        })
     }
 
     #[test]

@@ -1,9 +1,16 @@
-//! Reading `results.json`, in which any measurement may be missing.
+//! Reading a record of results, in which any measurement may be missing.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::numbers::figure;
+
+/// The fastest first, each with its name in prose.
+pub const BACKENDS: [(&str, &str); 3] = [
+    ("avx512", "AVX-512"),
+    ("avx2", "AVX2"),
+    ("portable", "portable"),
+];
 
 pub struct Results(Value);
 
@@ -16,6 +23,14 @@ impl Results {
         let value: Value = serde_json::from_str(json)?;
         ensure!(value["results"].is_array(), "it has no list \"results\"");
         Ok(Self(value))
+    }
+
+    /// The best backend of the class of CPU that this is the record of.
+    pub fn backend(&self) -> &'static str {
+        let known = BACKENDS
+            .into_iter()
+            .find(|&(class, _)| self.0["class"] == class);
+        known.map_or("unknown", |(_, name)| name)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Record<'_>> {
@@ -32,8 +47,8 @@ impl Results {
 
     /// The row that compares the best backend that ran with something, under a workload.
     pub fn verifier(&self, workload: &str, comparison: &str) -> Option<Record<'_>> {
-        let row = |backend| self.row(&format!("verifier/{workload}/{backend}-{comparison}"));
-        row("avx512").or_else(|| row("portable"))
+        let row = |(backend, _)| self.row(&format!("verifier/{workload}/{backend}-{comparison}"));
+        BACKENDS.into_iter().find_map(row)
     }
 
     /// The points of one of the verifier's sweeps, unless there are none.

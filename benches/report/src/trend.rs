@@ -48,12 +48,13 @@ fn charts(history: &[Results]) -> Vec<Chart> {
     ];
     let mut cpus = Vec::new();
     let chart = |(part, title, pick, rows): (&str, &str, Pick, &[&str])| {
-        // A part's rows stay in the file while other parts are measured again.
+        // A part's rows stay in the record while other parts, or other CPUs, are measured.
         let mut runs = Vec::from_iter(
             history
                 .iter()
                 .filter_map(|run| Some((run, run.part(part)?))),
         );
+        runs.sort_by_key(|(_, part)| part.text("date"));
         runs.dedup_by_key(|(_, part)| part.text("date"));
         for cpu in runs.iter().map(|(_, part)| part.text("cpu")) {
             if !cpus.contains(&cpu) {
@@ -88,7 +89,7 @@ fn no_line_joins_two_cpus_and_no_run_counts_twice() {
         });
         Results::parse(&results.to_string()).unwrap()
     };
-    let charts = charts(&[("a", "1"), ("a", "1"), ("b", "2"), ("a", "3")].map(run));
+    let charts = charts(&[("a", "1"), ("a", "1"), ("b", "2"), ("a", "1"), ("a", "3")].map(run));
     let runs = |line: &Line| Vec::from_iter(line.marks.iter().map(|mark| mark.x));
     let lines = Vec::from_iter(charts[2].lines.iter().map(runs));
     assert_eq!(lines, [vec![1.0, 3.0], vec![2.0]]);

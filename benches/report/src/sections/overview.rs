@@ -5,17 +5,9 @@ use crate::markdown::table;
 use crate::numbers::{figure, whole};
 use crate::results::{Record, Results};
 
-/// The backend that a part ran with.
-fn backend(results: &Results, part: &str) -> &'static str {
-    let mut rows = results.rows().filter(|row| row.text("part") == part);
-    match rows.any(|row| row.text("backend") == "avx512" || row.text("name").contains("/avx512-")) {
-        true => "AVX-512",
-        false => "portable",
-    }
-}
-
 pub fn headline(results: &Results) -> Option<Section> {
-    let verifier = |peer| ["hot-256", "new"].map(|workload| results.verifier(workload, peer));
+    let verifier =
+        |peer| ["hot-256", "new", "mainnet"].map(|workload| results.verifier(workload, peer));
     let udp = ["daemon/small-hot", "daemon/small-new"].map(|name| results.row(name));
     let rows = [
         (
@@ -23,16 +15,20 @@ pub fn headline(results: &Results) -> Option<Section> {
             verifier("vs-ed25519-simd"),
         ),
         (
-            "The verifier, against ed25519-dalek",
+            "The verifier, against ed25519-dalek (Agave 4.2)",
             verifier("vs-ed25519-dalek"),
         ),
         (
+            "The verifier, against solana-ed25519 (Agave 4.4)",
+            verifier("vs-solana-ed25519"),
+        ),
+        (
             "The whole daemon over UDP, against Agave's verify stage alone",
-            udp,
+            [udp[0], udp[1], None],
         ),
         (
             "The daemon with QUIC in, against Agave's server and verify stage",
-            [results.row("quic/in"), None],
+            [results.row("quic/in"), None, None],
         ),
     ];
     let cell = |row: Record| {
@@ -41,26 +37,27 @@ pub fn headline(results: &Results) -> Option<Section> {
         let rate = figure(rate.unwrap_or(row.number("per_second")));
         format!("**{}×**, {rate} a second", row.figure("ratio"))
     };
-    let rows = rows.into_iter().filter_map(|(name, [hot, new])| {
-        Some([
-            name.to_owned(),
-            cell(hot?),
-            new.map(cell).unwrap_or_default(),
-        ])
-    });
-    let table = table("On one core | Frequent signers | Every signer new", rows)?;
-
-    let describe = |part| Some((results.part(part)?.text("cpu"), backend(results, part)));
-    let mut machines = Vec::from_iter(
-        ["verifier", "daemon", "quic"]
-            .into_iter()
-            .filter_map(describe),
+    let rows = Vec::from_iter(rows.into_iter().filter_map(|(name, [hot, new, mainnet])| {
+        let [new, mainnet] = [new, mainnet].map(|row| row.map(cell).unwrap_or_default());
+        Some([name.to_owned(), cell(hot?), new, mainnet])
+    }));
+    let heading = format!(
+        "On one core, with {} | Frequent signers | Every signer new",
+        results.backend()
     );
+    let table = if rows.iter().all(|[.., mainnet]| mainnet.is_empty()) {
+        table(
+            &heading,
+            rows.into_iter().map(|[name, hot, new, _]| [name, hot, new]),
+        )?
+    } else {
+        table(&format!("{heading} | Mainnet's signers and sizes"), rows)?
+    };
+
+    let cpu = |part| Some(results.part(part)?.text("cpu"));
+    let mut machines = Vec::from_iter(["verifier", "daemon", "quic"].into_iter().filter_map(cpu));
     machines.dedup();
-    let machines = machines
-        .iter()
-        .map(|(cpu, backend)| format!("{cpu} with the {backend} backend"));
-    let machines = Vec::from_iter(machines).join(", and on ");
+    let machines = machines.join(", and on ");
     Some(Section::text(format!("{table}\n\nMeasured on {machines}.")))
 }
 
@@ -71,7 +68,7 @@ pub fn machine(results: &Results) -> Option<Section> {
         Some([
             format!("`{name}`"),
             format!("{} × {}", part.number("cpus"), part.text("cpu")),
-            backend(results, name).to_owned(),
+            results.backend().to_owned(),
             versions.text("kernel").split('-').next()?.to_owned(),
             versions.text("rustc").split(' ').nth(1)?.to_owned(),
             format!("`{}`", part.text("commit")),

@@ -3,9 +3,9 @@
 use super::Section;
 use crate::markdown::table;
 use crate::numbers::{figure, whole};
-use crate::results::{Record, Results};
+use crate::results::{BACKENDS, Record, Results};
 
-const WORKLOADS: [(&str, &str); 7] = [
+const WORKLOADS: [(&str, &str); 11] = [
     ("hot-256", "256 hot keys"),
     ("hot-4096", "4,096 hot keys"),
     ("hot-256-long", "256 hot keys, 1,024-byte messages"),
@@ -13,6 +13,13 @@ const WORKLOADS: [(&str, &str); 7] = [
     ("new", "Every key new"),
     ("forged", "Every key new, every signature forged"),
     ("thrice", "Every key signs three times"),
+    ("admitted", "Every key signs six times"),
+    ("ground", "Forgeries with a ground hash"),
+    (
+        "ground-eighth",
+        "Forgeries, every eighth with a ground hash",
+    ),
+    ("mainnet", "Mainnet's signers and sizes"),
 ];
 
 /// A peer's name and version.
@@ -40,10 +47,12 @@ pub fn simd(results: &Results) -> Option<Section> {
 pub fn peers(results: &Results) -> Option<Section> {
     let rows = WORKLOADS.into_iter().filter_map(|(workload, name)| {
         let portable = results.row(&format!("verifier/{workload}/portable-vs-ed25519-dalek"))?;
+        let best = results.verifier(workload, "vs-ed25519-dalek")?;
         Some([
             name.to_owned(),
-            cell(results, workload, "avx512-vs-ed25519-dalek"),
-            cell(results, workload, "avx512-vs-solana-ed25519"),
+            best.figure("microseconds"),
+            best.ratio(),
+            results.verifier(workload, "vs-solana-ed25519")?.ratio(),
             portable.figure("microseconds"),
             cell(results, workload, "portable-vs-ed25519-dalek"),
             cell(results, workload, "portable-vs-solana-ed25519"),
@@ -54,14 +63,15 @@ pub fn peers(results: &Results) -> Option<Section> {
         peer(results, "solana-ed25519"),
     );
     let heading = format!(
-        "Workload | AVX-512, × {dalek} | × {solana} | Portable, µs | × ed25519-dalek | × solana-ed25519"
+        "Workload | {}, µs | × {dalek} | × {solana} | Portable, µs | × ed25519-dalek | × solana-ed25519",
+        results.backend()
     );
     table(&heading, rows).map(Section::text)
 }
 
 pub fn builds(results: &Results) -> Option<Section> {
     let mut rows = Vec::new();
-    for (backend, label) in [("avx512", "AVX-512"), ("portable", "Portable")] {
+    for (backend, label) in BACKENDS {
         for (workload, name) in WORKLOADS {
             let [native, rule] = ["ordinary-vs-native", "simd0376-vs-strict"]
                 .map(|comparison| cell(results, workload, &format!("{backend}-{comparison}")));
@@ -76,11 +86,11 @@ pub fn builds(results: &Results) -> Option<Section> {
 
 fn phase_name(phase: &str) -> &str {
     match phase {
-        "Sort" => "Screening, cache and grouping",
+        "Sort" => "Byte checks, cache and grouping",
         "Hash" => "SHA-512 and reduction",
         "Decompress" => "Two square roots",
-        "Halve" => "Half-length scalars",
-        "PairTable" => "The key's small table",
+        "Halve" => "Half-size scalars",
+        "PairTable" => "The joint table",
         "Recode" => "Scalars to lookups",
         "Multiply" => "Additions and doublings",
         "Compare" => "Comparison with R",
@@ -116,21 +126,23 @@ pub fn phases(results: &Results) -> Option<Section> {
         let ([a, b], [c, d]) = (cells(hot, phase), cells(new, phase));
         [phase_name(phase).to_owned(), a, b, c, d]
     });
-    let mut text = table("Phase | Hot key, µs | IFMA | New key, µs | IFMA", rows)?;
     let rate = hot.number("ifma_per_nanosecond");
-    if rate.is_finite() {
-        text += &format!(
-            "\n\nThe measured core's issue rate is {} IFMA a nanosecond.",
-            figure(rate)
-        );
+    if rate.is_nan() {
+        let times = rows.map(|[phase, hot, _, new, _]| [phase, hot, new]);
+        return table("Phase | Hot key, µs | New key, µs", times).map(Section::text);
     }
-    Some(Section::text(text))
+    let text = table("Phase | Hot key, µs | IFMA | New key, µs | IFMA", rows)?;
+    Some(Section::text(format!(
+        "{text}\n\nThe measured core's issue rate is {} IFMA a nanosecond.",
+        figure(rate)
+    )))
 }
 
 pub fn single(results: &Results) -> Option<Section> {
     let (ours, peer) = (|name: &str| name.to_owned(), |name| peer(results, name));
     let verifiers = [
         ("ours", ours("Ours"), "strict"),
+        ("ours-avx2", ours("Ours, AVX2"), "strict"),
         ("ours-portable", ours("Ours, portable"), "strict"),
         ("ed25519-simd", peer("ed25519-simd"), "strict"),
         ("ed25519-dalek", peer("ed25519-dalek"), "strict"),
