@@ -107,7 +107,7 @@ impl Recorder {
         activity.outcomes[trace.class as usize][outcome as usize].add(1);
         match activity.role {
             Role::Intake => activity.senders.add_outcome(trace.sender, outcome),
-            Role::Worker => activity.senders.count_outcome(trace.sender, outcome, now),
+            Role::Worker => activity.senders.count_outcome(trace, outcome, now),
         }
         activity.history.push(trace, outcome, now);
     }

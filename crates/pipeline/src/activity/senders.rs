@@ -13,7 +13,7 @@ use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::slot_key::SlotKey;
-use super::trace::{PackedAddress, Trace};
+use super::trace::{PackedAddress, Trace, Verdict};
 use crate::address::SourceAddress;
 use crate::arrival::Identity;
 use crate::counters::{Counter, Outcome, add_each};
@@ -41,6 +41,8 @@ pub struct SenderStats {
     pub last_seen: Nanos,
     /// The packets taken in.
     pub received: u64,
+    /// The invalid packets that were [let through](crate::WouldDrop). They have outcomes too.
+    pub would_drop: u64,
     outcomes: [u64; Outcome::ALL.len()],
     score: u64,
 }
@@ -53,6 +55,7 @@ impl SenderStats {
 
     fn merge(&mut self, other: Self) {
         self.received += other.received;
+        self.would_drop += other.would_drop;
         self.score += other.score;
         add_each(&mut self.outcomes, &other.outcomes);
         if other.last_seen > self.last_seen {
@@ -95,12 +98,13 @@ fn epoch(now: Nanos) -> u32 {
     (now >> EPOCH_BITS) as u32
 }
 
-/// A worker fills in only the key and the outcomes, which come first.
+/// A worker fills in only the first three fields.
 #[derive(Default)]
 #[repr(C)]
 struct Entry {
     key: SlotKey,
     outcomes: [Counter; Outcome::ALL.len()],
+    would_drop: Counter,
     received: Counter,
     address: Counter,
     listener: Counter,
@@ -126,6 +130,7 @@ impl Entry {
             listener: self.listener.get() as usize,
             last_seen: self.last_seen.get(),
             received: self.received.get(),
+            would_drop: self.would_drop.get(),
             outcomes: self.outcomes.each_ref().map(Counter::get),
             score: score.into(),
         }
@@ -169,8 +174,13 @@ impl SenderTable {
 
     /// Counts a packet that has ended at a worker, which saw no arrival.
     #[inline]
-    pub fn count_outcome(&self, key: u64, outcome: Outcome, now: Nanos) {
-        self.count(key, now, |entry| entry.outcomes[outcome as usize].add(1));
+    pub fn count_outcome(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
+        self.count(trace.sender, now, |entry| {
+            entry.outcomes[outcome as usize].add(1);
+            if trace.verdict != Verdict::Valid && outcome != Outcome::BadSignature {
+                entry.would_drop.add(1);
+            }
+        });
     }
 
     /// Adds the outcome of a packet whose arrival was counted here.
@@ -211,6 +221,7 @@ impl SenderTable {
         let entry = &entries[way];
         entry.key.replace(key, || {
             entry.received.set(0);
+            entry.would_drop.set(0);
             entry.outcomes.iter().for_each(|count| count.set(0));
             update(entry);
         });
@@ -228,9 +239,9 @@ impl SenderTable {
         })
     }
 
-    fn outcomes(&self, key: u64) -> Option<[u64; Outcome::ALL.len()]> {
+    fn get(&self, key: u64) -> Option<SenderStats> {
         let entry = self.find(key)?;
-        (entry.key).read(key, || entry.outcomes.each_ref().map(Counter::get))
+        (entry.key).read(key, || entry.stats(0))
     }
 }
 
@@ -261,8 +272,9 @@ pub(super) fn busiest<'a>(
     senders.sort_unstable_by_key(|(own, _)| Reverse((own.score, own.received, own.address)));
     let with_outcomes = |(mut stats, keys): (SenderStats, Vec<u64>)| {
         for table in workers.clone() {
-            for counts in keys.iter().filter_map(|&key| table.outcomes(key)) {
-                add_each(&mut stats.outcomes, &counts);
+            for counts in keys.iter().filter_map(|&key| table.get(key)) {
+                add_each(&mut stats.outcomes, &counts.outcomes);
+                stats.would_drop += counts.would_drop;
             }
         }
         // A worker may have known the sender for longer than the intake has.

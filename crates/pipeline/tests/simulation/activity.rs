@@ -242,6 +242,9 @@ fn a_flood_that_borrows_a_signature_hides_nothing_but_newer_valid_traffic_replac
             rig.turn();
         }
         rig.drain();
+        let senders = activity.busiest_senders(2, rig.clock.now());
+        let would_drop = [0, 1].map(|index| senders[index].would_drop);
+        assert_eq!(would_drop, [if forward_invalid { 10_000 } else { 0 }, 0]);
         let [genuine, forged] = activity.find_signature(name)[..] else {
             panic!("there should be two records");
         };

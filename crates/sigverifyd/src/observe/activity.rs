@@ -25,6 +25,7 @@ pub struct Source {
     listener: String,
     idle_seconds: f64,
     pub received: u64,
+    pub would_drop: u64,
     pub outcomes: BTreeMap<String, u64>,
 }
 
@@ -65,6 +66,7 @@ pub fn sources(monitor: &Monitor) -> Sources {
         listener: listener(monitor, sender.listener),
         idle_seconds: seconds(sender.last_seen, now),
         received: sender.received,
+        would_drop: sender.would_drop,
         outcomes: (Outcome::ALL.map(|outcome| (outcome.label().into(), sender.ended(outcome))))
             .into(),
     };

@@ -85,16 +85,19 @@ fn row((rate, source): (Option<f64>, &Source)) -> Row {
     if let Some(identity) = &source.identity {
         label += &format!(" {}", start(identity, IDENTITY_CHARS));
     }
-    let totals = OUTCOMES.map(|outcomes| {
+    let mut totals = OUTCOMES.map(|outcomes| {
         let counts = outcomes
             .iter()
             .filter_map(|own| source.outcomes.get(own.label()));
         counts.fold(0.0, |sum, &count| sum + count as f64)
     });
+    let [forwarded, invalid, ..] = &mut totals;
+    *invalid += source.would_drop as f64;
+    // Under --observe, the forwarded packets include invalid ones.
+    let is_mostly_invalid = *invalid > *forwarded - source.would_drop as f64;
     let stake = small_percent(source.identity.is_some().then_some(source.stake_share));
     let cells = [stake, count(rate)].into_iter().chain(totals.map(count));
-    let [forwarded, invalid, ..] = totals;
-    Row::new(label, cells).color_if(invalid > forwarded, Color::Yellow)
+    Row::new(label, cells).color_if(is_mostly_invalid, Color::Yellow)
 }
 
 #[cfg(test)]
@@ -110,6 +113,7 @@ mod tests {
             let source = |address, identity: Option<&str>, received| {
                 json!({
                     "address": address, "identity": identity, "stake_share": 0.0012, "listener": "",
+                    "would_drop": 5,
                     "idle_seconds": 0, "received": received, "outcomes": {"shed": 3, "send_failed": 4},
                 })
             };
@@ -122,6 +126,6 @@ mod tests {
         }
         let table = senders.table(1).to_string();
         let words = Vec::from_iter(table.lines().skip(1).flat_map(str::split_whitespace));
-        assert_eq!(words.join(" "), r"\u{1b}[2J 12345678 0.120% 200 0 0 0 0 7");
+        assert_eq!(words.join(" "), r"\u{1b}[2J 12345678 0.120% 200 0 5 0 0 7");
     }
 }
