@@ -1,6 +1,6 @@
 //! Agave's two clients. Make them on a tokio runtime.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use solana_keypair::Keypair;
@@ -15,7 +15,11 @@ pub struct QuicClient(quic_client::QuicClient);
 impl QuicClient {
     /// It sends from 127.0.0.`host`.
     pub fn new(to: SocketAddr, keypair: &Keypair, host: u8) -> Self {
-        let socket = quinn::Endpoint::client(([127, 0, 0, host], 0).into()).unwrap();
+        Self::from_address([127, 0, 0, host].into(), to, keypair)
+    }
+
+    pub fn from_address(from: Ipv4Addr, to: SocketAddr, keypair: &Keypair) -> Self {
+        let socket = quinn::Endpoint::client((from, 0).into()).unwrap();
         let certificate = Arc::new(QuicClientCertificate::new(Some(keypair)));
         let endpoint = QuicLazyInitializedEndpoint::new(certificate, Some(socket));
         Self(quic_client::QuicClient::new(Arc::new(endpoint), to))

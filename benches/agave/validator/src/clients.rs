@@ -1,0 +1,243 @@
+//! Senders of honest transfers and of spam, on Agave's own QUIC client.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use sigverify_agave_quic::{QuicClient, keypair};
+use sigverify_testkit::wait_for;
+use sigverify_traffic::{Generator, Profile, Signers, Sizes};
+use solana_keypair::{Address, Keypair, Signer};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::{Network, Validator, rpc};
+
+/// A transfer that has not landed this long after the last one was sent is lost.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Numbers every transaction, so that no two are alike.
+static SERIAL: AtomicU64 = AtomicU64::new(0);
+
+/// One client with one connection, which it makes again when it is lost.
+pub struct Sender {
+    client: Arc<QuicClient>,
+    runtime: Arc<Runtime>,
+}
+
+impl Sender {
+    /// It sends from the address, and under the identity, that have this `number`.
+    pub fn new(to: SocketAddr, number: u8) -> Self {
+        Self::group(to, [number]).remove(0)
+    }
+
+    /// Several that share one thread, so that together they take at most one CPU.
+    pub fn group(to: SocketAddr, numbers: impl IntoIterator<Item = u8>) -> Vec<Self> {
+        let runtime = Arc::new(
+            Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .build()
+                .unwrap(),
+        );
+        let _context = runtime.enter();
+        let sender = |number| {
+            let client =
+                QuicClient::from_address(Network::client_address(number), to, &keypair(number));
+            Self {
+                client: Arc::new(client),
+                runtime: Arc::clone(&runtime),
+            }
+        };
+        numbers.into_iter().map(sender).collect()
+    }
+
+    /// Offers `per_second` transactions that are validly signed but have long expired, for
+    /// as long as the result is kept. It sends fewer if flow control holds it back.
+    pub fn flood(&self, per_second: u64) -> Flood {
+        let (client, written) = (Arc::clone(&self.client), Arc::new(AtomicU64::new(0)));
+        let (counter, count) = (Arc::clone(&written), per_second.div_ceil(50));
+        let task = self.runtime.spawn(async move {
+            let generator = Generator::new(&spam_profile()).unwrap();
+            let mut ticks = interval(Duration::from_millis(20));
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                ticks.tick().await;
+                let first = SERIAL.fetch_add(count, Relaxed);
+                for index in first..first + count {
+                    if client.send(&[generator.packet(index).bytes]).await.is_ok() {
+                        counter.fetch_add(1, Relaxed);
+                    }
+                }
+            }
+        });
+        Flood { task, written }
+    }
+
+    /// Sends `count` transfers from the faucet, ten a second and each only once.
+    pub fn transfer(&self, validator: &Validator, count: usize) -> Transfers {
+        let (client, payer, sent) = (
+            Arc::clone(&self.client),
+            validator.faucet(),
+            Arc::<Sent>::default(),
+        );
+        let record = Arc::clone(&sent);
+        let task = self.runtime.spawn(async move {
+            let mut ticks = interval(Duration::from_millis(100));
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            for _ in 0..count {
+                ticks.tick().await;
+                let blockhash = tokio::task::spawn_blocking(latest_blockhash).await.unwrap();
+                // While the validator restarts, there is nothing to send.
+                let Some(blockhash) = blockhash else { continue };
+                let (signature, bytes) = transfer(&payer, blockhash);
+                record.lock().unwrap().push((Instant::now(), signature));
+                // A failure shows as a transfer that doesn't land.
+                let _ = client.send(&[bytes]).await;
+            }
+        });
+        Transfers { task, sent, count }
+    }
+}
+
+pub struct Flood {
+    task: JoinHandle<()>,
+    written: Arc<AtomicU64>,
+}
+
+impl Flood {
+    /// How many transactions it has written to streams.
+    pub fn written(&self) -> u64 {
+        self.written.load(Relaxed)
+    }
+}
+
+impl Drop for Flood {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// When each transfer was made, and its signature.
+type Sent = Mutex<Vec<(Instant, String)>>;
+
+pub struct Transfers {
+    task: JoinHandle<()>,
+    sent: Arc<Sent>,
+    count: usize,
+}
+
+impl Transfers {
+    /// Waits until all have been handed to the client.
+    pub fn wait_until_sent(&self) {
+        wait_for("the transfers to be sent", || {
+            self.task.is_finished().then_some(())
+        });
+        assert_eq!(self.sent.lock().unwrap().len(), self.count);
+    }
+
+    /// Stops sending, and asserts that the validator confirms every one that was sent.
+    #[track_caller]
+    pub fn assert_all_confirmed(&self) {
+        self.task.abort();
+        let (signatures, start) = (self.made_since(None), Instant::now());
+        let confirmed = wait_for("confirmations", || {
+            sleep(Duration::from_millis(200));
+            let is_late = start.elapsed() > PATIENCE;
+            let confirmed = count_confirmed(&signatures);
+            (confirmed == signatures.len() || is_late).then_some(confirmed)
+        });
+        assert!(
+            confirmed > 0 && confirmed == signatures.len(),
+            "{confirmed} of {} transfers landed",
+            signatures.len()
+        );
+    }
+
+    /// How long after `start` the validator has processed one that was made since then.
+    pub fn processed_after(&self, start: Instant) -> Option<Duration> {
+        let commitments = rpc::commitments(&self.made_since(Some(start)));
+        commitments
+            .iter()
+            .any(Option::is_some)
+            .then(|| start.elapsed())
+    }
+
+    /// Waits for that time, and then until such a transfer is confirmed.
+    #[track_caller]
+    pub fn time_to_land(&self, start: Instant) -> Duration {
+        let time = wait_for("a transfer to land", || {
+            sleep(Duration::from_millis(100));
+            self.processed_after(start)
+        });
+        wait_for("its confirmation", || {
+            sleep(Duration::from_millis(100));
+            (count_confirmed(&self.made_since(Some(start))) > 0).then_some(())
+        });
+        time
+    }
+
+    fn made_since(&self, start: Option<Instant>) -> Vec<String> {
+        let sent = self.sent.lock().unwrap();
+        let recent = sent.iter().filter(|(time, _)| Some(*time) >= start);
+        recent.map(|(_, signature)| signature.clone()).collect()
+    }
+}
+
+impl Drop for Transfers {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Short transactions by one signer, which are the cheapest to make.
+fn spam_profile() -> Profile {
+    Profile {
+        signers: Signers::Pool {
+            count: 1,
+            skew: 0.0,
+        },
+        sizes: Sizes::Uniform(215..=215),
+        ..Profile::default()
+    }
+}
+
+fn count_confirmed(signatures: &[String]) -> usize {
+    let commitments = rpc::commitments(signatures).into_iter().flatten();
+    commitments.filter(|level| level != "processed").count()
+}
+
+/// A blockhash is written in base58 like an address.
+fn latest_blockhash() -> Option<Address> {
+    let latest = rpc::call("getLatestBlockhash", json!([{"commitment": "confirmed"}]))?;
+    latest["value"]["blockhash"].as_str()?.parse().ok()
+}
+
+/// A legacy transaction with one transfer of the System program, and its signature.
+fn transfer(payer: &Keypair, blockhash: Address) -> (String, Vec<u8>) {
+    // The amount covers the recipient's rent.
+    let lamports = 1_000_000_000 + SERIAL.fetch_add(1, Relaxed);
+    let (recipient, system_program) = ([7; 32], [0; 32]);
+    let message = [
+        // One signer, one read-only account, and three keys.
+        &[1, 0, 1, 3][..],
+        payer.pubkey().as_ref(),
+        &recipient,
+        &system_program,
+        blockhash.as_ref(),
+        // One instruction of program 2, with accounts 0 and 1, and 12 bytes of data.
+        &[1, 2, 2, 0, 1, 12],
+        &2u32.to_le_bytes(),
+        &lamports.to_le_bytes(),
+    ]
+    .concat();
+    let signature = payer.sign_message(&message);
+    (
+        signature.to_string(),
+        [&[1], signature.as_ref(), &message].concat(),
+    )
+}
