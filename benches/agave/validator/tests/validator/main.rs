@@ -1,6 +1,7 @@
 //! The built daemon in front of a real agave-validator. `.ci/check-validator` builds and runs it.
 
 mod guard;
+mod manual;
 mod restarts;
 mod shares;
 
