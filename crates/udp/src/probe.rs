@@ -9,7 +9,7 @@ use sigverify_host::EventFd;
 use crate::sys::uring::UringReceiver;
 use crate::{ListenOptions, Listener};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why io_uring can't be used. Its text names the likely causes and their fixes.
 #[derive(Debug)]
@@ -52,11 +52,11 @@ fn receive_one() -> io::Result<()> {
     let mut receiver = UringReceiver::new(&[listener], &EventFd::new()?)?;
     let start = Instant::now();
     while receiver.receive(1, |_| ())? == 0 {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             let message = "a test datagram sent over loopback did not arrive";
             return Err(io::Error::new(io::ErrorKind::TimedOut, message));
         }
-        receiver.wait(PATIENCE)?;
+        receiver.wait(TIMEOUT)?;
     }
     Ok(())
 }

@@ -25,15 +25,15 @@ pub struct StakeUpdater(Arc<Mutex<State>>);
 struct State {
     daemon: Arc<Daemon>,
     status: Arc<Status>,
-    cluster: Source,
-    overrides: Source,
+    cluster: StakeSource,
+    overrides: StakeSource,
     overrides_path: Option<PathBuf>,
     /// Those of the overrides file, so that only new ones are logged.
     warnings: Vec<Warning>,
     has_warned_of_identity: bool,
 }
 
-struct Source {
+struct StakeSource {
     name: &'static str,
     lamports: Lamports,
     /// What the last attempt came to, so that only changes are logged.
@@ -53,8 +53,8 @@ impl StakeUpdater {
         let updater = Self(Arc::new(Mutex::new(State {
             daemon: Arc::clone(daemon),
             status: Arc::clone(status),
-            cluster: Source::new("rpc"),
-            overrides: Source::new("overrides"),
+            cluster: StakeSource::new("rpc"),
+            overrides: StakeSource::new("overrides"),
             overrides_path: None,
             warnings: Vec::new(),
             has_warned_of_identity: false,
@@ -148,7 +148,7 @@ impl State {
     }
 }
 
-impl Source {
+impl StakeSource {
     fn new(name: &'static str) -> Self {
         Self {
             name,
