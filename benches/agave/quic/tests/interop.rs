@@ -118,8 +118,6 @@ fn traffic_resumes_after_the_validator_restarts() {
     let start = |port| Streamer::at(([127, 0, 1, 1], port).into(), &stakes, Default::default());
     let (mut validator, runtime) = (start(0), Runtime::new().unwrap());
     let (daemon, port) = (daemon(validator.address, "auto"), validator.address.port());
-    let client =
-        runtime.block_on(async { QuicClient::new(daemon.listener(0), &keypair(STAKED), 1) });
     let packets = harness::valid(3000);
     for (round, packets) in packets.chunks(1000).enumerate() {
         if round > 0 {
@@ -127,12 +125,17 @@ fn traffic_resumes_after_the_validator_restarts() {
             wait_for("the loss", || {
                 (daemon.metrics().count("destination_connections") == 0).then_some(())
             });
-            // These wait in the daemon until the validator is back.
-            runtime.block_on(client.send(&bytes(packets))).unwrap();
             validator = start(port);
-        } else {
-            runtime.block_on(client.send(&bytes(packets))).unwrap();
         }
+        // Senders are turned away while the only destination is down.
+        wait_for("the destination", || {
+            (daemon.get("/forwardingz").status == 200).then_some(())
+        });
+        // An idle worker learns of it at its next heartbeat, within 100 ms.
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        let client =
+            runtime.block_on(async { QuicClient::new(daemon.listener(0), &keypair(STAKED), 1) });
+        runtime.block_on(client.send(&bytes(packets))).unwrap();
         expect(&validator, packets);
     }
     daemon.assert_outcomes(&packets);
@@ -164,7 +167,7 @@ fn a_throttled_daemon_prints_the_line_that_ends_the_throttling() {
     let line = warning["message"]
         .as_str()
         .unwrap()
-        .rsplit('`')
+        .split('`')
         .nth(1)
         .unwrap();
     let (key, lamports) = line.trim().split_once(": ").unwrap();
