@@ -23,11 +23,8 @@ const RESULTS: &str = "benches/results.json";
 const RECORDS: &str = "benches/results";
 /// The class of CPU that a marker without a prefix shows. Others are as in `avx2/headline`.
 const MAIN_CLASS: &str = "avx512";
-const PAGES: [&str; 3] = [
-    "README.md",
-    "docs/reference/performance.md",
-    "docs/reference/performance-avx2.md",
-];
+/// The pages in these folders may have markers, as may the README.
+const FOLDERS: [&str; 3] = ["docs/internals", "docs/library", "docs/reference"];
 
 /// What each file should hold, by its path from the root. With `None` it should not exist.
 type Files = BTreeMap<String, Option<String>>;
@@ -74,11 +71,22 @@ fn image(name: &str) -> String {
     format!("docs/images/{name}.svg")
 }
 
+fn pages(root: &Path) -> Result<Vec<String>> {
+    let mut pages = vec!["README.md".to_owned()];
+    for folder in FOLDERS {
+        for entry in fs::read_dir(root.join(folder)).context(folder)? {
+            pages.push(format!("{folder}/{}", entry?.file_name().display()));
+        }
+    }
+    pages.retain(|page| page.ends_with(".md"));
+    Ok(pages)
+}
+
 fn generate(root: &Path) -> Result<Files> {
     let mut files = Files::new();
-    let mut unplaced = BTreeSet::from(SECTIONS.map(|(name, _)| name));
-    for page in PAGES {
-        let filled = markdown::fill(&read(root, page)?, |marker| {
+    let mut unplaced = BTreeSet::from_iter(SECTIONS.iter().map(|&(name, _)| name));
+    for page in pages(root)? {
+        let filled = markdown::fill(&read(root, &page)?, |marker| {
             let (class, name) = marker.split_once('/').unwrap_or((MAIN_CLASS, marker));
             let known = SECTIONS.iter().find(|section| section.0 == name);
             let (_, section) = known.context("there is no such section")?;
@@ -94,7 +102,7 @@ fn generate(root: &Path) -> Result<Files> {
             ensure!(earlier.is_none(), "it is used twice");
             Ok(block)
         });
-        files.insert(page.to_owned(), Some(filled.context(page)?));
+        files.insert(page.clone(), Some(filled.context(page)?));
     }
     let unplaced = Vec::from_iter(unplaced).join(", ");
     ensure!(unplaced.is_empty(), "no page has markers for: {unplaced}");

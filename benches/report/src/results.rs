@@ -27,9 +27,11 @@ impl Results {
 
     /// The best backend of the class of CPU that this is the record of.
     pub fn backend(&self) -> &'static str {
-        let known = BACKENDS
-            .into_iter()
-            .find(|&(class, _)| self.0["class"] == class);
+        let best = match Record(&self.0).text("class") {
+            "avx512f" => "avx2",
+            class => class,
+        };
+        let known = BACKENDS.into_iter().find(|&(backend, _)| backend == best);
         known.map_or("unknown", |(_, name)| name)
     }
 
@@ -43,6 +45,11 @@ impl Results {
 
     pub fn part(&self, name: &str) -> Option<Record<'_>> {
         self.0["parts"].get(name).map(Record)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = (&str, Record<'_>)> {
+        let parts = self.0["parts"].as_object().into_iter().flatten();
+        parts.map(|(name, part)| (name.as_str(), Record(part)))
     }
 
     /// The row that compares the best backend that ran with something, under a workload.

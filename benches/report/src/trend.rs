@@ -54,6 +54,11 @@ fn charts(history: &[Results]) -> Vec<Chart> {
                 .iter()
                 .filter_map(|run| Some((run, run.part(part)?))),
         );
+        // So do the rows that a partial run leaves out, with their earlier date.
+        runs.retain(|(run, part)| {
+            pick(run, rows[0])
+                .is_some_and(|row| ["", part.text("date")].contains(&row.text("date")))
+        });
         runs.sort_by_key(|(_, part)| part.text("date"));
         runs.dedup_by_key(|(_, part)| part.text("date"));
         for cpu in runs.iter().map(|(_, part)| part.text("cpu")) {

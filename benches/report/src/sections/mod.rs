@@ -12,7 +12,7 @@ use crate::results::Results;
 type Generate = fn(&Results) -> Option<Section>;
 
 /// By the name in their markers, which is also that of their image.
-pub const SECTIONS: [(&str, Generate); 23] = [
+pub const SECTIONS: &[(&str, Generate)] = &[
     ("headline", overview::headline),
     ("machine", overview::machine),
     ("eclipse", overview::eclipse),

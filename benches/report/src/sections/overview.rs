@@ -62,8 +62,7 @@ pub fn headline(results: &Results) -> Option<Section> {
 }
 
 pub fn machine(results: &Results) -> Option<Section> {
-    let row = |name: &str| {
-        let part = results.part(name)?;
+    let row = |(name, part): (&str, Record)| {
         let versions = part.get("versions");
         Some([
             format!("`{name}`"),
@@ -75,9 +74,7 @@ pub fn machine(results: &Results) -> Option<Section> {
             part.text("date").split('T').next()?.to_owned(),
         ])
     };
-    let rows = ["verifier", "daemon", "quic", "soak"]
-        .into_iter()
-        .filter_map(row);
+    let rows = results.parts().filter_map(row);
     table("Part | CPUs | Backend | Linux | Rust | Commit | Date", rows).map(Section::text)
 }
 
