@@ -1,7 +1,9 @@
 //! An address with its transport.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use sigverify_udp::route_source;
 
 /// A transport, as a URL names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,12 +53,8 @@ impl Endpoint {
         };
         // An address is this host's own if the kernel would also pick it as the source.
         let is_local = || {
-            let source = UdpSocket::bind((listener.ip(), 0)).and_then(|probe| {
-                probe
-                    .connect(self.address)
-                    .and_then(|()| probe.local_addr())
-            });
-            to.is_loopback() || source.is_ok_and(|from| from.ip().to_canonical() == to)
+            let source = route_source(None, self.address);
+            to.is_loopback() || source.is_ok_and(|from| from.to_canonical() == to)
         };
         self.address.port() == listener.port()
             && match listener.ip().to_canonical() {

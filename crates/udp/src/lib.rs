@@ -33,6 +33,7 @@ mod sys;
 pub use listener::{ListenOptions, Listener};
 pub use probe::{UringUnavailable, probe_uring};
 pub use receiver::{Datagram, Io, Receiver};
+pub use send_socket::route_source;
 pub use sender::{SendOptions, SendStats, Sender, set_send_buffer};
 pub use sigverify_pipeline::SendStatus;
 #[deprecated = "renamed to `SendStatus`"]

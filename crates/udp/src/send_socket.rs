@@ -95,9 +95,7 @@ impl SendSocket {
         if let Some(checked) = &mut self.route_checked {
             *checked = Instant::now();
             // Reconnecting would change our port, so a spare socket asks the routing table.
-            let spare = bind(self.source, self.destination)?;
-            spare.connect(&self.destination.into())?;
-            if local_address(&spare)?.ip() == self.local.ip() {
+            if route_source(self.source, self.destination)? == self.local.ip() {
                 return Ok(());
             }
         }
@@ -208,6 +206,14 @@ impl SendSocket {
             }
         }
     }
+}
+
+/// The address that a datagram to `destination` would now leave from, or why there is no
+/// route. `source` is the address to insist on, if any. Nothing is sent.
+pub fn route_source(source: Option<IpAddr>, destination: SocketAddr) -> io::Result<IpAddr> {
+    let probe = bind(source, destination)?;
+    probe.connect(&destination.into())?;
+    Ok(local_address(&probe)?.ip())
 }
 
 fn bind(source: Option<IpAddr>, destination: SocketAddr) -> io::Result<Socket> {

@@ -1,13 +1,13 @@
 //! A UDP destination, with a socket for each worker.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sigverify_pipeline::{Destination, SendStatus};
-use sigverify_udp::{SendStats, Sender};
+use sigverify_udp::{SendStats, Sender, route_source};
 
 use crate::transport::Egress;
 use crate::try_lock_cell::TryLockCell;
@@ -59,7 +59,8 @@ impl Egress for UdpEgress {
         errors
             .max()
             .is_none_or(|latest| latest.elapsed() > ERROR_MEMORY)
-            && has_route(self.to)
+            // Asking a worker's socket would make that worker wait for its lock.
+            && route_source(None, self.to).is_ok()
     }
 
     fn add_stats(&self, stats: &mut DestinationStats) {
@@ -79,17 +80,6 @@ impl Egress for UdpEgress {
             .map(|socket| socket.last_error.read().take());
         errors.fold(None, Option::or).map(|error| error.to_string())
     }
-}
-
-/// Asks with a socket of its own, since a worker must never wait for its socket's lock.
-fn has_route(to: SocketAddr) -> bool {
-    let any: IpAddr = match to {
-        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    UdpSocket::bind((any, 0))
-        .and_then(|probe| probe.connect(to))
-        .is_ok()
 }
 
 struct UdpSender(Arc<WorkerSocket>);
