@@ -14,4 +14,5 @@ mod rejects;
 mod reload;
 mod senders;
 mod settings;
+mod spoofing;
 mod systemd;
