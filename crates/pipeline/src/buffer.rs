@@ -29,8 +29,12 @@ impl<T> PacketBuffer<T> {
     }
 
     pub fn has_room(&self, len: usize) -> bool {
-        self.entries.len() < self.entries.capacity()
-            && self.bytes.len() + len <= self.bytes.capacity()
+        self.has_room_for(len, 1)
+    }
+
+    pub fn has_room_for(&self, bytes: usize, packets: usize) -> bool {
+        self.entries.len() + packets <= self.entries.capacity()
+            && self.bytes.len() + bytes <= self.bytes.capacity()
     }
 
     /// Appends the packet made of `parts`, for which there must be room.
@@ -49,15 +53,20 @@ impl<T> PacketBuffer<T> {
         entries.map(|(range, meta)| (&self.bytes[range.clone()], meta))
     }
 
-    pub fn metas_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.entries.iter_mut().map(|(_, meta)| meta)
+    pub fn bytes(&self, index: usize) -> &[u8] {
+        &self.bytes[self.entries[index].0.clone()]
+    }
+
+    pub fn get_mut(&mut self, index: usize) -> (&[u8], &mut T) {
+        let (range, meta) = &mut self.entries[index];
+        (&self.bytes[range.clone()], meta)
     }
 
     /// Removes the packets that `keep` refuses, and closes the gaps.
-    pub fn retain(&mut self, mut keep: impl FnMut(usize, &T) -> bool) {
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         let mut end = 0;
         self.entries.retain_mut(|(range, meta)| {
-            if !keep(range.len(), meta) {
+            if !keep(meta) {
                 return false;
             }
             if range.start != end {

@@ -3,12 +3,11 @@
 use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use foldhash::quality::FixedState;
 
 use crate::counters::Counter;
-use crate::egress::Backlogs;
 use crate::rate::{Rate, RateLimiter};
 use crate::repeats::Scope;
 use crate::time::Nanos;
@@ -81,23 +80,22 @@ pub struct DestinationCounters {
     pub overflowed: Counter,
     /// Packets that waited too long in its queue.
     pub expired: Counter,
-    /// Packets in its queue now.
+    /// Packets in its queue now. The workers share that, so only their sum has a meaning.
     pub queued: Counter,
 }
 
 /// What all workers share of one destination: its identity and its rate limit.
 ///
 /// Give every worker's [`Route`] the same one, and keep it when the routes
-/// change. The destination then keeps its queues, and is sent no repeats.
+/// change. The destination then has one queue, keeps it, and is sent no repeats.
 #[derive(Debug)]
 pub struct DestinationState {
     pub(crate) scope: Scope,
     /// Transactions a second, or zero for no limit.
     rate: AtomicU32,
     limiter: RateLimiter,
-    pub(crate) backlogs: Backlogs,
-    /// When a packet last left a backlog.
-    pub(crate) last_sent: AtomicU64,
+    /// Whether its backlog has packets, which later ones must not overtake.
+    pub(crate) is_backed_up: AtomicBool,
 }
 
 impl Default for DestinationState {
@@ -114,8 +112,7 @@ impl DestinationState {
             scope,
             rate: AtomicU32::new(0),
             limiter: RateLimiter::default(),
-            backlogs: Backlogs::default(),
-            last_sent: AtomicU64::new(0),
+            is_backed_up: AtomicBool::new(false),
         }
     }
 
@@ -170,6 +167,10 @@ impl Route {
             counters,
             state,
         }
+    }
+
+    pub(crate) fn has_destination_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
     }
 }
 

@@ -7,8 +7,8 @@
 //!
 //! An [`Intake`] and a [`Worker`] are each driven by one thread, through
 //! calls that never block; one thread may drive one of each. Any intake's
-//! batch can go to any worker. They allocate only when they are made or
-//! reconfigured, and take no lock. The one [`Scheduler`] decides who is served
+//! batch can go to any worker. They allocate, or wait for a lock, only when they
+//! are made or reconfigured. The one [`Scheduler`] decides who is served
 //! in every queue, and [`Intake::stream_credit`] slows senders that have flow control.
 //!
 //! Every packet given to [`Intake::accept`] ends in exactly one [`Outcome`].
@@ -44,7 +44,7 @@ mod shared;
 mod time;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
@@ -89,7 +89,7 @@ pub struct Config {
     /// The repeat table's size for each worker. The whole table is rounded
     /// down to a power of two.
     pub repeat_memory: usize,
-    /// Each worker's queue for each destination; at least [`Config::MIN_QUEUE_MEMORY`].
+    /// What each worker adds to each destination's queue; at least [`Config::MIN_QUEUE_MEMORY`].
     pub destination_memory: usize,
     /// A packet that a destination has not sent after this long is given up. One
     /// that came with credit may wait ten times as long, while the destination is sending.
@@ -99,6 +99,12 @@ pub struct Config {
 impl Config {
     /// The smallest queue that has room for a whole batch and more.
     pub const MIN_QUEUE_MEMORY: usize = 2 * batch::MAX_BYTES;
+
+    /// The longest that a packet can wait in the queues, and so the longest that a drain takes.
+    pub fn longest_drain(&self) -> Duration {
+        let wait = self.queue_wait.saturating_add(self.destination_wait);
+        wait.saturating_mul(credit::WAIT_FACTOR as u32)
+    }
 }
 
 impl Default for Config {
@@ -125,6 +131,7 @@ impl Default for Config {
 pub struct Pipeline {
     config: Config,
     shared: Arc<shared::Shared>,
+    backlogs: Arc<Mutex<egress::Backlogs>>,
     to_workers: Arc<handoff::JobSender>,
     from_intakes: Receiver<handoff::Job>,
 }
@@ -143,6 +150,7 @@ impl Pipeline {
         Self {
             config: *config,
             shared: Arc::new(shared::Shared::new(config, secret)),
+            backlogs: Arc::new(Mutex::new(egress::Backlogs::new(config))),
             to_workers: Arc::new(handoff::JobSender::new(to_workers, config.workers)),
             from_intakes,
         }

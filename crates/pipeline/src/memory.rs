@@ -10,7 +10,8 @@ const SMALL_ALLOCATIONS: usize = 64 << 10;
 
 impl Config {
     /// The most bytes that a pipeline with all its intakes and workers
-    /// allocates, if it never has more than `destinations` at once.
+    /// allocates, if it never has more than `destinations` at once, and the
+    /// workers share each one's [`DestinationState`](crate::DestinationState).
     ///
     /// It counts the queues of replaced destinations. It does not count the
     /// verifiers, the [`SourceRules`](crate::SourceRules), any
@@ -20,7 +21,8 @@ impl Config {
     pub fn memory_bound(&self, destinations: usize) -> usize {
         Shared::memory(self)
             + self.intakes * (Intake::memory(self) + SMALL_ALLOCATIONS)
-            + self.workers * (Egress::memory(self, destinations) + SMALL_ALLOCATIONS)
+            + self.workers * SMALL_ALLOCATIONS
+            + Egress::memory(self, destinations)
     }
 }
 

@@ -82,8 +82,8 @@ impl<V: Verify> Worker<V> {
 
     /// Replaces the routes. A destination whose [`Route::state`] is the same as
     /// before keeps its queue. The others get no more packets, and are dropped
-    /// once they have dealt with those that they hold. If they pile up over
-    /// several changes, the oldest give their packets up.
+    /// once every worker has replaced them and their queue is empty. If they pile
+    /// up over several changes, the oldest give their packets up.
     pub fn set_routes(&mut self, routes: Vec<Route>) {
         self.egress.set_routes(routes);
     }
@@ -120,7 +120,7 @@ impl<V: Verify> Worker<V> {
             self.parked.note_run_out(self.slot);
         }
         self.egress.poll_destinations();
-        if !has_job && self.egress.is_empty() {
+        if !has_job && self.egress.is_idle() {
             return false;
         }
         let start = clock.now();

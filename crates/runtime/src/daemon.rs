@@ -200,10 +200,8 @@ impl Daemon {
         let _updating = lock(&self.updating);
         self.monitor.stopping.store(true, Relaxed);
         let spec = &self.spec;
-        // A packet that came with credit may wait ten times as long while its queue moves.
-        let drain = 10 * (spec.pipeline.queue_wait + spec.pipeline.destination_wait);
         let slack = spec.client_options.linger + spec.stall_timeout + Duration::from_secs(1);
-        self.threads.join(drain + slack)
+        self.threads.join(spec.pipeline.longest_drain() + slack)
     }
 }
 

@@ -187,10 +187,10 @@ impl Windows {
         } else {
             INITIAL_WINDOW + sender.drain
         };
+        let in_backlog = fits(config.destination_memory * config.workers);
         let by_destination = match self.shared.departures.is_backed_up(now) {
-            // At worst, one worker gets all the packets.
-            true => fits(config.destination_memory),
-            false => INITIAL_WINDOW + fits(config.destination_memory * config.workers),
+            true => in_backlog,
+            false => INITIAL_WINDOW + in_backlog,
         };
         let by_memory = by_destination.min(fits(config.queue_memory));
         by_time.min(by_memory).min(sender.ceiling)

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Count, CreditRequest, Destination, Listeners, Outcome, Route,
-    SendStatus, SourceRules,
+    Arrival, Clock, Config, Count, CreditRequest, Destination, DestinationState, Listeners,
+    Outcome, Route, SendStatus, SourceRules,
 };
 
 use crate::rig::*;
@@ -18,19 +18,16 @@ impl Destination for Always {
     }
 }
 
-fn route(status: SendStatus) -> Route {
-    Route::new(
-        Box::new(Always(status)),
-        Listeners::ALL,
-        Arc::default(),
-        Arc::default(),
-    )
+fn route(status: SendStatus, state: &Arc<DestinationState>) -> Route {
+    let destination = Box::new(Always(status));
+    Route::new(destination, Listeners::ALL, Arc::default(), state.clone())
 }
 
 #[test]
 fn a_flood_from_ever_new_sources_allocates_nothing() {
     let mut rig = Rig::new(config());
-    rig.workers[0].set_routes([SendStatus::Sent, SendStatus::Blocked].map(route).into());
+    let statuses = [SendStatus::Sent, SendStatus::Blocked];
+    rig.workers[0].set_routes(statuses.map(|status| route(status, &Arc::default())).into());
     rig.record_activity(64 << 10);
     let rules = SourceRules::default()
         .with_flow_control(1, NonZeroU32::new(200))
@@ -74,8 +71,9 @@ fn the_memory_bound_holds_through_reloads_while_the_destinations_are_stuck() {
             let mut rig = Rig::new(config);
             let mut ids = 0..;
             for _ in 0..100 {
+                let states = Vec::from_iter((0..destinations).map(|_| Arc::default()));
                 for worker in &mut rig.workers {
-                    let routes = (0..destinations).map(|_| route(SendStatus::Blocked));
+                    let routes = states.iter().map(|state| route(SendStatus::Blocked, state));
                     worker.set_routes(routes.collect());
                     rig.intakes[0].accept(
                         &arrival(&small(ids.next().unwrap()), host(1)),

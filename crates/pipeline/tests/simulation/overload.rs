@@ -168,8 +168,6 @@ fn random_mix(seed: u64) {
     scenario.duration = 3 * SECOND;
     let (tallies, _) = scenario.run();
 
-    // Workers divide a slow destination among themselves only roughly.
-    let is_exact = workers == 1 || matches!(bottleneck, Bottleneck::Workers);
     for (index, (tally, sender)) in tallies.iter().zip(&scenario.senders).enumerate() {
         let context = format!(
             "sender {index}, owed {}: {tally:?} in {scenario:?}",
@@ -178,23 +176,20 @@ fn random_mix(seed: u64) {
         if index % 2 == 1 {
             assert_eq!(tally.delivered, tally.sent, "{context}");
             assert!(
-                tally.worst_delay < if is_exact { SECOND / 2 } else { 2 * SECOND }
-                    && tally.sent > 0,
+                tally.worst_delay < SECOND / 2 && tally.sent > 0,
                 "{context}"
             );
         } else {
             let expected = owed[index].min(sender.rate.into()) * 1.5;
-            let fraction = if is_exact { 0.85 } else { 0.33 };
-            assert!(tally.steady as f64 > fraction * expected - 2.0, "{context}");
+            assert!(tally.steady as f64 > 0.85 * expected - 2.0, "{context}");
         }
     }
 }
 
 #[test]
 fn in_random_mixes_every_sender_gets_its_share_and_one_under_it_loses_nothing() {
-    // The later seeds are mixes that once failed. Seed 125 is a known limit: with two workers,
-    // a sender of 4,096-byte packets that is owed 1.4% of the destination loses one in 18.
-    let seeds = (0..15).chain([16, 73, 79, 124, 148]);
+    // The later seeds are mixes that once failed.
+    let seeds = (0..15).chain([16, 73, 79, 124, 125, 148]);
     let fails = |&seed: &u64| std::panic::catch_unwind(|| random_mix(seed)).is_err();
     assert_eq!(Vec::from_iter(seeds.filter(fails)), []);
 }

@@ -62,7 +62,7 @@ impl Egress for QuicEgress {
     }
 }
 
-/// What finds no room in the connections waits in the worker's own queue.
+/// What finds no room in the connections waits in the destination's queue.
 struct QuicSender(Arc<RunningClient>);
 
 impl Destination for QuicSender {
