@@ -1,11 +1,13 @@
 //! What a pinned thread needs from Linux: which CPUs there are and how they
-//! relate, how many of them the process may use, pinning, huge pages, and a
-//! cheap way to sleep and be woken.
+//! relate, how many of them the process may use, pinning, huge pages, a
+//! cheap way to sleep and be woken, and giving up capabilities.
 //!
 //! CPUs always go by the kernel's numbers, as in `taskset` and `/proc/cpuinfo`.
 
 #[forbid(unsafe_code)]
 mod affinity;
+#[forbid(unsafe_code)]
+mod capabilities;
 #[forbid(unsafe_code)]
 mod cgroup;
 #[forbid(unsafe_code)]
@@ -17,6 +19,7 @@ mod huge_pages;
 mod topology;
 
 pub use affinity::{affinity, confine, pin};
+pub use capabilities::drop_capabilities;
 pub use cgroup::{cpu_limit, memory_limit};
 pub use cpu_set::{CpuSet, ParseCpuSetError};
 pub use event_fd::EventFd;

@@ -245,6 +245,16 @@ impl Counters {
         self.stages[stage as usize].record(to.saturating_sub(from), packets as u64);
     }
 
+    /// Counts packets from [refused ranges](crate::SourceRules::refused_ranges) that a transport
+    /// dropped by itself, as an intake would have counted them.
+    pub fn add_refused_by_transport(&self, packets: u64, bytes: u64) {
+        self.counts[Count::Received as usize].add(packets);
+        self.counts[Count::ReceivedBytes as usize].add(bytes);
+        self.refused[RefusalReason::Source as usize].add(packets);
+        self.outcomes[Outcome::Refused as usize].add(packets);
+        self.stages[Stage::Ingest as usize].record(0, packets);
+    }
+
     /// The current values. They are consistent with each other only while the pipeline is idle.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {

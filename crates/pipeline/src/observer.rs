@@ -33,6 +33,12 @@ pub struct Rejection {
 pub trait RejectObserver: Send + Sync {
     /// `parts` are the packet's bytes, in order.
     fn see(&self, rejection: &Rejection, parts: &mut dyn Iterator<Item = &[u8]>);
+
+    /// Whether it has any use for packets with this outcome. If not, a transport may drop them
+    /// before they reach an intake.
+    fn wants(&self, _outcome: Outcome) -> bool {
+        true
+    }
 }
 
 /// An intake's observer, and the sources of the packets in its pool.

@@ -1,6 +1,7 @@
 //! A longest-prefix match from addresses to values.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -19,6 +20,28 @@ impl<T: Copy> RangeMap<T> {
             .boundaries
             .partition_point(|&(start, _)| start <= address);
         self.boundaries[..after].last()?.1
+    }
+
+    /// Ranges that are apart, and together cover the addresses whose value is `wanted`.
+    pub fn ranges_of(&self, wanted: T) -> Vec<IpNet>
+    where
+        T: PartialEq,
+    {
+        let mut ranges = Vec::new();
+        for (index, &(start, value)) in self.boundaries.iter().enumerate() {
+            let end = self.boundaries.get(index + 1).map(|&(end, _)| end);
+            let mut next = Some(start).filter(|_| value == Some(wanted));
+            while let Some(start) = next.filter(|&start| Some(start) != end) {
+                let fits = |range: &IpNet| {
+                    range.network() == start && end.is_none_or(|end| range.broadcast() < end)
+                };
+                let wider = successors(Some(IpNet::from(start)), IpNet::supernet);
+                let widest = wider.take_while(fits).last().unwrap_or(start.into());
+                ranges.push(widest);
+                next = successor(widest.broadcast());
+            }
+        }
+        ranges
     }
 }
 

@@ -74,6 +74,11 @@ impl SourceRules {
         self
     }
 
+    /// The refused addresses, as ranges that no more specific rule cuts into.
+    pub fn refused_ranges(&self) -> Vec<IpNet> {
+        self.treatments.ranges_of(Treatment::Refuse)
+    }
+
     #[inline]
     pub(crate) fn treatment(&self, address: IpAddr) -> Treatment {
         self.treatments.get(address).unwrap_or(ORDINARY)
@@ -157,11 +162,24 @@ mod tests {
             ("2001:db9::", ORDINARY),
             ("ffff::1", Refuse),
         ] {
-            assert_eq!(
-                rules.treatment(address.parse().unwrap()),
-                expected,
-                "{address}"
-            );
+            let address: IpAddr = address.parse().unwrap();
+            assert_eq!(rules.treatment(address), expected, "{address}");
+            let refused = rules.refused_ranges();
+            let covering = refused.iter().filter(|range| range.contains(&address));
+            assert_eq!(covering.count(), (expected == Refuse).into(), "{address}");
         }
+    }
+
+    #[test]
+    fn refused_ranges_leave_out_what_a_more_specific_rule_allows() {
+        let range = |text: &str| text.parse::<IpNet>().unwrap();
+        let rules = [
+            ("0.0.0.0/0", Refuse),
+            ("64.0.0.0/3", Weight(1)),
+            ("::/0", Refuse),
+        ];
+        let rules = SourceRules::from_iter(rules.map(|(text, to)| (range(text), to)));
+        let expected = ["0.0.0.0/2", "96.0.0.0/3", "128.0.0.0/1", "::/0"];
+        assert_eq!(rules.refused_ranges(), expected.map(range));
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use crossbeam_channel::RecvTimeoutError;
 use sigverify_ed25519::HotKey;
-use sigverify_pipeline::{Pipeline, RejectObserver};
+use sigverify_pipeline::{Outcome, Pipeline, RejectObserver};
 use sigverify_quic::Stakes;
 
 use crate::hot_keys::{NodeTables, preload_warning};
@@ -97,6 +97,12 @@ impl Daemon {
         &self,
         observer: Option<Arc<dyn RejectObserver>>,
     ) -> anyhow::Result<()> {
+        if let Some(xdp) = &self.monitor.transports.xdp {
+            let wants_refused = observer
+                .as_ref()
+                .is_some_and(|own| own.wants(Outcome::Refused));
+            xdp.set_refusals_observed(wants_refused)?;
+        }
         (self.threads).send_to_all(|| Command::SetRejectObserver(observer.clone()));
         self.barrier()
     }
@@ -132,6 +138,9 @@ impl Daemon {
         let (old, workers) = (self.monitor.destinations(), self.spec.layout.workers());
         let transports = &self.monitor.transports;
         let new = OpenDestination::open_all(&policy.destinations, &old, transports, workers)?;
+        if let Some(xdp) = &transports.xdp {
+            xdp.set_rules(&policy.source_rules)?;
+        }
 
         let key = |to: &OpenDestination| (to.endpoint(), to.spec.listeners);
         if !new.iter().map(key).eq(old.iter().map(key)) {

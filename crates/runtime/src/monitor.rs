@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use sigverify_ed25519::SharedTables;
-use sigverify_pipeline::{Activity, Clock, Count, Nanos, Snapshot};
+use sigverify_pipeline::{Activity, Clock, Count, Counters, Nanos, Snapshot};
 use sigverify_quic::{Hint, ServerStats};
+use sigverify_xdp::{Attachment, Refused};
 
 use crate::hot_keys::NodeTables;
 use crate::threads::ThreadStatus;
@@ -47,7 +48,11 @@ impl Monitor {
         // Workers come first, so that a packet in flight is not seen to end before it arrives.
         let workers = self.threads.iter().filter_map(|t| t.worker.as_deref());
         let intakes = self.threads.iter().filter_map(|t| t.intake.as_deref());
-        workers.chain(intakes).collect()
+        let xdp = Counters::default();
+        for (_, refused) in self.refused_by_xdp() {
+            xdp.add_refused_by_transport(refused.packets, refused.bytes);
+        }
+        workers.chain(intakes).chain([&xdp]).collect()
     }
 
     /// The busiest senders, and the outcomes of recent signatures.
@@ -86,6 +91,17 @@ impl Monitor {
         &self.transports.listeners
     }
 
+    /// The interfaces that are read through AF_XDP.
+    pub fn xdp(&self) -> &[Attachment] {
+        (self.transports.xdp.as_ref()).map_or(&[], |xdp| &xdp.attachments)
+    }
+
+    /// What XDP programs have dropped, each with the number of the listener that it was sent to.
+    /// It is part of [`Self::totals`], but not of [`Self::activity`].
+    pub fn refused_by_xdp(&self) -> impl Iterator<Item = (usize, Refused)> {
+        self.transports.xdp.iter().flat_map(|xdp| xdp.refused())
+    }
+
     /// The QUIC listeners, each with its figures.
     pub fn quic_listeners(&self) -> impl Iterator<Item = (&OpenListener, ServerStats)> {
         let servers = self.transports.quic.servers();
@@ -122,7 +138,8 @@ impl Monitor {
     pub fn socket_drops(&self) -> u64 {
         let listeners = self.listeners().iter();
         let udp = listeners.filter(|listener| listener.endpoint().scheme == Scheme::Udp);
-        udp.map(OpenListener::drops).sum()
+        let xdp = self.transports.xdp.iter().map(|xdp| xdp.drops());
+        udp.map(OpenListener::drops).chain(xdp).sum()
     }
 
     /// The [`Policy::forward_invalid`](crate::Policy::forward_invalid) in force.

@@ -49,6 +49,10 @@ pub struct Spec {
     pub io: Io,
     /// Whether a thread that cannot set io_uring up may use recvmmsg.
     pub io_may_fall_back: bool,
+    /// The interfaces on which UDP listeners receive through AF_XDP, as
+    /// [`Interface::find`](sigverify_xdp::Interface::find) gives them. With any, the listeners'
+    /// sockets use recvmmsg, and the packet threads give up their capabilities.
+    pub xdp: Vec<sigverify_xdp::Interface>,
     /// For listening sockets of either transport.
     pub listen_options: ListenOptions,
     /// For sending sockets.
@@ -161,6 +165,7 @@ impl Spec {
             signature_memory: Self::DEFAULT_SIGNATURE_MEMORY,
             io: Io::Uring,
             io_may_fall_back: true,
+            xdp: Vec::new(),
             listen_options: Default::default(),
             send_options: Default::default(),
             identity: Identity::generate(),
@@ -188,6 +193,17 @@ impl Spec {
             + (self.layout.intakes() + self.layout.workers()) * ACTIVITY_MEMORY
             + self.signature_memory
             + transport::max_memory(self)
+    }
+
+    /// For AF_XDP sockets, whose rings take the place of a receive buffer.
+    pub fn xdp_options(&self) -> sigverify_xdp::Options {
+        sigverify_xdp::Options::with_ring_size(self.listen_options.receive_buffer)
+    }
+
+    /// The bytes that the AF_XDP sockets lock at the start.
+    pub fn xdp_memory(&self) -> usize {
+        let queues: usize = self.xdp.iter().map(|interface| interface.queues()).sum();
+        queues * self.xdp_options().memory()
     }
 
     /// The numbers of the listeners that speak `scheme`.

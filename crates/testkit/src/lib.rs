@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-pub use network::{Namespace, across_a_link, have_namespaces, shell, wait_until_up};
+pub use network::{Namespace, across_a_link, have_namespaces, send_frames, shell, wait_until_up};
 pub use seccomp::with_failing_call;
 pub use wait::{DEADLINE, uninterrupted, wait_for};
 

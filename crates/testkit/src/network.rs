@@ -103,3 +103,16 @@ pub fn across_a_link<T>(far: impl FnOnce() -> T + Send, near: impl FnOnce(T) + S
         });
     });
 }
+
+/// Sends Ethernet frames from a device in this thread's namespace, byte for byte.
+pub fn send_frames(device: &str, frames: &[Vec<u8>]) {
+    // Safe Rust can't make a packet socket's address.
+    const SCRIPT: &str = "import socket, sys
+out = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+for frame in sys.argv[2:]: out.sendto(bytes.fromhex(frame), (sys.argv[1], 0))";
+    let hex = |frame: &Vec<u8>| String::from_iter(frame.iter().map(|byte| format!("{byte:02x}")));
+    let mut python = Command::new("python3");
+    python.args(["-c", SCRIPT, device]);
+    let status = python.args(frames.iter().map(hex)).status();
+    assert!(status.unwrap().success(), "cannot send on {device}");
+}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sigverify_ed25519::Verifier;
 use sigverify_pipeline::{Clock, Intake, Worker};
@@ -46,6 +47,9 @@ impl PacketThread {
         sigverify_host::confine(&placement.cpus)?;
         let (spec, pipeline) = (&shared.spec, &shared.pipeline);
         let ingress = shared.transports.ingress(placement, warnings)?;
+        if !spec.xdp.is_empty() {
+            sigverify_host::drop_capabilities().context("cannot give up capabilities")?;
+        }
         let mut intake = (placement.has_intake).then(|| Intake::new(pipeline, ingress.waker()));
         let mut worker = placement.worker.map(|_| {
             let verifier = shared.tables.verifier(placement.node, spec, warnings);

@@ -4,6 +4,7 @@
 mod none;
 mod quic;
 mod udp;
+mod xdp;
 
 use std::io;
 use std::sync::Arc;
@@ -60,16 +61,19 @@ pub(crate) struct Transports {
     spec: Arc<Spec>,
     pub listeners: Vec<OpenListener>,
     pub quic: quic::Quic,
+    pub xdp: Option<xdp::Xdp>,
 }
 
 impl Transports {
-    pub fn open(spec: Arc<Spec>, warnings: &mut Vec<Warning>) -> io::Result<Self> {
+    pub fn open(spec: Arc<Spec>, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
         let open = |listener| OpenListener::open(listener, &spec);
         let listeners: Vec<_> = spec.listeners.iter().map(open).collect::<Result<_, _>>()?;
         // The cause is the same for every socket.
         let mut sockets = listeners.iter().flat_map(OpenListener::sockets);
         warnings.extend(sockets.find_map(Listener::buffer_warning));
+        let xdp = (!spec.xdp.is_empty()).then(|| xdp::Xdp::open(&spec, &listeners, warnings));
         Ok(Self {
+            xdp: xdp.transpose()?,
             quic: quic::Quic::new(&spec),
             listeners,
             spec,
@@ -87,9 +91,13 @@ impl Transports {
             None => Box::new(none::NoIngress::new()?),
             Some((Scheme::Udp, number)) => {
                 let has_worker = placement.worker.is_some();
-                Box::new(udp::UdpIngress::new(
-                    spec, listeners, number, has_worker, warnings,
-                )?)
+                let sockets = udp::UdpIngress::new(spec, listeners, number, has_worker, warnings)?;
+                match self.xdp.as_ref().map(|xdp| xdp.take_queues(number)) {
+                    Some(queues) => {
+                        Box::new(xdp::XdpIngress::new(spec, listeners, queues, sockets))
+                    }
+                    None => Box::new(sockets),
+                }
             }
             Some((Scheme::Quic, number)) => Box::new(self.quic.ingress(spec, listeners, number)?),
         })
@@ -105,5 +113,5 @@ impl Transports {
 
 /// The most that the transports will hold, in bytes.
 pub(crate) fn max_memory(spec: &Spec) -> usize {
-    udp::max_memory(spec) + quic::max_memory(spec)
+    udp::max_memory(spec) + quic::max_memory(spec) + spec.xdp_memory()
 }

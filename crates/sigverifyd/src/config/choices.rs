@@ -15,6 +15,8 @@ pub enum IoChoice {
     Uring,
     /// recvmmsg.
     Mmsg,
+    /// AF_XDP, ahead of the kernel's network stack and firewall; needs privileges.
+    Xdp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]

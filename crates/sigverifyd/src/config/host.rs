@@ -36,8 +36,9 @@ impl Host {
 pub(super) fn memory_problem(plan: &Plan) -> Option<Problem> {
     let (spec, most) = (&plan.spec, plan.max_memory());
     let pipeline = spec.pipeline();
-    let resident =
-        pipeline.intakes * pipeline.queue_memory + pipeline.workers * pipeline.repeat_memory;
+    let resident = pipeline.intakes * pipeline.queue_memory
+        + pipeline.workers * pipeline.repeat_memory
+        + spec.xdp_memory();
     let reserved = spec.layout.nodes() * spec.hot_key_memory;
     let threads = (spec.layout.threads().len() + OTHER_THREADS) * THREAD_ADDRESS_SPACE;
 
@@ -88,9 +89,12 @@ pub fn open_files(spec: &Spec) -> (usize, usize) {
     // A QUIC thread has a second descriptor for each of its sockets.
     let listening =
         (spec.listeners.iter()).map(|own| 2 * spec.layout.ingest_threads(own.endpoint.scheme));
+    // An interface has a socket for each queue, a link and its maps.
+    let xdp = spec.xdp.iter().map(|interface| interface.queues() + 5);
     // A thread has an eventfd, and may have a ring.
-    let needed =
-        sending.chain(listening).sum::<usize>() + 2 * spec.layout.threads().len() + OTHER_FILES;
+    let needed = sending.chain(listening).chain(xdp).sum::<usize>()
+        + 2 * spec.layout.threads().len()
+        + OTHER_FILES;
     let limit = getrlimit(Resource::Nofile).current;
     (needed, limit.map_or(usize::MAX, |limit| limit as usize))
 }

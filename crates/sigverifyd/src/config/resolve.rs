@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use sigverify_ed25519::Backend;
 use sigverify_quic::Identity;
-use sigverify_runtime::{DestinationSpec, Endpoint, Layout, Policy, Spec};
+use sigverify_runtime::{DestinationSpec, Endpoint, Layout, Policy, Scheme, Spec};
 use sigverify_udp::Io;
+use sigverify_xdp::Interface;
 
 use super::options::BackendChoice;
 use super::stakes::{Overrides, StakeSettings};
@@ -49,6 +50,7 @@ pub enum Topic {
     Rejects,
     Backend,
     IoUring,
+    Xdp,
     Cores,
     Memory,
 }
@@ -127,6 +129,9 @@ impl Settings<'_> {
         spec.signature_memory = self.signature_memory;
         spec.io = io(config.udp.io, host, &mut problems);
         spec.io_may_fall_back = config.udp.io == IoChoice::Auto;
+        if config.udp.io == IoChoice::Xdp {
+            spec.xdp = xdp_interfaces(&listen, &mut problems);
+        }
         spec.listen_options = self.listen_options;
         spec.send_options = self.send_options;
         spec.client_options = self.client_options;
@@ -265,8 +270,15 @@ fn backend(choice: BackendChoice, problems: &mut Problems) -> Backend {
     (problems.check(Topic::Backend, choice.resolve())).unwrap_or_else(Backend::best)
 }
 
+fn xdp_interfaces(listen: &[Endpoint], problems: &mut Problems) -> Vec<Interface> {
+    let udp = listen.iter().filter(|own| own.scheme == Scheme::Udp);
+    let found = Interface::find(&Vec::from_iter(udp.map(|own| own.address)));
+    let found = found.context("--io xdp can't work here");
+    problems.check(Topic::Xdp, found).unwrap_or_default()
+}
+
 fn io(choice: IoChoice, host: &Host, problems: &mut Problems) -> Io {
-    if choice == IoChoice::Mmsg {
+    if matches!(choice, IoChoice::Mmsg | IoChoice::Xdp) {
         return Io::Mmsg;
     }
     let Err(reason) = host.uring() else {

@@ -16,12 +16,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
-use crate::config::{self, Config, Flags, Host, HotKeys};
+use crate::config::{self, Config, Flags, Host, HotKeys, IoChoice};
 use crate::observe::{self, http, log};
 use reload::ConfigSource;
 use reload_socket::ReloadSocket;
 pub use reload_socket::request_reload;
-use service::Service;
+use service::{Service, drop_capabilities};
 use systemd::{InheritedSockets, ServiceManager};
 
 /// Runs the daemon until a signal stops it.
@@ -32,7 +32,11 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         host: Host::default(),
     };
     let (config, warnings) = source.read()?;
-    let _log = log::start(&config.log)?;
+    let _log = match config.udp.io {
+        // Where this fails, it fails for the other threads too, which report it.
+        IoChoice::Xdp => log::start_with(&config.log, || drop(drop_capabilities()))?,
+        _ => log::start(&config.log)?,
+    };
     warnings.iter().for_each(|warning| warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -63,7 +67,14 @@ async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<E
     // A file or a name may take for ever to read, and Ctrl-C must work meanwhile.
     let resolve = {
         let (config, source) = (config.clone(), Arc::clone(&source));
-        move || config.validate()?.resolve(&source.host)
+        move || {
+            let plan = config.validate()?.resolve(&source.host)?;
+            // This thread may be used again.
+            if config.udp.io == IoChoice::Xdp {
+                drop_capabilities()?;
+            }
+            anyhow::Ok(plan)
+        }
     };
     let mut plan = tokio::select! {
         plan = spawn_blocking(resolve) => plan??,

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use anyhow::Context;
 use sigverify_runtime::Daemon;
 use tracing::warn;
 
@@ -22,6 +23,10 @@ impl Service {
     /// Returns once a packet sent to any listener will be handled.
     pub fn start(plan: Plan) -> anyhow::Result<Self> {
         let (daemon, warnings) = Daemon::open(plan.spec)?;
+        // The threads that are started from here on inherit the lack.
+        if !daemon.spec().xdp.is_empty() {
+            drop_capabilities()?;
+        }
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let status = Arc::new(Status::new(&daemon));
         (status.allow_remote_activity).store(plan.allow_remote_activity, Relaxed);
@@ -65,4 +70,9 @@ impl Service {
     fn recorder(&self) -> MutexGuard<'_, Recorder> {
         self.recorder.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Gives up the calling thread's capabilities, which XDP needs only while it is set up.
+pub fn drop_capabilities() -> anyhow::Result<()> {
+    sigverify_host::drop_capabilities().context("cannot give up capabilities")
 }

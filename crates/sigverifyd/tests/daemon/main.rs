@@ -16,3 +16,4 @@ mod senders;
 mod settings;
 mod spoofing;
 mod systemd;
+mod xdp;

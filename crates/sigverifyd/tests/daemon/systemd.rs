@@ -5,7 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
@@ -36,14 +36,14 @@ fn the_units_are_valid_and_the_service_is_well_confined() {
         copy
     });
     let analyze = || Command::new("systemd-analyze");
-    let verify = analyze()
-        .args(["verify", "--man=no"])
-        .args(&units)
-        .output()
-        .unwrap();
-    // A mistyped key is only a warning. The host's own units may earn some too.
-    let is_silent = !String::from_utf8_lossy(&verify.stderr).contains("sigverifyd");
-    assert!(verify.status.success() && is_silent, "{verify:?}");
+    let verify = |units: &[PathBuf]| {
+        let verify = analyze().args(["verify", "--man=no"]).args(units).output();
+        let verify = verify.unwrap();
+        // A mistyped key is only a warning. The host's own units may earn some too.
+        let is_silent = !String::from_utf8_lossy(&verify.stderr).contains("sigverifyd");
+        assert!(verify.status.success() && is_silent, "{verify:?}");
+    };
+    verify(&units);
 
     // The guard needs root, and sight of the validator's ledger and process.
     for (unit, threshold) in [(&units[0], "--threshold=20"), (&units[2], "--threshold=30")] {
@@ -51,6 +51,12 @@ fn the_units_are_valid_and_the_service_is_well_confined() {
         let security = analyze().args(flags).arg(unit).output().unwrap();
         assert!(security.status.success(), "{security:?}");
     }
+
+    // systemd reads a drop-in as if it were appended.
+    let drop_in = fs::read_to_string(shipped.join("xdp.conf")).unwrap();
+    let text = fs::read_to_string(&units[0]).unwrap() + &drop_in;
+    fs::write(&units[0], text.replace("/usr/bin/sigverifyd", BINARY)).unwrap();
+    verify(&units[..1]);
 }
 
 struct Manager(UnixDatagram);

@@ -13,7 +13,7 @@ use crate::transport::Ingress;
 use crate::{OpenListener, Scheme, Spec, Warning};
 
 /// Datagrams taken from the kernel at one reading of the clock.
-const BURST: usize = 64;
+pub(in crate::transport) const BURST: usize = 64;
 
 /// The most bursts between two batches on a thread that is also a worker. The kernel
 /// drops without regard to the source, so emptying the sockets comes first; but a flood
@@ -22,7 +22,8 @@ const BURSTS_PER_BATCH: usize = 16;
 
 pub(in crate::transport) struct UdpIngress {
     receiver: Receiver,
-    /// The listener's number for each of the receiver's sockets.
+    sockets: Vec<Listener>,
+    /// The listener's number for each of them.
     listeners: Vec<usize>,
     event: EventFd,
     io: Io,
@@ -44,8 +45,14 @@ impl UdpIngress {
         let (listeners, sockets): (_, Vec<_>) = own.unzip();
         let event = EventFd::new().context("cannot make an eventfd")?;
         let open = |io| Receiver::new(&sockets, io, event.clone()).map(|receiver| (receiver, io));
-        let opened = match open(spec.io) {
-            Err(cause) if spec.io == Io::Uring && spec.io_may_fall_back => {
+        // A thread that sleeps on AF_XDP's rings can't also sleep in io_uring.
+        let io = if spec.xdp.is_empty() {
+            spec.io
+        } else {
+            Io::Mmsg
+        };
+        let opened = match open(io) {
+            Err(cause) if io == Io::Uring && spec.io_may_fall_back => {
                 warnings.push(format!(
                     "receiving with recvmmsg where io_uring could not be set up: {cause}"
                 ));
@@ -56,11 +63,25 @@ impl UdpIngress {
         let (receiver, io) = opened.context("cannot start receiving")?;
         Ok(Self {
             receiver,
+            sockets,
             listeners,
             event,
             io,
             bursts: if has_worker { BURSTS_PER_BATCH } else { 1 },
         })
+    }
+
+    pub fn sockets(&self) -> &[Listener] {
+        &self.sockets
+    }
+
+    pub fn event(&self) -> &EventFd {
+        &self.event
+    }
+
+    /// The most bursts that one call of [`Ingress::receive`] takes.
+    pub fn bursts(&self) -> usize {
+        self.bursts
     }
 }
 

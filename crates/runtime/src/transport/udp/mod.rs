@@ -5,7 +5,7 @@ mod ingress;
 
 use crate::{Scheme, Spec};
 pub(super) use egress::UdpEgress;
-pub(super) use ingress::UdpIngress;
+pub(super) use ingress::{BURST, UdpIngress};
 
 /// An ingest thread's receive buffers take this much for each listener.
 const BUFFER_MEMORY: usize = 1 << 20;

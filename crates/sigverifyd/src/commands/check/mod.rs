@@ -6,6 +6,7 @@ mod machine;
 mod report;
 mod sockets;
 mod uring;
+mod xdp;
 
 use std::io;
 use std::process::ExitCode;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 use sigverify_ed25519::Rule;
 
 use super::output::{counted, delivered};
-use crate::config::{Config, Flags, Host, Plan, Topic};
+use crate::config::{Config, Flags, Host, IoChoice, Plan, Topic};
 use report::{Finding, Report};
 
 #[derive(clap::Args)]
@@ -58,11 +59,13 @@ fn before_start(origin: &str, config: &Config, plan: &Plan) -> anyhow::Result<Re
     );
     report.add("rejects", unwritable(Topic::Rejects, "rejects.file"));
     report.add("backend", [machine::backend(config.verifier.backend)]);
-    report.add(
-        "io_uring",
-        [uring::availability(spec, problem(Topic::IoUring))],
-    );
-    report.add("memlock", [uring::memlock(spec)]);
+    if config.udp.io == IoChoice::Xdp {
+        report.add("xdp", xdp::findings(spec, problem(Topic::Xdp)));
+    } else {
+        let availability = uring::availability(spec, problem(Topic::IoUring));
+        report.add("io_uring", [availability]);
+        report.add("memlock", [uring::memlock(spec)]);
+    }
     report.add("socket buffers", sockets::buffers(spec));
     report.add("huge pages", [machine::huge_pages(spec)]);
     report.add(

@@ -98,8 +98,17 @@ pub fn set_level(level: LogLevel) {
 }
 
 pub fn start(settings: &Log) -> anyhow::Result<Guard> {
+    start_with(settings, || ())
+}
+
+/// Runs `prepare` on the log's thread first.
+pub fn start_with(
+    settings: &Log,
+    prepare: impl FnOnce() + Send + 'static,
+) -> anyhow::Result<Guard> {
     let (sender, messages) = crossbeam_channel::bounded(BACKLOG_LINES);
     let write_all = move || {
+        prepare();
         for message in messages {
             match message {
                 Message::Line(line) if io::stderr().write_all(&line).is_ok() => {}

@@ -22,6 +22,16 @@ pub fn destinations(monitor: &Monitor) -> String {
 
 pub fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
     let (spec, monitor) = (daemon.spec(), daemon.monitor());
+    for attachment in monitor.xdp() {
+        info!(
+            target: ALWAYS,
+            interface = %attachment.interface().name(),
+            queues = attachment.interface().queues(),
+            mode = %attachment.mode().name(),
+            zero_copy = attachment.is_zero_copy(),
+            "receiving through AF_XDP, ahead of the firewall"
+        );
+    }
     let mut threads = spec.layout.threads().iter();
     let uses_quic = threads.any(|thread| thread.scheme() == Some(Scheme::Quic));
     info!(

@@ -7,6 +7,7 @@ mod process;
 mod quic;
 mod senders;
 mod workers;
+mod xdp;
 
 use std::fmt;
 use std::sync::Arc;
@@ -51,6 +52,7 @@ impl Collector for StatusCollector {
         senders::encode(page, monitor)?;
         rejects(page, status)?;
         sockets(page, monitor)?;
+        xdp::encode(page, monitor.xdp())?;
         workers::encode(page, monitor, totals)?;
         destinations::encode(page, &monitor.destinations())?;
         quic::encode(page, status)

@@ -85,4 +85,8 @@ impl RejectObserver for Sampler {
             self.counts.lost.fetch_add(1, Relaxed);
         }
     }
+
+    fn wants(&self, outcome: Outcome) -> bool {
+        self.outcomes.contains(&outcome)
+    }
 }

@@ -1,0 +1,38 @@
+//! Findings about `--io xdp`. Nothing is attached, so the interfaces' traffic is not disturbed.
+
+use sigverify_runtime::{Scheme, Spec};
+use sigverify_xdp::Interface;
+
+use super::report::Finding;
+use crate::commands::output::counted;
+
+pub fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
+    if spec.xdp.is_empty() {
+        return Vec::from_iter(problem);
+    }
+    let listeners = spec.listeners_of(Scheme::Udp);
+    let listeners = Vec::from_iter(listeners.map(|n| spec.listeners[n].endpoint.address));
+    let probe = match sigverify_xdp::probe(&spec.xdp, &listeners, spec.xdp_options()) {
+        Ok(()) => Finding::ok("the program loads; its datagrams bypass this host's firewall"),
+        Err(error) => Finding::failure(format!("{error:#}")).fix(
+            "run this check with sudo; for the service, install the drop-in \
+             /usr/share/sigverifyd/xdp.conf",
+        ),
+    };
+    spec.xdp.iter().map(interface).chain([probe]).collect()
+}
+
+fn interface(interface: &Interface) -> Finding {
+    let name = interface.name();
+    match interface.holder() {
+        None => {
+            let queues = counted(interface.queues() as u64, "queue");
+            Finding::ok(format!("{name} has {queues}, and no XDP program"))
+        }
+        Some(holder) if holder.is_ours() => Finding::warning(format!(
+            "{name} is held by {holder}, which is fine if that is this daemon"
+        )),
+        Some(holder) => Finding::failure(format!("{name} is held by {holder}"))
+            .fix("stop that program, use another interface, or use --io auto"),
+    }
+}

@@ -1,0 +1,339 @@
+//! Putting the program and the sockets on an interface, and reading their counters.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+
+use crate::program::{self, Program};
+use crate::queue::{Hook, Queue, QueueCounters};
+use crate::sys::bpf::{self, Map, MapKind};
+use crate::sys::socket::{FRAME_SIZE, Socket};
+use crate::{Interface, Refusals};
+
+/// The kernel frees a dead process's queues and locked memory in the background.
+const RELEASE_TIME: Duration = Duration::from_secs(3);
+
+/// With zero-copy the driver takes its buffers from us, for other traffic too. A ring of this
+/// size has enough spare frames beside it to keep a driver going.
+const MIN_ZERO_COPY_RING: usize = 4096;
+
+/// A counter has a cache line, since each queue's is written by another CPU.
+const COUNTER_SIZE: usize = 64;
+
+/// How to set the sockets up.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// How many frames can wait in each queue's ring; a power of two.
+    ring: usize,
+}
+
+impl Options {
+    /// For rings that hold about `bytes` each.
+    pub fn with_ring_size(bytes: usize) -> Self {
+        let ring = 1 << (bytes / FRAME_SIZE).clamp(64, 1 << 18).ilog2();
+        Self { ring }
+    }
+
+    /// How many frames can wait in each queue's ring.
+    pub fn ring_frames(&self) -> usize {
+        self.ring
+    }
+
+    /// The bytes of locked memory that each queue takes.
+    pub fn memory(&self) -> usize {
+        (self.ring + self.spare_frames()) * FRAME_SIZE
+    }
+
+    /// These never wait in the ring, so a stalled reader leaves the driver its buffers.
+    fn spare_frames(&self) -> usize {
+        match self.ring {
+            MIN_ZERO_COPY_RING.. => self.ring / 2,
+            _ => 0,
+        }
+    }
+}
+
+/// Where the program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// In the driver, before the kernel has allocated anything for the frame.
+    Driver,
+    /// In the kernel's own receive path, which works for any device.
+    Generic,
+}
+
+impl Mode {
+    /// The name used in logs and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Driver => "driver",
+            Self::Generic => "generic",
+        }
+    }
+}
+
+/// What became of the frames that the program took from one interface.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Handed on by a [`Queue`].
+    pub received: u64,
+    /// Dropped by the kernel, because a ring was full.
+    pub ring_full: u64,
+    /// Dropped for a wrong length or checksum.
+    pub invalid: u64,
+    /// Dropped by the program, for each listener in the order that they were given.
+    pub refused: Vec<Refused>,
+}
+
+/// Datagrams from refused ranges.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Refused {
+    /// How many there were.
+    pub packets: u64,
+    /// The bytes after their UDP headers.
+    pub bytes: u64,
+}
+
+/// An interface that was given the program. The program stays until the last of its [`Queue`]s
+/// is dropped or the process dies, and this can be read for longer.
+pub struct Attachment {
+    interface: Interface,
+    /// Why the driver would not run the program.
+    driver_error: Option<io::Error>,
+    is_zero_copy: bool,
+    listeners: usize,
+    counters: Map,
+    queues: Vec<Arc<QueueCounters>>,
+}
+
+impl Attachment {
+    /// Takes the datagrams for those of `listeners` whose addresses are on `interface`. It uses
+    /// driver mode and zero-copy where they work, and fails if another program is there.
+    pub fn open(
+        interface: &Interface,
+        listeners: &[SocketAddr],
+        refusals: &Refusals,
+        options: Options,
+    ) -> anyhow::Result<(Self, Vec<Queue>)> {
+        let maps = Maps::new(interface, listeners)?;
+        let attach = |mode| -> anyhow::Result<_> {
+            let program = maps.load(interface, listeners, refusals, mode)?;
+            let (index, in_driver) = (interface.link.index, mode == Mode::Driver);
+            Ok(bpf::attach_xdp(program.as_fd(), index, in_driver))
+        };
+        let (link, driver_error) = match attach(Mode::Driver)? {
+            Err(error) if !is_taken(&error) => (attach(Mode::Generic)?, Some(error)),
+            link => (link, None),
+        };
+        let link = link.map_err(|error| explain_attach(interface, error))?;
+        let hook = Arc::new(Hook::new(link, maps.sockets));
+
+        let may_zero_copy = driver_error.is_none() && options.spare_frames() > 0;
+        let open = |number| {
+            let socket = bind(interface, number, options, may_zero_copy)?;
+            Queue::new(socket, number, Arc::clone(&hook)).map_err(explain_bpf)
+        };
+        let queues = (0..interface.queues)
+            .map(|number| open(number).with_context(|| format!("queue {number}")))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        let attachment = Self {
+            interface: interface.clone(),
+            driver_error,
+            is_zero_copy: queues.iter().all(Queue::is_zero_copy),
+            listeners: listeners.len(),
+            counters: maps.counters,
+            queues: queues.iter().map(Queue::counters).collect(),
+        };
+        Ok((attachment, queues))
+    }
+
+    /// Where it is.
+    pub fn interface(&self) -> &Interface {
+        &self.interface
+    }
+
+    /// Where the program runs.
+    pub fn mode(&self) -> Mode {
+        match self.driver_error {
+            None => Mode::Driver,
+            Some(_) => Mode::Generic,
+        }
+    }
+
+    /// What to tell the operator, if the driver would not run the program.
+    pub fn mode_warning(&self) -> Option<String> {
+        let (name, error) = (self.interface.name(), self.driver_error.as_ref()?);
+        Some(format!(
+            "XDP runs in generic mode on {name}, which is slower, since its driver answered: \
+             {error}; some drivers need a smaller MTU or fewer queues"
+        ))
+    }
+
+    /// Whether the device writes every queue's frames straight into our memory.
+    pub fn is_zero_copy(&self) -> bool {
+        self.is_zero_copy
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats {
+            refused: vec![Refused::default(); self.listeners],
+            ..Stats::default()
+        };
+        let mut keys = 0u32..;
+        for queue in &self.queues {
+            stats.received += queue.received.load(Relaxed);
+            stats.invalid += queue.invalid.load(Relaxed);
+            stats.ring_full += queue.ring_full();
+            for (refused, key) in stats.refused.iter_mut().zip(&mut keys) {
+                let mut words = [[0; 8]; COUNTER_SIZE / 8];
+                // An array has every key.
+                let _ = (self.counters).lookup(&key.to_ne_bytes(), words.as_flattened_mut());
+                refused.packets += u64::from_ne_bytes(words[0]);
+                refused.bytes += u64::from_ne_bytes(words[1]);
+            }
+        }
+        stats
+    }
+}
+
+/// Tries the steps of [`Attachment::open`] that leave the interfaces alone. Attaching a program
+/// makes many drivers restart their queues, which loses other traffic.
+pub fn probe(
+    interfaces: &[Interface],
+    listeners: &[SocketAddr],
+    options: Options,
+) -> anyhow::Result<()> {
+    let (refusals, mut sockets) = (Refusals::new()?, Vec::new());
+    for interface in interfaces {
+        Maps::new(interface, listeners)?.load(interface, listeners, &refusals, Mode::Generic)?;
+        for _ in 0..interface.queues {
+            sockets.push(socket(options)?);
+        }
+    }
+    Ok(())
+}
+
+/// The maps of one interface's program.
+struct Maps {
+    sockets: Map,
+    counters: Map,
+}
+
+impl Maps {
+    fn new(interface: &Interface, listeners: &[SocketAddr]) -> anyhow::Result<Self> {
+        let map = |kind, size, entries| Map::new(kind, 4, size, entries).map_err(explain_bpf);
+        let queues = interface.queues();
+        Ok(Self {
+            sockets: map(MapKind::XskMap, 4, queues)?,
+            counters: map(MapKind::Array, COUNTER_SIZE, queues * listeners.len())?,
+        })
+    }
+
+    fn load(
+        &self,
+        interface: &Interface,
+        listeners: &[SocketAddr],
+        refusals: &Refusals,
+        mode: Mode,
+    ) -> anyhow::Result<OwnedFd> {
+        let program = Program {
+            interface,
+            listeners,
+            refusals,
+            sockets: &self.sockets,
+            counters: &self.counters,
+            // No wire can have damaged them, and in this mode veth's peer splits GSO batches.
+            takes_partial_checksums: mode == Mode::Driver && interface.link.kind == "veth",
+        };
+        bpf::load_xdp(program::NAME, &program.assemble()).map_err(explain_bpf)
+    }
+}
+
+fn socket(options: Options) -> anyhow::Result<Socket> {
+    let open = || Socket::new(options.ring, options.spare_frames());
+    retry_on(libc::ENOBUFS, open).map_err(|error| {
+        let advice = match error.raw_os_error() {
+            Some(libc::EPERM) => "; it takes CAP_NET_RAW".into(),
+            Some(libc::EAFNOSUPPORT) => {
+                "; the kernel lacks CONFIG_XDP_SOCKETS, or a systemd unit does not allow AF_XDP"
+                    .into()
+            }
+            Some(libc::ENOBUFS) => format!(
+                "; each queue locks {} KiB, so grant CAP_IPC_LOCK or raise `ulimit -l`",
+                options.memory() >> 10
+            ),
+            _ => String::new(),
+        };
+        anyhow!("cannot make an AF_XDP socket: {error}{advice}")
+    })
+}
+
+fn bind(
+    interface: &Interface,
+    queue: u32,
+    options: Options,
+    may_zero_copy: bool,
+) -> anyhow::Result<Socket> {
+    let mut socket = socket(options)?;
+    let bind = || socket.bind(interface.link.index, queue, may_zero_copy);
+    retry_on(libc::EBUSY, bind).map_err(|error| match error.raw_os_error() {
+        Some(libc::EBUSY) => anyhow!(
+            "another process has an AF_XDP socket on it, as Agave does when it sends through XDP; \
+             `sudo ss --xdp -p` shows which"
+        ),
+        _ => anyhow!("cannot bind an AF_XDP socket: {error}"),
+    })?;
+    Ok(socket)
+}
+
+fn retry_on<T>(errno: i32, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + RELEASE_TIME;
+    loop {
+        match attempt() {
+            Err(error) if error.raw_os_error() == Some(errno) && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Whether attaching failed because there is a program, in either mode or on a device above.
+fn is_taken(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST))
+}
+
+fn explain_attach(interface: &Interface, error: io::Error) -> anyhow::Error {
+    if !is_taken(&error) {
+        return explain_bpf(error);
+    }
+    let holder = (interface.holder()).map(|holder| holder.to_string());
+    anyhow!(
+        "it is held by {}, and an interface takes one program; stop that one, or use another interface",
+        holder.unwrap_or("an XDP program on a device above it".into())
+    )
+}
+
+pub(crate) fn explain_bpf(error: io::Error) -> anyhow::Error {
+    let advice = match error.raw_os_error() {
+        Some(libc::EPERM) => {
+            "; XDP takes CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW, outside any user namespace, \
+             and a seccomp filter must allow bpf"
+        }
+        Some(libc::EACCES) => "; older kernels also ask for CAP_PERFMON",
+        Some(libc::EINVAL | libc::ENOSYS) => "; it needs Linux 6.1 or later, with BPF and AF_XDP",
+        _ => "",
+    };
+    anyhow!("the bpf system call failed: {error}{advice}")
+}
