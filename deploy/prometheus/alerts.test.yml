@@ -83,6 +83,16 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: a node that lags most of the time, not one that lagged once
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_chain_feed_problem{instance="bad", cause="lagging"}', values: 1 1 1 0 1 1 1 0 1 1 1}
+      - {series: 'sigverify_chain_feed_problem{instance="blip", cause="lagging"}', values: 0x7 1 1 0}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydChainRulesOff", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: a refused file that nobody mends
     interval: 1m
     input_series:

@@ -57,6 +57,14 @@ groups:
           summary: "{{ $labels.instance }} can't read stakes from its {{ $labels.source }} source."
           advice: The log has the cause under "cannot read the stakes". The last good stakes stay in force, but a restart forgets them.
 
+      - alert: SigverifydChainRulesOff
+        expr: avg_over_time(sigverify_chain_feed_problem[5m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't rely on its chain.rpc node: {{ $labels.cause }}."
+          advice: Validly signed spam passes meanwhile, and nothing else is lost. The log has the cause under "cannot rely on chain.rpc".
+
       - alert: SigverifydReloadFailed
         expr: sigverify_config_last_reload_successful == 0
         for: 5m

@@ -6,6 +6,7 @@ use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE, Malformed};
 
 use crate::activity::Trace;
 use crate::buffer::PacketBuffer;
+use crate::chain::ChainVerdict;
 use crate::credit::SenderId;
 use crate::observer::BatchSources;
 use crate::repeats::{Fingerprint, Scope};
@@ -39,6 +40,7 @@ pub(crate) struct Meta {
     pub layout: Result<Layout, Malformed>,
     /// Whether it goes on whatever its verdict.
     pub forward_invalid: bool,
+    pub chain: ChainVerdict,
     pub listener: u8,
     pub source: Source,
     /// Whose window it counts against, if its listener has flow control.
@@ -52,6 +54,14 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
+    /// When its wait for a worker began. Time spent as doubtful has a limit of its own.
+    pub fn waiting_since(&self) -> Nanos {
+        match self.chain {
+            ChainVerdict::Unchecked => self.arrived,
+            _ => self.queued,
+        }
+    }
+
     #[inline]
     pub fn signature_count(&self) -> usize {
         self.layout.map_or(0, Layout::signature_count)

@@ -3,8 +3,10 @@
 use std::ops::{AddAssign, Index};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use sigverify_chain::Reason;
 use sigverify_transaction::Malformed;
 
+use crate::chain::ChainAction;
 use crate::histogram::{Histogram, Latencies};
 use crate::time::Nanos;
 
@@ -44,7 +46,7 @@ pub enum Outcome {
     Duplicate,
     /// At least one signature failed.
     BadSignature,
-    /// Dropped by a source rule.
+    /// Dropped by a source rule or a chain rule.
     Refused,
     /// Dropped unverified, for lack of capacity.
     Shed,
@@ -78,7 +80,7 @@ impl Outcome {
     }
 }
 
-/// Why a packet was [refused](Outcome::Refused).
+/// Why a source rule [refused](Outcome::Refused) a packet. Chain rules have a [`Reason`] instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RefusalReason {
@@ -206,6 +208,7 @@ pub struct Counters {
     malformed: [Counter; Malformed::ALL.len()],
     refused: [Counter; RefusalReason::ALL.len()],
     would_drop: [Counter; WouldDrop::ALL.len()],
+    chain: [[Counter; Reason::ALL.len()]; ChainAction::COUNT],
     stages: [Histogram; Stage::ALL.len()],
 }
 
@@ -229,6 +232,15 @@ impl Counters {
 
     pub(crate) fn end_refused(&self, reason: RefusalReason) {
         self.refused[reason as usize].add(1);
+        self.end(Outcome::Refused);
+    }
+
+    pub(crate) fn chain(&self, action: ChainAction, reason: Reason) {
+        self.chain[action as usize][reason as usize].add(1);
+    }
+
+    pub(crate) fn end_refused_by_chain(&self, reason: Reason) {
+        self.chain(ChainAction::Refused, reason);
         self.end(Outcome::Refused);
     }
 
@@ -263,6 +275,7 @@ impl Counters {
             malformed: self.malformed.each_ref().map(Counter::get),
             refused: self.refused.each_ref().map(Counter::get),
             would_drop: self.would_drop.each_ref().map(Counter::get),
+            chain: (self.chain.each_ref()).map(|reasons| reasons.each_ref().map(Counter::get)),
             stages: self.stages.each_ref().map(Histogram::snapshot),
         }
     }
@@ -322,6 +335,7 @@ pub struct Snapshot {
     malformed: [u64; Malformed::ALL.len()],
     refused: [u64; RefusalReason::ALL.len()],
     would_drop: [u64; WouldDrop::ALL.len()],
+    chain: [[u64; Reason::ALL.len()]; ChainAction::COUNT],
     stages: [Latencies; Stage::ALL.len()],
 }
 
@@ -329,6 +343,11 @@ impl Snapshot {
     /// Packets that have an outcome. At rest, that is all that were received.
     pub fn ended(&self) -> u64 {
         self.outcomes.iter().sum()
+    }
+
+    /// Packets that failed a chain rule for `reason`, and then met with `action`.
+    pub fn chain(&self, action: ChainAction, reason: Reason) -> u64 {
+        self.chain[action as usize][reason as usize]
     }
 }
 
@@ -341,6 +360,7 @@ impl<'a> FromIterator<&'a Counters> for Snapshot {
             add_each(&mut sum.malformed, &thread.malformed);
             add_each(&mut sum.refused, &thread.refused);
             add_each(&mut sum.would_drop, &thread.would_drop);
+            add_each(sum.chain.as_flattened_mut(), thread.chain.as_flattened());
             add_each(&mut sum.stages, &thread.stages);
         }
         sum

@@ -3,19 +3,21 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
 use crate::activity::{Role, ThreadActivity, Trace, Verdict};
 use crate::arrival::{Arrival, Identity};
 use crate::batch::{Batch, BatchLimit, Meta};
+use crate::chain::{Admission, ChainFilter, ChainVerdict};
 use crate::counters::{Count, Counters, Outcome, RefusalReason, Stage};
 use crate::credit::{CreditRequest, Windows};
 use crate::destination::Listeners;
 use crate::handoff::Handoff;
 use crate::intake_queue::IntakeQueue;
 use crate::observer::RejectObserver;
-use crate::policy::Policy;
+use crate::policy::{PAYING_FACTOR, Policy};
 use crate::repeats::Fingerprint;
 use crate::rules::SourceRules;
 use crate::scheduler::Source;
@@ -23,12 +25,16 @@ use crate::shared::Shared;
 use crate::time::{Clock, Nanos};
 use crate::{Config, Pipeline};
 
+/// How often an intake looks at the doubtful transactions that wait in it.
+const DOUBTFUL_POLL: Duration = Duration::from_millis(5);
+
 /// Filters arriving packets, queues the rest fairly, and feeds the workers.
 pub struct Intake {
     shared: Arc<Shared>,
     policy: Policy,
     forward_invalid: bool,
     windows: Windows,
+    chain_filter: Option<Box<ChainFilter>>,
     queue: IntakeQueue,
     /// When the packets since the last `dispatch` began to arrive, and how many there are.
     untimed: Option<(Nanos, usize)>,
@@ -50,6 +56,7 @@ impl Intake {
             policy: Policy::new(shared),
             forward_invalid: false,
             windows: Windows::new(config, shared),
+            chain_filter: ChainFilter::new(config, shared, &counters).map(Box::new),
             queue: IntakeQueue::new(config, shared, &counters),
             untimed: None,
             now: 0,
@@ -65,12 +72,16 @@ impl Intake {
 
     /// Applies `rules` to the packets that arrive from now on.
     pub fn set_rules(&mut self, rules: Arc<SourceRules>) {
+        if let Some(chain) = &self.shared.chain {
+            chain.doubtful_rate.set(rules.doubtful_rate);
+        }
         self.policy.rules = rules;
     }
 
     /// Whether malformed and forged packets that arrive from now on are treated like valid
     /// ones, and counted as [`WouldDrop`](crate::WouldDrop). They earn their sender no standing.
-    /// A packet that is empty, or too long to have been received whole, is still dropped.
+    /// What the chain rules would refuse goes on too. A packet that is empty, or too long to
+    /// have been received whole, is still dropped.
     pub fn set_forward_invalid(&mut self, forward: bool) {
         self.forward_invalid = forward;
     }
@@ -99,7 +110,19 @@ impl Intake {
 
     /// Whether, as of the last [`Intake::dispatch`], workers are done with all its packets.
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.handoff.out() == 0
+        self.queue.is_empty() && self.handoff.out() == 0 && self.doubtful() == 0
+    }
+
+    /// How long, up to `limit`, the next [`Intake::dispatch`] can wait if nothing arrives.
+    pub fn max_sleep(&self, limit: Duration) -> Duration {
+        match self.doubtful() {
+            0 => limit,
+            _ => limit.min(DOUBTFUL_POLL),
+        }
+    }
+
+    fn doubtful(&self) -> usize {
+        (self.chain_filter.as_ref()).map_or(0, |filter| filter.len())
     }
 
     /// How many packets a sender has in the fair queue; `None` if its address is refused.
@@ -136,7 +159,12 @@ impl Intake {
         match (self.policy).limit(address, request.key.as_ref(), source.is_staked(), listener) {
             // Without this cap, an idle connection could save up any burst.
             Some((rate, limiter)) => {
-                let room = room.min(rate.burst().saturating_sub(request.unused));
+                let most_unused = match &self.chain_filter {
+                    Some(filter) if filter.knows_who_pays(now) => PAYING_FACTOR,
+                    _ => 1,
+                };
+                let most_unused = rate.burst().saturating_mul(most_unused);
+                let room = room.min(most_unused.saturating_sub(request.unused));
                 let granted = limiter.acquire_up_to(rate, room, now);
                 if granted < room {
                     (self.queue.recorder).throttle(listener, source.is_staked(), granted);
@@ -176,25 +204,37 @@ impl Intake {
             Err(reason) if self.forward_invalid && is_whole => Err(reason),
             Err(reason) => return self.malformed(reason, arrival, trace, now),
         };
-        let sender = if self.policy.rules.has_flow_control(listener) {
-            self.windows.arrive(source, listener, bytes.len(), now)
-        } else if self.is_within_rate(arrival, now) {
-            None
-        } else {
+        let has_flow_control = self.policy.rules.has_flow_control(listener);
+        if !has_flow_control && !self.is_within_rate(arrival, now) {
             return self.refuse(RefusalReason::Rate, arrival, trace, now);
-        };
-        let meta = Meta {
+        }
+        let mut meta = Meta {
             layout,
             forward_invalid: self.forward_invalid,
+            chain: ChainVerdict::Unchecked,
             listener: listener as u8,
             source,
-            sender,
+            sender: None,
             fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
             scope: self.shared.routing.scope(listener),
             arrived: now,
             queued: now,
             trace,
         };
+        if let (Some(filter), Ok(transaction)) = (&mut self.chain_filter, parsed) {
+            meta.chain = match filter.admit(transaction, arrival, &meta, &mut self.queue) {
+                Admission::Queue(verdict) => verdict,
+                Admission::QueueAsPaying => {
+                    self.policy.discount(arrival);
+                    ChainVerdict::Good
+                }
+                // It is outside its sender's window, so it holds up none of their good ones.
+                Admission::Taken => return,
+            };
+        }
+        if has_flow_control {
+            meta.sender = self.windows.arrive(source, listener, bytes.len(), now);
+        }
         self.queue.push(arrival, meta, now);
     }
 
@@ -207,6 +247,9 @@ impl Intake {
         if let Some((since, packets)) = self.untimed.take() {
             self.queue.enqueue_group(now);
             self.counters.time(Stage::Ingest, since, now, packets);
+        }
+        if let Some(filter) = &mut self.chain_filter {
+            filter.poll(&mut self.queue, now);
         }
         self.handoff.adapt_limit(now);
         loop {
@@ -222,7 +265,7 @@ impl Intake {
             self.handoff.send(batch);
         }
         self.handoff.note_backlog(!self.queue.is_empty());
-        self.queue.update_gauges();
+        self.queue.update_gauges(self.doubtful());
         self.counters.set(Count::BatchesOut, self.handoff.out());
     }
 
@@ -255,7 +298,10 @@ fn record_standing(batch: &Batch, shared: &Shared, queue: &mut IntakeQueue) {
     while let Some((meta, &valid)) = verdicts.next() {
         // A malformed packet may be an honest one in a new format, so it costs no point.
         if meta.layout.is_ok() {
-            points += if valid { 1 } else { -1 };
+            points += match valid {
+                true => i32::from(meta.chain.earns_standing()),
+                false => -1,
+            };
         }
         let key = meta.source.key;
         // A run of one source's packets makes one update.

@@ -77,6 +77,10 @@ impl IntakeQueue {
         }
     }
 
+    pub fn is_observed(&self) -> bool {
+        self.observed.is_some()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.scheduler.is_empty() && self.group.is_empty()
     }
@@ -89,8 +93,9 @@ impl IntakeQueue {
         self.scheduler.establish(key);
     }
 
-    pub fn update_gauges(&self) {
-        self.counters.set(Count::Queued, self.scheduler.len());
+    /// `doubtful` packets wait in the chain filter instead.
+    pub fn update_gauges(&self, doubtful: usize) {
+        (self.counters).set(Count::Queued, self.scheduler.len() + doubtful);
         self.counters.set(Count::Sources, self.scheduler.sources());
         (self.counters).set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
     }
@@ -160,8 +165,8 @@ impl IntakeQueue {
                 repeats.prefetch(upcoming().map(|packet| packet.meta.repeat_key()));
             }
             let check = |QueuedPacket { meta, .. }: &QueuedPacket| {
-                if now.saturating_sub(meta.arrived) > max_waits[usize::from(meta.sender.is_some())]
-                {
+                let max_wait = max_waits[usize::from(meta.sender.is_some())];
+                if now.saturating_sub(meta.waiting_since()) > max_wait {
                     Err(Dropped::Expired)
                 } else if repeats.record(meta.repeat_key(), tick) {
                     Ok(())

@@ -1,8 +1,8 @@
 //! The packet pipeline of sigverifyd, without sockets or a clock.
 //!
 //! ```text
-//!  Intake                                         Worker
-//!  rules → parse → repeats → fair queue ─batches→ verify → a fair queue for each Destination
+//!  Intake                                                       Worker
+//!  rules → parse → chain rules → repeats → fair queue ─batches→ verify → a fair queue for each Destination
 //! ```
 //!
 //! An [`Intake`] and a [`Worker`] are each driven by one thread, through
@@ -20,6 +20,7 @@ mod address;
 mod arrival;
 mod batch;
 mod buffer;
+mod chain;
 mod counters;
 mod credit;
 mod destination;
@@ -48,10 +49,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
+use sigverify_chain::Chain;
 
 pub use activity::{Activity, SenderClass, SenderStats, SignatureRecord, ThreadActivity, Verdict};
 pub use address::SourceAddress;
 pub use arrival::{Arrival, Identity};
+pub use chain::ChainAction;
 pub use counters::{Count, Counter, Counters, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};
 pub use credit::CreditRequest;
 #[expect(deprecated)]
@@ -143,13 +146,19 @@ impl Pipeline {
     /// # Panics
     /// If there is no intake or no worker, or a queue is below its minimum.
     pub fn new(config: &Config, secret: u128) -> Self {
+        Self::with_chain(config, secret, None)
+    }
+
+    /// Like [`Pipeline::new`]. With a `chain`, transactions that cannot land are refused,
+    /// and doubtful ones share [a rate](SourceRules::with_doubtful_rate).
+    pub fn with_chain(config: &Config, secret: u128, chain: Option<Arc<Chain>>) -> Self {
         assert!(config.intakes > 0 && config.workers > 0);
         assert!(config.queue_memory.min(config.destination_memory) >= Config::MIN_QUEUE_MEMORY);
         let (to_workers, from_intakes) =
             crossbeam_channel::bounded(config.intakes * handoff::waiting_limits(config).end());
         Self {
             config: *config,
-            shared: Arc::new(shared::Shared::new(config, secret)),
+            shared: Arc::new(shared::Shared::new(config, secret, chain)),
             backlogs: Arc::new(Mutex::new(egress::Backlogs::new(config))),
             to_workers: Arc::new(handoff::JobSender::new(to_workers, config.workers)),
             from_intakes,

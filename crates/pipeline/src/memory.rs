@@ -1,6 +1,9 @@
 //! The bound on a pipeline's memory. Each part states its own term beside the
 //! code that allocates it, and a test compares the sum with the allocator's count.
 
+use sigverify_chain::Chain;
+
+use crate::chain::ChainFilter;
 use crate::egress::Egress;
 use crate::shared::Shared;
 use crate::{Config, Intake};
@@ -23,6 +26,11 @@ impl Config {
             + self.intakes * (Intake::memory(self) + SMALL_ALLOCATIONS)
             + self.workers * SMALL_ALLOCATIONS
             + Egress::memory(self, destinations)
+    }
+
+    /// What [a chain](crate::Pipeline::with_chain) adds to that, its own tables included.
+    pub fn chain_memory_bound(&self) -> usize {
+        Chain::MEMORY + self.intakes * ChainFilter::memory()
     }
 }
 

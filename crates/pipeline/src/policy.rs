@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::address::SourceAddress;
-use crate::arrival::Identity;
+use crate::arrival::{Arrival, Identity};
 use crate::rate::{Rate, RateLimiter};
 use crate::rules::{RateRule, SourceRules, Treatment};
 use crate::scheduler::Source;
@@ -12,6 +12,9 @@ use crate::shared::Shared;
 
 /// It keeps the hashes of identities apart from those of addresses.
 const IDENTITY_TWEAK: u64 = 1 << 63;
+
+/// An unstaked sender gets this many times its rate for transactions that will pay.
+pub(crate) const PAYING_FACTOR: u32 = 10;
 
 pub(crate) struct Policy {
     pub rules: Arc<SourceRules>,
@@ -58,6 +61,31 @@ impl Policy {
         listener: usize,
     ) -> Option<(Rate, &RateLimiter)> {
         let (rate, rule) = (self.rules).rate(address.to_canonical(), key, is_staked, listener)?;
+        Some((rate, self.limiter(address, listener, rate, rule)))
+    }
+
+    /// Gives most of a token back to a sender that has the listener's unstaked rate.
+    #[inline]
+    pub fn discount(&self, arrival: &Arrival) {
+        let (address, listener) = (arrival.address, arrival.listener);
+        if arrival.identity.is_none()
+            && let Some((rate, rule @ RateRule::Listener)) =
+                (self.rules).rate(address.to_canonical(), None, false, listener)
+        {
+            let refund = Rate::new(rate.interval() / PAYING_FACTOR * (PAYING_FACTOR - 1), 1);
+            self.limiter(address, listener, rate, rule)
+                .refund(refund, 1);
+        }
+    }
+
+    #[inline]
+    fn limiter(
+        &self,
+        address: IpAddr,
+        listener: usize,
+        rate: Rate,
+        rule: RateRule,
+    ) -> &RateLimiter {
         // As with weights, a different rate within a /64 is a different limiter.
         let tweak = (rate.interval().as_nanos() as u64) << 8;
         let key = match rule {
@@ -65,7 +93,7 @@ impl Policy {
             RateRule::Range => self.hash_address(address, tweak),
             RateRule::Listener => self.hash_address(address, tweak + 1 + listener as u64),
         };
-        Some((rate, self.shared.limiters.get(key)))
+        self.shared.limiters.get(key)
     }
 
     #[inline(always)]

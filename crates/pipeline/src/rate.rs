@@ -81,6 +81,12 @@ impl RateLimiter {
         taken
     }
 
+    /// Takes one token even if there is none, so that later ones come later.
+    pub(crate) fn charge(&self, rate: Rate, now: Nanos) {
+        let later = |full_at: Nanos| Some(full_at.max(now).saturating_add(rate.interval));
+        let _ = self.full_at.fetch_update(Relaxed, Relaxed, later);
+    }
+
     /// Returns tokens that were taken and not used.
     pub fn refund(&self, rate: Rate, tokens: u32) {
         let _ = self.full_at.fetch_update(Relaxed, Relaxed, |full_at| {

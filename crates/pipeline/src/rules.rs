@@ -34,6 +34,7 @@ pub struct SourceRules {
     identity_rates: HashMap<[u8; 32], Option<Rate>>,
     /// By listener. It is `Some` for those with flow control.
     unstaked_rates: Vec<Option<Option<Rate>>>,
+    pub(crate) doubtful_rate: Option<NonZeroU32>,
 }
 
 /// The kind of rule that gave a sender its rate.
@@ -71,6 +72,13 @@ impl SourceRules {
     pub fn with_flow_control(mut self, listener: usize, unstaked_rate: Option<NonZeroU32>) -> Self {
         self.unstaked_rates.resize(Listeners::MAX, None);
         self.unstaked_rates[listener] = Some(unstaked_rate.map(rate));
+        self
+    }
+
+    /// Limits the transactions that [the chain rules](crate::Pipeline::with_chain) doubt,
+    /// from all sources together.
+    pub fn with_doubtful_rate(mut self, rate: Option<NonZeroU32>) -> Self {
+        self.doubtful_rate = rate;
         self
     }
 
@@ -115,7 +123,7 @@ impl SourceRules {
 /// The burst is also the most credit that a connection may hold. A third of a
 /// second covers a long round trip, and a sender who saves up on Agave's eight
 /// connections still gains only 30% in ten seconds.
-fn rate(per_second: NonZeroU32) -> Rate {
+pub(crate) fn rate(per_second: NonZeroU32) -> Rate {
     Rate::per_second(per_second.get(), per_second.get() / 3)
 }
 

@@ -1,11 +1,14 @@
 //! The state that all of a pipeline's threads share. None of it has a lock.
 
 use std::array;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use polymur_hash::PolymurHash;
+use sigverify_chain::Chain;
 
 use crate::Config;
+use crate::chain::ChainRules;
 use crate::credit::DepartureTable;
 use crate::destination::Listeners;
 use crate::established::EstablishedTable;
@@ -19,10 +22,11 @@ pub(crate) struct Shared {
     pub limiters: LimiterTable,
     pub departures: DepartureTable,
     pub routing: Routing,
+    pub chain: Option<Arc<ChainRules>>,
 }
 
 impl Shared {
-    pub fn new(config: &Config, secret: u128) -> Self {
+    pub fn new(config: &Config, secret: u128, chain: Option<Arc<Chain>>) -> Self {
         Self {
             hasher: PolymurHash::new(secret),
             repeats: RepeatTable::new(config.repeat_memory * config.workers, config.repeat_window),
@@ -30,6 +34,7 @@ impl Shared {
             limiters: LimiterTable::new(),
             departures: DepartureTable::new(config.intakes),
             routing: Routing::new(config.workers),
+            chain: chain.map(|chain| Arc::new(ChainRules::new(chain, config.intakes))),
         }
     }
 

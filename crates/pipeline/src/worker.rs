@@ -5,12 +5,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use sigverify_chain::Reason;
 use sigverify_ed25519::{Item, Verifier};
 
 use crate::Pipeline;
 use crate::activity::{Role, ThreadActivity, Verdict};
-use crate::batch::{Batch, MAX_ITEMS};
+use crate::batch::{Batch, MAX_ITEMS, Meta};
 use crate::buffer::recycle;
+use crate::chain::ChainAction;
 use crate::counters::{Count, Counters, Outcome, Stage, Timer, WouldDrop};
 use crate::credit::Departure;
 use crate::destination::Route;
@@ -52,6 +54,9 @@ pub struct Worker<V> {
 impl<V: Verify> Worker<V> {
     /// A worker with no destinations yet, whose thread sleeps in [`Worker::wait`].
     pub fn new(pipeline: &Pipeline, verifier: V) -> Self {
+        if let Some(rules) = &pipeline.shared.chain {
+            rules.prepare_thread();
+        }
         let counters = Arc::default();
         Self {
             verifier,
@@ -212,6 +217,7 @@ impl<V: Verify> Worker<V> {
                 });
             }
         }
+        drop(waits);
         let verdicts = &mut [false; MAX_ITEMS][..items.len()];
         self.verifier.verify(&items, verdicts);
         let now = clock.now();
@@ -228,28 +234,70 @@ impl<V: Verify> Worker<V> {
             (own, verdicts) = verdicts.split_at(meta.signature_count());
             let valid = meta.layout.is_ok() && own.iter().all(|&valid| valid);
             batch.valid.push(valid);
-            if valid {
-                self.egress.push(bytes, meta, Verdict::Valid, now);
-                continue;
-            }
-            let (verdict, outcome, reason) = match meta.layout {
-                Ok(_) => (
-                    Verdict::BadSignature,
-                    Outcome::BadSignature,
-                    WouldDrop::BadSignature,
-                ),
-                Err(_) => (Verdict::Malformed, Outcome::Malformed, WouldDrop::Malformed),
+            let (verdict, invalid) = match meta.layout {
+                _ if valid => (Verdict::Valid, None),
+                Ok(_) => (Verdict::BadSignature, Some(Fault::BadSignature)),
+                Err(_) => (Verdict::Malformed, Some(Fault::Malformed)),
             };
-            batch.observed.invalid(outcome, index, bytes, meta);
+            let Some(fault) = invalid.or_else(|| self.charge(bytes, meta, now)) else {
+                self.egress.push(bytes, meta, verdict, now);
+                continue;
+            };
+            batch.observed.invalid(fault.outcome(), index, bytes, meta);
             if meta.forward_invalid {
-                self.counters.would_drop(reason);
+                fault.count_as_would_drop(&self.counters);
                 self.egress.push(bytes, meta, verdict, now);
             } else {
-                (self.egress.recorder()).end(&meta.trace.with_verdict(verdict), outcome, now);
-                self.shared.departures.add(meta.sender, Departure::Done);
-                self.counters.end(outcome);
+                self.discard(meta, verdict, fault, now);
             }
         }
         now
+    }
+
+    /// Applies the chain rules to a valid packet.
+    #[inline]
+    fn charge(&self, bytes: &[u8], meta: &Meta, now: Nanos) -> Option<Fault> {
+        let rules = self.shared.chain.as_ref()?;
+        let transaction = meta.layout.ok()?.view(bytes);
+        let charged = rules.charge(transaction, meta.chain, &self.counters, now);
+        charged.err().map(Fault::Chain)
+    }
+
+    fn discard(&mut self, meta: &Meta, verdict: Verdict, fault: Fault, now: Nanos) {
+        if let Fault::Chain(reason) = fault {
+            // Unlike a forgery, it may pass when it is sent again.
+            let repeats = &self.shared.repeats;
+            repeats.erase(meta.repeat_key(), repeats.tick(now));
+            self.counters.chain(ChainAction::Refused, reason);
+        }
+        (self.egress.recorder()).end(&meta.trace.with_verdict(verdict), fault.outcome(), now);
+        self.shared.departures.add(meta.sender, Departure::Done);
+        self.counters.end(fault.outcome());
+    }
+}
+
+/// Why a worker does not forward a packet.
+#[derive(Clone, Copy)]
+enum Fault {
+    Malformed,
+    BadSignature,
+    Chain(Reason),
+}
+
+impl Fault {
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::Malformed => Outcome::Malformed,
+            Self::BadSignature => Outcome::BadSignature,
+            Self::Chain(_) => Outcome::Refused,
+        }
+    }
+
+    fn count_as_would_drop(self, counters: &Counters) {
+        match self {
+            Self::Malformed => counters.would_drop(WouldDrop::Malformed),
+            Self::BadSignature => counters.would_drop(WouldDrop::BadSignature),
+            Self::Chain(reason) => counters.chain(ChainAction::WouldRefuse, reason),
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use crossbeam_channel::RecvTimeoutError;
+use sigverify_chain::Chain;
 use sigverify_ed25519::HotKey;
 use sigverify_pipeline::{Outcome, Pipeline, RejectObserver};
 use sigverify_quic::Stakes;
@@ -39,10 +40,11 @@ impl Daemon {
         let transports = Arc::new(Transports::open(Arc::clone(&spec), &mut warnings)?);
         let (clock, stopping) = (Instant::now(), Arc::<AtomicBool>::default());
         let tables = Arc::new(NodeTables::new(&spec));
+        let chain = (spec.chain_rules).then(|| Arc::new(Chain::new(rand::random())));
         let shared = Shared {
             spec: Arc::clone(&spec),
             transports: Arc::clone(&transports),
-            pipeline: Pipeline::new(&spec.pipeline(), rand::random()),
+            pipeline: Pipeline::with_chain(&spec.pipeline(), rand::random(), chain.clone()),
             tables: Arc::clone(&tables),
             clock,
             stopping: Arc::clone(&stopping),
@@ -52,6 +54,7 @@ impl Daemon {
             threads: threads.statuses(),
             transports,
             tables,
+            chain,
             destinations: Default::default(),
             forwards_invalid: Default::default(),
             clock,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use sigverify_chain::Chain;
 use sigverify_ed25519::SharedTables;
 use sigverify_pipeline::{Activity, Clock, Count, Counters, Nanos, Snapshot};
 use sigverify_quic::{Hint, ServerStats};
@@ -20,6 +21,7 @@ pub struct Monitor {
     pub(crate) threads: Vec<Arc<ThreadStatus>>,
     pub(crate) transports: Arc<Transports>,
     pub(crate) tables: Arc<NodeTables>,
+    pub(crate) chain: Option<Arc<Chain>>,
     pub(crate) destinations: ArcSwap<Vec<OpenDestination>>,
     pub(crate) forwards_invalid: AtomicBool,
     pub(crate) clock: Instant,
@@ -53,6 +55,12 @@ impl Monitor {
             xdp.add_refused_by_transport(refused.packets, refused.bytes);
         }
         workers.chain(intakes).chain([&xdp]).collect()
+    }
+
+    /// The state behind the [chain rules](crate::Spec::chain_rules), whose times count
+    /// from [`Self::clock`].
+    pub fn chain(&self) -> Option<&Arc<Chain>> {
+        self.chain.as_ref()
     }
 
     /// The busiest senders, and the outcomes of recent signatures.

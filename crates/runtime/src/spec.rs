@@ -45,6 +45,9 @@ pub struct Spec {
     /// The memory for the outcomes of recent signatures, in bytes, for all threads together.
     /// With zero, none are recorded.
     pub signature_memory: usize,
+    /// Whether the chain rules apply. Those that need a feed are off until the caller
+    /// publishes to [`Monitor::chain`](crate::Monitor::chain).
+    pub chain_rules: bool,
     /// How UDP listeners receive.
     pub io: Io,
     /// Whether a thread that cannot set io_uring up may use recvmmsg.
@@ -163,6 +166,7 @@ impl Spec {
             rule: Rule::Strict,
             hot_key_memory: sigverify_ed25519::Config::DEFAULT_HOT_KEY_MEMORY,
             signature_memory: Self::DEFAULT_SIGNATURE_MEMORY,
+            chain_rules: false,
             io: Io::Uring,
             io_may_fall_back: true,
             xdp: Vec::new(),
@@ -192,6 +196,7 @@ impl Spec {
             + self.layout.nodes() * self.hot_key_memory
             + (self.layout.intakes() + self.layout.workers()) * ACTIVITY_MEMORY
             + self.signature_memory
+            + usize::from(self.chain_rules) * self.pipeline().chain_memory_bound()
             + transport::max_memory(self)
     }
 

@@ -6,7 +6,7 @@ mod overrides;
 mod rpc;
 
 pub use overrides::{Overrides, parse_overrides};
-pub use rpc::Rpc;
+pub use rpc::{Refusal, Rpc};
 
 /// Lamports by node identity.
 pub type Lamports = std::collections::HashMap<[u8; 32], u64>;

@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
-use ureq::http::Uri;
+use ureq::http::{StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error};
 
@@ -23,6 +23,7 @@ use crate::{Lamports, parse_key};
 const VOTE_ACCOUNTS: &str = "getVoteAccounts";
 
 const METHOD_NOT_FOUND: i64 = -32601;
+const NODE_UNHEALTHY: i64 = -32005;
 
 /// Mainnet's lists of vote accounts and of nodes take a few MiB at most.
 const MAX_REPLY: u64 = 16 << 20;
@@ -101,6 +102,35 @@ impl<'de> Visitor<'de> for AccountList {
     }
 }
 
+/// An error of [`Rpc::call`] that a caller may want to tell from the rest, by downcasting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The endpoint does not serve this method.
+    NotServed(String),
+    /// It wants fewer calls.
+    RateLimited,
+    /// The node says that it has fallen behind its cluster.
+    Unhealthy,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NotServed(method) => {
+                write!(
+                    f,
+                    "JSON-RPC error {METHOD_NOT_FOUND}: it does not serve {method}"
+                )
+            }
+            Self::RateLimited => write!(f, "HTTP status {}", StatusCode::TOO_MANY_REQUESTS),
+            Self::Unhealthy => write!(f, "JSON-RPC error {NODE_UNHEALTHY}: the node is behind"),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 /// A JSON-RPC endpoint.
 #[derive(Clone)]
 pub struct Rpc {
@@ -112,6 +142,15 @@ impl Rpc {
     /// Connects to nothing yet. HTTPS trusts the host's certificate authorities,
     /// or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`.
     pub fn new(url: &str, timeout: Duration) -> anyhow::Result<Self> {
+        Self::with_idle_connections(url, timeout, 0)
+    }
+
+    /// Like [`Self::new`], for frequent calls: it keeps up to `idle` connections open between them.
+    pub fn with_idle_connections(
+        url: &str,
+        timeout: Duration,
+        idle: usize,
+    ) -> anyhow::Result<Self> {
         let uri = url.trim().parse::<Uri>().ok().filter(|uri| {
             matches!(uri.scheme_str(), Some("http" | "https"))
                 && uri.host().is_some_and(|host| !host.is_empty())
@@ -141,7 +180,7 @@ impl Rpc {
             // The token goes to the host that was named, and to no other.
             .proxy(None)
             .max_redirects(0)
-            .max_idle_connections(0)
+            .max_idle_connections(idle)
             .http_status_as_error(false);
         let agent = config.build().into();
         Ok(Self { uri, agent })
@@ -162,6 +201,10 @@ impl Rpc {
         }
         let mut response = request.send(call.to_string()).map_err(describe)?;
         let status = response.status();
+        ensure!(
+            status != StatusCode::TOO_MANY_REQUESTS,
+            Refusal::RateLimited
+        );
         ensure!(status.is_success(), "HTTP status {status}");
         let body = response.body_mut().with_config().limit(MAX_REPLY);
         result_of(method, BufReader::new(body.reader()))
@@ -200,10 +243,11 @@ fn result_of<T: DeserializeOwned>(method: &str, body: impl Read) -> anyhow::Resu
         reply => reply.ok(),
     };
     match reply.map(|reply| (reply.result, reply.error)) {
-        Some((_, Some(Failure { code }))) if code == METHOD_NOT_FOUND => {
-            bail!("JSON-RPC error {code}: it does not serve {method}")
-        }
-        Some((_, Some(Failure { code }))) => bail!("JSON-RPC error {code}"),
+        Some((_, Some(Failure { code }))) => match code {
+            METHOD_NOT_FOUND => bail!(Refusal::NotServed(method.into())),
+            NODE_UNHEALTHY => bail!(Refusal::Unhealthy),
+            _ => bail!("JSON-RPC error {code}"),
+        },
         Some((Some(result), None)) => Ok(result),
         _ => bail!("the reply is not a result of {method}"),
     }

@@ -1,11 +1,13 @@
 //! What the tests of several crates share: finding the things that a test
-//! needs, saying so when it has to be skipped, waiting, network namespaces and
-//! barred system calls.
+//! needs, saying so when it has to be skipped, waiting, network namespaces,
+//! barred system calls, transfers and a mock node.
 
 #![forbid(unsafe_code)]
 
 mod network;
+mod node;
 mod seccomp;
+mod transfer;
 mod wait;
 
 use std::env;
@@ -14,7 +16,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 pub use network::{Namespace, across_a_link, have_namespaces, send_frames, shell, wait_until_up};
+pub use node::{Node, NodeState, RENT_MINIMUM, blockhash};
 pub use seccomp::with_failing_call;
+pub use transfer::Transfer;
 pub use wait::{DEADLINE, uninterrupted, wait_for};
 
 const DATA_VARIABLE: &str = "SIGVERIFYD_TEST_DATA";

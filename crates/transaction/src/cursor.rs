@@ -13,10 +13,15 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline]
-    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+    pub(crate) fn array_ref<const N: usize>(&mut self) -> Result<&'a [u8; N], Malformed> {
         let (taken, rest) = self.0.split_first_chunk().ok_or(Malformed::CutShort)?;
         self.0 = rest;
-        Ok(*taken)
+        Ok(taken)
+    }
+
+    #[inline]
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        self.array_ref().copied()
     }
 
     #[inline]

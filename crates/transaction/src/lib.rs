@@ -20,10 +20,15 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod body;
 mod cursor;
+mod fee;
 mod malformed;
 mod parse;
+mod programs;
 
+pub use body::{Body, Nonce};
+pub use fee::BadComputeBudget;
 pub use malformed::Malformed;
 
 /// The most bytes in any transaction. Only v1 may be this long.
@@ -89,6 +94,12 @@ impl<'a> Transaction<'a> {
     #[inline]
     pub fn message(&self) -> &'a [u8] {
         self.split().1
+    }
+
+    /// The message's accounts, blockhash, nonce and fee.
+    #[inline]
+    pub fn body(&self) -> Body<'a> {
+        Body::read(self.message(), self.version()).expect("the message has been parsed")
     }
 
     /// What parsing found, to be kept beside the bytes.

@@ -19,7 +19,7 @@ const MAX_INSTRUCTIONS: usize = 64;
 const MAX_INSTRUCTION_ACCOUNTS: usize = 255;
 
 const CONFIG_KNOWN: u32 = 0b1_1111;
-const CONFIG_PRIORITY_FEE: u32 = 0b0_0011;
+pub(crate) const CONFIG_PRIORITY_FEE: u32 = 0b0_0011;
 const CONFIG_HEAP_SIZE: u32 = 0b1_0000;
 const HEAP_SIZES: RangeInclusive<u32> = 32 * 1024..=256 * 1024;
 
@@ -133,10 +133,13 @@ fn check_config(cursor: &mut Cursor, mask: u32) -> Result<(), Malformed> {
     cursor.take((mask & !CONFIG_HEAP_SIZE).count_ones() as usize * 4)?;
     if mask & CONFIG_HEAP_SIZE != 0 {
         let size = u32::from_le_bytes(cursor.array()?);
-        let allowed = HEAP_SIZES.contains(&size) && size.is_multiple_of(1024);
-        require(allowed, Malformed::HeapSize)?;
+        require(is_heap_size(size), Malformed::HeapSize)?;
     }
     Ok(())
+}
+
+pub(crate) fn is_heap_size(size: u32) -> bool {
+    HEAP_SIZES.contains(&size) && size.is_multiple_of(1024)
 }
 
 fn check_signature_count(count: u8) -> Result<(), Malformed> {

@@ -56,17 +56,31 @@ pub struct Workload {
 
 impl Workload {
     pub fn generate(profile: &Profile, count: usize) -> anyhow::Result<Self> {
-        let (mut packets, mut valid) = (Vec::with_capacity(count), HashMap::new());
-        for packet in Generator::new(profile)?.batch(0..count as u64) {
-            if packet.fate == Fate::Valid {
-                let earlier = valid.insert(tag(&packet.bytes), packets.len());
+        let packets = Generator::new(profile)?.batch(0..count as u64).into_iter();
+        let packets = packets.map(|packet| (packet.bytes, packet.fate == Fate::Valid));
+        Self::new(packets, signatures_each(profile))
+    }
+
+    /// From valid transactions with one signature each.
+    pub fn of_valid(packets: Vec<Vec<u8>>) -> anyhow::Result<Self> {
+        Self::new(packets.into_iter().map(|bytes| (bytes, true)), 1)
+    }
+
+    fn new(
+        all: impl Iterator<Item = (Vec<u8>, bool)>,
+        signatures_each: usize,
+    ) -> anyhow::Result<Self> {
+        let (mut packets, mut valid) = (Vec::new(), HashMap::new());
+        for (bytes, is_valid) in all {
+            if is_valid {
+                let earlier = valid.insert(tag(&bytes), packets.len());
                 ensure!(earlier.is_none(), "two generated packets look alike");
             }
-            packets.push(packet.bytes);
+            packets.push(bytes);
         }
         Ok(Self {
             packets,
-            signatures_each: signatures_each(profile),
+            signatures_each,
             valid,
         })
     }

@@ -1,6 +1,6 @@
 //! Senders of honest transfers and of spam, on Agave's own QUIC client.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
@@ -18,10 +18,10 @@ use tokio::time::{MissedTickBehavior, interval};
 use crate::{Network, Validator, rpc};
 
 /// A transfer that has not landed this long after the last one was sent is lost.
-const PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Numbers every transaction, so that no two are alike.
-static SERIAL: AtomicU64 = AtomicU64::new(0);
+pub(crate) static SERIAL: AtomicU64 = AtomicU64::new(0);
 
 /// One client with one connection, which it makes again when it is lost.
 pub struct Sender {
@@ -37,6 +37,20 @@ impl Sender {
 
     /// Several that share one thread, so that together they take at most one CPU.
     pub fn group(to: SocketAddr, numbers: impl IntoIterator<Item = u8>) -> Vec<Self> {
+        let client = |number| (Network::client_address(number), keypair(number));
+        Self::on_one_thread(to, numbers.into_iter().map(client))
+    }
+
+    /// A group of strangers, each with an address of its own.
+    pub fn crowd(to: SocketAddr, count: u16) -> Vec<Self> {
+        let client = |number| (Network::crowd_address(number), Keypair::new());
+        Self::on_one_thread(to, (0..count).map(client))
+    }
+
+    fn on_one_thread(
+        to: SocketAddr,
+        clients: impl Iterator<Item = (Ipv4Addr, Keypair)>,
+    ) -> Vec<Self> {
         let runtime = Arc::new(
             Builder::new_multi_thread()
                 .worker_threads(1)
@@ -45,31 +59,44 @@ impl Sender {
                 .unwrap(),
         );
         let _context = runtime.enter();
-        let sender = |number| {
-            let client =
-                QuicClient::from_address(Network::client_address(number), to, &keypair(number));
-            Self {
-                client: Arc::new(client),
-                runtime: Arc::clone(&runtime),
-            }
+        let sender = |(address, identity)| Self {
+            client: Arc::new(QuicClient::from_address(address, to, &identity)),
+            runtime: Arc::clone(&runtime),
         };
-        numbers.into_iter().map(sender).collect()
+        clients.map(sender).collect()
     }
 
-    /// Offers `per_second` transactions that are validly signed but have long expired, for
-    /// as long as the result is kept. It sends fewer if flow control holds it back.
+    /// Sends each once, and returns when all are written to streams.
+    pub fn send(&self, transactions: &[Vec<u8>]) {
+        self.runtime
+            .block_on(self.client.send(transactions))
+            .unwrap();
+    }
+
+    /// Offers transactions that are validly signed but have long expired.
     pub fn flood(&self, per_second: u64) -> Flood {
+        let generator = Generator::new(&spam_profile()).unwrap();
+        self.offer(per_second, move || {
+            generator.packet(SERIAL.fetch_add(1, Relaxed)).bytes
+        })
+    }
+
+    /// Offers `per_second` transactions from `make`, for as long as the result is kept.
+    /// It sends fewer if flow control holds it back.
+    pub fn offer(
+        &self,
+        per_second: u64,
+        mut make: impl FnMut() -> Vec<u8> + Send + 'static,
+    ) -> Flood {
         let (client, written) = (Arc::clone(&self.client), Arc::new(AtomicU64::new(0)));
         let (counter, count) = (Arc::clone(&written), per_second.div_ceil(50));
         let task = self.runtime.spawn(async move {
-            let generator = Generator::new(&spam_profile()).unwrap();
-            let mut ticks = interval(Duration::from_millis(20));
+            let mut ticks = interval(Duration::from_millis(1000 * count / per_second));
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
-                let first = SERIAL.fetch_add(count, Relaxed);
-                for index in first..first + count {
-                    if client.send(&[generator.packet(index).bytes]).await.is_ok() {
+                for _ in 0..count {
+                    if client.send(&[make()]).await.is_ok() {
                         counter.fetch_add(1, Relaxed);
                     }
                 }
@@ -212,7 +239,7 @@ fn count_confirmed(signatures: &[String]) -> usize {
 }
 
 /// A blockhash is written in base58 like an address.
-fn latest_blockhash() -> Option<Address> {
+pub(crate) fn latest_blockhash() -> Option<Address> {
     let latest = rpc::call("getLatestBlockhash", json!([{"commitment": "confirmed"}]))?;
     latest["value"]["blockhash"].as_str()?.parse().ok()
 }

@@ -8,6 +8,7 @@
 mod clients;
 mod genesis;
 mod network;
+pub mod payments;
 mod process;
 mod rpc;
 mod validator;

@@ -13,7 +13,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Moves this thread to the clients' namespace, which owns all of 10.9.1.0/24.
+    /// Moves this thread to the clients' namespace, which owns all of 10.9.1.0/24 and 10.9.2.0/23.
     pub(crate) fn enter() -> Self {
         let [host, clients] = [(); 2].map(|()| Namespace::new().expect("these tests need root"));
         host.enter();
@@ -27,7 +27,8 @@ impl Network {
         shell(
             "ip link set lo up; ip link set wire up
              ip address add 10.9.0.1/16 dev wire
-             ip route add local 10.9.1.0/24 dev lo",
+             ip route add local 10.9.1.0/24 dev lo
+             ip route add local 10.9.2.0/23 dev lo",
         );
         wait_until_up("wire");
         Self {
@@ -38,6 +39,11 @@ impl Network {
 
     pub(crate) fn client_address(number: u8) -> Ipv4Addr {
         Ipv4Addr::new(10, 9, 1, number)
+    }
+
+    /// One of 512 more.
+    pub(crate) fn crowd_address(number: u16) -> Ipv4Addr {
+        (Ipv4Addr::new(10, 9, 2, 0).to_bits() + u32::from(number)).into()
     }
 
     /// The words that run a program on the validator's host. The kernel kills that program

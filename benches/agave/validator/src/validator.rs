@@ -120,7 +120,7 @@ impl Validator {
         stakes.sum()
     }
 
-    pub(crate) fn faucet(&self) -> Keypair {
+    pub fn faucet(&self) -> Keypair {
         solana_keypair::read_keypair_file(self.ledger().join("faucet-keypair.json")).unwrap()
     }
 

@@ -1,5 +1,6 @@
 //! The generated blocks of the docs. Each is `None` if the results lack what it shows.
 
+mod chain;
 mod daemon;
 mod overview;
 mod quic;
@@ -31,6 +32,7 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("hot-keys", sweeps::hot_keys),
     ("udp-throughput", daemon::throughput),
     ("signatures", daemon::signatures),
+    ("chain", chain::rules),
     ("udp-latency", daemon::latency),
     ("offered-load", daemon::offered_load),
     ("stages", daemon::stages),

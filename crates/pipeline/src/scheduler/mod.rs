@@ -201,6 +201,27 @@ impl<T> Scheduler<T> {
         Some((self.remove_first(id), verdict))
     }
 
+    /// Removes every item for which `select` gives something, and charges nothing for it.
+    pub(crate) fn remove_where<R>(
+        &mut self,
+        mut select: impl FnMut(&T) -> Option<R>,
+        mut removed: impl FnMut(T, R),
+    ) {
+        for id in 0..self.flows.capacity() {
+            for _ in 0..self.flows.get(id).map_or(0, |flow| flow.items) {
+                let flow = &mut self.flows[id];
+                let first = flow.first;
+                if let Some(result) = select(&self.nodes[first as usize].item) {
+                    removed(self.remove_first(id), result);
+                } else {
+                    // Each item that stays goes to the back, which keeps their order.
+                    self.nodes[flow.last as usize].next = first;
+                    (flow.first, flow.last) = (self.nodes[first as usize].next, first);
+                }
+            }
+        }
+    }
+
     /// Moves what a source has waiting to the established class.
     pub(crate) fn establish(&mut self, key: u64) {
         if let Some(&id) = self.flow_by_key.get(&key) {

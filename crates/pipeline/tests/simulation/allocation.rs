@@ -18,7 +18,7 @@ impl Destination for Always {
     }
 }
 
-fn route(status: SendStatus, state: &Arc<DestinationState>) -> Route {
+pub fn route(status: SendStatus, state: &Arc<DestinationState>) -> Route {
     let destination = Box::new(Always(status));
     Route::new(destination, Listeners::ALL, Arc::default(), state.clone())
 }

@@ -3,6 +3,7 @@
 mod activity;
 mod allocation;
 mod back_pressure;
+mod chain;
 mod destinations;
 mod fairness;
 mod invalid;

@@ -191,5 +191,5 @@ fn in_random_mixes_every_sender_gets_its_share_and_one_under_it_loses_nothing() 
     // The later seeds are mixes that once failed.
     let seeds = (0..15).chain([16, 73, 79, 124, 125, 148]);
     let fails = |&seed: &u64| std::panic::catch_unwind(|| random_mix(seed)).is_err();
-    assert_eq!(Vec::from_iter(seeds.filter(fails)), []);
+    assert_eq!(Vec::from_iter(seeds.filter(fails)), [0_u64; 0]);
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
+use sigverify_chain::Chain;
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
     Activity, Arrival, Clock, Config, Count, Destination, DestinationCounters, DestinationState,
@@ -18,7 +19,8 @@ pub const MILLISECOND: Nanos = 1_000_000;
 /// What a signature takes the scripted verifier.
 pub const SIGNATURE_TIME: Nanos = 4 * MICROSECOND;
 
-const GOOD: u8 = 1;
+/// A signature is valid if it starts with this.
+pub const GOOD: u8 = 1;
 
 /// A v1 transaction of about `size` bytes that carries `id` as its lifetime.
 pub fn transaction(id: u64, signatures: usize, size: usize) -> Vec<u8> {
@@ -172,7 +174,11 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(config: Config) -> Self {
-        let pipeline = Pipeline::new(&config, 0x5eed);
+        Self::with_chain(config, None)
+    }
+
+    pub fn with_chain(config: Config, chain: Option<Arc<Chain>>) -> Self {
+        let pipeline = Pipeline::with_chain(&config, 0x5eed, chain);
         let clock = VirtualClock::default();
         let intake = |_| Intake::new(&pipeline, Waker::noop().clone());
         let worker = |_| Worker::new(&pipeline, clock.clone());
@@ -238,7 +244,8 @@ impl Rig {
     /// Runs until nothing is in flight, and checks that the books balance.
     pub fn drain(&mut self) -> Snapshot {
         let deadline = self.clock.now() + 10_000 * MILLISECOND;
-        while self.turn() || self.totals()[Count::Unsettled] > 0 {
+        let is_waiting = |totals: Snapshot| totals[Count::Queued] + totals[Count::Unsettled] > 0;
+        while self.turn() || is_waiting(self.totals()) {
             assert!(self.clock.now() < deadline, "the pipeline does not drain");
             self.clock.advance(MILLISECOND);
         }

@@ -153,6 +153,7 @@ impl PacketThread {
             None => 0,
         };
         if !self.work() && received == 0 && !sleep.is_zero() {
+            let sleep = (self.intake.as_ref()).map_or(sleep, |intake| intake.max_sleep(sleep));
             let sleep = match &mut self.worker {
                 Some(worker) => worker.park().then(|| worker.max_sleep(sleep)),
                 None => Some(sleep),

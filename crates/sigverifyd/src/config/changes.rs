@@ -21,6 +21,7 @@ impl Config {
             ..wanted.quic.clone()
         };
         next.destinations.rate = wanted.destinations.rate;
+        next.chain.doubtful_rate = wanted.chain.doubtful_rate;
         next.observe = wanted.observe;
         next.source.clone_from(&wanted.source);
         (next.hot_keys.preload).clone_from(&wanted.hot_keys.preload);
@@ -52,6 +53,7 @@ impl Config {
                 udp,
                 quic,
                 stakes,
+                chain,
                 repeats,
                 queue,
                 destinations,

@@ -18,7 +18,7 @@ use super::options::{BackendChoice, RuleChoice};
 use super::secret::{self, Secret};
 use super::sources::SourceRule;
 use super::url::Url;
-use super::{RateLimit, count};
+use super::{PublicKey, RateLimit, chain, count};
 
 /// Declares a table of the file, with each key's default beside it.
 macro_rules! table {
@@ -55,6 +55,7 @@ table!(Config {
     udp: Udp = Udp::default(),
     quic: Quic = Quic::default(),
     stakes: Stakes = Stakes::default(),
+    chain: Chain = Chain::default(),
     repeats: Repeats = Repeats::default(),
     queue: Queue = Queue::default(),
     destinations: Destinations = Destinations::default(),
@@ -134,6 +135,15 @@ table!(Stakes {
     interval: Duration = Duration::from_secs(60),
     #[serde(with = "humantime_serde")]
     timeout: Duration = Duration::from_secs(10),
+});
+
+table!(Chain {
+    rpc: Option<Secret> = None,
+    doubtful_rate: RateLimit = RateLimit(Some(chain::DEFAULT_DOUBTFUL_RATE)),
+    leader: Option<PublicKey> = None,
+    genesis_hash: Option<PublicKey> = None,
+    #[serde(deserialize_with = "count::deserialize")]
+    lookup_rate: u32 = sigverify_chain_feed::Settings::DEFAULT_LOOKUP_RATE.get(),
 });
 
 table!(Repeats {

@@ -29,7 +29,7 @@ pub struct Flags {
     #[arg(long, value_name = "N")]
     forward_rate: Option<RateLimit>,
 
-    /// Forward the packets that would be dropped as malformed or forged, and count them
+    /// Forward the packets that would be dropped as malformed, as forged or by a chain rule, and count them
     #[arg(long)]
     observe: bool,
 
@@ -50,6 +50,10 @@ pub struct Flags {
     /// Stakes that replace those, in the format of Agave's --staked-nodes-overrides
     #[arg(long, value_name = "FILE")]
     stake_overrides: Option<PathBuf>,
+
+    /// A JSON-RPC node to learn blockhashes, payers and nonces from, which turns the chain rules on
+    #[arg(long, value_name = "URL")]
+    chain_rpc: Option<Secret>,
 
     /// Threads that verify and forward [default: to fit the CPUs]
     #[arg(long, value_name = "N", value_parser = count::parse::<NonZeroU16>)]
@@ -115,6 +119,7 @@ impl Flags {
         replace(&mut config.identity, self.identity);
         replace(&mut config.stakes.rpc, self.stake_rpc);
         replace(&mut config.stakes.overrides, self.stake_overrides);
+        replace(&mut config.chain.rpc, self.chain_rpc);
         replace(&mut config.threads.workers, self.workers);
         replace(&mut config.threads.ingest, self.ingest_threads);
         replace(&mut config.threads.cores, self.cores.map(Cores));

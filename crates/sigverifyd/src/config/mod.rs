@@ -7,6 +7,7 @@
 //! No step logs or starts anything, so `run`, `check` and a reload share them.
 
 pub mod capture_file;
+mod chain;
 mod changes;
 mod choices;
 pub mod count;
@@ -16,6 +17,7 @@ mod host;
 mod hot_keys;
 mod limits;
 pub mod options;
+mod public_key;
 mod ranges;
 mod rate_limit;
 mod rejects;
@@ -32,6 +34,7 @@ pub use choices::{IoChoice, LogFormat, LogLevel};
 pub use file::{Config, HotKeys, Log, size};
 pub use flags::Flags;
 pub use host::{Host, open_files};
+pub use public_key::PublicKey;
 pub use rate_limit::RateLimit;
 pub use rejects::RejectSettings;
 pub use resolve::{Plan, Problem, Reloadable, Topic};

@@ -19,6 +19,7 @@ use super::{Host, IoChoice, RejectSettings, Settings, capture_file, host, hot_ke
 pub struct Plan {
     pub spec: Spec,
     pub stakes: StakeSettings,
+    pub chain: Option<sigverify_chain_feed::Settings>,
     pub overrides: Option<Overrides>,
     pub rejects: Option<RejectSettings>,
     pub allow_remote_activity: bool,
@@ -99,6 +100,7 @@ impl Settings<'_> {
         let warnings = warnings::unlimited_senders(&listen, &policy).into_iter();
         for warning in warnings
             .chain(warnings::small_sizes(config))
+            .chain(warnings::chain_without_rpc(config))
             .chain(file_warnings)
         {
             problems.warn(Topic::Configuration, warning);
@@ -132,6 +134,7 @@ impl Settings<'_> {
         if config.udp.io == IoChoice::Xdp {
             spec.xdp = xdp_interfaces(&listen, &mut problems);
         }
+        spec.chain_rules = self.chain.is_some();
         spec.listen_options = self.listen_options;
         spec.send_options = self.send_options;
         spec.client_options = self.client_options;
@@ -141,6 +144,7 @@ impl Settings<'_> {
         let mut plan = Plan {
             spec,
             stakes: self.stakes.clone(),
+            chain: self.chain.clone(),
             overrides,
             rejects,
             allow_remote_activity,

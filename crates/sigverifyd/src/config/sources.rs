@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use sigverify_pipeline::{SourceRules, Treatment};
 
-use super::{RateLimit, count};
+use super::{PublicKey, RateLimit, count};
 
 const MAX_WEIGHT: u32 = 1_000_000;
 
@@ -61,11 +61,7 @@ impl SourceRule {
                 maps.ranges.insert(range)
             }
             (None, Some(identity), None, Some(rate)) => {
-                let key = bs58::decode(identity)
-                    .into_vec()
-                    .ok()
-                    .and_then(|key| key.try_into().ok());
-                let key = key.context("not a public key in base58")?;
+                let PublicKey(key) = identity.parse().map_err(anyhow::Error::msg)?;
                 maps.identity_rates.insert(key, rate.0).is_none()
             }
             (None, ..) => bail!(

@@ -13,7 +13,7 @@ use super::limits::{self, quic_time};
 use super::ranges::{count_in, size_in, time_in};
 use super::sources::SourceRule;
 use super::stakes::StakeSettings;
-use super::{RejectSettings, routes};
+use super::{RejectSettings, chain, routes};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -40,6 +40,7 @@ pub struct Settings<'a> {
     pub(super) client_options: ClientOptions,
     pub(super) stall_timeout: Duration,
     pub(super) stakes: StakeSettings,
+    pub(super) chain: Option<sigverify_chain_feed::Settings>,
     pub(super) rejects: Option<RejectSettings>,
 }
 
@@ -64,11 +65,13 @@ impl Config {
             Duration::ZERO..=DAY,
         )?;
         let buffer = |key, value| size_in(key, value, 8 * KIB..=512 * MIB);
+        let stakes = StakeSettings::new(&self.stakes)?;
         Ok(Settings {
             config: self,
             routes: routes::listeners_by_destination(self)?,
             limits: limits::by_listener(self)?,
-            source_rules: SourceRule::compile(&self.source)?,
+            source_rules: SourceRule::compile(&self.source)?
+                .with_doubtful_rate(self.chain.doubtful_rate.0),
             threads: thread_options(threads),
             pipeline: pipeline(self)?,
             hot_key_memory: size_in("hot_keys.memory", hot_keys.memory, 0..=16 * GIB)?,
@@ -86,7 +89,8 @@ impl Config {
                 threads.stall_timeout,
                 SECOND / 2..=DAY,
             )?,
-            stakes: StakeSettings::new(&self.stakes)?,
+            chain: chain::feed(&self.chain, &stakes)?,
+            stakes,
             rejects: RejectSettings::new(&self.rejects)?,
         })
     }

@@ -14,6 +14,11 @@ pub fn small_sizes(config: &Config) -> Option<Warning> {
     })
 }
 
+pub fn chain_without_rpc(config: &Config) -> Option<Warning> {
+    (config.chain.rpc.is_none() && config.chain != Default::default())
+        .then(|| "the [chain] settings have no effect without chain.rpc or --chain-rpc".into())
+}
+
 /// A validator takes all that the daemon sends as staked, so the daemon must apply the limit
 /// that the validator would have.
 pub fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {

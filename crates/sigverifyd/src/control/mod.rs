@@ -1,5 +1,6 @@
 //! The main thread of `run`: the start, signals, reloads and the service manager.
 
+mod chain;
 mod hot_keys;
 mod reload;
 mod reload_socket;

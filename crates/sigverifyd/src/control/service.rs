@@ -1,12 +1,14 @@
-//! The daemon together with the stake poller and the capture of rejected packets.
+//! The daemon together with the stake poller, the chain feed and the capture of rejected packets.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
+use sigverify_chain_feed::Feed;
 use sigverify_runtime::Daemon;
 use tracing::warn;
 
+use super::chain;
 use super::stakes::StakeUpdater;
 use crate::config::{Plan, RejectSettings, Reloadable};
 use crate::observe::rejects::Recorder;
@@ -28,7 +30,13 @@ impl Service {
             drop_capabilities()?;
         }
         warnings.iter().for_each(|warning| warn!("{warning}"));
-        let status = Arc::new(Status::new(&daemon));
+        let monitor = daemon.monitor();
+        let feed = (plan.chain.zip(monitor.chain().cloned()))
+            .map(|(settings, chain)| Arc::new(Feed::new(&settings, chain)));
+        if let Some(feed) = &feed {
+            chain::start(feed, monitor.clock())?;
+        }
+        let status = Arc::new(Status::new(&daemon, feed));
         (status.allow_remote_activity).store(plan.allow_remote_activity, Relaxed);
         let daemon = Arc::new(daemon);
         let service = Self {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
+use sigverify_chain_feed::Feed;
 use sigverify_pipeline::Counter;
 use sigverify_runtime::{Daemon, Monitor};
 
@@ -20,13 +21,14 @@ pub struct Status {
     pub reloads: Reloads,
     pub rejects: Arc<RejectCounts>,
     pub stakes: StakeStatus,
+    pub chain: Option<Arc<Feed>>,
     pub records_signatures: bool,
     /// Whether senders and signatures are shown to clients that are not on loopback.
     pub allow_remote_activity: AtomicBool,
 }
 
 impl Status {
-    pub fn new(daemon: &Daemon) -> Self {
+    pub fn new(daemon: &Daemon, chain: Option<Arc<Feed>>) -> Self {
         Self {
             monitor: Arc::clone(daemon.monitor()),
             backend: daemon.spec().backend.name(),
@@ -35,6 +37,7 @@ impl Status {
             reloads: Reloads::default(),
             rejects: Arc::default(),
             stakes: StakeStatus::default(),
+            chain,
             records_signatures: daemon.spec().signature_memory > 0,
             allow_remote_activity: AtomicBool::new(false),
         }

@@ -1,5 +1,6 @@
 //! The built daemon, over real sockets.
 
+mod chain;
 mod filtering;
 #[path = "../harness/mod.rs"]
 mod harness;

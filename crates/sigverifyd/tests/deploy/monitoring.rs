@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use sigverify_quic::Identity;
-use sigverify_testkit::have_program;
+use sigverify_testkit::{Node, have_program};
 use tempfile::TempDir;
 
 use crate::files::{self, list, string, strings};
@@ -144,10 +144,13 @@ fn every_query_of_the_dashboard_and_the_rules_finds_data() {
     let quic_validator = Launch::to(&[&validator])
         .args("--listen quic://127.0.0.1:0")
         .start();
+    let node = Node::start();
     let daemon = Launch::to(&[&validator])
         .args("--listen udp://127.0.0.1:0 --listen quic://127.0.0.1:0")
         .args(&format!("--forward quic://{}", quic_validator.listener(0)))
         .args(&format!("--stake-overrides {}", overrides.display()))
+        .args(&format!("--chain-rpc {}", node.url()))
+        .set("chain.doubtful_rate = 'unlimited'")
         .start();
     let _load = daemon.fact("listen").split(',').zip(["1", "2"]).map(|(url, seed)| {
         let script = r#""$0" gen --seed "$1" --count 60000 --forged 10% --malformed 10% --repeated 10% |

@@ -78,7 +78,7 @@ fn the_only_column_of_transactions_is_found() {
         }
     }
     let with_a_gap = rows("1,@", &packets) + "2,\n";
-    assert_eq!(read(with_a_gap).payloads()[3], []);
+    assert_eq!(read(with_a_gap).payloads()[3], b"");
 }
 
 #[test]

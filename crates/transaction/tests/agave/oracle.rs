@@ -35,6 +35,21 @@ pub fn agreed(bytes: &[u8]) -> Result<Version, Malformed> {
     assert_eq!(ours.message(), theirs.message_data());
     assert_eq!(ours.layout().signature_count(), signatures.len());
     assert_eq!(ours.layout().view(bytes), ours);
+    let (body, keys) = (ours.body(), theirs.static_account_keys());
+    assert_eq!(body.payer(), keys[0].as_array());
+    assert_eq!(body.blockhash(), theirs.recent_blockhash().as_bytes());
+    let has_duplicate = (1..keys.len()).any(|at| keys[..at].contains(&keys[at]));
+    assert_eq!(body.has_duplicate_account(), has_duplicate);
+    // The exact fee and nonce need Agave's runtime, so benches/agave/rules compares those.
+    let least_fee = 5000 * signatures.len() as u64;
+    assert!(body.fee().ok().is_none_or(|fee| fee >= least_fee));
+    if let Some(nonce) = body.nonce() {
+        let first = theirs.instructions_iter().next().unwrap();
+        assert_eq!(
+            nonce.account,
+            keys[usize::from(first.accounts[0])].as_array()
+        );
+    }
     let version = match theirs.version() {
         TransactionVersion::Legacy => Legacy,
         TransactionVersion::V0 => V0,

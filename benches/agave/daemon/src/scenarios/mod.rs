@@ -1,6 +1,7 @@
 //! What is measured. Every trial has a new daemon, so no packet or key is known to
 //! it from an earlier one, and every round measures its own baseline.
 
+mod chain;
 mod latency;
 mod offered;
 mod soak;
@@ -25,11 +26,12 @@ use trial::{Trial, slices};
 type Rows = anyhow::Result<Vec<Row>>;
 type Scenario = (&'static str, fn(&Bench) -> Rows);
 
-pub const SCENARIOS: [Scenario; 17] = [
+pub const SCENARIOS: [Scenario; 18] = [
     ("small-hot", throughput::small_hot),
     ("mixed-hot", throughput::mixed_hot),
     ("small-new", throughput::small_new),
     ("signatures", throughput::signatures),
+    ("chain", chain::chain),
     ("load", offered::rising_load),
     ("latency", latency::at_50k),
     ("latency-light", latency::at_10k),

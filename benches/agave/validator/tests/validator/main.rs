@@ -1,5 +1,6 @@
 //! The built daemon in front of a real agave-validator. `.ci/check-validator` builds and runs it.
 
+mod chain;
 mod guard;
 mod manual;
 mod restarts;

@@ -10,7 +10,7 @@ use anyhow::{anyhow, ensure};
 use clap::ArgGroup;
 
 use crate::commands::remote::node::Service;
-use crate::commands::remote::public_key::PublicKey;
+use crate::config::PublicKey;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("method").required(true).args(["redirect_tpu", "advertise_tpu"]))]

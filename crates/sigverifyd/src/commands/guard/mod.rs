@@ -26,7 +26,7 @@ use tracing::{error, info, warn};
 
 use super::interrupt::Interrupt;
 use super::remote::admin::Admin;
-use super::remote::public_key::PublicKey;
+use crate::config::PublicKey;
 use crate::observe::log;
 pub use args::Args;
 use args::Route;

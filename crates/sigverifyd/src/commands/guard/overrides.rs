@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 
-use crate::commands::remote::public_key::PublicKey;
+use crate::config::PublicKey;
 
 /// More than all the SOL that exists. Agave adds real stake and the overrides up in a u64.
 const CLUSTER_LAMPORTS: u64 = 1_000_000_000_000_000_000;

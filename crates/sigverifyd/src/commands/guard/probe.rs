@@ -9,9 +9,9 @@ use ureq::Agent;
 use super::args::Route;
 use super::policy::Health;
 use crate::commands::output::printable;
-use crate::commands::remote::public_key::PublicKey;
 use crate::commands::remote::scrape::Scrape;
 use crate::commands::remote::scraper::{MAX_PAGE, agent};
+use crate::config::PublicKey;
 use crate::config::url::resolve_host_port;
 
 /// The time for all the requests of one look.

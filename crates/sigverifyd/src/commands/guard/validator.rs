@@ -11,7 +11,7 @@ use super::args::{Args, Route};
 use super::checks;
 use super::overrides::{Overrides, Version};
 use crate::commands::remote::admin::Admin;
-use crate::commands::remote::public_key::PublicKey;
+use crate::config::PublicKey;
 
 pub struct Validator {
     pub start_time: Value,

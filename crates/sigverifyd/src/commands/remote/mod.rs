@@ -3,6 +3,5 @@
 pub mod admin;
 pub mod node;
 pub mod process;
-pub mod public_key;
 pub mod scrape;
 pub mod scraper;

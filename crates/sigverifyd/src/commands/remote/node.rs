@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use sigverify_stakes::Rpc;
 
-use super::public_key::PublicKey;
+use crate::config::PublicKey;
 
 /// The validator's two QUIC services for ordinary transactions.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
 
-use super::public_key::PublicKey;
 use crate::commands::output::printable;
+use crate::config::PublicKey;
 
 /// More than any daemon has.
 const MAX_SERIES: usize = 10_000;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 
 use super::warn;
-use crate::commands::remote::public_key::PublicKey;
+use crate::config::PublicKey;
 
 /// The systemd unit makes this file at its first start.
 pub const UNIT_IDENTITY: &str = "/var/lib/sigverifyd/identity.json";

@@ -6,8 +6,8 @@ use anyhow::Context;
 use sigverify_quic::Identity;
 
 use super::{Args, Validator};
-use crate::commands::remote::public_key::PublicKey;
 use crate::commands::remote::scraper::Scraper;
+use crate::config::PublicKey;
 use crate::config::stakes::Overrides;
 
 pub fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow::Result<String> {

@@ -12,8 +12,8 @@ use crate::commands::output::printable;
 use crate::commands::remote::admin::Admin;
 use crate::commands::remote::node::{self, Node, Service};
 use crate::commands::remote::process;
-use crate::commands::remote::public_key::PublicKey;
 use crate::commands::remote::scraper::Scraper;
+use crate::config::PublicKey;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,5 +1,6 @@
 //! The threads' own counters, summed at scrape time. docs/metrics.md lists them.
 
+mod chain;
 mod destinations;
 mod packets;
 mod page;
@@ -48,7 +49,8 @@ impl Collector for StatusCollector {
         let totals = &monitor.totals();
         daemon(page, status)?;
         reloads(page, status)?;
-        packets::encode(page, totals)?;
+        packets::encode(page, status, totals)?;
+        chain::encode(page, status, totals)?;
         senders::encode(page, monitor)?;
         rejects(page, status)?;
         sockets(page, monitor)?;

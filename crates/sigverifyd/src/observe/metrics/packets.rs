@@ -5,18 +5,19 @@ use std::fmt;
 use prometheus_client::encoding::NoLabelSet;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{Count, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};
+use sigverify_pipeline::{ChainAction, Count, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};
 use sigverify_transaction::Malformed;
 
-use super::Page;
+use super::{Page, chain};
+use crate::observe::status::Status;
 
-pub fn encode(page: &mut Page, totals: &Snapshot) -> fmt::Result {
-    outcomes(page, totals)?;
+pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
+    outcomes(page, status, totals)?;
     stages(page, totals)?;
     queues(page, totals)
 }
 
-fn outcomes(page: &mut Page, totals: &Snapshot) -> fmt::Result {
+fn outcomes(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
     page.counter(
         "packets_received",
         "Packets taken in.",
@@ -38,7 +39,8 @@ fn outcomes(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     )?;
     let reasons = RefusalReason::ALL
         .iter()
-        .map(|&reason| ([reason.label()], Counter::new(totals[reason])));
+        .map(|&reason| ([reason.label()], Counter::new(totals[reason])))
+        .chain(chain::reasons(status, totals, ChainAction::Refused));
     page.family(
         "refused_packets",
         "Refused packets by reason.",
@@ -58,10 +60,11 @@ fn outcomes(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     )?;
     let reasons = WouldDrop::ALL
         .iter()
-        .map(|&reason| ([reason.label()], Counter::new(totals[reason])));
+        .map(|&reason| ([reason.label()], Counter::new(totals[reason])))
+        .chain(chain::reasons(status, totals, ChainAction::WouldRefuse));
     page.family(
         "would_drop_packets",
-        "Invalid packets that --observe let through, by reason.",
+        "Packets that only --observe let through, by reason.",
         ["reason"],
         reasons,
     )?;

@@ -1,5 +1,6 @@
 //! `check --live`: whether a running daemon really stands in front of its Agave validator.
 
+mod chain;
 mod connection;
 mod daemon;
 mod destinations;
@@ -19,8 +20,8 @@ use sigverify_stakes::Rpc;
 use super::report::{Finding, Report};
 use crate::commands::output::{delivered, note};
 use crate::commands::remote::node::{self, Node, Service};
-use crate::commands::remote::public_key::PublicKey;
 use crate::commands::remote::scraper::Scraper;
+use crate::config::PublicKey;
 use crate::config::{Config, Plan};
 use daemon::Readings;
 use destinations::Destinations;
@@ -65,6 +66,7 @@ struct Validator {
 struct Check<'a> {
     args: &'a Args,
     spec: &'a Spec,
+    chain: Option<&'a sigverify_chain_feed::Settings>,
     scraper: Scraper,
     rpc: Option<Rpc>,
     destinations: Destinations,
@@ -79,6 +81,7 @@ pub fn run(args: &Args, config: &Config, plan: &Plan) -> anyhow::Result<Report> 
     let mut check = Check {
         args,
         spec: &plan.spec,
+        chain: plan.chain.as_ref(),
         scraper: Scraper::new(config.metrics.as_deref().unwrap_or("127.0.0.1:9464"))?,
         rpc: rpc.or(plan.stakes.rpc.clone()),
         destinations: Destinations::default(),
@@ -126,6 +129,9 @@ impl Check<'_> {
         let readings = report.add_result("daemon", readings);
         if let Some(readings) = &readings {
             report.add("senders' stakes", [readings.stakes()]);
+        }
+        if let Some(settings) = self.chain {
+            report.add("chain rules", chain::rules(settings, self.rpc.as_ref()));
         }
         let validator = find_validator(self.rpc.as_ref(), self.args.validator);
         let Some(Validator { identity, node }) = report.add_result("validator", validator) else {

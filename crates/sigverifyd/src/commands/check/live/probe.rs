@@ -18,7 +18,7 @@ use sigverify_stakes::Rpc;
 use super::Finding;
 use super::connection::Connection;
 use crate::commands::output::note;
-use crate::commands::remote::public_key::PublicKey;
+use crate::config::PublicKey;
 
 const SLOT: Duration = Duration::from_millis(400);
 

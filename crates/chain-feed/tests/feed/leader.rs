@@ -1,0 +1,53 @@
+//! The leader schedule.
+
+use super::*;
+
+/// At slot 1,000, in epochs of 1,100 slots.
+fn rig(leader_slots: &[u64], schedule_end: u64) -> Rig {
+    let node = Node::start();
+    let mut state = node.state();
+    (state.slots_in_epoch, state.schedule_end) = (1100, schedule_end);
+    state.leader_slots = leader_slots.to_vec();
+    drop(state);
+    Rig::with(node, |settings| settings.leader = Some([5; 32]))
+}
+
+/// The slots up to `last` in which a sound transaction is good.
+fn good_slots(rig: &mut Rig, last: u64) -> Vec<u64> {
+    let is_good = |_: &u64| {
+        rig.grow(0, 1);
+        let result = rig.check(&rig.at_age(0));
+        assert!(matches!(result, Ok(()) | Err(Reason::NoLeaderSlot)));
+        result.is_ok()
+    };
+    (1001..=last).filter(is_good).collect()
+}
+
+#[test]
+fn traffic_is_good_only_near_a_leader_slot_on_both_sides_of_an_epoch_s_end() {
+    let mut rig = rig(&[1040, 1099, 1200, 1201], u64::MAX);
+    let expected = (1008..=1048).chain(1067..=1107).chain(1168..=1209);
+    assert_eq!(good_slots(&mut rig, 1250), Vec::from_iter(expected));
+}
+
+#[test]
+fn slots_that_the_node_has_no_schedule_for_count_as_near() {
+    let mut rig = rig(&[1005], 1100);
+    let expected = (1001..=1013).chain(1068..=1200);
+    assert_eq!(good_slots(&mut rig, 1200), Vec::from_iter(expected));
+}
+
+#[test]
+fn a_leader_slot_draws_near_while_others_skip_theirs() {
+    let mut rig = rig(&[1040], u64::MAX);
+    assert_eq!(rig.check(&rig.at_age(0)), Err(Reason::NoLeaderSlot));
+    (0..4).for_each(|_| assert_eq!(rig.poll(), None));
+    assert_eq!(rig.check(&rig.at_age(0)), Ok(()));
+}
+
+#[test]
+fn a_key_that_never_leads_turns_only_that_rule_off() {
+    let rig = rig(&[], u64::MAX);
+    assert_eq!(rig.rules(), "blockhash nonce_value nonce_variant payer");
+    assert_eq!(rig.check(&rig.at_age(0)), Ok(()));
+}

@@ -1,0 +1,109 @@
+//! Whether a Solana transaction can land, from lock-free tables of the chain's state.
+//!
+//! A feed writes to a [`Chain`], and packet threads read it through a [`View`]. There are
+//! no sockets and no clock here. Only a [certain](Reason::is_certain) reason may drop a
+//! transaction outright, and none of those rests on a table that threads race for.
+
+#![forbid(unsafe_code)]
+
+mod accounts;
+mod lookups;
+mod reason;
+mod rules;
+mod snapshot;
+mod variants;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+use polymur_hash::PolymurHash;
+
+pub use accounts::{Account, NonceState};
+pub use lookups::{LookupQueue, Lookups};
+pub use reason::Reason;
+pub use rules::{Needs, View};
+pub use snapshot::{Blockhashes, Rule, Snapshot};
+
+/// Nanoseconds on the clock that the feed and the packet threads share.
+type Nanos = u64;
+
+const SECOND: Nanos = 1_000_000_000;
+
+/// The tables keep times in units of about 17 ms, which take two years to wrap in 32 bits.
+fn tick(time: Nanos) -> u32 {
+    (time >> 24) as u32
+}
+
+/// It is negative if another thread read the clock later than this one.
+fn ticks_since(then: u32, now: Nanos) -> i32 {
+    tick(now).wrapping_sub(then) as i32
+}
+
+/// What is known of the chain. Its rules are off until a snapshot is published.
+pub struct Chain {
+    snapshot: ArcSwap<Snapshot>,
+    /// Replaced snapshots that a packet thread still reads, so that it never has to free one.
+    retired: Mutex<Vec<Arc<Snapshot>>>,
+    accounts: accounts::AccountTable,
+    variants: variants::VariantTable,
+    lookups: Lookups,
+    hasher: PolymurHash,
+}
+
+impl Chain {
+    /// The most bytes that a chain and its feed hold, under any traffic.
+    pub const MEMORY: usize = accounts::AccountTable::MEMORY
+        + variants::VariantTable::MEMORY
+        // The current snapshot, the next, the feed's history and a few retired ones.
+        + 8 * Blockhashes::MEMORY;
+
+    /// `secret` keys the tables' hashes, and must be random.
+    pub fn new(secret: u128) -> Self {
+        Self {
+            snapshot: ArcSwap::default(),
+            retired: Mutex::default(),
+            accounts: accounts::AccountTable::new(),
+            variants: variants::VariantTable::new(),
+            lookups: Lookups::default(),
+            hasher: PolymurHash::new(secret),
+        }
+    }
+
+    /// The rules as they stand at `now`. It neither waits nor locks, and allocates
+    /// only the first time that a thread calls it. Do not keep it.
+    #[inline]
+    pub fn view(&self, now: Nanos) -> View<'_> {
+        View::new(self, now)
+    }
+
+    /// Replaces the snapshot. The default one turns the rules off.
+    pub fn publish(&self, snapshot: Snapshot) {
+        let mut retired = self.retired.lock().unwrap_or_else(PoisonError::into_inner);
+        retired.push(self.snapshot.swap(Arc::new(snapshot)));
+        retired.retain(|old| Arc::strong_count(old) > 1);
+    }
+
+    /// The accounts that packet threads want looked up.
+    pub fn lookups(&self) -> &Lookups {
+        &self.lookups
+    }
+
+    /// Stores the result of a look-up. Only one thread may call it.
+    pub fn set_account(&self, key: &[u8; 32], account: &Account, now: Nanos) {
+        let nonce = (account.nonce.as_ref())
+            .map(|nonce| self.hash_nonce(self.hash(key), &nonce.value, &nonce.authority));
+        (self.accounts).set(self.hash(key), account.lamports, nonce, now);
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8; 32]) -> u64 {
+        self.hasher.hash(key)
+    }
+
+    /// With the authority in the hash, a stranger who names a nonce cannot pass for its owner.
+    #[inline]
+    fn hash_nonce(&self, account: u64, value: &[u8; 32], authority: &[u8; 32]) -> u64 {
+        let value = self.hasher.hash_with_tweak(value, account);
+        self.hasher.hash_with_tweak(authority, value)
+    }
+}

@@ -1,0 +1,102 @@
+//! What a feed has last seen of the chain's tip.
+
+use foldhash::HashMap;
+
+use crate::Nanos;
+
+/// A rule that needs a feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// The blockhash is recent.
+    Blockhash,
+    /// The nonce account holds the transaction's value.
+    NonceValue,
+    /// No transaction with the same nonce has paid as much.
+    NonceVariant,
+    /// The payer can pay.
+    Payer,
+    /// A leader slot is near.
+    Leader,
+}
+
+impl Rule {
+    /// Every rule.
+    pub const ALL: &[Self] = &[
+        Self::Blockhash,
+        Self::NonceValue,
+        Self::NonceVariant,
+        Self::Payer,
+        Self::Leader,
+    ];
+
+    /// Its name in metrics and logs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Blockhash => "blockhash",
+            Self::NonceValue => "nonce_value",
+            Self::NonceVariant => "nonce_variant",
+            Self::Payer => "payer",
+            Self::Leader => "leader",
+        }
+    }
+}
+
+/// The state behind the rules, other than accounts.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The rules turn off at this time, so a feed that hangs cannot leave them on.
+    pub valid_until: Nanos,
+    /// `None` if the node serves no account data, and so no nonce values either.
+    pub blockhashes: Option<Blockhashes>,
+    /// The lamports that a payer must keep, unless it spends them all.
+    pub rent_minimum: u64,
+    /// `None` if there is no leader schedule to follow.
+    pub is_leader_slot_near: Option<bool>,
+}
+
+impl Snapshot {
+    #[inline]
+    pub(crate) fn is_on(&self, rule: Rule, now: Nanos) -> bool {
+        now < self.valid_until
+            && match rule {
+                Rule::Blockhash | Rule::NonceValue => self.blockhashes.is_some(),
+                Rule::NonceVariant | Rule::Payer => true,
+                Rule::Leader => self.is_leader_slot_near.is_some(),
+            }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Age {
+    Recent,
+    Expired,
+}
+
+/// The blockhashes whose age is known.
+pub struct Blockhashes(HashMap<[u8; 32], Age>);
+
+impl Blockhashes {
+    /// The most expired ones that are kept: about 45 minutes of blocks.
+    pub const MAX_EXPIRED: usize = 7000;
+
+    /// With the recent ones, they fill seven eighths of 8,192 buckets.
+    pub(crate) const MEMORY: usize = 8192 * (size_of::<([u8; 32], Age)>() + 1);
+
+    /// `expired` must be newest first, and hold only hashes that no fork can use again.
+    /// A hash that is in both is recent.
+    pub fn new<'a>(
+        recent: impl IntoIterator<Item = &'a [u8; 32]>,
+        expired: impl IntoIterator<Item = &'a [u8; 32]>,
+    ) -> Self {
+        let expired = expired.into_iter().take(Self::MAX_EXPIRED);
+        let recent = recent.into_iter().map(|&hash| (hash, Age::Recent));
+        Self((expired.map(|&hash| (hash, Age::Expired)).chain(recent)).collect())
+    }
+
+    #[inline]
+    pub(crate) fn age(&self, hash: &[u8; 32]) -> Option<Age> {
+        self.0.get(hash).copied()
+    }
+}

@@ -1,0 +1,37 @@
+//! Which chain rules the configured node can support.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sigverify_chain::{Chain, Rule};
+use sigverify_chain_feed::{Feed, Settings};
+use sigverify_stakes::Rpc;
+
+use super::Finding;
+
+/// `cluster` is a node of the validator's cluster.
+pub fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> {
+    let mut settings = settings.clone();
+    settings.reference = cluster.cloned();
+    let (feed, now) = (
+        Feed::new(&settings, Arc::new(Chain::new(0))),
+        Duration::ZERO,
+    );
+    if let Err(problem) = (feed.poll(now)).and_then(|()| feed.look_up(&[[1; 32]], now)) {
+        let text = format!("only those that need no feed, since chain.rpc is no good: {problem}");
+        return vec![Finding::warning(text).fix("give chain.rpc a healthy node of this cluster")];
+    }
+    let on = feed.rules(now);
+    let names = Vec::from_iter(on.iter().map(|rule| rule.label())).join(", ");
+    let mut findings = vec![Finding::ok(format!("chain.rpc supports {names}"))];
+    if !on.contains(&Rule::Blockhash) {
+        let text = "it has only the minimal API, so blockhashes and nonce values go unchecked, \
+            payers are read one at a time, and no sender gets more than the unstaked rate";
+        findings.push(Finding::warning(text).fix("use a node that has --full-rpc-api"));
+    }
+    if settings.leader.is_some() && !on.contains(&Rule::Leader) {
+        let text = "it gives no leader slot for chain.leader in this epoch or the next";
+        findings.push(Finding::warning(text).fix("make chain.leader the validator's identity"));
+    }
+    findings
+}

@@ -1,0 +1,120 @@
+//! What is printed for one packet.
+
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
+
+use serde::Serialize;
+use sigverify_chain::Reason;
+use sigverify_ed25519::{Rule, explain};
+use sigverify_traffic::Encoding;
+use sigverify_transaction::Transaction;
+
+use crate::commands::judge::{self, Verdict};
+
+/// One packet's result. The fields are the keys of `--json`.
+#[derive(Default, Serialize)]
+pub struct PacketReport {
+    packet: u64,
+    verdict: &'static str,
+    reason: Option<&'static str>,
+    detail: Option<String>,
+    signature: Option<String>,
+    /// Counted from 1.
+    failed_signature: Option<usize>,
+    failed_signer: Option<String>,
+    /// Only for a valid transaction, with `--chain-rpc`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chain: Option<&'static str>,
+    #[serde(flatten)]
+    pub sender: Option<Sender>,
+}
+
+/// Only a capture knows who sent a packet.
+#[derive(Serialize)]
+pub struct Sender {
+    address: Option<IpAddr>,
+    port: Option<u16>,
+}
+
+impl Sender {
+    pub fn new(source: Option<SocketAddr>) -> Self {
+        let (address, port) = source.map(|own| (own.ip(), own.port())).unzip();
+        Self { address, port }
+    }
+}
+
+impl PacketReport {
+    pub fn new(packet: u64, verdict: &Verdict, rule: Rule) -> Self {
+        let name =
+            |transaction: &Transaction| Some(Encoding::Base58.encode(&transaction.signatures()[0]));
+        match verdict {
+            Verdict::Valid(transaction) => Self {
+                packet,
+                verdict: "ok",
+                signature: name(transaction),
+                ..Self::default()
+            },
+            Verdict::Malformed(reason) => Self {
+                packet,
+                verdict: "malformed",
+                reason: Some(reason.label()),
+                detail: Some(reason.to_string()),
+                ..Self::default()
+            },
+            Verdict::BadSignature(transaction, index) => {
+                let item = judge::item(transaction, *index);
+                let (reason, why) = match explain(&item, rule) {
+                    Err(rejection) => (rejection.label(), rejection.to_string()),
+                    Ok(()) => (
+                        "unexplained",
+                        "a second check accepts it; please report this bug".into(),
+                    ),
+                };
+                let (position, count) = (index + 1, transaction.signatures().len());
+                Self {
+                    packet,
+                    verdict: "bad_signature",
+                    reason: Some(reason),
+                    detail: Some(format!(
+                        "signature {position} of {count} fails the {} rule: {why}",
+                        rule.name()
+                    )),
+                    signature: name(transaction),
+                    failed_signature: Some(position),
+                    failed_signer: Some(Encoding::Base58.encode(item.public_key)),
+                    ..Self::default()
+                }
+            }
+        }
+    }
+
+    /// The verdict stays `ok`, since that is about the signatures.
+    pub fn set_chain_reason(&mut self, reason: Option<Reason>) {
+        let (class, lead) = match reason.map(Reason::is_certain) {
+            None => ("good", ""),
+            Some(false) => ("doubtful", "it may not land"),
+            Some(true) => ("cannot_land", "it can never land"),
+        };
+        self.chain = Some(class);
+        self.reason = reason.map(Reason::label);
+        self.detail = reason.map(|reason| format!("{lead}, since {reason}"));
+    }
+
+    pub fn write(&self, out: &mut impl Write, json: bool) -> io::Result<()> {
+        if json {
+            serde_json::to_writer(&mut *out, self)?;
+            return writeln!(out);
+        }
+        write!(out, "{}\t{}\t", self.packet, self.verdict)?;
+        match self.reason.zip(self.detail.as_ref()) {
+            Some((reason, detail)) => write!(out, "{reason}: {detail}")?,
+            None => write!(out, "-")?,
+        }
+        write!(out, "\t{}", self.signature.as_deref().unwrap_or("-"))?;
+        match self.sender.as_ref().map(|own| own.address.zip(own.port)) {
+            Some(Some((address, port))) => writeln!(out, "\t{address}\t{port}"),
+            Some(None) => writeln!(out, "\t-\t-"),
+            None => writeln!(out),
+        }
+    }
+}

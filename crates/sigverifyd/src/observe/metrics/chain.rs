@@ -1,0 +1,65 @@
+//! The chain rules and their feed. There are no such series while the rules are not configured.
+
+use std::fmt;
+
+use prometheus_client::metrics::counter::ConstCounter as Counter;
+use sigverify_chain::{Reason, Rule};
+use sigverify_chain_feed::Cause;
+use sigverify_pipeline::{ChainAction, Snapshot};
+
+use super::page::{Page, gauge};
+use crate::observe::status::Status;
+
+pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
+    let Some(feed) = &status.chain else {
+        return Ok(());
+    };
+    let on = feed.rules(status.monitor.clock().elapsed());
+    page.family(
+        "chain_rule_active",
+        "1 while a rule that needs the feed applies.",
+        ["rule"],
+        (Rule::ALL.iter()).map(|rule| ([rule.label()], gauge(on.contains(rule).into()))),
+    )?;
+    let problem = feed.problem().map(|problem| problem.cause());
+    page.family(
+        "chain_feed_problem",
+        "1 for the reason why the feed is not relied on.",
+        ["cause"],
+        (Cause::ALL.iter()).map(|&own| ([own.label()], gauge((Some(own) == problem).into()))),
+    )?;
+    let calls = feed.calls();
+    page.family(
+        "chain_rpc_calls",
+        "The feed's calls to its node.",
+        ["result"],
+        [("ok", calls.ok), ("failed", calls.failed)].map(|(own, n)| ([own], Counter::new(n))),
+    )?;
+    let results = [
+        ("passed", ChainAction::Passed),
+        ("cleared", ChainAction::Cleared),
+    ];
+    let doubts = Reason::ALL.iter().filter(|reason| !reason.is_certain());
+    let series = doubts.flat_map(|&reason| {
+        results.map(|(result, action)| {
+            let count = Counter::new(totals.chain(action, reason));
+            ([reason.label(), result], count)
+        })
+    });
+    page.family(
+        "doubtful_packets",
+        "Doubtful packets that went on, within the rate or because the doubt ended.",
+        ["reason", "result"],
+        series,
+    )
+}
+
+/// The chain rules' part of a family of reasons.
+pub fn reasons(
+    status: &Status,
+    totals: &Snapshot,
+    action: ChainAction,
+) -> impl Iterator<Item = ([&'static str; 1], Counter)> {
+    let reasons = Reason::ALL.iter().filter(|_| status.chain.is_some());
+    reasons.map(move |&own| ([own.label()], Counter::new(totals.chain(action, own))))
+}
