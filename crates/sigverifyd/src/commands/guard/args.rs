@@ -11,6 +11,7 @@ use clap::ArgGroup;
 
 use crate::commands::remote::node::Service;
 use crate::config::PublicKey;
+use crate::observe::log::OVERRIDE_LAMPORTS;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("method").required(true).args(["redirect_tpu", "advertise_tpu"]))]
@@ -54,11 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub overrides: Option<PathBuf>,
     /// The daemon's stake. The default is many times the cluster's
-    #[arg(
-        long,
-        value_name = "LAMPORTS",
-        default_value_t = 5_000_000_000_000_000_000
-    )]
+    #[arg(long, value_name = "LAMPORTS", default_value_t = OVERRIDE_LAMPORTS)]
     pub stake: u64,
     /// Give stake to this identity only, instead of the one that the daemon reports
     #[arg(long, value_name = "PUBLIC_KEY")]

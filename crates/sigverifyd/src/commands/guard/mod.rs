@@ -7,9 +7,9 @@
 
 mod args;
 mod checks;
+mod daemon;
 mod overrides;
 mod policy;
-mod probe;
 mod redirect;
 mod validator;
 
@@ -30,9 +30,9 @@ use crate::config::PublicKey;
 use crate::observe::log;
 pub use args::Args;
 use args::Route;
+use daemon::Daemon;
 use overrides::Overrides;
 use policy::{Health, Observation, Policy, Target};
-use probe::Probe;
 use redirect::Redirect;
 pub use redirect::redirected_port;
 use validator::Validator;
@@ -48,7 +48,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.state_dir = path::absolute(&args.state_dir).context("--state-dir")?;
     let routes = args.routes()?;
     let admin = Admin::new(&args.ledger)?;
-    let probe = Probe::new(&args.metrics, &routes, args.daemon_key)?;
+    let daemon = Daemon::new(&args.metrics, &routes, args.daemon_key)?;
     let overrides = Overrides::new(args.overrides.clone(), args.stake)?;
     let _lock = lock(&args.state_dir)?;
     let install = || Redirect::install(&routes, args.redirect_connected);
@@ -62,7 +62,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         args,
         routes,
         admin,
-        probe,
+        daemon,
         overrides,
     };
     let _log = log::start(&Default::default())?;
@@ -105,7 +105,7 @@ struct Guard {
     args: Args,
     routes: Vec<Route>,
     admin: Admin,
-    probe: Probe,
+    daemon: Daemon,
     overrides: Overrides,
     /// Without one, the daemon's address is advertised instead.
     redirect: Option<Redirect>,
@@ -134,12 +134,12 @@ impl Guard {
         let usable = passes(self.admin.ensure_private())
             && validator.is_some_and(|validator| passes(validator.ensure_usable()));
 
-        let report = self.probe.look();
+        let report = self.daemon.look();
         let now = Instant::now();
-        let new_identity = self.probe.key.is_some() && self.probe.key != self.key;
+        let new_identity = self.daemon.key.is_some() && self.daemon.key != self.key;
         if !usable || new_identity {
             self.policy.fail(now);
-            self.key = self.probe.key.or(self.key);
+            self.key = self.daemon.key.or(self.key);
         }
         let seen = Observation {
             daemon: if usable { report.health } else { Health::Down },

@@ -16,7 +16,7 @@ const HINT_INTERVAL: Duration = Duration::from_secs(60);
 const THROTTLED: Duration = Duration::from_millis(250);
 
 /// Five billion SOL: many times the cluster's stake, and with that still within a u64.
-const OVERRIDE_LAMPORTS: u64 = 5_000_000_000_000_000_000;
+pub const OVERRIDE_LAMPORTS: u64 = 5_000_000_000_000_000_000;
 
 /// Logs when a destination comes and goes, and warns once if it throttles us; for ever.
 pub async fn quic_destinations(daemon: &Daemon, identity_lasts: bool) {

@@ -26,7 +26,8 @@ pub struct Report {
     pub reason: String,
 }
 
-pub struct Probe {
+/// The daemon, as its metrics port shows it.
+pub struct Daemon {
     address: SocketAddr,
     agent: Agent,
     routes: Vec<Route>,
@@ -37,7 +38,7 @@ pub struct Probe {
     recognised: Option<Instant>,
 }
 
-impl Probe {
+impl Daemon {
     pub fn new(
         address: &str,
         routes: &[Route],
