@@ -153,7 +153,7 @@ fn tcpdumps_captures_are_read() {
 }
 
 #[test]
-fn a_gso_train_is_explained() {
+fn a_gso_message_is_explained() {
     if !can_capture() {
         return;
     }

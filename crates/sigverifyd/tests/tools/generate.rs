@@ -1,3 +1,5 @@
+//! `gen`.
+
 use std::collections::HashSet;
 use std::time::Duration;
 

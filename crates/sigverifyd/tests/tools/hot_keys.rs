@@ -1,3 +1,5 @@
+//! `hot-keys`.
+
 use sigverify_traffic::{Generator, Profile, Signers};
 use sigverify_transaction::Transaction;
 

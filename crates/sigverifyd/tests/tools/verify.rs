@@ -1,3 +1,5 @@
+//! `verify`: its verdicts, its output and its exit status.
+
 use std::io::{BufRead, BufReader, Write};
 use std::thread;
 use std::time::Duration;

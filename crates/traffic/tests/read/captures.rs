@@ -1,3 +1,5 @@
+//! pcap and pcapng files.
+
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -288,7 +290,7 @@ fn an_absurd_length_is_refused() {
 }
 
 #[test]
-fn trains_and_quic_get_a_hint() {
+fn gso_messages_and_quic_get_a_hint() {
     let hints = |payloads: &[Vec<u8>]| read(capture_of(payloads)).summary.hints.concat();
     let valid = transactions(40);
     let short = valid.iter().min_by_key(|bytes| bytes.len()).unwrap();

@@ -1,3 +1,5 @@
+//! The hot-key file, and other small text files that are read whole.
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;

@@ -1,3 +1,5 @@
+//! Lines of base64, base58 or hex, and JSON.
+
 use sigverify_traffic::Encoding::{self, Base58, Base64, Hex};
 use sigverify_traffic::{Generator, Profile, ReadOptions, Skip};
 use sigverify_transaction::{Transaction, Version};
