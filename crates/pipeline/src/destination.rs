@@ -122,6 +122,10 @@ impl DestinationState {
         self.rate.store(per_second.map_or(0, u32::from), Relaxed);
     }
 
+    pub(crate) fn is_capped(&self) -> bool {
+        self.rate.load(Relaxed) > 0
+    }
+
     fn rate(&self) -> Option<Rate> {
         let rate = self.rate.load(Relaxed);
         (rate > 0).then(|| Rate::per_second(rate, rate / 20))

@@ -156,7 +156,9 @@ impl Intake {
             return 0;
         };
         let room = self.windows.room(source, request, now).min(request.wanted);
-        match (self.policy).limit(address, request.key.as_ref(), source.is_staked(), listener) {
+        let limit =
+            (self.policy).limit(address, request.key.as_ref(), source.is_staked(), listener);
+        let granted = match limit {
             // Without this cap, an idle connection could save up any burst.
             Some((rate, limiter)) => {
                 let most_unused = match &self.chain_filter {
@@ -172,7 +174,9 @@ impl Intake {
                 granted
             }
             None => room,
-        }
+        };
+        self.windows.grant(source, granted);
+        granted
     }
 
     /// Takes in a packet, copying what it keeps. There is always room: if need
@@ -198,13 +202,16 @@ impl Intake {
         let Some(source) = source else {
             return self.refuse(RefusalReason::Source, arrival, trace, now);
         };
+        let has_flow_control = self.policy.rules.has_flow_control(listener);
+        if has_flow_control {
+            self.windows.spend(source);
+        }
         let is_whole = !arrival.oversized && (1..=MAX_SIZE).contains(&bytes.len());
         let layout = match parsed {
             Ok(transaction) => Ok(transaction.layout()),
             Err(reason) if self.forward_invalid && is_whole => Err(reason),
             Err(reason) => return self.malformed(reason, arrival, trace, now),
         };
-        let has_flow_control = self.policy.rules.has_flow_control(listener);
         if !has_flow_control && !self.is_within_rate(arrival, now) {
             return self.refuse(RefusalReason::Rate, arrival, trace, now);
         }

@@ -52,6 +52,8 @@ pub(crate) struct Routing {
     scopes: [AtomicU64; Listeners::MAX],
     /// By worker, the listeners that have a destination which is not down.
     available: Box<[AtomicU64]>,
+    /// The listeners whose destinations all have a rate limit.
+    capped: AtomicU64,
     workers_made: AtomicUsize,
 }
 
@@ -60,6 +62,7 @@ impl Routing {
         Self {
             scopes: array::from_fn(|_| AtomicU64::new(0)),
             available: (0..workers).map(|_| AtomicU64::new(0)).collect(),
+            capped: AtomicU64::new(0),
             workers_made: AtomicUsize::new(0),
         }
     }
@@ -83,6 +86,17 @@ impl Routing {
     pub fn is_available(&self, listener: usize) -> bool {
         let mut workers = self.available.iter();
         listener < Listeners::MAX && workers.any(|set| set.load(Relaxed) >> listener & 1 == 1)
+    }
+
+    pub fn is_capped(&self, listener: usize) -> bool {
+        Listeners(self.capped.load(Relaxed)).includes(listener)
+    }
+
+    pub fn set_capped(&self, listeners: Listeners) {
+        // Every worker reports this at every step, and a store would take the line from the rest.
+        if self.capped.load(Relaxed) != listeners.0 {
+            self.capped.store(listeners.0, Relaxed);
+        }
     }
 
     pub fn set_available(&self, worker: usize, listeners: Listeners) {

@@ -6,6 +6,7 @@
 //! in the target delay waits for about that long.
 
 mod departures;
+mod initial_budget;
 mod sender;
 
 use std::net::IpAddr;
@@ -17,6 +18,7 @@ use slab::Slab;
 
 use self::departures::MAX_SENDERS;
 pub(crate) use self::departures::{Departure, DepartureTable, SenderId};
+use self::initial_budget::InitialBudget;
 use self::sender::Sender;
 use crate::Config;
 use crate::arrival::Identity;
@@ -31,8 +33,8 @@ use crate::time::{Nanos, SECOND, nanos};
 /// wait this many times as long while their queue is moving.
 pub(crate) const WAIT_FACTOR: Nanos = 10;
 
-/// The window of a sender that has drained nothing yet, while nobody is
-/// delayed. It is the number of concurrent streams that Agave starts with.
+/// The window of a sender that has drained nothing yet, while nobody is delayed and the
+/// [`InitialBudget`] lasts. It is the number of concurrent streams that Agave starts with.
 const INITIAL_WINDOW: f32 = 128.0;
 
 const MAX_TARGET_DELAY: Nanos = SECOND / 4;
@@ -96,6 +98,8 @@ pub(crate) struct Windows {
     /// A moving average of the memory that a packet takes in a queue.
     mean_size: f32,
     totals: Totals,
+    /// The unstaked senders' and the staked ones', so that an unstaked crowd slows no staker.
+    budgets: [InitialBudget; 2],
     next_sweep: Nanos,
 }
 
@@ -111,6 +115,7 @@ impl Windows {
             target_delay: (max_wait / 2).clamp(SECOND / 1000, MAX_TARGET_DELAY),
             mean_size: CHUNK as f32,
             totals: Totals::default(),
+            budgets: Default::default(),
             next_sweep: 0,
         }
     }
@@ -137,11 +142,12 @@ impl Windows {
                 let index = self.senders.vacant_key();
                 let counts = self.shared.departures.get(SenderId::new(first_id + index));
                 self.sender_by_key.insert(key, index as u32);
-                self.senders.insert(Sender::new(key, counts, now))
+                self.senders.insert(Sender::new(key, source, counts, now))
             }
         };
         let sender = &mut self.senders[index];
         sender.arrived = sender.arrived.wrapping_add(1);
+        self.budgets[usize::from(sender.is_staked)].excess += 1.0;
         self.mean_size += (pool::footprint(len) as f32 - self.mean_size) / 64.0;
         Some(SenderId::new(first_id + index))
     }
@@ -150,12 +156,15 @@ impl Windows {
     pub fn room(&mut self, source: Source, request: &CreditRequest, now: Nanos) -> u32 {
         self.sweep_if_due(now);
         let key = sender_key(source, request.listener);
-        let unknown = Sender::new(key, [0; 3], now);
+        let unknown = Sender::new(key, source, [0; 3], now);
         let sender = match self.first_id.zip(self.sender_by_key.get(&key)) {
             Some((first_id, &index)) => {
                 let index = index as usize;
                 let counts = self.shared.departures.get(SenderId::new(first_id + index));
-                self.senders[index].update(counts, self.target_delay, now);
+                let sender = &mut self.senders[index];
+                let before = sender.excess();
+                sender.update(counts, self.target_delay, now);
+                self.budgets[usize::from(sender.is_staked)].excess += sender.excess() - before;
                 &self.senders[index]
             }
             None => &unknown,
@@ -167,12 +176,23 @@ impl Windows {
         // Credit and packets that are on the wire take no room in a queue.
         let rtt = nanos(request.rtt).min(SECOND);
         let on_the_wire = sender.drain * rtt as f32 / self.target_delay as f32;
-        let window = 1.0 + self.allowance(sender, now) + on_the_wire;
+        let window = 1.0 + self.allowance(sender, request.listener, now) + on_the_wire;
         (window as u32).saturating_sub(sender.inside().saturating_add(request.unused))
     }
 
+    /// Counts the streams that were granted out of [`Self::room`].
+    pub fn grant(&mut self, source: Source, streams: u32) {
+        self.budgets[usize::from(source.is_staked())].grant(streams);
+    }
+
+    /// Counts a stream that has ended, whether or not its packet is queued.
+    #[inline]
+    pub fn spend(&mut self, source: Source) {
+        self.budgets[usize::from(source.is_staked())].spend();
+    }
+
     /// How many packets the sender may have in the queues.
-    fn allowance(&self, sender: &Sender, now: Nanos) -> f32 {
+    fn allowance(&self, sender: &Sender, listener: usize, now: Nanos) -> f32 {
         let (config, totals) = (&self.config, &self.totals);
         let share = (sender.drain / totals.drain.max(1.0))
             .max(1.0 / totals.busy.max(1) as f32)
@@ -180,12 +200,14 @@ impl Windows {
         // Its share of half this memory. The other half allows for the error in `mean_size`.
         let fits = |memory: usize| share * memory as f32 / 2.0 / self.mean_size;
 
+        let is_capped = self.shared.routing.is_capped(listener);
+        let initial = self.budgets[usize::from(sender.is_staked)].window(is_capped, now);
         let by_time = if sender.is_delayed(now) {
             sender.drain
         } else if totals.any_delayed {
-            (share * totals.drain).clamp(sender.drain, INITIAL_WINDOW + sender.drain)
+            (share * totals.drain).clamp(sender.drain, initial + sender.drain)
         } else {
-            INITIAL_WINDOW + sender.drain
+            initial + sender.drain
         };
         let in_backlog = fits(config.destination_memory * config.workers);
         let by_destination = match self.shared.departures.is_backed_up(now) {
@@ -212,12 +234,14 @@ impl Windows {
         let departures = &self.shared.departures;
         let is_congested = self.totals.any_delayed || departures.is_backed_up(now);
         let mut totals = Totals::default();
+        (self.budgets.iter_mut()).for_each(|budget| budget.begin_sweep(now));
         self.senders.retain(|index, sender| {
             let counts = departures.get(SenderId::new(first_id + index));
             sender.update(counts, self.target_delay, now);
             if !is_congested && !sender.has_lost_within(HOLD, now) {
                 sender.ceiling = f32::INFINITY;
             }
+            self.budgets[usize::from(sender.is_staked)].count(sender);
             totals.drain += sender.drain;
             totals.busy += u32::from(sender.inside() > 0 || sender.is_delayed(now));
             totals.any_delayed |= sender.is_delayed(now);

@@ -1,10 +1,12 @@
 //! What an intake measures of one flow-controlled sender.
 
 use super::HOLD;
+use crate::scheduler::Source;
 use crate::time::Nanos;
 
 pub(super) struct Sender {
     pub key: u64,
+    pub is_staked: bool,
     /// Wrapping counts of its packets. The last three are as of `updated`.
     pub arrived: u32,
     done: u32,
@@ -17,17 +19,18 @@ pub(super) struct Sender {
     /// packet has been inside since then.
     mark: (u32, Nanos),
     delayed_until: Nanos,
-    last_loss: Option<Nanos>,
+    pub last_loss: Option<Nanos>,
     /// A limit on its packets inside, which a loss halves and time raises
     /// again, as TCP does with its congestion window.
     pub ceiling: f32,
 }
 
 impl Sender {
-    pub fn new(key: u64, [done, repeats, lost]: [u32; 3], now: Nanos) -> Self {
+    pub fn new(key: u64, source: Source, [done, repeats, lost]: [u32; 3], now: Nanos) -> Self {
         let arrived = done.wrapping_add(repeats).wrapping_add(lost);
         Self {
             key,
+            is_staked: source.is_staked(),
             arrived,
             done,
             left: arrived,
@@ -44,6 +47,11 @@ impl Sender {
     /// Its packets that are between arrival and their first destination.
     pub fn inside(&self) -> u32 {
         self.arrived.wrapping_sub(self.left)
+    }
+
+    /// Its packets inside, less those that drain within the target delay.
+    pub fn excess(&self) -> f32 {
+        self.inside() as f32 - self.drain
     }
 
     /// Whether one of its packets has lately waited for half the target delay.

@@ -126,16 +126,22 @@ impl Egress {
         self.links.iter().map(|link| &link.route)
     }
 
-    /// Tells the intakes which listeners have a destination that is not down.
+    /// Tells the intakes which listeners have a destination that is not down, and which
+    /// have only capped ones.
     pub fn poll_destinations(&mut self) {
         let (mut available, mut any_down) = (Listeners::NONE, false);
+        let mut capped = Listeners::ALL;
         for route in self.routes() {
+            if !route.state.is_capped() {
+                capped.0 &= !route.listeners.0;
+            }
             match route.destination.is_down() {
                 true => any_down = true,
                 false => available.0 |= route.listeners.0,
             }
         }
         self.any_down = any_down;
+        self.accounts.shared.routing.set_capped(capped);
         if mem::replace(&mut self.available, available) != available {
             (self.accounts.shared.routing).set_available(self.worker, available);
         }

@@ -1,8 +1,10 @@
 //! Flow-controlled senders are slowed, and not acknowledged and then dropped.
 
 use std::iter::repeat_n;
+use std::num::NonZeroU32;
+use std::sync::Arc;
 
-use sigverify_pipeline::{Clock, CreditRequest, Outcome};
+use sigverify_pipeline::{Clock, CreditRequest, Identity, Nanos, Outcome, SourceRules};
 
 use crate::rig::*;
 use crate::scenario::*;
@@ -33,22 +35,90 @@ fn fast_senders_are_slowed_to_the_bottleneck_and_lose_nothing() {
     }
 }
 
+/// What each of a crowd lost, of those that lost any. They all start at `start`.
+fn crowd_losses(scenario: &mut Scenario, senders: usize, rtt: Nanos, start: Nanos) -> Vec<u64> {
+    let sender = Sender {
+        size: 1232,
+        rtt: Some(rtt * MILLISECOND),
+        start,
+        ..quic(1000)
+    };
+    let earlier = scenario.senders.len();
+    scenario.senders.extend(repeat_n(sender, senders));
+    let crowd = scenario.run().0.split_off(earlier);
+    assert!(crowd.iter().all(|tally| tally.delivered > 0));
+    let lost = crowd.iter().map(|tally| tally.sent - tally.delivered);
+    lost.filter(|&lost| lost > 0).collect()
+}
+
 #[test]
-fn a_crowd_loses_no_more_than_the_credit_that_it_held_when_the_bottleneck_appeared() {
-    let senders = repeat_n(
-        Sender {
-            size: 1232,
-            ..quic(1000)
-        },
-        100,
-    );
-    let mut scenario = Scenario::new(Bottleneck::Cap(500), senders);
-    let lost = [6, 9].map(|seconds| {
-        scenario.duration = seconds * SECOND;
-        let (_, totals) = scenario.run();
-        totals.ended() - totals[Outcome::Forwarded]
-    });
-    assert!(lost[0] <= 100 * 129 && lost[1] == lost[0], "{lost:?}");
+fn a_crowd_that_starts_at_once_behind_a_capped_destination_loses_nothing() {
+    for (rate, rtt) in [(3000, 1), (500, 150)] {
+        let mut scenario = Scenario::new(Bottleneck::Cap(rate), []);
+        assert_eq!(crowd_losses(&mut scenario, 100, rtt, 0), [0_u64; 0]);
+        let steady: u64 = scenario.run().0.iter().map(|tally| tally.steady).sum();
+        assert!(steady > u64::from(2 * rate) * 9 / 10, "{rate}: {steady}");
+    }
+}
+
+#[test]
+fn only_the_first_crowd_loses_credit_to_a_bottleneck_that_was_not_known() {
+    for bottleneck in [Bottleneck::Destination(1000), Bottleneck::Workers] {
+        let mut scenario = Scenario::new(bottleneck, []);
+        scenario.duration = 6 * SECOND;
+        let first = crowd_losses(&mut scenario, 50, 20, 0);
+        assert!(!first.is_empty() && first.iter().all(|&lost| lost <= 129));
+        let second = crowd_losses(&mut scenario, 50, 20, 4 * SECOND);
+        assert_eq!(second, [0_u64; 0], "{bottleneck:?}");
+    }
+}
+
+/// A rig whose destination has a rate limit, but one that these tests do not reach.
+fn capped_rig() -> Rig {
+    let mut rig = Rig::new(config());
+    rig.peer.borrow().state.set_rate(NonZeroU32::new(1_000_000));
+    rig.turn();
+    rig
+}
+
+fn credit(rig: &mut Rig, number: u32, identity: Option<Identity>) -> u32 {
+    let request = CreditRequest::new(host(number), identity, 0, 128);
+    rig.intakes[0].stream_credit(&request, rig.clock.now())
+}
+
+#[test]
+fn a_crowd_takes_no_initial_window_from_the_staked_from_later_senders_or_without_a_cap() {
+    let mut rig = capped_rig();
+    let crowd = Vec::from_iter((0..100).map(|number| credit(&mut rig, number, None)));
+    assert_eq!([crowd[0], crowd[99]], [128, 1]);
+    let staked = Identity {
+        key: [1; 32],
+        weight: 1,
+    };
+    assert_eq!(credit(&mut rig, 100, Some(staked)), 128);
+    rig.clock.advance(SECOND);
+    assert_eq!(credit(&mut rig, 101, None), 128);
+
+    rig.peer.borrow().state.set_rate(None);
+    rig.turn();
+    assert!((200..300).all(|number| credit(&mut rig, number, None) == 128));
+}
+
+#[test]
+fn junk_and_repeats_use_up_nobodys_initial_window() {
+    for bytes in [b"junk".to_vec(), small(1)] {
+        let mut rig = capped_rig();
+        let rules = SourceRules::default().with_flow_control(0, None);
+        rig.intakes[0].set_rules(Arc::new(rules));
+        for _ in 0..10 {
+            assert_eq!(credit(&mut rig, 1, None), 128);
+            for _ in 0..128 {
+                rig.intakes[0].accept(&arrival(&bytes, host(1)), rig.clock.now());
+            }
+            rig.drain();
+        }
+        assert_eq!(credit(&mut rig, 2, None), 128);
+    }
 }
 
 #[test]

@@ -200,6 +200,7 @@ impl Client {
             self.sent += 1;
         }
         if let Some(rtt) = self.sender.rtt
+            && now >= self.sender.start
             && now.is_multiple_of(2 * MILLISECOND)
         {
             let wanted = MAX_STREAMS - self.unused;

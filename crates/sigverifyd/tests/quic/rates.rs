@@ -4,10 +4,10 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use sigverify_traffic::Generated;
+use sigverify_traffic::{Generated, Profile, Sizes};
 use tempfile::NamedTempFile;
 
-use crate::harness::{BURST, Launch, Peer, Service, valid, wait_for};
+use crate::harness::{BURST, Launch, Peer, Service, generate, valid, wait_for};
 use crate::peers::{Sender, Validator, identity, listening};
 
 /// An overrides file that gives identity 1 all the stake.
@@ -186,4 +186,39 @@ fn stake_and_throttling_are_shown_by_sender_and_by_class() {
         [first, second].map(|own| &own["outcomes"]["forwarded"]),
         [120, 30]
     );
+}
+
+/// With a whole initial window each, they would send twice what the destination's queue holds.
+#[test]
+fn a_crowd_of_new_senders_behind_a_capped_destination_loses_nothing() {
+    const SENDERS: u8 = 16;
+    let profile = Profile {
+        sizes: Sizes::Uniform(1232..=1232),
+        ..Profile::default()
+    };
+    let (validator, packets) = (
+        Validator::new(),
+        generate(profile, 128 * u64::from(SENDERS)),
+    );
+    let mut file = NamedTempFile::new().unwrap();
+    writeln!(file, "staked_map_id:").unwrap();
+    // Stake makes each a source of its own, although they share an address.
+    (1..=SENDERS).for_each(|key| writeln!(file, "  {}: 1000000000000", identity(key)).unwrap());
+    let daemon = listening(Launch::to(&[]))
+        .args(&format!(
+            "{} --forward-rate 800 --workers 1",
+            validator.flag()
+        ))
+        .args(&format!("--stake-overrides {}", file.path().display()))
+        .start();
+    let crowd = (1..=SENDERS).map(|key| Sender::new(daemon.listener(0), key));
+    let mut crowd = Vec::from_iter(crowd.zip(packets.chunks(128)));
+    wait_for("streams", || {
+        for (sender, rest) in &mut crowd {
+            *rest = &rest[sender.try_send(rest)..];
+        }
+        crowd.iter().all(|(_, rest)| rest.is_empty()).then_some(())
+    });
+    daemon.assert_outcomes(&packets);
+    validator.expect(&packets);
 }
