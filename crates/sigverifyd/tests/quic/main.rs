@@ -8,5 +8,6 @@ mod peers;
 mod rates;
 mod running;
 mod settings;
+mod slow_destinations;
 mod stakes;
 mod tools;

@@ -4,8 +4,12 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
-use sigverify_quic::{Client, ClientOptions, Driver, Identity, Limits, Peer, ServerState};
+use sigverify_pipeline::{Clock, Rate, RateLimiter};
+use sigverify_quic::{
+    Client, ClientOptions, Consumer, Driver, Identity, Limits, Peer, ServerState,
+};
 use sigverify_traffic::{Fate, Generated};
 use sigverify_udp::Listener;
 
@@ -51,6 +55,24 @@ impl Sender {
     }
 }
 
+struct Collector {
+    arrive: mpsc::Sender<(Peer, Vec<u8>)>,
+    rate: Option<Rate>,
+    limiter: RateLimiter,
+    clock: Instant,
+}
+
+impl Consumer for Collector {
+    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+        let _ = self.arrive.send((*peer, transaction.to_vec()));
+    }
+
+    fn stream_credit(&mut self, _: &Peer, wanted: u32, _: u32, _: Duration) -> u32 {
+        let acquire = |rate| self.limiter.acquire_up_to(rate, wanted, self.clock.now());
+        self.rate.map_or(wanted, acquire)
+    }
+}
+
 pub struct Validator {
     pub address: SocketAddr,
     state: Arc<ServerState>,
@@ -64,6 +86,15 @@ impl Validator {
     }
 
     pub fn at(address: SocketAddr) -> Self {
+        Self::start(address, None)
+    }
+
+    /// It grants this many streams a second.
+    pub fn slow(rate: u32) -> Self {
+        Self::start(([127, 0, 0, 1], 0).into(), Some(Rate::per_second(rate, 4)))
+    }
+
+    fn start(address: SocketAddr, rate: Option<Rate>) -> Self {
         let listener = Listener::bind(address, &Default::default()).unwrap();
         let limits = Limits {
             handshake_timeout: DEADLINE,
@@ -71,13 +102,18 @@ impl Validator {
             ..Limits::default()
         };
         let (arrive, arrivals) = mpsc::channel();
-        let inlet = move |peer: &Peer, bytes: &[u8]| drop(arrive.send((*peer, bytes.to_vec())));
+        let consumer = Collector {
+            arrive,
+            rate,
+            limiter: RateLimiter::default(),
+            clock: Instant::now(),
+        };
         let state = ServerState::new(&identity(0), limits);
         Self {
             state: Arc::clone(&state),
             address: listener.local_addr(),
             arrivals,
-            _thread: Driver::server(listener, state, inlet).unwrap(),
+            _thread: Driver::server(listener, state, consumer).unwrap(),
         }
     }
 
