@@ -41,4 +41,5 @@ jobs:
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           rustup component add clippy rustfmt
+          rustup target add thumbv6m-none-eabi
       - run: .ci/run

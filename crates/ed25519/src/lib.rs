@@ -31,7 +31,8 @@
 //!
 //! The crate is `no_std` and needs `alloc`. The default feature `std` adds a
 //! random seed for the key cache (see [`Config::with_seed`]) and, on Linux,
-//! huge pages for its tables.
+//! huge pages for its tables. [`SharedTables`] exists only on targets with atomic
+//! compare-and-swap.
 
 #![no_std]
 
@@ -74,6 +75,7 @@ mod vector;
 mod verifier;
 
 pub use backend::Backend;
+#[cfg(target_has_atomic = "ptr")]
 pub use cache::SharedTables;
 pub use config::{Config, Rule};
 pub use explain::{Rejection, explain};

@@ -2,7 +2,6 @@
 //! the hot path (its keys have tables) or to the cold path.
 
 use alloc::boxed::Box;
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
@@ -13,7 +12,7 @@ use crate::explain::decode;
 use crate::precheck::{precheck, precheck_key, words};
 use crate::sha512::block_count;
 use crate::tables::store::Reader;
-use crate::tables::{TableEntry, TableMemory};
+use crate::tables::{Arc, TableEntry, TableMemory};
 use crate::vector::CacheLine;
 use crate::{Config, Item};
 

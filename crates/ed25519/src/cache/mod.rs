@@ -5,14 +5,13 @@ mod hasher;
 mod policy;
 mod sketch;
 
-use alloc::sync::Arc;
 use core::fmt;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::backend::float_mode::with_default_float_mode;
 use crate::tables::store::{MAX_KEYS, Store};
-use crate::tables::{Layout, TableEntry, TableMemory, build_base};
-use crate::{Config, HotKey, Verifier};
+use crate::tables::{Arc, Layout, TableEntry, TableMemory, build_base};
+use crate::{Config, HotKey};
 pub use hasher::KeyHasher;
 pub use policy::Policy;
 #[cfg(test)]
@@ -80,8 +79,9 @@ impl SharedTables {
     }
 
     /// Makes a verifier that uses these tables, with their rule and backend.
-    pub fn verifier(&self) -> Verifier {
-        Verifier::with_tables(self.clone())
+    #[cfg(target_has_atomic = "ptr")]
+    pub fn verifier(&self) -> crate::Verifier {
+        crate::Verifier::with_tables(self.clone())
     }
 
     /// The keys that have tables, in no particular order. Each step may wait for
@@ -89,8 +89,8 @@ impl SharedTables {
     /// meanwhile may be left out or come twice.
     pub fn hot_keys(&self) -> impl Iterator<Item = HotKey> {
         (0..self.store.capacity() as u32).filter_map(|slot| {
-            self.store
-                .write(|store, policy| policy.hot_key(store, slot))
+            let (public_key, uses) = self.store.inspect(slot, |policy| policy.uses(slot))?;
+            Some(HotKey { public_key, uses })
         })
     }
 

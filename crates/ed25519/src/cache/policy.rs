@@ -6,7 +6,6 @@
 //! count, so forgeries change nothing here. A budget limits the time spent on
 //! building tables.
 
-use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
@@ -14,9 +13,8 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::hasher::KeyHasher;
 use super::sketch::FrequencySketch;
-use crate::HotKey;
 use crate::engine::AdmittedKey;
-use crate::tables::TableMemory;
+use crate::tables::{Arc, TableMemory};
 
 type Writer<'a> = crate::tables::store::Writer<'a, TableMemory, Policy>;
 
@@ -67,7 +65,7 @@ impl Policy {
     pub const BYTES_PER_SLOT: usize =
         size_of::<u32>() + size_of::<TableMemory>() + FrequencySketch::BYTES_PER_SLOT;
 
-    /// The policy keeps `len` equal to the number of cached keys.
+    /// The policy keeps `len` equal to the number of cached keys. Nobody else may change it.
     pub fn new(
         spare: Vec<TableMemory>,
         lanes: usize,
@@ -97,11 +95,8 @@ impl Policy {
         2 * capacity.max(MAX_WAITING) * BUILD_COST
     }
 
-    pub fn hot_key(&self, store: &Writer, slot: u32) -> Option<HotKey> {
-        store.key(slot).map(|public_key| HotKey {
-            public_key,
-            uses: self.uses[slot as usize],
-        })
+    pub fn uses(&self, slot: u32) -> u32 {
+        self.uses[slot as usize]
     }
 
     /// Records a valid signature by `key`, whose slot was `slot` at the lookup.
@@ -199,7 +194,7 @@ impl Policy {
                 evicted += 1;
             }
         }
-        self.len.fetch_sub(evicted, Relaxed);
+        self.len.store(self.len.load(Relaxed) - evicted, Relaxed);
         store.reclaim(|tables| self.spare.push(tables));
         evicted as u64
     }
@@ -211,7 +206,7 @@ impl Policy {
         self.next_victim = (first + EVICTION_SAMPLE) % capacity;
         let slot = (first..first + EVICTION_SAMPLE)
             .map(|slot| (slot % capacity) as u32)
-            .filter(|&slot| store.key(slot).is_some())
+            .filter(|&slot| store.is_linked(slot))
             .min_by_key(|&slot| self.uses[slot as usize])?;
         (self.uses[slot as usize] < candidate / 2).then_some(slot)
     }
@@ -233,7 +228,7 @@ impl Policy {
             match store.insert(key, hash, tables) {
                 Ok(slot) => {
                     self.uses[slot as usize] = count;
-                    self.len.fetch_add(1, Relaxed);
+                    self.len.store(self.len.load(Relaxed) + 1, Relaxed);
                 }
                 Err(tables) => self.spare.push(tables),
             }

@@ -2,12 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
+use super::Arc;
 use crate::vector::CacheLine;
 
 /// An entry as stored: fifteen limbs in two cache lines.
@@ -24,7 +24,8 @@ pub struct TableMemory {
     allocation: Arc<Vec<u8>>,
 }
 
-// SAFETY: it owns its entries alone, and they are plain bytes.
+// SAFETY: it owns its entries alone, and they are plain bytes. Where `Arc` is `Rc`, all
+// parts of an allocation stay in one verifier.
 unsafe impl Send for TableMemory {}
 // SAFETY: a shared reference allows only reading.
 unsafe impl Sync for TableMemory {}

@@ -16,6 +16,7 @@ mod sync;
 pub use builder::{TableBuilder, build_base, parallel_joint_table};
 pub use comb::{Comb, CombDigits};
 pub use memory::{TableEntry, TableMemory, prefetch};
+pub use sync::Arc;
 
 // The entries for one point begin alike, be it B, a hot key or a new key.
 /// What a lane adds in a step that only other lanes need.

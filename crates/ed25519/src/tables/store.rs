@@ -52,6 +52,7 @@ pub struct Store<T, S> {
 }
 
 // SAFETY: readers share the values, and the lock passes values and state from thread to thread.
+#[cfg(target_has_atomic = "ptr")]
 unsafe impl<T: Send + Sync, S: Send> Sync for Store<T, S> {}
 
 /// The writer's knowledge of slots and readers.
@@ -99,14 +100,42 @@ impl<T, S> Store<T, S> {
 
     /// Waits to become the writer, and runs `change`.
     pub fn write<R>(&self, change: impl FnOnce(&mut Writer<T, S>, &mut S) -> R) -> R {
+        self.write_with(self.lock(), change)
+    }
+
+    /// The key in `slot`, unless that is free or retired, and what `read` finds in the writer's
+    /// state. Waits for the writer, so neither a writer nor `read` may call the other.
+    pub fn inspect<R>(&self, slot: u32, read: impl FnOnce(&S) -> R) -> Option<([u8; 32], R)> {
+        #[cfg(target_has_atomic = "ptr")]
+        let _lock = self.lock();
+        self.guarded.0.with(|guarded| {
+            // SAFETY: this thread holds the lock. Without compare-and-swap, writing takes a
+            // `&mut` to the store's only verifier, which the caller has borrowed.
+            let ((slots, state), record) = unsafe { (&*guarded, self.record(slot)?) };
+            slots.is_linked[slot as usize].then(|| (record.key, read(state)))
+        })
+    }
+
+    fn lock(&self) -> Lock<'_> {
         loop {
             match self.try_lock() {
-                Some(lock) => return self.write_with(lock, change),
+                Some(lock) => return lock,
                 None => yield_now(),
             }
         }
     }
 
+    /// No other thread can be writing: see [`sync`](super::sync).
+    #[cfg(not(target_has_atomic = "ptr"))]
+    fn try_lock(&self) -> Option<Lock<'_>> {
+        let locked = &self.locked.0;
+        (!locked.load(Relaxed)).then(|| {
+            locked.store(true, Relaxed);
+            Lock(locked)
+        })
+    }
+
+    #[cfg(target_has_atomic = "ptr")]
     fn try_lock(&self) -> Option<Lock<'_>> {
         let locked = &self.locked.0;
         let won = !locked.load(Relaxed)
@@ -230,11 +259,9 @@ impl<T, S> Writer<'_, T, S> {
         unsafe { self.store.find(key, hash) }.is_some()
     }
 
-    /// The key in `slot`, unless that is free or retired.
-    pub fn key(&self, slot: u32) -> Option<[u8; 32]> {
-        // SAFETY: this is the writer.
-        let record = unsafe { self.store.record(slot) }?;
-        self.slots.is_linked[slot as usize].then_some(record.key)
+    /// Whether `slot` has a key, rather than being free or retired.
+    pub fn is_linked(&self, slot: u32) -> bool {
+        self.slots.is_linked[slot as usize]
     }
 
     /// How many slots wait for their grace period to end.

@@ -1,8 +1,23 @@
 //! The primitives under [`store`](super::store). The model check in `.ci/loom`
 //! compiles that module over loom's versions instead.
+//!
+//! A target without atomic compare-and-swap has no `Arc` and no lock. There the
+//! crate does not export `SharedTables`, so each cache belongs to one verifier.
 
+#![allow(unsafe_code)]
+
+#[cfg(not(target_has_atomic = "ptr"))]
+pub use alloc::rc::Rc as Arc;
+#[cfg(target_has_atomic = "ptr")]
 pub use alloc::sync::Arc;
 pub use core::sync::atomic::{AtomicBool, AtomicU32, fence};
+
+// SAFETY: all clones of each `Rc` are inside the verifier, and move with it.
+#[cfg(not(target_has_atomic = "ptr"))]
+unsafe impl Send for crate::Verifier {}
+// SAFETY: its `&self` methods clone no `Rc`, and only read the store.
+#[cfg(not(target_has_atomic = "ptr"))]
+unsafe impl Sync for crate::Verifier {}
 
 /// `core::cell::UnsafeCell` with the interface of loom's.
 pub struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
