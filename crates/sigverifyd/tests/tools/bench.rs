@@ -52,6 +52,14 @@ fn the_tables_state_what_they_assume() {
 }
 
 #[test]
+fn counts_may_have_a_suffix() {
+    let run = |flags: &str| Ran::new(&mut sigverifyd(&format!("bench {flags}")));
+    run("--threads 1 --packets 0.1k").exits(0);
+    run("--packets 2M").exits(2).says("from 64 to 1048576");
+    run("--threads 1,50k").exits(2).says("at most");
+}
+
+#[test]
 fn what_the_machine_cannot_do_is_refused() {
     let mut cases = vec![
         (["--threads", "100000"], "at most"),

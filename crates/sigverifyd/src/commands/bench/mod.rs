@@ -11,11 +11,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use clap::value_parser;
 use sigverify_host::{CpuSet, Topology};
 
 use super::output::{delivered, note};
 use super::progress::Progress;
+use crate::config::count;
 use crate::config::options::BackendChoice;
 use report::{Rate, Report};
 use timing::{PASSES, WrongVerdict};
@@ -31,16 +31,30 @@ pub struct Args {
     backend: BackendChoice,
 
     /// Thread counts to measure, such as 1,8 [default: 1, 2, 4 and so on, up to every usable CPU]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = count::parse::<NonZero<usize>>)]
     threads: Vec<NonZero<usize>>,
 
-    /// Transactions that a thread verifies in each timed pass [default: 4096 for each lane]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(64..=1 << 20))]
+    /// Transactions that a thread verifies in each timed pass, such as 50k [default: 4096 for each lane]
+    #[arg(long, value_name = "N", value_parser = parse_packets)]
     packets: Option<u32>,
 
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
+}
+
+fn parse_packets(text: &str) -> Result<u32, String> {
+    let range = 64..=1 << 20;
+    let packets = count::parse(text)
+        .ok()
+        .filter(|count| range.contains(count));
+    packets.ok_or_else(|| {
+        format!(
+            "expected a number from {} to {}, such as 50k",
+            range.start(),
+            range.end()
+        )
+    })
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
