@@ -8,12 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 
 use crate::program::{self, Program};
 use crate::queue::{Hook, Queue, QueueCounters};
 use crate::sys::bpf::{self, Map, MapKind};
-use crate::sys::socket::{FRAME_SIZE, Socket};
+use crate::sys::socket::{FRAME_SIZE, MAX_FRAME, Socket};
 use crate::{Interface, Refusals};
 
 /// The kernel frees a dead process's queues and locked memory in the background.
@@ -22,6 +22,9 @@ const RELEASE_TIME: Duration = Duration::from_secs(3);
 /// With zero-copy the driver takes its buffers from us, for other traffic too. A ring of this
 /// size has enough spare frames beside it to keep a driver going.
 const MIN_ZERO_COPY_RING: usize = 4096;
+
+/// What a frame has beyond the MTU: Ethernet's header, a VLAN tag and the check sequence.
+const FRAME_OVERHEAD: usize = 14 + 4 + 4;
 
 /// A counter has a cache line, since each queue's is written by another CPU.
 const COUNTER_SIZE: usize = 64;
@@ -57,6 +60,11 @@ impl Options {
             MIN_ZERO_COPY_RING.. => self.ring / 2,
             _ => 0,
         }
+    }
+
+    /// With zero-copy, some drivers drop every frame that is too long for ours, whoever it is for.
+    fn allows_zero_copy(&self, interface: &Interface) -> bool {
+        self.spare_frames() > 0 && interface.link.mtu as usize + FRAME_OVERHEAD <= MAX_FRAME
     }
 }
 
@@ -126,6 +134,8 @@ impl Attachment {
         options: Options,
     ) -> anyhow::Result<(Self, Vec<Queue>)> {
         let maps = Maps::new(interface, listeners)?;
+        // Attaching makes many drivers restart their queues, so what may fail comes before it.
+        let sockets = sockets(interface, options)?;
         let attach = |mode| -> anyhow::Result<_> {
             let program = maps.load(interface, listeners, refusals, mode)?;
             let (index, in_driver) = (interface.link.index, mode == Mode::Driver);
@@ -138,14 +148,12 @@ impl Attachment {
         let link = link.map_err(|error| explain_attach(interface, error))?;
         let hook = Arc::new(Hook::new(link, maps.sockets));
 
-        let may_zero_copy = driver_error.is_none() && options.spare_frames() > 0;
-        let open = |number| {
-            let socket = bind(interface, number, options, may_zero_copy)?;
-            Queue::new(socket, number, Arc::clone(&hook)).map_err(explain_bpf)
-        };
-        let queues = (0..interface.queues)
-            .map(|number| open(number).with_context(|| format!("queue {number}")))
-            .collect::<anyhow::Result<Vec<_>>>()?;
+        let may_zero_copy = driver_error.is_none() && options.allows_zero_copy(interface);
+        let mut queues = Vec::new();
+        for (number, mut socket) in (0..).zip(sockets) {
+            bind(&mut socket, interface, number, may_zero_copy)?;
+            queues.push(Queue::new(socket, number, Arc::clone(&hook)).map_err(explain_bpf)?);
+        }
         let attachment = Self {
             interface: interface.clone(),
             driver_error,
@@ -214,11 +222,17 @@ pub fn probe(
     listeners: &[SocketAddr],
     options: Options,
 ) -> anyhow::Result<()> {
-    let (refusals, mut sockets) = (Refusals::new()?, Vec::new());
+    let (refusals, mut held) = (Refusals::new()?, Vec::new());
     for interface in interfaces {
         Maps::new(interface, listeners)?.load(interface, listeners, &refusals, Mode::Generic)?;
-        for _ in 0..interface.queues {
-            sockets.push(socket(options)?);
+        // A program's owner has the queues too, and `Interface::holder` says more about that.
+        let is_free = interface.holder().is_none();
+        for (number, mut socket) in (0..).zip(sockets(interface, options)?) {
+            if is_free {
+                // Without zero-copy, the driver is not involved.
+                bind(&mut socket, interface, number, false)?;
+            }
+            held.push(socket);
         }
     }
     Ok(())
@@ -260,6 +274,11 @@ impl Maps {
     }
 }
 
+/// One for each queue.
+fn sockets(interface: &Interface, options: Options) -> anyhow::Result<Vec<Socket>> {
+    (0..interface.queues).map(|_| socket(options)).collect()
+}
+
 fn socket(options: Options) -> anyhow::Result<Socket> {
     let open = || Socket::new(options.ring, options.spare_frames());
     retry_on(libc::ENOBUFS, open).map_err(|error| {
@@ -280,21 +299,20 @@ fn socket(options: Options) -> anyhow::Result<Socket> {
 }
 
 fn bind(
+    socket: &mut Socket,
     interface: &Interface,
     queue: u32,
-    options: Options,
     may_zero_copy: bool,
-) -> anyhow::Result<Socket> {
-    let mut socket = socket(options)?;
+) -> anyhow::Result<()> {
+    let name = interface.name();
     let bind = || socket.bind(interface.link.index, queue, may_zero_copy);
     retry_on(libc::EBUSY, bind).map_err(|error| match error.raw_os_error() {
         Some(libc::EBUSY) => anyhow!(
-            "another process has an AF_XDP socket on it, as Agave does when it sends through XDP; \
-             `sudo ss --xdp -p` shows which"
+            "another process has an AF_XDP socket on queue {queue} of {name}, as Agave does when \
+             it sends through XDP; `sudo ss --xdp -p` shows which"
         ),
-        _ => anyhow!("cannot bind an AF_XDP socket: {error}"),
-    })?;
-    Ok(socket)
+        _ => anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name}: {error}"),
+    })
 }
 
 fn retry_on<T>(errno: i32, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
@@ -336,4 +354,101 @@ pub(crate) fn explain_bpf(error: io::Error) -> anyhow::Error {
         _ => "",
     };
     anyhow!("the bpf system call failed: {error}{advice}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use sigverify_testkit::{across_a_link, have_program, shell, wait_for};
+
+    use super::*;
+
+    fn listeners() -> [SocketAddr; 1] {
+        ["10.9.0.1:9000".parse().unwrap()]
+    }
+
+    fn wire() -> Interface {
+        Interface::find(&listeners()).unwrap().remove(0)
+    }
+
+    fn open() -> anyhow::Result<(Attachment, Vec<Queue>)> {
+        let (refusals, options) = (Refusals::new()?, Options::with_ring_size(0));
+        Attachment::open(&wire(), &listeners(), &refusals, options)
+    }
+
+    fn at_the_near_end(test: impl FnOnce() + Send) {
+        across_a_link(|| (), |()| test());
+    }
+
+    #[test]
+    fn a_probe_finds_another_socket_on_a_queue() {
+        at_the_near_end(|| {
+            let options = Options::with_ring_size(0);
+            let mut other = socket(options).unwrap();
+            other.bind(wire().link.index, 0, false).unwrap();
+            let error = probe(&[wire()], &listeners(), options).unwrap_err();
+            assert!(error.to_string().contains("queue 0 of wire"), "{error}");
+
+            drop(other);
+            probe(&[wire()], &listeners(), options).unwrap();
+            assert!(wire().holder().is_none());
+            open().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_program_in_the_other_mode_is_left_alone() {
+        at_the_near_end(|| {
+            let (wire, listeners, refusals) = (wire(), listeners(), Refusals::new().unwrap());
+            let maps = Maps::new(&wire, &listeners).unwrap();
+            let program = (maps.load(&wire, &listeners, &refusals, Mode::Generic)).unwrap();
+            let _link = bpf::attach_xdp(program.as_fd(), wire.link.index, false).unwrap();
+            let holder = wire.holder().unwrap().to_string();
+            let error = open().err().unwrap();
+            assert!(error.to_string().contains(&holder), "{error}");
+            assert_eq!(wire.holder().unwrap().to_string(), holder);
+        });
+    }
+
+    #[test]
+    fn zero_copy_is_not_tried_if_the_mtu_exceeds_a_frame() {
+        at_the_near_end(|| {
+            for (mtu, expected) in [(1500, true), (1770, true), (1771, false), (9000, false)] {
+                shell(&format!("ip link set wire mtu {mtu}"));
+                let options = Options::with_ring_size(8 << 20);
+                assert_eq!(options.allows_zero_copy(&wire()), expected, "{mtu}");
+            }
+        });
+    }
+
+    #[test]
+    fn no_frame_enters_a_ring_after_its_intake_has_stopped() {
+        // GSO batches keep the program busy. 103 is UDP_SEGMENT.
+        const FLOOD: &str = "import socket, time
+out, end = socket.socket(type=socket.SOCK_DGRAM), time.time() + 60
+out.setsockopt(socket.SOL_UDP, 103, 1000)
+while time.time() < end: out.sendto(bytes(32000), ('10.9.0.1', 9000))";
+        if !have_program("python3") {
+            return;
+        }
+        let flood = || Command::new("python3").args(["-c", FLOOD]).spawn().unwrap();
+        across_a_link(flood, |mut flood| {
+            let drain = |queues: &mut [Queue]| -> usize {
+                let counts = queues.iter_mut().map(|own| own.receive(usize::MAX, |_| ()));
+                counts.sum()
+            };
+            let late = [(); 8].map(|()| {
+                let (_, mut queues) = open().unwrap();
+                wait_for("a frame", || (drain(&mut queues) > 0).then_some(()));
+                Queue::stop_intake(&mut queues).unwrap();
+                drain(&mut queues);
+                thread::sleep(Duration::from_millis(10));
+                drain(&mut queues)
+            });
+            flood.kill().unwrap();
+            flood.wait().unwrap();
+            assert_eq!(late, [0; 8]);
+        });
+    }
 }

@@ -25,6 +25,7 @@ pub(crate) struct Link {
     /// As in `ip link add type KIND`; empty for a physical device.
     pub kind: String,
     pub is_loopback: bool,
+    pub mtu: u32,
     /// `None` unless it is an Ethernet device.
     pub mac: Option<[u8; 6]>,
     /// The device beneath it, if that is in this namespace.
@@ -53,6 +54,7 @@ pub(crate) fn links() -> io::Result<Vec<Link>> {
             index: u32::from_ne_bytes(field(header, 4)?),
             name: text(get(libc::IFLA_IFNAME)?),
             is_loopback: hardware == libc::ARPHRD_LOOPBACK,
+            mtu: number(libc::IFLA_MTU)?,
             mac: (get(libc::IFLA_ADDRESS).filter(|_| hardware == libc::ARPHRD_ETHER))
                 .and_then(|address| field(address, 0)),
             parent: number(libc::IFLA_LINK).filter(|_| get(libc::IFLA_LINK_NETNSID).is_none()),

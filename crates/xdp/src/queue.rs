@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use rustix::net::sockopt::xdp_statistics;
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use crate::Datagram;
 use crate::sys::bpf::Map;
@@ -101,10 +102,16 @@ impl Queue {
         frames
     }
 
-    /// Leaves this queue's datagrams to the kernel from now on. [`Self::receive`] still
-    /// delivers those that are in the ring.
-    pub fn stop_intake(&mut self) -> io::Result<()> {
-        self.hook.sockets.delete(&self.number.to_ne_bytes())
+    /// Leaves these queues' datagrams to the kernel from now on. [`Self::receive`] still
+    /// delivers those that are in the rings. It blocks for some milliseconds.
+    pub fn stop_intake(queues: &mut [Self]) -> io::Result<()> {
+        for queue in queues {
+            queue.hook.sockets.delete(&queue.number.to_ne_bytes())?;
+        }
+        // A frame that the program took shows in the ring only when the driver's poll ends. This
+        // waits for an RCU grace period, which outlasts that. A `nohz_full` kernel refuses it.
+        let _ = membarrier(MembarrierCommand::Global);
+        Ok(())
     }
 }
 

@@ -175,7 +175,7 @@ impl Ingress for XdpIngress {
         if let Some(intake) = &mut intake {
             self.sockets.receive(intake, clock)?;
         }
-        self.queues.iter_mut().try_for_each(Queue::stop_intake)?;
-        self.sockets.close(intake, clock)
+        self.sockets.close(intake, clock)?;
+        Queue::stop_intake(&mut self.queues)
     }
 }

@@ -15,7 +15,7 @@ pub fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
     let probe = match sigverify_xdp::probe(&spec.xdp, &listeners, spec.xdp_options()) {
         Ok(()) => Finding::ok("the program loads; its datagrams bypass this host's firewall"),
         Err(error) => Finding::failure(format!("{error:#}")).fix(
-            "run this check with sudo; for the service, install the drop-in \
+            "if privileges are lacking, run this check with sudo, and give the service the drop-in \
              /usr/share/sigverifyd/xdp.conf",
         ),
     };
