@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use agave_feature_set::FeatureSet;
 use agave_transaction_view::resolved_transaction_view::ResolvedTransactionView;
 use agave_transaction_view::sanitize::SanitizeConfig;
+use agave_transaction_view::transaction_version::TransactionVersion;
 use agave_transaction_view::transaction_view::SanitizedTransactionView;
 use base64::prelude::*;
 use fastrand::Rng;
@@ -41,7 +42,7 @@ fn agave_fee(view: View, features: &FeatureSet) -> Option<u64> {
 
 fn resolved(view: View<'_>) -> ResolvedTransactionView<&[u8]> {
     let keys = |count: u16| vec![[0xee; 32].into(); count.into()];
-    let loaded = (view.num_address_table_lookups() > 0).then(|| LoadedAddresses {
+    let loaded = matches!(view.version(), TransactionVersion::V0).then(|| LoadedAddresses {
         writable: keys(view.total_writable_lookup_accounts()),
         readonly: keys(view.total_readonly_lookup_accounts()),
     });
