@@ -49,9 +49,12 @@ pub trait Vector:
     /// so that no limb goes below zero.
     const BIAS_SHIFT: u32 = ifma::BIAS_SHIFT;
 
-    /// A group of at most this many signatures is verified one by one, with each
-    /// point's coordinates in four lanes. It is 0, 1 or 2.
-    const MAX_SPARSE: usize = 0;
+    /// How many points fit when each has its coordinates in four lanes, a *quad*.
+    const QUADS: usize = Self::LANES / 4;
+
+    /// A group of at most this many signatures is verified with a quad for each.
+    /// That takes one pass with eight lanes, and one for each signature with four.
+    const MAX_SPARSE: usize = if Self::QUADS == 0 { 0 } else { 2 };
 
     /// Runs `body` as a function of its own that has the backend's CPU features.
     fn outline<R>(body: impl FnOnce() -> R) -> R;
@@ -127,11 +130,11 @@ pub trait Vector:
         *a
     }
 
-    /// Lane `i` gets the value of lane `order[i % 4]`.
+    /// Lane `i` gets the value of lane `source(i)`.
     #[inline(always)]
-    fn permute(self, order: [usize; 4]) -> Self {
+    fn permute(self, source: impl Fn(usize) -> usize) -> Self {
         let lanes = self.to_array();
-        Self::from_fn(|lane| lanes[order[lane % 4]])
+        Self::from_fn(|lane| lanes[source(lane) % Self::LANES])
     }
 
     /// An optimisation barrier: the compiler must finish computing the value

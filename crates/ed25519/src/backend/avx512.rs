@@ -183,6 +183,12 @@ impl Vector for U64x8 {
     }
 
     #[inline(always)]
+    fn permute(self, source: impl Fn(usize) -> usize) -> Self {
+        let sources = Self::from_fn(|lane| source(lane) as u64);
+        Self(detected!(_mm512_permutexvar_epi64(sources.0, self.0)))
+    }
+
+    #[inline(always)]
     fn add_product_low(self, a: Self, b: Self) -> Self {
         Self(detected!(_mm512_madd52lo_epu64(self.0, a.0, b.0)))
     }

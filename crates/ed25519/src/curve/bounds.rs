@@ -157,10 +157,10 @@ fn points<const METHOD: u8>() {
 
 fn parallel_points<const METHOD: u8>() {
     let point = ParallelPoint::<Interval<METHOD>>(Bounded::any());
-    point.add(&CachedPoint(Bounded::any()), true).0.check();
+    point.add(&CachedPoint(Bounded::any()), 1).0.check();
     point.double().0.check();
     point.cached().0.check();
-    point.broadcast().check();
+    point.completed().check();
     ParallelPoint::<Interval<METHOD>>::from_affine(&ExtendedPoint::any(), 0)
         .0
         .check();

@@ -91,10 +91,7 @@ impl<V: Vector> FieldElement<V> {
     /// Moves the value of lane `i` to lane `i ^ distance`.
     #[inline(always)]
     pub(super) fn lanes_swapped(&self, distance: usize) -> Self {
-        Self(unrolled!(i in 0..5 => {
-            let lanes = self.0[i].to_array();
-            V::from_fn(|lane| lanes[(lane ^ distance) % V::LANES])
-        }))
+        Self(unrolled!(i in 0..5 => self.0[i].permute(|lane| lane ^ distance)))
     }
 
     #[inline(always)]
@@ -199,9 +196,16 @@ impl<V: Vector> Unreduced<V> {
 macro_rules! lane_moves {
     ($($type:ident)*) => {
         $(impl<V: Vector> $type<V> {
+            /// Lane `i` gets the value of lane `source(i)`.
+            #[inline(always)]
+            pub fn rearranged(&self, source: impl Fn(usize) -> usize + Copy) -> Self {
+                Self(unrolled!(i in 0..5 => self.0[i].permute(source)))
+            }
+
+            /// In each quad, lane `i` gets the value of lane `order[i]`.
             #[inline(always)]
             pub fn permuted(&self, order: [usize; 4]) -> Self {
-                Self(unrolled!(i in 0..5 => self.0[i].permute(order)))
+                self.rearranged(|lane| lane / 4 * 4 + order[lane % 4])
             }
 
             /// Takes the lanes of `lanes` from `other`.

@@ -1,23 +1,24 @@
-//! The group law for a single point, with one coordinate in each of four lanes.
+//! The group law with a point's coordinates in four lanes, a quad.
 //!
 //! When too few signatures fill the lanes, this does an addition or a doubling
 //! in two vector multiplications instead of seven. These are the formulas of
 //! [`point`](super::point), arranged as in section 4.2 of Hisil, Wong, Carter
-//! and Dawson. Any lanes beyond the first four compute nothing of use.
+//! and Dawson. Eight lanes hold two points.
 
 use super::field::{Factor, Unreduced};
 use super::point::TWO_D;
 use super::{CompletedPoint, ExtendedPoint, FieldElement, NielsPoint};
 use crate::vector::{Mask, Vector};
 
-const LANE: [Mask; 4] = [1, 2, 4, 8];
+/// One lane of every quad.
+const LANE: [Mask; 4] = [0x11, 0x22, 0x44, 0x88];
 
-/// A [`CompletedPoint`] whose e, h, f and g are in lanes 0 to 3.
+/// A [`CompletedPoint`] whose e, h, f and g are in lanes 0 to 3 of each quad.
 #[derive(Clone, Copy)]
 pub struct ParallelPoint<V>(pub(super) Unreduced<V>);
 
 /// A point ready to be added: y - x, y + x, 2 d t and 2 z, or any multiple of
-/// these, in lanes 0 to 3.
+/// these, in lanes 0 to 3 of each quad.
 #[derive(Clone, Copy)]
 pub struct CachedPoint<V>(pub(super) Factor<V>);
 
@@ -27,20 +28,20 @@ impl<V: Vector> ParallelPoint<V> {
         Self::from_affine(&ExtendedPoint::identity(), 0)
     }
 
-    /// The point in one lane of `points`, whose z must be 1.
+    /// The points in the lanes of `points` from `first` on, whose z must be 1.
     #[inline(always)]
-    pub fn from_affine(points: &ExtendedPoint<V>, lane: usize) -> Self {
-        let x = points.x.unreduced().permuted([lane; 4]);
-        let y = points.y.unreduced().permuted([lane; 4]);
+    pub fn from_affine(points: &ExtendedPoint<V>, first: usize) -> Self {
+        let x = points.x.unreduced().rearranged(|lane| first + lane / 4);
+        let y = points.y.unreduced().rearranged(|lane| first + lane / 4);
         let one = FieldElement::small(1).unreduced();
         Self(one.replaced_in(LANE[0], &x).replaced_in(LANE[1], &y))
     }
 
-    /// The sum, or its negative.
+    /// The sums. Bit `i` of `negate` negates that of quad `i`.
     #[inline(always)]
-    pub fn add(&self, other: &CachedPoint<V>, negate: bool) -> Self {
+    pub fn add(&self, other: &CachedPoint<V>, negate: Mask) -> Self {
         let sum = butterflies(self.addend().product_inline(&other.0));
-        Self(sum.negated_in(if negate { LANE[0] } else { 0 }))
+        Self(sum.negated_in(negate & 1 | (negate & 2) << 3))
     }
 
     #[inline(always)]
@@ -69,15 +70,16 @@ impl<V: Vector> ParallelPoint<V> {
         })
     }
 
-    /// The same point in every lane.
+    /// The point of quad `i` in lane `i`. The other lanes repeat the last point.
     #[inline(always)]
-    pub fn broadcast(&self) -> CompletedPoint<V> {
+    pub fn completed(&self) -> CompletedPoint<V> {
+        let quad = |lane: usize| 4 * lane.min(V::QUADS - 1);
         let reduced = self.0.reduce();
         CompletedPoint {
-            e: self.0.permuted([0; 4]),
-            h: self.0.permuted([1; 4]),
-            f: reduced.permuted([2; 4]),
-            g: reduced.permuted([3; 4]),
+            e: self.0.rearranged(quad),
+            h: self.0.rearranged(|lane| quad(lane) + 1),
+            f: reduced.rearranged(|lane| quad(lane) + 2),
+            g: reduced.rearranged(|lane| quad(lane) + 3),
         }
     }
 
@@ -100,6 +102,12 @@ impl<V: Vector> ParallelPoint<V> {
 }
 
 impl<V: Vector> CachedPoint<V> {
+    /// Takes the second quad, if there is one, from `other`.
+    #[inline(always)]
+    pub fn beside(&self, other: &Self) -> Self {
+        Self(self.0.replaced_in(0xf0, &other.0))
+    }
+
     /// `entry` must hold the same point in every lane.
     #[inline(always)]
     pub fn from_niels(entry: &NielsPoint<V>) -> Self {

@@ -47,7 +47,7 @@ impl<V: Vector> VectorEngine<V> {
         let mut valid = 0;
         for group in Group::split::<V>(picked) {
             if group.is_sparse::<V>() {
-                valid |= self.cold_one_by_one(chunk, group);
+                valid |= self.cold_in_quads(chunk, group);
             } else {
                 self.prepare(chunk, group);
             }
@@ -136,7 +136,7 @@ impl<V: Vector> VectorEngine<V> {
     /// Verifies a sparse group with each point spread over four lanes. Its joint
     /// tables stay projective, so it needs no inversion.
     #[inline(always)]
-    fn cold_one_by_one(&mut self, chunk: &Chunk, group: Group) -> ItemSet {
+    fn cold_in_quads(&mut self, chunk: &Chunk, group: Group) -> ItemSet {
         outlined!(V, {
             phase!(Decompress);
             // Lanes 0 and 1 hold the two items' R, and lanes 2 and 3 their keys.
@@ -154,7 +154,7 @@ impl<V: Vector> VectorEngine<V> {
             self.schedule_cold(chunk, group);
             phase!(Multiply);
             let tables = Tables::new::<V>(chunk.base, |_| &[]);
-            let sum = self.schedule.run_one_by_one(
+            let sum = self.schedule.run_in_quads(
                 group.len(),
                 &tables,
                 #[inline(always)]

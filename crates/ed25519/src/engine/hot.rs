@@ -34,7 +34,7 @@ impl<V: Vector> VectorEngine<V> {
             phase!(Multiply);
             let sum = if group.is_sparse::<V>() {
                 self.schedule
-                    .run_one_by_one::<V>(group.len(), &tables, |_| None)
+                    .run_in_quads::<V>(group.len(), &tables, |_| None)
             } else {
                 self.schedule.run::<V>(&tables)
             };

@@ -76,7 +76,7 @@ impl<V: Vector> VectorEngine<V> {
 impl<V: Vector> Engine for VectorEngine<V> {
     fn lanes_run(&self, items: usize) -> usize {
         if items % V::LANES <= V::MAX_SPARSE {
-            items
+            items.next_multiple_of(V::QUADS.max(1))
         } else {
             items.next_multiple_of(V::LANES)
         }
@@ -152,7 +152,7 @@ impl Group {
         self.len.into()
     }
 
-    /// Whether it has so few items that they are faster one by one.
+    /// Whether it has so few items that they are faster with a quad each.
     #[inline(always)]
     fn is_sparse<V: Vector>(self) -> bool {
         V::MAX_SPARSE > 0 && self.len() <= V::MAX_SPARSE

@@ -181,31 +181,31 @@ impl Schedule {
         })
     }
 
-    /// Gives the result of [`run`](Self::run) for a group of `count` items, by
-    /// computing one after the other with [`ParallelPoint`]. Where `joint_table`
-    /// gives a lane a table, that replaces the lane's own entries.
+    /// Gives the result of [`run`](Self::run) for a sparse group of `count` items,
+    /// with a quad for each. Where `joint_table` gives tables for the items from a
+    /// lane on, those replace the lanes' own entries.
     #[inline(always)]
-    pub fn run_one_by_one<V: Vector>(
+    pub fn run_in_quads<V: Vector>(
         &mut self,
         count: usize,
         tables: &Tables,
         joint_table: impl Fn(usize) -> Option<[CachedPoint<V>; JOINT_LEN]>,
     ) -> CompletedPoint<V> {
-        let mut sums = self.run_lane(0, tables, joint_table(0).as_ref());
-        for lane in 1..count {
+        let mut sums = self.run_pass(0, tables, joint_table(0).as_ref());
+        if V::QUADS == 1 && count == 2 {
             // Spare lanes repeat the last item.
-            let sum = self.run_lane(lane, tables, joint_table(lane).as_ref());
-            sums = sums.replaced_in(V::ALL << lane, &sum);
+            let second = self.run_pass(1, tables, joint_table(1).as_ref());
+            sums = sums.replaced_in(V::ALL << 1, &second);
         }
         self.steps.clear();
         sums
     }
 
-    /// The sum of one lane, in all lanes.
+    /// The sums of as many lanes, from `first` on, as there are quads.
     #[inline(always)]
-    fn run_lane<V: Vector>(
+    fn run_pass<V: Vector>(
         &self,
-        lane: usize,
+        first: usize,
         tables: &Tables,
         joint_table: Option<&[CachedPoint<V>; JOINT_LEN]>,
     ) -> CompletedPoint<V> {
@@ -214,20 +214,20 @@ impl Schedule {
             let mut sum = ParallelPoint::identity();
             for (i, step) in steps.iter().enumerate() {
                 if let Some(later) = steps.get(i + PREFETCH_DISTANCE)
-                    && joint_table.is_none()
+                    && (joint_table.is_none() || matches!(later.source, Source::Base))
                 {
-                    later.prefetch(tables, lane..lane + 1);
+                    later.prefetch(tables, first..first + V::QUADS);
                 }
                 for _ in 0..if i == 0 { 0 } else { step.doublings } {
                     sum = sum.double();
                 }
-                let entry = match (step.source, joint_table) {
-                    (Source::Own, Some(table)) => table[step.entries[lane] as usize],
-                    _ => CachedPoint::from_niels(&step.load_one(tables, lane)),
-                };
-                sum = sum.add(&entry, sign_change(steps, i) >> lane & 1 == 1);
+                let mut entry = step.load_cached(tables, joint_table, first);
+                if V::QUADS == 2 {
+                    entry = entry.beside(&step.load_cached(tables, joint_table, first + 1));
+                }
+                sum = sum.add(&entry, sign_change(steps, i) >> first);
             }
-            sum.broadcast()
+            sum.completed()
         })
     }
 }
@@ -263,13 +263,21 @@ impl Step {
         NielsPoint::from_words(words)
     }
 
-    /// One lane's entry, in all lanes.
+    /// One lane's entry, in the quad that serves the lane.
     #[inline(always)]
-    fn load_one<V: Vector>(&self, tables: &Tables, lane: usize) -> NielsPoint<V> {
+    fn load_cached<V: Vector>(
+        &self,
+        tables: &Tables,
+        joint_table: Option<&[CachedPoint<V>; JOINT_LEN]>,
+        lane: usize,
+    ) -> CachedPoint<V> {
+        if let (Source::Own, Some(table)) = (self.source, joint_table) {
+            return table[self.entries[lane] as usize];
+        }
         let entry = self.entry(tables, lane);
-        NielsPoint::from_words(unrolled!(half in [0 1] => {
+        CachedPoint::from_niels(&NielsPoint::from_words(unrolled!(half in [0 1] => {
             unrolled!(i in 0..8 => V::splat(u64::from_le_bytes(entry[half].as_chunks().0[i])))
-        }))
+        })))
     }
 }
 

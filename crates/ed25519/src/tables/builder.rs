@@ -109,8 +109,8 @@ pub fn build_base(entries: &mut [TableEntry], comb: Comb) {
     builder.store(|point, _, half, line| entries[point][half] = line);
 }
 
-/// The joint table {1, 3} P ± {1, 3} Q of one signature, in the order that
-/// [`TableBuilder`] gives it. P and Q are the lanes `p` and `q` of `points`.
+/// The joint table {1, 3} P ± {1, 3} Q of one signature in each quad, in the order that
+/// [`TableBuilder`] gives it. P and Q are in the lanes of `points` from `p` and from `q` on.
 #[inline(always)]
 pub fn parallel_joint_table<V: Vector>(
     points: &ExtendedPoint<V>,
@@ -147,5 +147,5 @@ fn once_and_thrice<V: Vector>(points: &ExtendedPoint<V>, lane: usize) -> [Parall
 
 #[inline(always)]
 fn sum<V: Vector>(point: &ParallelPoint<V>, other: &CachedPoint<V>) -> ParallelPoint<V> {
-    outlined!(V, point.add(other, false))
+    outlined!(V, point.add(other, 0))
 }

@@ -116,7 +116,7 @@ fn a_lone_signer_is_learned_one_signature_at_a_time() {
         assert!(stats.hits >= 10, "{stats:?}");
         assert_eq!(
             (stats.lanes_used, stats.lanes_run),
-            (50, if backend.lanes() == 8 { 400 } else { 50 })
+            (50, if backend.lanes() == 8 { 100 } else { 50 })
         );
     }
 }

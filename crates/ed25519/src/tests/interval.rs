@@ -140,7 +140,7 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
     }
 
     /// The range already covers every lane.
-    fn permute(self, _: [usize; 4]) -> Self {
+    fn permute(self, _: impl Fn(usize) -> usize) -> Self {
         self
     }
 

@@ -50,18 +50,22 @@ fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: 
     assert_verdicts(&mut evicted, cases, expected);
 }
 
-/// Checks the cases one and two at a time, which AVX2 does on a path of its own.
+/// Checks the cases one and two at a time, which a backend with lanes does on a path of its own.
 fn assert_in_sparse_groups(
     backend: Backend,
     verifier: &mut Verifier,
     cases: &[Case],
     expected: &[bool],
 ) {
-    if Some(backend) == Backend::avx2() {
-        for size in [1, 2] {
-            for (cases, expected) in cases.chunks(size).zip(expected.chunks(size)) {
-                assert_verdicts(verifier, cases, expected);
-            }
+    let step = match backend.lanes() {
+        1 => return,
+        4 => 1,
+        // The model and the emulator are slow, so they get a sample of a long list.
+        _ => cases.len().div_ceil(150),
+    };
+    for size in [1, 2] {
+        for (cases, expected) in cases.chunks(size).zip(expected.chunks(size)).step_by(step) {
+            assert_verdicts(verifier, cases, expected);
         }
     }
 }

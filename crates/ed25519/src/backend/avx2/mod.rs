@@ -144,7 +144,6 @@ impl U64x4 {
 
 impl Vector for U64x4 {
     const LANES: usize = 4;
-    const MAX_SPARSE: usize = 2;
     const BIAS_SHIFT: u32 = fma::BIAS_SHIFT;
 
     /// Rust 1.95 drops `inline(never)` from a function with target features, so
