@@ -39,10 +39,18 @@ pub struct Row {
     pub baseline_microseconds: f64,
 }
 
+/// On such a CPU, with or without IFMA, the AVX2 backend's only target is twice the portable one.
+fn has_avx512f() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512f");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 pub fn comparisons(workload: &Workload) -> Vec<Comparison> {
     let mut all = Vec::new();
     let has_avx512 = Backend::avx512().is_some();
-    let avx2_goals = workload.avx2_goals.filter(|_| !has_avx512);
+    let avx2_goals = workload.avx2_goals.filter(|_| !has_avx512f());
     for (backend, obstacle, dalek_target, dalek_aim) in [
         (
             "avx512",
