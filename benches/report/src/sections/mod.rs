@@ -4,6 +4,7 @@ mod chain;
 mod daemon;
 mod overview;
 mod quic;
+mod schemes;
 mod sweeps;
 mod verifier;
 
@@ -30,6 +31,7 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("sustained", sweeps::sustained),
     ("table-size", sweeps::table_size),
     ("hot-keys", sweeps::hot_keys),
+    ("schemes", schemes::table),
     ("udp-throughput", daemon::throughput),
     ("signatures", daemon::signatures),
     ("chain", chain::rules),
