@@ -1,9 +1,11 @@
 //! The built daemon, as a child process.
 
-use std::io::{self, BufRead, BufReader};
-use std::net::SocketAddr;
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::thread::JoinHandle;
+use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, bail, ensure};
@@ -22,6 +24,13 @@ pub struct Started {
     pub layout: String,
 }
 
+/// Part of the daemon's last line.
+#[derive(Deserialize)]
+pub struct Totals {
+    pub malformed: u64,
+    pub duplicate: u64,
+}
+
 impl Row {
     pub fn daemon(self, started: &Started) -> Self {
         self.fact("backend", &*started.backend)
@@ -32,6 +41,8 @@ impl Row {
 
 pub struct Daemon {
     child: Guard,
+    /// Reads the log to its end, and gives the last line.
+    log: JoinHandle<Option<String>>,
     pub started: Started,
     pub address: SocketAddr,
 }
@@ -60,9 +71,20 @@ impl Daemon {
         forward: SocketAddr,
         flags: &[&str],
     ) -> anyhow::Result<Self> {
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        Self::start_at(listen, binary, cpus, forward, flags)
+    }
+
+    pub fn start_at(
+        listen: SocketAddr,
+        binary: &Path,
+        cpus: &CpuSet,
+        forward: SocketAddr,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
         let child = taskset(cpus, binary)
             .args(["run", "--log-format=json"])
-            .args(["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"])
+            .args([&format!("--listen={listen}"), "--metrics=127.0.0.1:0"])
             .arg(format!("--forward={forward}"))
             .args(flags)
             .stdout(Stdio::null())
@@ -80,8 +102,8 @@ impl Daemon {
                 break started;
             }
         };
-        thread::spawn(move || io::copy(&mut log, &mut io::sink()));
         Ok(Self {
+            log: thread::spawn(move || log.lines().map_while(Result::ok).last()),
             address: started.listen.trim_start_matches("udp://").parse()?,
             started,
             child,
@@ -96,10 +118,28 @@ impl Daemon {
         Ok(kibibytes.context("the daemon has died")? / 1024.0)
     }
 
-    pub fn stop(mut self) -> anyhow::Result<Started> {
+    /// The CPU time of all its threads so far. Call it when the daemon has nothing left to do.
+    pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        // The kernel's figure for a thread lags until that thread sleeps.
+        thread::sleep(Duration::from_millis(3));
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.child.0.id()))? {
+            let schedstat = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += schedstat.split(' ').next().unwrap_or("").parse::<u64>()?;
+        }
+        Ok(nanos as f64 / 1e9)
+    }
+
+    pub fn stop(self) -> anyhow::Result<Started> {
+        Ok(self.stop_with_totals()?.0)
+    }
+
+    pub fn stop_with_totals(mut self) -> anyhow::Result<(Started, Totals)> {
         kill_process(Pid::from_child(&self.child.0), Signal::TERM)?;
         let status = self.child.0.wait()?;
         ensure!(status.success(), "the daemon ended with {status}");
-        Ok(self.started)
+        let last = self.log.join().ok().flatten().unwrap_or_default();
+        let totals = serde_json::from_str(&last).with_context(|| format!("no totals in {last}"))?;
+        Ok((self.started, totals))
     }
 }

@@ -7,9 +7,9 @@ use crate::markdown::table;
 use crate::numbers::{figure, plain, short, whole};
 use crate::results::{Record, Results};
 
-const SMALL_HOT: &str = "215 bytes, 256 signers";
-const MIXED_HOT: &str = "300 to 1,200 bytes, shuffled, 256 signers";
-const SMALL_NEW: &str = "215 bytes, every signer new";
+pub const SMALL_HOT: &str = "215 bytes, 256 signers";
+pub const MIXED_HOT: &str = "300 to 1,200 bytes, shuffled, 256 signers";
+pub const SMALL_NEW: &str = "215 bytes, every signer new";
 
 fn row<'a>(results: &'a Results, name: &str) -> Option<Record<'a>> {
     results.row(&format!("daemon/{name}"))

@@ -2,14 +2,20 @@
 
 mod chain;
 mod daemon;
+mod model;
 mod overview;
 mod quic;
 mod schemes;
 mod sweeps;
 mod verifier;
+mod xdp;
 
 use crate::draw::Plot;
 use crate::results::Results;
+
+/// What a link carries beside a datagram's payload: the UDP and IPv4 headers, and Ethernet with
+/// its preamble and gap.
+const FRAMING_BYTES: f64 = 8.0 + 20.0 + 38.0;
 
 type Generate = fn(&Results) -> Option<Section>;
 
@@ -39,6 +45,9 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("offered-load", daemon::offered_load),
     ("stages", daemon::stages),
     ("soak", daemon::soak),
+    ("xdp", xdp::costs),
+    ("model", model::from_throughput),
+    ("xdp-model", model::from_cpu_time),
     ("quic", quic::table),
 ];
 

@@ -9,9 +9,8 @@ use crate::results::{Record, Results};
 const KEYS: [(&str, &str); 2] = [("hot-256", "256 hot keys"), ("new", "new keys")];
 const SIMD: &str = "ed25519-simd";
 
-/// What a link carries beside a message: the count of signatures and one of them, the UDP and
-/// IPv4 headers, and Ethernet with its preamble and gap.
-const OVERHEAD_BYTES: f64 = (1 + 64 + 8 + 20 + 38) as f64;
+/// What a link carries beside a message: the count of signatures, one of them, and the framing.
+const OVERHEAD_BYTES: f64 = 1.0 + 64.0 + super::FRAMING_BYTES;
 
 fn rate_axis() -> Axis {
     Axis::linear("Signatures a second", short)

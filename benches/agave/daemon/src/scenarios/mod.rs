@@ -8,6 +8,7 @@ mod soak;
 mod stages;
 mod throughput;
 mod trial;
+mod xdp;
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -26,7 +27,7 @@ use trial::{Trial, slices};
 type Rows = anyhow::Result<Vec<Row>>;
 type Scenario = (&'static str, fn(&Bench) -> Rows);
 
-pub const SCENARIOS: [Scenario; 18] = [
+pub const SCENARIOS: [Scenario; 22] = [
     ("small-hot", throughput::small_hot),
     ("mixed-hot", throughput::mixed_hot),
     ("small-new", throughput::small_new),
@@ -39,6 +40,10 @@ pub const SCENARIOS: [Scenario; 18] = [
     ("flood-small", latency::small_flood),
     ("flood-largest", latency::largest_flood),
     ("uring-vs-mmsg", throughput::uring_against_mmsg),
+    ("xdp-flood", xdp::flood),
+    ("xdp-small-hot", xdp::small_hot),
+    ("xdp-mixed-hot", xdp::mixed_hot),
+    ("xdp-small-new", xdp::small_new),
     ("two-cores", throughput::separate_cores),
     ("two-workers", throughput::two_workers),
     ("replay", throughput::replay),

@@ -18,7 +18,7 @@ const SLICES: usize = 8;
 const MAX_LOSS: f64 = 0.001;
 
 /// The first third of a workload is not timed.
-fn warm_up_end(workload: &Workload) -> usize {
+pub fn warm_up_end(workload: &Workload) -> usize {
     workload.packets.len() / 3
 }
 
