@@ -75,6 +75,10 @@ impl<'a> Record<'a> {
         Self(&self.0[key])
     }
 
+    pub fn child(self, key: &str) -> Option<Self> {
+        self.0.get(key).map(Self)
+    }
+
     pub fn list(self, key: &str) -> impl Iterator<Item = Self> + use<'a> {
         self.0[key].as_array().into_iter().flatten().map(Self)
     }

@@ -53,10 +53,12 @@ pub fn throughput(results: &Results) -> Option<Section> {
         } else {
             ""
         };
+        let solana = (row.child("vs_solana_ed25519"))
+            .map(|row| format!(", {} × solana-ed25519", row.ratio()));
         Some([
             format!("{what}{shared}"),
             row.figure("per_second"),
-            format!("{} × {baseline}", row.ratio()),
+            format!("{} × {baseline}{}", row.ratio(), solana.unwrap_or_default()),
             row.optional("load_alone_per_second"),
         ])
     });

@@ -23,11 +23,15 @@ pub fn headline(results: &Results) -> Option<Section> {
             verifier("vs-solana-ed25519"),
         ),
         (
-            "The whole daemon over UDP, against Agave's verify stage alone",
+            "The whole daemon over UDP, against Agave 4.2's verify stage alone",
             [udp[0], udp[1], None],
         ),
         (
-            "The daemon with QUIC in, against Agave's server and verify stage",
+            "The whole daemon over UDP, against solana-ed25519 alone",
+            [udp[0], udp[1], None].map(|row| row?.child("vs_solana_ed25519")),
+        ),
+        (
+            "The daemon with QUIC in, against Agave 4.2's server and verify stage",
             [results.row("quic/in"), None, None],
         ),
     ];
@@ -41,10 +45,12 @@ pub fn headline(results: &Results) -> Option<Section> {
         let [new, mainnet] = [new, mainnet].map(|row| row.map(cell).unwrap_or_default());
         Some([name.to_owned(), cell(hot?), new, mainnet])
     }));
-    let heading = format!(
-        "On one core, with {} | Frequent signers | Every signer new",
-        results.backend()
-    );
+    let cpu = |part| Some(cpu_name(results.part(part)?.text("cpu")));
+    let mut cpus = Vec::from_iter(["verifier", "daemon", "quic"].into_iter().filter_map(cpu));
+    cpus.dedup();
+    let (cpus, backend) = (cpus.join(" or "), results.backend());
+    let heading =
+        format!("One core of {cpus}, {backend} backend | Frequent signers | Every signer new");
     let table = if rows.iter().all(|[.., mainnet]| mainnet.is_empty()) {
         table(
             &heading,
@@ -53,12 +59,17 @@ pub fn headline(results: &Results) -> Option<Section> {
     } else {
         table(&format!("{heading} | Mainnet's signers and sizes"), rows)?
     };
+    Some(Section::text(table))
+}
 
-    let cpu = |part| Some(results.part(part)?.text("cpu"));
-    let mut machines = Vec::from_iter(["verifier", "daemon", "quic"].into_iter().filter_map(cpu));
-    machines.dedup();
-    let machines = machines.join(", and on ");
-    Some(Section::text(format!("{table}\n\nMeasured on {machines}.")))
+/// A virtual machine gives its CPU's model only as numbers.
+fn cpu_name(cpu: &str) -> &str {
+    match cpu.rsplit_once(" (") {
+        Some((_, "family 25, model 17)")) => "a Zen 4 EPYC",
+        Some((_, "family 25, model 1)")) => "a Zen 3 EPYC",
+        Some((_, "family 6, model 85)")) => "a Skylake-class Xeon",
+        _ => cpu,
+    }
 }
 
 pub fn machine(results: &Results) -> Option<Section> {

@@ -7,13 +7,14 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use serde_json::json;
 use sigverify_host::{CpuSet, EventFd};
 use sigverify_traffic::{Format, Profile, Writer};
 use sigverify_udp::{Io, Listener, Receiver};
 
 use super::trial::{Trial, slices};
 use super::{AGAVE, Bench, Rows, require_uring};
-use crate::agave::seconds_per_packet;
+use crate::agave::{seconds_per_packet, solana_ed25519_seconds_per_packet};
 use crate::cpus::Placement;
 use crate::daemon::taskset;
 use crate::report::Row;
@@ -75,28 +76,34 @@ fn against_agave(
     let workload = bench.sized_workload(profile)?;
     let rounds = bench.repeat(|| {
         let mut trial = Trial::warm_up(bench, &workload, placement, flags)?;
-        let mut agave = Vec::new();
+        let (mut agave, mut solana) = (Vec::new(), Vec::new());
+        let (cpu, each) = (bench.cpus.daemon(), workload.signatures_each);
         for slice in slices(&workload) {
             trial.run(slice.clone())?;
-            agave.push(seconds_per_packet(
-                bench.cpus.daemon(),
-                &workload.packets[slice],
-                workload.signatures_each,
-            )?);
+            let packets = &workload.packets[slice];
+            agave.push(seconds_per_packet(cpu, packets, each)?);
+            solana.push(solana_ed25519_seconds_per_packet(cpu, packets, each)?);
         }
-        Ok((
-            trial.finish()?,
-            agave.iter().sum::<f64>() / agave.len() as f64,
-        ))
+        let mean = |seconds: Vec<f64>| seconds.iter().sum::<f64>() / seconds.len() as f64;
+        Ok((trial.finish()?, [agave, solana].map(mean)))
     })?;
     let runs = || rounds.iter().map(|((run, _), _)| run);
-    let ratios = rounds.iter().map(|((run, _), agave)| run.rate() * agave);
+    let ratios = |peer: usize| {
+        rounds
+            .iter()
+            .map(move |((run, _), seconds)| run.rate() * seconds[peer])
+    };
+    let rates = |peer: usize| rounds.iter().map(move |(_, seconds)| seconds[peer].recip());
+    let solana = Row::new(name, "solana-ed25519 0.3.0 on one core", ratios(1))
+        .figure("per_second", runs().map(|run| run.rate()))
+        .figure("baseline_per_second", rates(1));
     let ((_, started), _) = &rounds[0];
     let worst_loss = runs().map(|run| run.lost_share()).fold(0.0, f64::max);
-    Ok(Row::new(name, AGAVE, ratios)
+    Ok(Row::new(name, AGAVE, ratios(0))
         .daemon(started)
         .figure("per_second", runs().map(|run| run.rate()))
-        .figure("agave_per_second", rounds.iter().map(|(_, s)| s.recip()))
+        .figure("agave_per_second", rates(0))
+        .fact("vs_solana_ed25519", json!(solana))
         .figure("load_alone_per_second", [bench.load_alone(&workload)?])
         .fact("lost_share", worst_loss))
 }
