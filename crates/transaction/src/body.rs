@@ -88,6 +88,12 @@ impl<'a> Body<'a> {
         &self.keys[0]
     }
 
+    /// The accounts that the message itself lists, without those from lookup tables.
+    #[inline]
+    pub fn static_keys(&self) -> &'a [[u8; 32]] {
+        self.keys
+    }
+
     /// A recent blockhash, or the value of the [nonce](Self::nonce).
     #[inline]
     pub fn blockhash(&self) -> &'a [u8; 32] {

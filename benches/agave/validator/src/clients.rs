@@ -107,6 +107,25 @@ impl Sender {
 
     /// Sends `count` transfers from the faucet, ten a second and each only once.
     pub fn transfer(&self, validator: &Validator, count: usize) -> Transfers {
+        self.send_transfers(validator, count, transfer)
+    }
+
+    /// Likewise, but each bears the faucet's signature of another message.
+    pub fn forge(&self, validator: &Validator, count: usize) -> Transfers {
+        self.send_transfers(validator, count, |payer, blockhash| {
+            let (signature, mut bytes) = transfer(payer, blockhash);
+            // The amount is at the end, and this changes it by 2^24 lamports.
+            *bytes.iter_mut().nth_back(4).unwrap() ^= 1;
+            (signature, bytes)
+        })
+    }
+
+    fn send_transfers(
+        &self,
+        validator: &Validator,
+        count: usize,
+        make: fn(&Keypair, Address) -> (String, Vec<u8>),
+    ) -> Transfers {
         let (client, payer, sent) = (
             Arc::clone(&self.client),
             validator.faucet(),
@@ -121,7 +140,7 @@ impl Sender {
                 let blockhash = tokio::task::spawn_blocking(latest_blockhash).await.unwrap();
                 // While the validator restarts, there is nothing to send.
                 let Some(blockhash) = blockhash else { continue };
-                let (signature, bytes) = transfer(&payer, blockhash);
+                let (signature, bytes) = make(&payer, blockhash);
                 record.lock().unwrap().push((Instant::now(), signature));
                 // A failure shows as a transfer that doesn't land.
                 let _ = client.send(&[bytes]).await;
@@ -183,6 +202,14 @@ impl Transfers {
             "{confirmed} of {} transfers landed",
             signatures.len()
         );
+    }
+
+    /// How many of those sent the validator has processed.
+    pub fn count_processed(&self) -> usize {
+        rpc::commitments(&self.made_since(None))
+            .iter()
+            .flatten()
+            .count()
     }
 
     /// How long after `start` the validator has processed one that was made since then.

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 use sigverify_testkit::wait_for;
 
-use crate::process::{Process, programs};
+use crate::process::{Process, Program, programs};
 use crate::{Network, rpc};
 
 const ARCHIVE: &str = "genesis.tar.bz2";
@@ -46,7 +46,8 @@ fn copy_files(from: &Path, to: &Path) {
 /// solana-test-validator writes a genesis with one staked node and a funded faucet.
 fn make_genesis(network: &Network, folder: &Path) {
     let flags = "--ledger ledger --log --faucet-sol 1000000";
-    let mut process = Process::spawn(network, folder, "solana-test-validator", flags);
+    let program = Program::named("solana-test-validator");
+    let mut process = Process::spawn(network, folder, program, flags);
     wait_for("the genesis", || {
         process.assert_running();
         rpc::call("getSlot", json!([]))

@@ -15,5 +15,6 @@ mod validator;
 
 pub use clients::{Flood, Sender, Transfers};
 pub use network::{HOST, Network};
+pub use process::Program;
 pub use sigverify_agave_quic::{harness, keypair, keypair_file};
 pub use validator::Validator;

@@ -15,6 +15,22 @@ pub fn programs() -> PathBuf {
         .into()
 }
 
+/// One of those programs, and the variables that it gets.
+#[derive(Clone, Copy)]
+pub struct Program {
+    pub name: &'static str,
+    pub variables: &'static [(&'static str, &'static str)],
+}
+
+impl Program {
+    pub const fn named(name: &'static str) -> Self {
+        Self {
+            name,
+            variables: &[],
+        }
+    }
+}
+
 /// It is killed when this is dropped.
 pub struct Process {
     child: Child,
@@ -23,19 +39,20 @@ pub struct Process {
 
 impl Process {
     /// Runs a command line in `folder`, on the validator's host.
-    pub fn spawn(network: &Network, folder: &Path, program: &str, flags: &str) -> Self {
+    pub fn spawn(network: &Network, folder: &Path, program: Program, flags: &str) -> Self {
         let log = folder.join("agave.log");
         let wrapper = network.on_host();
         let mut words = wrapper.split(' ');
         let child = Command::new(words.next().unwrap())
             .args(words)
-            .arg(programs().join(program))
+            .arg(programs().join(program.name))
             .args(flags.split_whitespace())
             .current_dir(folder)
             // Without SOLANA_METRICS_CONFIG it reports its metrics to the log alone.
             .env_clear()
             .envs(env::var_os("PATH").map(|path| ("PATH", path)))
             .env("HOME", folder)
+            .envs(program.variables.iter().copied())
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(&log).unwrap())

@@ -11,7 +11,7 @@ use sigverify_testkit::wait_for;
 use solana_keypair::{Address, Keypair};
 use tempfile::TempDir;
 
-use crate::process::Process;
+use crate::process::{Process, Program};
 use crate::{HOST, Network, genesis, rpc};
 
 /// There is no entrypoint, so it is a cluster of its own.
@@ -24,6 +24,7 @@ const FLAGS: &str = "--ledger ledger --log - --identity ledger/validator-keypair
 pub struct Validator {
     // Fields are dropped in order, and the process must go first.
     process: Process,
+    program: Program,
     flags: String,
     folder: TempDir,
     pub network: Network,
@@ -36,6 +37,11 @@ impl Validator {
     /// Starts one with more `flags`, and with an override for the `staked` identity. Returns
     /// once it confirms slots, with this thread in the clients' namespace.
     pub fn start(flags: &str, staked: Option<Address>) -> Self {
+        Self::start_program(Program::named("agave-validator"), flags, staked)
+    }
+
+    /// Likewise, with another build.
+    pub fn start_program(program: Program, flags: &str, staked: Option<Address>) -> Self {
         let (network, folder) = (Network::enter(), TempDir::new().unwrap());
         genesis::create_ledger(&network, &folder.path().join("ledger"));
         let flags = format!(
@@ -44,7 +50,8 @@ impl Validator {
         );
         let unknown = SocketAddr::from((HOST, 0));
         let mut validator = Self {
-            process: Process::spawn(&network, folder.path(), "agave-validator", &flags),
+            process: Process::spawn(&network, folder.path(), program, &flags),
+            program,
             flags,
             folder,
             network,
@@ -63,12 +70,7 @@ impl Validator {
     /// Kills it, starts it again, and returns once it confirms new slots.
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = Process::spawn(
-            &self.network,
-            self.folder.path(),
-            "agave-validator",
-            &self.flags,
-        );
+        self.process = Process::spawn(&self.network, self.folder.path(), self.program, &self.flags);
         self.wait_until_confirming();
     }
 
@@ -84,6 +86,10 @@ impl Validator {
 
     pub fn ledger(&self) -> PathBuf {
         self.folder.path().join("ledger")
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
     }
 
     pub fn rpc_url(&self) -> String {
@@ -126,22 +132,27 @@ impl Validator {
 
     /// How many packets its verify stage has taken in, once no more are coming.
     pub fn packets_received(&self) -> u64 {
-        let mut last = self.packets_reported();
+        let mut last = self.reported("total_packets");
         wait_for("the validator's count to settle", || {
             // It reports every two seconds, if anything has come.
             sleep(Duration::from_secs(3));
-            let count = self.packets_reported();
+            let count = self.reported("total_packets");
             (std::mem::replace(&mut last, count) == count).then_some(count)
         })
     }
 
-    fn packets_reported(&self) -> u64 {
+    /// How many of those it has found valid.
+    pub fn packets_verified(&self) -> u64 {
+        self.reported("total_valid_packets")
+    }
+
+    fn reported(&self, counter: &str) -> u64 {
         let log = self.process.log();
         let reports = log
             .lines()
             .filter(|line| line.contains("datapoint: tpu-verifier "));
         let count = |line: &str| {
-            line.split_once(" total_packets=")?
+            line.split_once(&format!(" {counter}="))?
                 .1
                 .split_once('i')?
                 .0

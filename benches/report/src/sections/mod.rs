@@ -2,6 +2,7 @@
 
 mod chain;
 mod daemon;
+mod inside_agave;
 mod model;
 mod overview;
 mod quic;
@@ -49,6 +50,7 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("model", model::from_throughput),
     ("xdp-model", model::from_cpu_time),
     ("quic", quic::table),
+    ("inside-agave", inside_agave::table),
 ];
 
 pub struct Section {

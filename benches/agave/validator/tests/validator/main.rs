@@ -3,6 +3,7 @@
 mod chain;
 mod guard;
 mod manual;
+mod patched;
 mod restarts;
 mod shares;
 
