@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::ensure;
 use sigverify_host::{CpuSet, Topology};
 
+#[derive(Clone)]
 pub struct Cpus {
     /// Every CPU that we may use.
     pub all: CpuSet,

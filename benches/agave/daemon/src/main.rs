@@ -56,6 +56,10 @@ struct Args {
     /// The binary to measure
     #[arg(long, value_name = "FILE", default_value = BUILT_DAEMON, hide_default_value = true)]
     daemon: PathBuf,
+
+    /// Compare small-hot, mixed-hot and small-new with this other build of the daemon instead
+    #[arg(long, value_name = "FILE")]
+    against: Option<PathBuf>,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -67,6 +71,7 @@ fn main() -> anyhow::Result<ExitCode> {
     );
     let bench = Bench {
         binary: args.daemon,
+        against: args.against,
         cpus: Cpus::choose()?,
         rounds: args.rounds.unwrap_or(if args.quick { 2 } else { 5 }).into(),
         seconds: if args.quick { 0.3 } else { 1.0 },

@@ -15,6 +15,8 @@ mod scenarios;
 #[path = "../../daemon/src/workload.rs"]
 mod workload;
 
+use std::path::PathBuf;
+
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
@@ -34,6 +36,14 @@ struct Args {
     /// Fewer and shorter rounds
     #[arg(long)]
     quick: bool,
+
+    /// Rounds for each row [default: 5, or 2 with --quick]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: Option<u8>,
+
+    /// Compare `in` and `through` with this other build of the daemon instead
+    #[arg(long, value_name = "FILE")]
+    against: Option<PathBuf>,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -45,7 +55,8 @@ fn main() -> anyhow::Result<()> {
     };
     let bench = Bench {
         cpus: Cpus::choose()?,
-        rounds,
+        rounds: args.rounds.map_or(rounds, usize::from),
+        against: args.against,
         workload: Workload::generate(&workload::small_hot(), transactions)?,
     };
     let mut rows = Vec::new();

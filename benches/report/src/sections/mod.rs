@@ -50,6 +50,7 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("model", model::from_throughput),
     ("xdp-model", model::from_cpu_time),
     ("quic", quic::table),
+    ("quic-through", quic::through),
     ("inside-agave", inside_agave::table),
 ];
 

@@ -5,6 +5,16 @@ use crate::markdown;
 use crate::numbers::figure;
 use crate::results::Results;
 
+/// QUIC both in and out.
+pub fn through(results: &Results) -> Option<Section> {
+    let row = results.row("quic/through")?;
+    let [ours, quic, worker, agave] =
+        ["per_second", "quic_us", "worker_us", "baseline_per_second"].map(|key| row.figure(key));
+    let heading =
+        "A second | The QUIC thread's µs for each | The worker's | Agave, a second | Ratio";
+    markdown::table(heading, [[ours, quic, worker, agave, row.ratio()]]).map(Section::text)
+}
+
 pub fn table(results: &Results) -> Option<Section> {
     let [inbound, out, memory, latency] =
         ["in", "out", "memory", "latency"].map(|name| results.row(&format!("quic/{name}")));

@@ -1,6 +1,7 @@
 //! The daemon's command line and configuration file.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::NamedTempFile;
@@ -20,6 +21,7 @@ const LONG_TIMEOUTS: &str = "
 /// A daemon that is yet to be started.
 pub struct Launch {
     wrapper: Vec<String>,
+    binary: String,
     args: Vec<String>,
     settings: Vec<String>,
 }
@@ -31,6 +33,7 @@ impl Launch {
             .map(|peer| format!("--forward={}", peer.address()));
         Self {
             wrapper: Vec::new(),
+            binary: BINARY.into(),
             args: forward.collect(),
             settings: LONG_TIMEOUTS
                 .lines()
@@ -61,6 +64,12 @@ impl Launch {
         self
     }
 
+    /// Another build to run.
+    pub fn binary(mut self, path: &Path) -> Self {
+        self.binary = path.display().to_string();
+        self
+    }
+
     /// A command that runs the binary.
     pub fn under(mut self, wrapper: &str) -> Self {
         self.wrapper
@@ -76,7 +85,7 @@ impl Launch {
             .wrapper
             .iter()
             .map(String::as_str)
-            .chain([BINARY, "run"]);
+            .chain([&*self.binary, "run"]);
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)

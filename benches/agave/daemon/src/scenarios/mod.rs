@@ -63,8 +63,11 @@ fn require_uring() -> Result<(), Unmeasurable> {
     sigverify_udp::probe_uring().map_err(|error| Unmeasurable(error.to_string()))
 }
 
+#[derive(Clone)]
 pub struct Bench {
     pub binary: PathBuf,
+    /// Another build, to take the place of Agave as the baseline.
+    pub against: Option<PathBuf>,
     pub cpus: Cpus,
     pub rounds: usize,
     /// About how long a trial is timed for.

@@ -21,18 +21,28 @@ use crate::report::Row;
 use crate::workload;
 
 pub fn small_hot(bench: &Bench) -> Rows {
-    one_core(bench, "small-hot", &workload::small_hot(), [12.0, 18.0])
+    one_core(bench, "small-hot", &workload::small_hot(), [13.0, 16.0])
 }
 
 pub fn mixed_hot(bench: &Bench) -> Rows {
-    one_core(bench, "mixed-hot", &workload::mixed_hot(), [7.0, 12.0])
+    one_core(bench, "mixed-hot", &workload::mixed_hot(), [9.0, 12.0])
 }
 
 pub fn small_new(bench: &Bench) -> Rows {
-    one_core(bench, "small-new", &workload::small_new(), [6.0, 8.0])
+    one_core(bench, "small-new", &workload::small_new(), [7.0, 9.0])
 }
 
 fn one_core(bench: &Bench, name: &str, profile: &Profile, [target, aim]: [f64; 2]) -> Rows {
+    if let Some(binary) = bench.against.clone() {
+        let other = Bench {
+            binary,
+            ..bench.clone()
+        };
+        let (name, baseline) = (format!("other-build/{name}"), "another build of the daemon");
+        let sides = [bench, &other].map(|side| (side, "--io=auto"));
+        let row = against_itself(&name, baseline, profile, &bench.cpus.place(1), sides)?;
+        return Ok(vec![row]);
+    }
     let row = against_agave(bench, name, profile, &bench.cpus.place(1), &[])?;
     Ok(vec![row.target(target, Some(aim))])
 }
@@ -111,30 +121,33 @@ fn against_agave(
 pub fn uring_against_mmsg(bench: &Bench) -> Rows {
     require_uring()?;
     let (name, baseline) = ("uring-vs-mmsg", "the daemon with recvmmsg");
-    let flags = ["--io=uring", "--io=mmsg"];
-    let row = against_itself(bench, name, baseline, &bench.cpus.place(1), flags)?;
+    let sides = [(bench, "--io=uring"), (bench, "--io=mmsg")];
+    let (profile, placement) = (workload::small_hot(), bench.cpus.place(1));
+    let row = against_itself(name, baseline, &profile, &placement, sides)?;
     Ok(vec![row])
 }
 
 pub fn two_workers(bench: &Bench) -> Rows {
     let (name, baseline) = ("two-workers", "the daemon with one worker");
-    let (placement, flags) = (bench.cpus.place(3), ["--workers=2", "--workers=1"]);
-    let row = against_itself(bench, name, baseline, &placement, flags)?;
+    let sides = [(bench, "--workers=2"), (bench, "--workers=1")];
+    let (profile, placement) = (workload::small_hot(), bench.cpus.place(3));
+    let row = against_itself(name, baseline, &profile, &placement, sides)?;
     Ok(vec![row.fact("load_shares_the_cores", placement.shared)])
 }
 
-/// The daemon with the first flag, against the daemon with the second.
+/// The first side's binary and flag, against the second's.
 fn against_itself(
-    bench: &Bench,
     name: &str,
     baseline: &'static str,
+    profile: &Profile,
     placement: &Placement,
-    flags: [&str; 2],
+    sides: [(&Bench, &str); 2],
 ) -> anyhow::Result<Row> {
-    let workload = bench.sized_workload(&workload::small_hot())?;
-    let start = |flag| Trial::warm_up(bench, &workload, placement, &[flag]);
+    let (bench, _) = sides[0];
+    let workload = bench.sized_workload(profile)?;
+    let start = |(bench, flag)| Trial::warm_up(bench, &workload, placement, &[flag]);
     let rounds = bench.repeat(|| {
-        let (mut ours, mut other) = (start(flags[0])?, start(flags[1])?);
+        let (mut ours, mut other) = (start(sides[0])?, start(sides[1])?);
         for slice in slices(&workload) {
             ours.run(slice.clone())?;
             other.run(slice)?;

@@ -1,41 +1,44 @@
 //! QUIC in and verified, on one core.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use sigverify_agave_quic::harness::{DEADLINE, Peer};
-use sigverify_host::EventFd;
-use sigverify_udp::{Io, Listener, Receiver};
+use sigverify_agave_quic::harness::{BINARY, DEADLINE, Peer};
 use solana_perf::sigverify::{count_valid_packets, ed25519_verify_serial};
 
-use super::{Bench, NAP, SENDER, WARM_UP, cpu_micros};
+use super::relay::{Forward, Relay};
+use super::{Bench, CONNECTIONS, NAP, SENDER, WARM_UP, cpu_micros, other_build};
 use crate::report::Row;
+use crate::workload::Workload;
 
-const CONNECTIONS: u16 = 8;
+pub const AGAVE: &str = "solana-streamer and solana-perf 4.2.2 on one core";
 
 /// Agave gets this fraction of the transactions, so that its trial takes about as long.
 const AGAVES_PART: usize = 10;
 
-struct Trial {
-    per_second: f64,
+pub struct Trial {
+    pub per_second: f64,
     /// CPU time for each transaction, in the thread that speaks QUIC.
     quic_micros: f64,
 }
 
 pub fn measure(bench: &Bench) -> anyhow::Result<Row> {
+    if let Some(other) = &bench.against {
+        return other_build::measure(bench, other, "in", Forward::Udp, &bench.workload);
+    }
     let (mut rounds, mut alone, mut backend) = (Vec::new(), Vec::new(), String::new());
     for _ in 0..bench.rounds {
-        rounds.push((agave(bench)?, daemon(bench, &mut backend)?));
+        rounds.push((agave(bench, &bench.workload)?, daemon(bench, &mut backend)?));
         alone.push(quic_alone(bench)?);
     }
     let ratios = rounds
         .iter()
         .map(|(agave, ours)| ours.per_second / agave.per_second);
-    let baseline = "solana-streamer and solana-perf 4.2.2 on one core";
-    Ok(Row::new("in", baseline, ratios)
+    Ok(Row::new("in", AGAVE, ratios)
         .target(6.0, Some(10.0))
         .fact("backend", backend)
         .figure("quic_alone_us", alone)
@@ -66,28 +69,13 @@ fn time(
 }
 
 fn daemon(bench: &Bench, backend: &mut String) -> anyhow::Result<Trial> {
-    let sink = Listener::bind(([127, 0, 0, 1], 0).into(), &Default::default())?;
-    let daemon = bench.daemon(&sink.local_addr().to_string())?;
-    *backend = daemon.fact("backend");
-    let mut receiver = Receiver::new(&[sink], Io::Mmsg, EventFd::new()?)?;
-    let sender = bench.sender(bench.cpus.load(), daemon.listener(0), CONNECTIONS)?;
-    let packets = &bench.workload.packets;
-    let mut seen = vec![false; packets.len()];
-    let mut arrived = || {
-        let mut wrong = false;
-        let count = receiver.receive(1024, |datagram| {
-            let position = bench.workload.position(datagram.bytes);
-            wrong |= position.is_none_or(|position| std::mem::replace(&mut seen[position], true));
-        })?;
-        ensure!(
-            !wrong,
-            "the daemon forwarded something that it should not have"
-        );
-        Ok(count)
-    };
-    time(packets, (daemon.pid(), "quic"), |packets| {
-        sender.deliver(packets, &mut arrived)
-    })
+    let mut relay = Relay::start(bench, Path::new(BINARY), Forward::Udp, &bench.workload)?;
+    *backend = relay.daemon.fact("backend");
+    time(
+        &bench.workload.packets,
+        (relay.daemon.pid(), "quic"),
+        |packets| relay.deliver(packets),
+    )
 }
 
 /// The QUIC thread's CPU time for each repeat. Those never reach the verifier, so
@@ -118,7 +106,7 @@ fn quic_alone(bench: &Bench) -> anyhow::Result<f64> {
 }
 
 /// It sends nothing on, drops nothing, and its two threads don't wake each other.
-fn agave(bench: &Bench) -> anyhow::Result<Trial> {
+pub fn agave(bench: &Bench, workload: &Workload) -> anyhow::Result<Trial> {
     let streamer = bench.streamer(bench.cpus.daemon(), SENDER)?;
     let (batches, valid) = (streamer.batches.clone(), Arc::new(AtomicUsize::new(0)));
     let tally = Arc::downgrade(&valid);
@@ -133,7 +121,7 @@ fn agave(bench: &Bench) -> anyhow::Result<Trial> {
     };
     bench.on(bench.cpus.daemon(), || thread::spawn(verify))?;
     let sender = bench.sender(bench.cpus.load(), streamer.address, CONNECTIONS)?;
-    let packets = &bench.workload.packets;
+    let packets = &workload.packets;
     time(
         &packets[..packets.len() / AGAVES_PART],
         (std::process::id(), "streamer"),

@@ -3,15 +3,19 @@
 mod inbound;
 mod latency;
 mod memory;
+mod other_build;
 mod outbound;
+mod relay;
+mod through;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::ensure;
-use sigverify_agave_quic::harness::{DEADLINE, Daemon, Launch, wait_for};
+use sigverify_agave_quic::harness::{BINARY, DEADLINE, Daemon, Launch, wait_for};
 use sigverify_agave_quic::{Streamer, keypair, keypair_file, overrides_file};
 use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use solana_keypair::Signer;
@@ -22,9 +26,10 @@ use crate::workload::Workload;
 
 type Scenario = (&'static str, fn(&Bench) -> anyhow::Result<Row>);
 
-pub const SCENARIOS: [Scenario; 4] = [
+pub const SCENARIOS: [Scenario; 5] = [
     ("in", inbound::measure),
     ("out", outbound::measure),
+    ("through", through::measure),
     ("memory", memory::measure),
     ("latency", latency::measure),
 ];
@@ -36,11 +41,16 @@ const DAEMON: u8 = 2;
 /// Transactions before the timing starts: enough to open the congestion windows and learn the keys.
 const WARM_UP: usize = 4096;
 
+/// The sender's, wherever it is to saturate the other side.
+const CONNECTIONS: u16 = 8;
+
 const NAP: Duration = Duration::from_micros(200);
 
 pub struct Bench {
     pub cpus: Cpus,
     pub rounds: usize,
+    /// Another build, to take the place of Agave as the baseline.
+    pub against: Option<PathBuf>,
     pub workload: Workload,
 }
 
@@ -59,11 +69,16 @@ impl Bench {
 
     /// A daemon on one CPU, with default settings, at which the sender has stake.
     fn daemon(&self, forward: &str) -> anyhow::Result<Daemon> {
+        self.daemon_from(Path::new(BINARY), forward)
+    }
+
+    fn daemon_from(&self, binary: &Path, forward: &str) -> anyhow::Result<Daemon> {
         let (identity, overrides) = (
             keypair_file(&keypair(DAEMON)),
             overrides_file(&keypair(SENDER)),
         );
         let launch = Launch::with_defaults()
+            .binary(binary)
             .args(&format!("--listen quic://127.0.0.1:0 --forward {forward}"))
             .set(&format!("identity = {:?}", identity.path()))
             .set(&format!("stakes.overrides = {:?}", overrides.path()));
