@@ -147,6 +147,7 @@ impl Windows {
         };
         let sender = &mut self.senders[index];
         sender.arrived = sender.arrived.wrapping_add(1);
+        sender.unused = (sender.unused - 1.0).max(0.0);
         self.budgets[usize::from(sender.is_staked)].excess += 1.0;
         self.mean_size += (pool::footprint(len) as f32 - self.mean_size) / 64.0;
         Some(SenderId::new(first_id + index))
@@ -177,11 +178,22 @@ impl Windows {
         let rtt = nanos(request.rtt).min(SECOND);
         let on_the_wire = sender.drain * rtt as f32 / self.target_delay as f32;
         let window = 1.0 + self.allowance(sender, request.listener, now) + on_the_wire;
-        (window as u32).saturating_sub(sender.inside().saturating_add(request.unused))
+        let room = (window as u32).saturating_sub(sender.inside().saturating_add(request.unused));
+        if !self.shared.departures.is_backed_up(now) {
+            return room;
+        }
+        // A window for each of its connections would overflow the backlog. One that has no
+        // credit may still have a stream, so that an idle one does not shut out the others.
+        let elsewhere = (sender.unused as u32).saturating_sub(request.unused);
+        let least = u32::from(request.unused == 0);
+        room.saturating_sub(elsewhere).max(least.min(room))
     }
 
     /// Counts the streams that were granted out of [`Self::room`].
-    pub fn grant(&mut self, source: Source, streams: u32) {
+    pub fn grant(&mut self, source: Source, listener: usize, streams: u32) {
+        if let Some(&index) = self.sender_by_key.get(&sender_key(source, listener)) {
+            self.senders[index as usize].unused += streams as f32;
+        }
         self.budgets[usize::from(source.is_staked())].grant(streams);
     }
 

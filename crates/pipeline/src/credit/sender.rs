@@ -15,6 +15,9 @@ pub(super) struct Sender {
     updated: Nanos,
     /// A moving average of how many of its packets are done in one target delay.
     pub drain: f32,
+    /// Credit that its connections were lately granted, and have not used. It decays like
+    /// `drain`, since nothing tells of a connection that ends.
+    pub unused: f32,
     /// A count of `arrived` and its time. While fewer than that have left, some
     /// packet has been inside since then.
     mark: (u32, Nanos),
@@ -37,6 +40,7 @@ impl Sender {
             lost,
             updated: now,
             drain: 0.0,
+            unused: 0.0,
             mark: (arrived, now),
             delayed_until: 0,
             last_loss: None,
@@ -82,6 +86,7 @@ impl Sender {
             1.0
         };
         self.drain = self.drain * (1.0 - decayed) + done.wrapping_sub(self.done) as f32 * weight;
+        self.unused *= 1.0 - decayed;
 
         self.ceiling += (self.ceiling / 16.0 + 1.0) * periods.max(f32::MIN_POSITIVE);
         self.left = done.wrapping_add(repeats).wrapping_add(lost);

@@ -35,6 +35,22 @@ fn fast_senders_are_slowed_to_the_bottleneck_and_lose_nothing() {
     }
 }
 
+#[test]
+fn a_sender_with_many_connections_has_one_window_at_a_slow_destination() {
+    let connection = |number| Sender {
+        size: 1232,
+        rtt: Some(20 * MILLISECOND),
+        start: number * SECOND / 4,
+        joins_first: true,
+        ..quic(10_000)
+    };
+    let scenario = Scenario::new(Bottleneck::Destination(2000), (0..8).map(connection));
+    let (tallies, totals) = scenario.run();
+    assert_eq!(totals[Outcome::Forwarded], totals.ended(), "{tallies:?}");
+    let steady: u64 = tallies.iter().map(|tally| tally.steady).sum();
+    assert!(steady > 3800, "{tallies:?}");
+}
+
 /// What each of a crowd lost, of those that lost any. They all start at `start`.
 fn crowd_losses(scenario: &mut Scenario, senders: usize, rtt: Nanos, start: Nanos) -> Vec<u64> {
     let sender = Sender {

@@ -47,6 +47,8 @@ pub struct Sender {
     /// Whether each packet comes from a new address.
     pub spoofs: bool,
     pub start: Nanos,
+    /// Whether it is one more connection of the first sender.
+    pub joins_first: bool,
 }
 
 pub fn udp(rate: u32) -> Sender {
@@ -60,6 +62,7 @@ pub fn udp(rate: u32) -> Sender {
         forges: false,
         spoofs: false,
         start: 0,
+        joins_first: false,
     }
 }
 
@@ -167,6 +170,7 @@ impl Client {
     fn address(&self) -> IpAddr {
         match self.sender.spoofs {
             true => host(0x1_0000 + self.sent as u32),
+            false if self.sender.joins_first => host(0),
             false => host(self.number as u32),
         }
     }
