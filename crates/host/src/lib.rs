@@ -1,6 +1,6 @@
 //! What a pinned thread needs from Linux: which CPUs there are and how they
-//! relate, how many of them the process may use, pinning, huge pages, a
-//! cheap way to sleep and be woken, and giving up capabilities.
+//! relate, how many of them the process may use, pinning, huge pages, prefetching,
+//! a cheap way to sleep and be woken, and giving up capabilities.
 //!
 //! CPUs always go by the kernel's numbers, as in `taskset` and `/proc/cpuinfo`.
 
@@ -15,6 +15,7 @@ mod cpu_set;
 #[forbid(unsafe_code)]
 mod event_fd;
 mod huge_pages;
+mod prefetch;
 #[forbid(unsafe_code)]
 mod topology;
 
@@ -24,6 +25,7 @@ pub use cgroup::{cpu_limit, memory_limit};
 pub use cpu_set::{CpuSet, ParseCpuSetError};
 pub use event_fd::EventFd;
 pub use huge_pages::on_huge_pages;
+pub use prefetch::prefetch;
 pub use topology::{Cpu, Topology};
 
 /// The former name of [`EventFd`].

@@ -38,7 +38,7 @@ impl<T> PacketBuffer<T> {
     }
 
     /// Appends the packet made of `parts`, for which there must be room.
-    #[inline]
+    #[inline(always)]
     pub fn push<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>, meta: T) {
         let start = self.bytes.len();
         for part in parts {

@@ -6,8 +6,9 @@
 //! one that has lapsed or has a single point. So no flood displaces a source
 //! that has sent two valid transactions. A race can lose one update.
 
-use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use sigverify_host::prefetch;
 
 use crate::scheduler::Source;
 use crate::time::{Nanos, SECOND};
@@ -87,10 +88,10 @@ impl EstablishedTable {
         slots.map(|slot| (slot, Entry::load(slot)))
     }
 
-    /// Fetches the sources' buckets into the cache, so that the misses overlap.
-    pub fn prefetch(&self, keys: impl Iterator<Item = u64>) {
-        let firsts = keys.filter_map(|key| self.entries(key).next());
-        black_box(firsts.fold(0, |all, (_, entry)| all ^ entry.tag));
+    /// Starts to fetch the source's bucket into the cache.
+    #[inline]
+    pub fn prefetch(&self, key: u64) {
+        prefetch(&self.buckets[key as usize % BUCKETS]);
     }
 
     /// The source, marked as established if it is.

@@ -229,7 +229,9 @@ impl Intake {
             trace,
         };
         if let (Some(filter), Ok(transaction)) = (&mut self.chain_filter, parsed) {
-            meta.chain = match filter.admit(transaction, arrival, &meta, &mut self.queue) {
+            // Lending a copy lets `meta` itself stay in registers.
+            let copy = meta;
+            meta.chain = match filter.admit(transaction, arrival, &copy, &mut self.queue) {
                 Admission::Queue(verdict) => verdict,
                 Admission::QueueAsPaying => {
                     self.policy.discount(arrival);

@@ -16,8 +16,8 @@ use crate::scheduler::{Scheduler, Source};
 use crate::shared::Shared;
 use crate::time::{Nanos, nanos};
 
-/// How many packets are looked up in the repeat table together, so that their
-/// cache misses overlap.
+/// How many packets are taken in before they are looked up in the repeat table, which
+/// gives its buckets time to reach the cache.
 const GROUP: usize = 32;
 
 struct QueuedPacket {
@@ -100,8 +100,10 @@ impl IntakeQueue {
         (self.counters).set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, arrival: &Arrival, meta: Meta, now: Nanos) {
+        self.shared.repeats.prefetch(meta.repeat_key());
+        self.shared.established.prefetch(meta.source.key);
         let bytes = self.pool.store(arrival.bytes);
         if let Some(observed) = &mut self.observed {
             observed.stored(&bytes, arrival);
@@ -119,8 +121,6 @@ impl IntakeQueue {
     pub fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
-        (self.shared.repeats).prefetch(group.iter().map(|packet| packet.meta.repeat_key()));
-        (self.shared.established).prefetch(group.iter().map(|packet| packet.meta.source.key));
         for mut packet in group.drain(..) {
             if self.shared.repeats.contains(packet.meta.repeat_key(), tick) {
                 self.discard(packet, Dropped::Repeat, now);
@@ -162,7 +162,7 @@ impl IntakeQueue {
             if turn % GROUP == 0 && self.scheduler.len() > batch::MAX_PACKETS {
                 let upcoming = || self.scheduler.upcoming(GROUP);
                 self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
-                repeats.prefetch(upcoming().map(|packet| packet.meta.repeat_key()));
+                upcoming().for_each(|packet| repeats.prefetch(packet.meta.repeat_key()));
             }
             let check = |QueuedPacket { meta, .. }: &QueuedPacket| {
                 let max_wait = max_waits[usize::from(meta.sender.is_some())];

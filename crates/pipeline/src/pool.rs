@@ -4,9 +4,7 @@
 //! without fragmenting it. The chunks freed last are used first, so without a
 //! backlog the same few stay in the cache.
 
-use std::hint::black_box;
-
-use sigverify_host::on_huge_pages;
+use sigverify_host::{on_huge_pages, prefetch};
 
 pub(crate) const CHUNK: usize = 256;
 
@@ -95,17 +93,17 @@ impl Pool {
         })
     }
 
-    /// Fetches the packets into the cache. Nothing here waits for a load, so the misses overlap.
+    /// Starts to fetch the packets into the cache.
     pub fn prefetch<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
         let lines = packets
             .flat_map(|packet| self.parts(packet))
             .flat_map(|part| part.chunks(64));
-        black_box(lines.fold(0, |all, line| all ^ line[0]));
+        lines.for_each(|line| prefetch(&line[0]));
     }
 
-    /// Fetches into the cache what releasing the packets will write.
+    /// Starts to fetch into the cache what releasing the packets will write.
     pub fn prefetch_links<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
-        black_box(packets.fold(0, |all, packet| all ^ self.next[packet.index()]));
+        packets.for_each(|packet| prefetch(&self.next[packet.index()]));
     }
 
     pub fn release(&mut self, packet: PoolPacket) {

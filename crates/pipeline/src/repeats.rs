@@ -6,12 +6,11 @@
 //! again gives a recent tick for the same packet and noise for any other, so
 //! entries expire without being swept, and no value has to mean "empty".
 
-use std::hint::black_box;
 use std::iter::Sum;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use sigverify_host::on_huge_pages;
+use sigverify_host::{on_huge_pages, prefetch};
 
 use crate::time::{Nanos, nanos};
 
@@ -89,18 +88,19 @@ impl RepeatTable {
         Tick(now / self.tick_length + LONG_AGO)
     }
 
+    #[inline]
     fn slots(&self, packet: Fingerprint) -> &[AtomicU64] {
         let index = packet.0 as usize & self.buckets.len().wrapping_sub(1);
         self.buckets.get(index).map_or(&[], |bucket| &bucket.0)
     }
 
-    /// Fetches the packets' buckets into the cache. Nothing here waits for a
-    /// load, so the misses overlap.
-    pub fn prefetch(&self, packets: impl Iterator<Item = Fingerprint>) {
-        let firsts = packets.filter_map(|packet| self.slots(packet).first());
-        black_box(firsts.fold(0, |all, slot| all ^ slot.load(Relaxed)));
+    /// Starts to fetch the packet's bucket into the cache.
+    #[inline]
+    pub fn prefetch(&self, packet: Fingerprint) {
+        self.slots(packet).iter().take(1).for_each(prefetch);
     }
 
+    #[inline]
     pub fn contains(&self, packet: Fingerprint, now: Tick) -> bool {
         let mut slots = self.slots(packet).iter();
         slots.any(|slot| is_live(slot.load(Relaxed), packet.entry(now)))

@@ -172,9 +172,10 @@ impl Egress {
     /// Fetches into the cache the repeat table's buckets that `push` will need.
     pub fn prefetch(&self, batch: &Batch) {
         for route in self.routes().filter(|_| self.links.len() > 1) {
-            let packets = batch.packets.iter();
-            let keys = packets.map(|(_, meta)| meta.fingerprint.within(route.state.scope));
-            self.accounts.shared.repeats.prefetch(keys);
+            for (_, meta) in batch.packets.iter() {
+                let key = meta.fingerprint.within(route.state.scope);
+                self.accounts.shared.repeats.prefetch(key);
+            }
         }
     }
 
@@ -190,7 +191,7 @@ impl Egress {
             repeats.erase(meta.fingerprint.within(recorded), repeats.tick(now));
             recorded = Scope::NONE;
         }
-        let mut state = PacketState::new(meta, verdict, scope, bytes.len(), now);
+        let (mut copies, mut is_repeat) = (0, false);
         for link in &mut self.links {
             if !link.route.listeners.contains(meta.listener) {
                 continue;
@@ -202,14 +203,27 @@ impl Egress {
                 || repeats.record(meta.fingerprint.within(own), repeats.tick(now))
             {
                 link.pending.push(self.staged.len() as u16);
-                state.copies += 1;
+                copies += 1;
             } else {
-                state.is_repeat = true;
+                is_repeat = true;
             }
         }
-        match state.copies {
-            0 => self.accounts.end_unsent(&state, now),
-            _ => self.staged.push([bytes], Staged { state, key: None }),
+        // Each arm makes its own, so that the usual one is written straight to its place. A wide
+        // load of fields that were just stored one by one stalls the CPU.
+        let state = || {
+            let mut state = PacketState::new(meta, verdict, scope, bytes.len(), now);
+            (state.copies, state.is_repeat) = (copies, is_repeat);
+            state
+        };
+        match copies {
+            0 => self.accounts.end_unsent(&state(), now),
+            _ => self.staged.push(
+                [bytes],
+                Staged {
+                    state: state(),
+                    key: None,
+                },
+            ),
         }
     }
 

@@ -7,16 +7,16 @@
 //! A datagram starts with the oldest transaction and is filled by best fit from
 //! the next few. When sizes vary it is then padded, since GSO needs equal datagrams.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::slice;
 use std::time::Instant;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use quinn_proto::{Connection, StreamId, WriteError};
 
 use super::padding::Padding;
 use super::send_queue::SendQueue;
+use crate::MAX_STREAM_BYTES;
 
 /// The longest short header, and the authentication tag.
 const PACKET_OVERHEAD: usize = 1 + 20 + 4 + 16;
@@ -38,6 +38,9 @@ pub struct Packer {
     /// given them, so that streams leave in the order of their IDs, as Agave reads them.
     streams: VecDeque<StreamId>,
     waiting: VecDeque<Bytes>,
+    /// The rest of the latest allocation, which transactions share. None is larger than the
+    /// longest transaction, so one that stays unacknowledged holds no more memory than that.
+    spare: BytesMut,
     /// A stream that the peer's flow control holds up, and the rest of it.
     blocked: Option<(StreamId, Bytes)>,
     /// At least this much of what quinn was given has not left in a datagram.
@@ -62,6 +65,7 @@ impl Packer {
         Self {
             streams: VecDeque::new(),
             waiting: VecDeque::new(),
+            spare: BytesMut::new(),
             blocked: None,
             unsent: 0,
             padding,
@@ -75,7 +79,11 @@ impl Packer {
 
     pub fn push(&mut self, id: StreamId, transaction: &[u8]) {
         self.streams.push_back(id);
-        self.waiting.push_back(Bytes::copy_from_slice(transaction));
+        if self.spare.capacity() < transaction.len() {
+            self.spare = BytesMut::with_capacity(MAX_STREAM_BYTES.max(transaction.len()));
+        }
+        self.spare.extend_from_slice(transaction);
+        self.waiting.push_back(self.spare.split().freeze());
     }
 
     /// Call it when a stream is reset, since its bytes will then never leave.
@@ -135,13 +143,9 @@ impl Packer {
         let uniform = (self.waiting.iter().take(LOOKAHEAD)).all(|bytes| bytes.len() == length);
         let mut room = (mtu - PACKET_OVERHEAD - ACK_ROOM).saturating_sub(first);
         self.write_at(quic, 0);
-        loop {
-            let candidates = 0..if uniform { 1 } else { LOOKAHEAD };
-            let sizes =
-                candidates.map_while(|index| Some((self.frame_size_at(index)?, Reverse(index))));
-            let Some((size, Reverse(index))) = sizes.filter(|&(size, _)| size <= room).max() else {
-                break;
-            };
+        while let Some(index) = self.best_fit(room, if uniform { 1 } else { LOOKAHEAD })
+            && let Some(size) = self.frame_size_at(index)
+        {
             self.write_at(quic, index);
             room -= size;
         }
@@ -149,6 +153,21 @@ impl Packer {
             self.padding.set(room);
         }
         true
+    }
+
+    /// The longest of the oldest `candidates` whose frame fits in `room`; the oldest of equals.
+    fn best_fit(&self, room: usize, candidates: usize) -> Option<usize> {
+        // No transaction that fits has a longer frame header than one of `room` bytes.
+        let header = frame_size(*self.streams.front()?, room) - room;
+        let longest = room.checked_sub(header)?;
+        // One number ranks both length and age, so that the scan has no branch to mispredict.
+        let rank = |(index, bytes): (usize, &Bytes)| match bytes.len() <= longest {
+            true => (bytes.len() + 1) * LOOKAHEAD + (LOOKAHEAD - 1 - index),
+            false => 0,
+        };
+        let oldest = self.waiting.range(..candidates.min(self.waiting.len()));
+        let best = oldest.enumerate().map(rank).fold(0, usize::max);
+        (best > 0).then_some(LOOKAHEAD - 1 - best % LOOKAHEAD)
     }
 
     /// What the transaction at `index` would take on the next stream, if that can be written.

@@ -23,7 +23,8 @@ const GRANT_BUDGET: u32 = 1024;
 const BACKLOGGED_GRANT_BUDGET: u32 = 128;
 
 /// quinn's queues grow with every frame until we read them, so we do after this many datagrams.
-const DATAGRAMS_PER_READ: usize = 128;
+/// So few are also still in the CPU's cache when they are read.
+const DATAGRAMS_PER_READ: usize = 32;
 
 /// The state machine of a [`Server`](crate::Server), with no socket and no clock.
 ///
