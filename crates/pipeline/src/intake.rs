@@ -175,7 +175,7 @@ impl Intake {
             }
             None => room,
         };
-        self.windows.grant(source, listener, granted);
+        self.windows.grant(source, listener, granted, now);
         granted
     }
 

@@ -133,24 +133,30 @@ impl Windows {
         len: usize,
         now: Nanos,
     ) -> Option<SenderId> {
-        let (first_id, key) = (self.first_id?, sender_key(source, listener));
         self.sweep_if_due(now);
-        let index = match self.sender_by_key.get(&key) {
-            Some(&index) => index as usize,
-            None if self.senders.len() == MAX_SENDERS => return None,
-            None => {
-                let index = self.senders.vacant_key();
-                let counts = self.shared.departures.get(SenderId::new(first_id + index));
-                self.sender_by_key.insert(key, index as u32);
-                self.senders.insert(Sender::new(key, source, counts, now))
-            }
-        };
+        let index = self.find_or_insert(source, listener, now)?;
         let sender = &mut self.senders[index];
         sender.arrived = sender.arrived.wrapping_add(1);
         sender.unused = (sender.unused - 1.0).max(0.0);
         self.budgets[usize::from(sender.is_staked)].excess += 1.0;
         self.mean_size += (pool::footprint(len) as f32 - self.mean_size) / 64.0;
-        Some(SenderId::new(first_id + index))
+        Some(SenderId::new(self.first_id? + index))
+    }
+
+    /// The sender's place in `senders`, unless those are full.
+    #[inline]
+    fn find_or_insert(&mut self, source: Source, listener: usize, now: Nanos) -> Option<usize> {
+        let (first_id, key) = (self.first_id?, sender_key(source, listener));
+        match self.sender_by_key.get(&key) {
+            Some(&index) => Some(index as usize),
+            None if self.senders.len() == MAX_SENDERS => None,
+            None => {
+                let index = self.senders.vacant_key();
+                let counts = self.shared.departures.get(SenderId::new(first_id + index));
+                self.sender_by_key.insert(key, index as u32);
+                Some(self.senders.insert(Sender::new(key, source, counts, now)))
+            }
+        }
     }
 
     /// How many more streams fit in the sender's window.
@@ -190,9 +196,12 @@ impl Windows {
     }
 
     /// Counts the streams that were granted out of [`Self::room`].
-    pub fn grant(&mut self, source: Source, listener: usize, streams: u32) {
-        if let Some(&index) = self.sender_by_key.get(&sender_key(source, listener)) {
-            self.senders[index as usize].unused += streams as f32;
+    pub fn grant(&mut self, source: Source, listener: usize, streams: u32, now: Nanos) {
+        if streams > 0
+            && self.shared.departures.is_backed_up(now)
+            && let Some(index) = self.find_or_insert(source, listener, now)
+        {
+            self.senders[index].unused += streams as f32;
         }
         self.budgets[usize::from(source.is_staked())].grant(streams);
     }

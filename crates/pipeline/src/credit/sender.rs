@@ -15,8 +15,8 @@ pub(super) struct Sender {
     updated: Nanos,
     /// A moving average of how many of its packets are done in one target delay.
     pub drain: f32,
-    /// Credit that its connections were lately granted, and have not used. It decays like
-    /// `drain`, since nothing tells of a connection that ends.
+    /// Credit that its connections were granted while a destination was backed up, and have not
+    /// used. It decays like `drain`, since nothing tells of a connection that ends.
     pub unused: f32,
     /// A count of `arrived` and its time. While fewer than that have left, some
     /// packet has been inside since then.
@@ -71,6 +71,7 @@ impl Sender {
     pub fn is_idle(&self, now: Nanos) -> bool {
         self.inside() == 0
             && self.drain < 0.5
+            && self.unused < 0.5
             && !self.is_delayed(now)
             && !self.has_lost_within(HOLD, now)
     }

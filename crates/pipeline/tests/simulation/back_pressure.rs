@@ -51,6 +51,23 @@ fn a_sender_with_many_connections_has_one_window_at_a_slow_destination() {
     assert!(steady > 3800, "{tallies:?}");
 }
 
+#[test]
+fn a_new_sender_whose_connections_start_together_has_one_window_too() {
+    let earlier = Sender {
+        size: 1232,
+        rtt: Some(20 * MILLISECOND),
+        ..quic(10_000)
+    };
+    let connection = Sender {
+        start: SECOND,
+        joins_first: true,
+        ..earlier
+    };
+    let senders = repeat_n(connection, 8).chain([earlier]);
+    let (tallies, totals) = Scenario::new(Bottleneck::Destination(2000), senders).run();
+    assert_eq!(totals[Outcome::Forwarded], totals.ended(), "{tallies:?}");
+}
+
 /// What each of a crowd lost, of those that lost any. They all start at `start`.
 fn crowd_losses(scenario: &mut Scenario, senders: usize, rtt: Nanos, start: Nanos) -> Vec<u64> {
     let sender = Sender {
