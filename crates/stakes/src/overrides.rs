@@ -97,6 +97,7 @@ fn warnings(text: &str, lamports: &Lamports) -> Vec<String> {
             .split(|c: char| !c.is_ascii_alphanumeric());
         words.filter_map(move |word| Some((number, word, parse_key(word)?)))
     });
+    let last_lines: HashMap<_, _> = keys.clone().map(|(number, _, key)| (key, number)).collect();
     let mut last_seen = HashMap::new();
     let mut mistakes = keys.filter_map(|(number, word, key)| {
         let mistake = match (lamports.get(&key), last_seen.insert(key, number)) {
@@ -104,7 +105,7 @@ fn warnings(text: &str, lamports: &Lamports) -> Vec<String> {
             (Some(amount), Some(earlier)) => {
                 format!("is also on line {earlier}; only the amount {amount} counts")
             }
-            (Some(amount @ 1..LAMPORTS_PER_SOL), None) => format!(
+            (Some(amount @ 1..LAMPORTS_PER_SOL), None) if last_lines[&key] == number => format!(
                 "gets less than one SOL, because amounts are in lamports; \
                  for {amount} SOL, write {amount}000000000"
             ),
@@ -155,6 +156,11 @@ mod tests {
                 format!("  {ZEROS}: 7{sol}\n  '{ZEROS}': {sol}"),
                 Some(sol),
                 "line 3: @ is also on line 2; only the amount 1000000000 counts",
+            ),
+            (
+                format!("  {ZEROS}: {sol}\n  {ZEROS}: 1"),
+                Some(1),
+                "line 3: @ is also on line 2; only the amount 1 counts",
             ),
         ] {
             let overrides = Overrides::parse(&format!("staked_map_id:\n{entries}")).unwrap();
