@@ -62,6 +62,19 @@ fn a_transaction_is_found_under_any_key_but_meta() {
 }
 
 #[test]
+fn a_damaged_transaction_is_a_packet_if_its_key_says_what_it_is() {
+    let packets = transactions(2);
+    let expected = [&packets[0][..], &packets[1][..120]];
+    let [good, cut] = expected.map(|bytes| Base64.encode(bytes));
+    for text in [
+        format!(r#"{{"signedTransactions": ["{good}", "{cut}"]}}"#),
+        format!(r#"{{"setup_transaction": "{good}", "swapTransaction": "{cut}"}}"#),
+    ] {
+        assert_eq!(read(&text).payloads(), expected, "{text}");
+    }
+}
+
+#[test]
 fn each_item_of_a_list_is_a_packet_or_is_counted() {
     let good = format!(
         r#"{{"transaction": "{}"}}"#,

@@ -37,6 +37,8 @@ enum Key {
     None,
     Transaction,
     Transactions,
+    /// Any other name that ends so, such as `swapTransaction`.
+    NamedTransaction,
     Params,
     /// Where Node's `Buffer` has its bytes.
     Data,
@@ -178,6 +180,9 @@ impl Position {
             (Key::None, "params") => Key::Params,
             (Key::None, "result") => Key::Result,
             (Key::None, "error") => Key::Error,
+            _ if (name.to_ascii_lowercase().trim_end_matches('s')).ends_with("transaction") => {
+                Key::NamedTransaction
+            }
             _ => Key::Other,
         })
     }
@@ -191,7 +196,7 @@ impl Position {
             }
             Key::Meta => return,
             _ if text.len() <= MAX_SIGNATURE_TEXT => return,
-            Key::Params => None,
+            Key::Params | Key::NamedTransaction => None,
             // Hex with spaces is the longest way to write a transaction.
             _ if text.len() > 3 * MAX_SIZE => return,
             _ => match as_transaction(text, None) {
