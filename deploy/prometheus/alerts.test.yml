@@ -83,14 +83,28 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
-  - name: a node that lags most of the time, not one that lagged once
+  - name: a node that has some problem most of the time, not one that lagged once
     interval: 1m
     input_series:
-      - {series: 'sigverify_chain_feed_problem{instance="bad", cause="lagging"}', values: 1 1 1 0 1 1 1 0 1 1 1}
+      - {series: 'sigverify_chain_feed_problem{instance="bad", cause="lagging"}', values: 1 0 0 0 1 0 0 0 1 0 0}
+      - {series: 'sigverify_chain_feed_problem{instance="bad", cause="stale"}', values: 0 1 0 0 0 1 0 0 0 1 0}
+      - {series: 'sigverify_chain_feed_problem{instance="bad", cause="failing"}', values: 0 0 1 0 0 0 1 0 0 0 1}
       - {series: 'sigverify_chain_feed_problem{instance="blip", cause="lagging"}', values: 0x7 1 1 0}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SigverifydChainRulesOff", alertstate="firing"})
         eval_time: 10m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: a node of another cluster, not some unknown hashes
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_doubtful_packets_total{instance="bad", reason="unknown_blockhash", result="passed"}', values: 0+95x20}
+      - {series: 'sigverify_packets_total{instance="bad", outcome="forwarded"}', values: 0+100x20}
+      - {series: 'sigverify_doubtful_packets_total{instance="good", reason="unknown_blockhash", result="passed"}', values: 0+50x20}
+      - {series: 'sigverify_packets_total{instance="good", outcome="forwarded"}', values: 0+100x20}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydChainHashesUnknown", alertstate="firing"})
+        eval_time: 20m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
   - name: a refused file that nobody mends

@@ -58,12 +58,22 @@ groups:
           advice: The log has the cause under "cannot read the stakes". The last good stakes stay in force, but a restart forgets them.
 
       - alert: SigverifydChainRulesOff
-        expr: avg_over_time(sigverify_chain_feed_problem[5m]) > 0.5
+        expr: sum without (cause) (avg_over_time(sigverify_chain_feed_problem[5m])) > 0.5
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} can't rely on its chain.rpc node: {{ $labels.cause }}."
+          summary: "{{ $labels.instance }} can't rely on its chain.rpc node."
           advice: Validly signed spam passes meanwhile, and nothing else is lost. The log has the cause under "cannot rely on chain.rpc".
+
+      - alert: SigverifydChainHashesUnknown
+        expr: |
+          rate(sigverify_doubtful_packets_total{reason="unknown_blockhash", result="passed"}[5m])
+          > ignoring (reason, result, outcome) 0.9 * rate(sigverify_packets_total{outcome="forwarded"}[5m])
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} knows the blockhash of almost nothing that it forwards."
+          advice: Unless it is spam, chain.rpc is a node of another cluster, and traffic is held to chain.doubtful_rate. Set chain.genesis_hash.
 
       - alert: SigverifydReloadFailed
         expr: sigverify_config_last_reload_successful == 0

@@ -16,6 +16,8 @@ pub(crate) struct LeaderSchedule {
     /// The first slot of the next epoch.
     epoch_end: u64,
     has_next_epoch: bool,
+    /// Whether the node is the leader itself.
+    pub is_own: bool,
 }
 
 impl LeaderSchedule {
@@ -25,11 +27,13 @@ impl LeaderSchedule {
             slots: Vec::new(),
             epoch_end: 0,
             has_next_epoch: false,
+            is_own: false,
         }
     }
 
-    /// Asks the node only if an epoch has begun, or the next one's schedule is still missing.
+    /// Asks for the schedule only if an epoch has begun, or the next one's schedule is still missing.
     pub fn update(&mut self, node: &Node, slot: u64) -> Result<(), Problem> {
+        self.is_own = node.identity() == Some(self.leader);
         if slot < self.epoch_end && self.has_next_epoch {
             return Ok(());
         }

@@ -51,6 +51,11 @@ struct Context {
 }
 
 #[derive(Deserialize)]
+struct Identity {
+    identity: String,
+}
+
+#[derive(Deserialize)]
 struct RawAccount {
     lamports: u64,
     owner: String,
@@ -117,8 +122,12 @@ impl Node {
 
     pub fn genesis_hash(&self) -> Result<Option<[u8; 32]>, Problem> {
         let text: Option<String> = self.call_if_served("getGenesisHash", json!([]))?;
-        let decode = |text: String| bs58::decode(text).into_vec().ok()?.try_into().ok();
-        (text.map(|text| decode(text).ok_or_else(|| nonsense("genesis hash")))).transpose()
+        (text.map(|text| from_base58(&text).ok_or_else(|| nonsense("genesis hash")))).transpose()
+    }
+
+    pub fn identity(&self) -> Option<[u8; 32]> {
+        let reply: Identity = self.call("getIdentity", json!([])).ok()?;
+        from_base58(&reply.identity)
     }
 
     pub fn check_health(&self) -> Result<(), Problem> {
@@ -217,6 +226,10 @@ impl RawAccount {
 
 pub(crate) fn base58(key: &[u8; 32]) -> String {
     bs58::encode(key).into_string()
+}
+
+fn from_base58(text: &str) -> Option<[u8; 32]> {
+    bs58::decode(text).into_vec().ok()?.try_into().ok()
 }
 
 fn nonsense(what: &str) -> Problem {

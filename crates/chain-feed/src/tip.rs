@@ -15,6 +15,9 @@ const STALE_AFTER: Duration = Duration::from_secs(5);
 /// The slots that pass in that time.
 pub(crate) const MAX_LAG: u64 = 12;
 
+/// One reply from far ahead, as from a balancer's wrong node, counts against the others this long.
+const HIGHEST_LIFETIME: Duration = Duration::from_secs(60);
+
 const SLOT_TIME: Duration = Duration::from_millis(400);
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,6 +31,8 @@ pub(crate) struct Tip {
     /// The highest slot so far, and when it was first seen.
     highest: Option<(u64, Duration)>,
     has_full_api: bool,
+    /// Whether it serves its latest shred's slot. `getHealth` alone allows 128 slots of lag.
+    shows_lag: bool,
     rent_minimum: u64,
     /// A failure leaves these in the past, so the next poll checks again.
     health_due: Duration,
@@ -43,6 +48,7 @@ impl Tip {
             history: History::default(),
             highest: None,
             has_full_api: true,
+            shows_lag: false,
             rent_minimum: 0,
             health_due: Duration::ZERO,
             settings_due: Duration::ZERO,
@@ -57,6 +63,7 @@ impl Tip {
             node.check_health()?;
             // It is read before the slot, so that a slow reply does not look like lag.
             shred_slot = node.latest_shred_slot();
+            self.shows_lag = shred_slot.is_some();
         }
         let (slot, processed) = self.read_processed(node, reads_settings)?;
         let advanced_at = self.check_progress(slot, shred_slot, now)?;
@@ -83,6 +90,8 @@ impl Tip {
         snapshot.blockhashes = processed.map(|hashes| self.history.blockhashes(&hashes));
         snapshot.rent_minimum = self.rent_minimum;
         snapshot.is_leader_slot_near = (self.leader.as_ref())
+            // A node that lags unseen would throttle the validator just while it leads.
+            .filter(|leader| self.shows_lag || leader.is_own)
             .and_then(|leader| leader.is_near(slot, slot.saturating_add(skipped)));
         Ok(snapshot)
     }
@@ -113,7 +122,9 @@ impl Tip {
             self.reference = None;
         }
         let Some(actual) = node.genesis_hash()? else {
-            return Ok(());
+            let text = "it does not serve getGenesisHash, so its cluster is unknown";
+            let unknown = |_| Err(Problem::new(Cause::Failing, text));
+            return self.genesis_hash.map_or(Ok(()), unknown);
         };
         match *self.genesis_hash.get_or_insert(actual) {
             expected if expected == actual => Ok(()),
@@ -134,7 +145,9 @@ impl Tip {
         shred_slot: Option<u64>,
         now: Duration,
     ) -> Result<Duration, Problem> {
-        self.highest.take_if(|&mut (highest, _)| slot > highest);
+        self.highest.take_if(|&mut (highest, seen)| {
+            slot > highest || (highest - slot > MAX_LAG && now > seen + HIGHEST_LIFETIME)
+        });
         let (highest, advanced_at) = *self.highest.get_or_insert((slot, now));
         if highest.max(shred_slot.unwrap_or(0)) - slot > MAX_LAG {
             let text = format!("it is over {MAX_LAG} slots behind");

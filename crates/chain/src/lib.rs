@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod accounts;
+mod charged;
 mod lookups;
 mod reason;
 mod rules;
@@ -45,6 +46,7 @@ pub struct Chain {
     /// Replaced snapshots that a packet thread still reads, so that it never has to free one.
     retired: Mutex<Vec<Arc<Snapshot>>>,
     accounts: accounts::AccountTable,
+    charged: charged::ChargedTable,
     variants: variants::VariantTable,
     lookups: Lookups,
     hasher: PolymurHash,
@@ -53,6 +55,7 @@ pub struct Chain {
 impl Chain {
     /// The most bytes that a chain and its feed hold, under any traffic.
     pub const MEMORY: usize = accounts::AccountTable::MEMORY
+        + charged::ChargedTable::MEMORY
         + variants::VariantTable::MEMORY
         // The current snapshot, the next, the feed's history and a few retired ones.
         + 8 * Blockhashes::MEMORY;
@@ -63,6 +66,7 @@ impl Chain {
             snapshot: ArcSwap::default(),
             retired: Mutex::default(),
             accounts: accounts::AccountTable::new(),
+            charged: charged::ChargedTable::new(),
             variants: variants::VariantTable::new(),
             lookups: Lookups::default(),
             hasher: PolymurHash::new(secret),
@@ -93,6 +97,11 @@ impl Chain {
         let nonce = (account.nonce.as_ref())
             .map(|nonce| self.hash_nonce(self.hash(key), &nonce.value, &nonce.authority));
         (self.accounts).set(self.hash(key), account.lamports, nonce, now);
+    }
+
+    /// A fingerprint for [`View::needs`], for a caller that has none of its own.
+    pub fn fingerprint(&self, transaction: &[u8]) -> u64 {
+        self.hasher.hash(transaction)
     }
 
     #[inline]

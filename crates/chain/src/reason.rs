@@ -38,6 +38,7 @@ reasons! {
     DuplicateAccount, "duplicate_account", "it lists an account twice";
     BadComputeBudget, "bad_compute_budget", "a compute budget instruction is unknown, short, repeated or out of range";
     ExpiredBlockhash, "expired_blockhash", "its blockhash is over 150 blocks older than the last finalized block";
+    RetiredInstruction, "retired_instruction", "it has the compute budget instruction RequestUnits, which validators once accepted";
     UnknownBlockhash, "unknown_blockhash", "its blockhash is not among the last 151, so it has expired, is very new, or is from another fork or cluster";
     UnknownNonce, "unknown_nonce", "its nonce account has not been looked up";
     StaleNonce, "stale_nonce", "its nonce account does not hold this value, or has another authority";

@@ -20,10 +20,12 @@ const DOUBT_REFRESH: Nanos = SECOND / 5;
 /// What a transaction needs of the chain, small enough to keep while it waits.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
+    fingerprint: u64,
     blockhash: [u8; 32],
     /// Keyed hashes stand for the accounts.
     payer: u64,
     fee: u64,
+    has_retired_instruction: bool,
     nonce: Option<NonceNeed>,
 }
 
@@ -58,9 +60,9 @@ impl<'a> View<'a> {
         self.snapshot.is_on(rule, self.now)
     }
 
-    /// Applies the rules that need no feed.
+    /// Applies the rules that need no feed. `fingerprint` is a keyed hash of the whole transaction.
     #[inline]
-    pub fn needs(&self, body: &Body) -> Result<Needs, Reason> {
+    pub fn needs(&self, body: &Body, fingerprint: u64) -> Result<Needs, Reason> {
         if body.has_duplicate_account() {
             return Err(Reason::DuplicateAccount);
         }
@@ -71,10 +73,16 @@ impl<'a> View<'a> {
             let hash = self.chain.hash_nonce(account, body.blockhash(), authority);
             NonceNeed { account, hash }
         });
+        let fee = body.fee();
+        if fee.is_err_and(|bad| !bad.is_retired) {
+            return Err(Reason::BadComputeBudget);
+        }
         Ok(Needs {
+            fingerprint,
             blockhash: *body.blockhash(),
             payer: self.chain.hash(body.payer()),
-            fee: body.fee().map_err(|_| Reason::BadComputeBudget)?,
+            fee: fee.unwrap_or(0),
+            has_retired_instruction: fee.is_err(),
             nonce,
         })
     }
@@ -82,9 +90,9 @@ impl<'a> View<'a> {
     /// Applies the rules that are on. It changes nothing, so the signatures may be unverified.
     #[inline]
     pub fn check(&self, needs: &Needs) -> Result<(), Reason> {
-        match self.nonce_in_use(needs) {
-            Some(nonce) => self.check_nonce(nonce, needs.fee)?,
-            None => self.check_blockhash(&needs.blockhash)?,
+        self.check_lifetime(needs)?;
+        if needs.has_retired_instruction {
+            return Err(Reason::RetiredInstruction);
         }
         self.check_payer(needs)?;
         match self.snapshot.is_leader_slot_near {
@@ -95,9 +103,15 @@ impl<'a> View<'a> {
 
     /// Counts a transaction against its payer and its nonce. Its signatures must
     /// have been verified, or a forger could use up a victim's balance.
+    ///
+    /// Nor may someone who replays the victim's transactions. So a fee counts only once, and
+    /// only with a blockhash or a nonce that is current.
     #[inline]
     pub fn charge(&self, needs: &Needs) {
-        if let Some(payer) = self.chain.accounts.get(needs.payer) {
+        if self.check_lifetime(needs).is_ok()
+            && self.chain.charged.insert(needs.fingerprint)
+            && let Some(payer) = self.chain.accounts.get(needs.payer)
+        {
             payer.add_fee(needs.fee);
         }
         if let Some(nonce) = self.nonce_in_use(needs) {
@@ -131,6 +145,14 @@ impl<'a> View<'a> {
         ]
     }
 
+    #[inline]
+    fn check_lifetime(&self, needs: &Needs) -> Result<(), Reason> {
+        match self.nonce_in_use(needs) {
+            Some(nonce) => self.check_nonce(nonce, needs),
+            None => self.check_blockhash(&needs.blockhash),
+        }
+    }
+
     /// As in Agave, a recent blockhash makes a transaction ordinary, whatever it starts with.
     #[inline]
     fn nonce_in_use(&self, needs: &Needs) -> Option<NonceNeed> {
@@ -154,15 +176,18 @@ impl<'a> View<'a> {
         }
     }
 
-    fn check_nonce(&self, nonce: NonceNeed, fee: u64) -> Result<(), Reason> {
+    fn check_nonce(&self, nonce: NonceNeed, needs: &Needs) -> Result<(), Reason> {
         if self.is_on(Rule::NonceValue) {
             let account = self.chain.accounts.get(nonce.account);
             if !account.ok_or(Reason::UnknownNonce)?.holds(nonce.hash) {
                 return Err(Reason::StaleNonce);
             }
         }
-        let variants = &self.chain.variants;
-        match self.is_on(Rule::NonceVariant) && !variants.is_highest(nonce.hash, fee, self.now) {
+        let is_variant = self.is_on(Rule::NonceVariant)
+            && !(self.chain.variants).is_highest(nonce.hash, needs.fee, self.now)
+            // A retry is no variant of itself, and its first copy may have been lost.
+            && !self.chain.charged.contains(needs.fingerprint);
+        match is_variant {
             true => Err(Reason::NonceVariant),
             false => Ok(()),
         }

@@ -156,13 +156,14 @@ impl Intake {
             return 0;
         };
         let room = self.windows.room(source, request, now).min(request.wanted);
-        let limit =
-            (self.policy).limit(address, request.key.as_ref(), source.is_staked(), listener);
+        let limit = (self.policy).limit(source, address, request.key.as_ref(), listener);
         let granted = match limit {
             // Without this cap, an idle connection could save up any burst.
             Some((rate, limiter)) => {
                 let most_unused = match &self.chain_filter {
-                    Some(filter) if filter.knows_who_pays(now) => PAYING_FACTOR,
+                    Some(filter) if !self.forward_invalid && filter.knows_who_pays(now) => {
+                        PAYING_FACTOR
+                    }
                     _ => 1,
                 };
                 let most_unused = rate.burst().saturating_mul(most_unused);
@@ -212,7 +213,7 @@ impl Intake {
             Err(reason) if self.forward_invalid && is_whole => Err(reason),
             Err(reason) => return self.malformed(reason, arrival, trace, now),
         };
-        if !has_flow_control && !self.is_within_rate(arrival, now) {
+        if !has_flow_control && !self.is_within_rate(source, arrival, now) {
             return self.refuse(RefusalReason::Rate, arrival, trace, now);
         }
         let mut meta = Meta {
@@ -233,10 +234,10 @@ impl Intake {
             let copy = meta;
             meta.chain = match filter.admit(transaction, arrival, &copy, &mut self.queue) {
                 Admission::Queue(verdict) => verdict,
-                Admission::QueueAsPaying => {
-                    self.policy.discount(arrival);
-                    ChainVerdict::Good
+                Admission::QueueAsPaying if self.policy.has_unstaked_rate(arrival) => {
+                    ChainVerdict::Paying
                 }
+                Admission::QueueAsPaying => ChainVerdict::Good,
                 // It is outside its sender's window, so it holds up none of their good ones.
                 Admission::Taken => return,
             };
@@ -266,6 +267,9 @@ impl Intake {
             self.handoff.reclaim(|batch| {
                 self.batch_limit.learn(batch);
                 record_standing(batch, &self.shared, &mut self.queue);
+                if self.chain_filter.is_some() {
+                    give_discounts(batch, &self.policy);
+                }
             });
             let Some(mut batch) = ready.then(|| self.handoff.take()).flatten() else {
                 break;
@@ -279,9 +283,9 @@ impl Intake {
     }
 
     #[inline]
-    fn is_within_rate(&self, arrival: &Arrival, now: Nanos) -> bool {
+    fn is_within_rate(&self, source: Source, arrival: &Arrival, now: Nanos) -> bool {
         let key = arrival.identity.as_ref().map(|identity| &identity.key);
-        let limit = (self.policy).limit(arrival.address, key, key.is_some(), arrival.listener);
+        let limit = (self.policy).limit(source, arrival.address, key, arrival.listener);
         limit.is_none_or(|(rate, limiter)| limiter.try_acquire(rate, now))
     }
 
@@ -296,6 +300,15 @@ impl Intake {
         self.queue.recorder.end(&trace, Outcome::Malformed, now);
         self.queue.observe_arrival(Outcome::Malformed, arrival, now);
         self.counters.end_malformed(reason);
+    }
+}
+
+/// It waits for the verdicts, since a forger can name any funded payer.
+fn give_discounts(batch: &Batch, policy: &Policy) {
+    for ((_, meta), &valid) in batch.packets.iter().zip(&batch.valid) {
+        if valid && meta.chain == ChainVerdict::Paying {
+            policy.discount(meta.source, meta.listener.into());
+        }
     }
 }
 

@@ -55,45 +55,43 @@ impl Policy {
     #[inline]
     pub fn limit(
         &self,
+        source: Source,
         address: IpAddr,
         key: Option<&[u8; 32]>,
-        is_staked: bool,
         listener: usize,
     ) -> Option<(Rate, &RateLimiter)> {
-        let (rate, rule) = (self.rules).rate(address.to_canonical(), key, is_staked, listener)?;
-        Some((rate, self.limiter(address, listener, rate, rule)))
+        let (rate, rule) =
+            (self.rules).rate(address.to_canonical(), key, source.is_staked(), listener)?;
+        let key = match rule {
+            RateRule::Identity(key) => self.hash(key, rate_tweak(rate) | IDENTITY_TWEAK),
+            RateRule::Range => self.hash_address(address, rate_tweak(rate)),
+            RateRule::Listener => self.unstaked_key(source, listener, rate),
+        };
+        Some((rate, self.shared.limiters.get(key)))
     }
 
-    /// Gives most of a token back to a sender that has the listener's unstaked rate.
+    /// Whether the listener's unstaked rate is what limits the sender.
     #[inline]
-    pub fn discount(&self, arrival: &Arrival) {
-        let (address, listener) = (arrival.address, arrival.listener);
-        if arrival.identity.is_none()
-            && let Some((rate, rule @ RateRule::Listener)) =
-                (self.rules).rate(address.to_canonical(), None, false, listener)
-        {
+    pub fn has_unstaked_rate(&self, arrival: &Arrival) -> bool {
+        let (address, is_staked) = (arrival.address.to_canonical(), arrival.identity.is_some());
+        let rate = self.rules.rate(address, None, is_staked, arrival.listener);
+        matches!(rate, Some((_, RateRule::Listener)))
+    }
+
+    /// Gives most of a token back to such a sender.
+    #[inline]
+    pub fn discount(&self, source: Source, listener: usize) {
+        if let Some(rate) = self.rules.unstaked_rate(listener) {
             let refund = Rate::new(rate.interval() / PAYING_FACTOR * (PAYING_FACTOR - 1), 1);
-            self.limiter(address, listener, rate, rule)
-                .refund(refund, 1);
+            let key = self.unstaked_key(source, listener, rate);
+            self.shared.limiters.get(key).refund(refund, 1);
         }
     }
 
     #[inline]
-    fn limiter(
-        &self,
-        address: IpAddr,
-        listener: usize,
-        rate: Rate,
-        rule: RateRule,
-    ) -> &RateLimiter {
-        // As with weights, a different rate within a /64 is a different limiter.
-        let tweak = (rate.interval().as_nanos() as u64) << 8;
-        let key = match rule {
-            RateRule::Identity(key) => self.hash(key, tweak | IDENTITY_TWEAK),
-            RateRule::Range => self.hash_address(address, tweak),
-            RateRule::Listener => self.hash_address(address, tweak + 1 + listener as u64),
-        };
-        self.shared.limiters.get(key)
+    fn unstaked_key(&self, source: Source, listener: usize, rate: Rate) -> u64 {
+        let tweak = rate_tweak(rate) + listener as u64;
+        self.hash(&source.key.to_le_bytes(), tweak)
     }
 
     #[inline(always)]
@@ -108,4 +106,10 @@ impl Policy {
     fn hash(&self, bytes: &[u8], tweak: u64) -> u64 {
         self.shared.hasher.hash_with_tweak(bytes, tweak)
     }
+}
+
+/// As with weights, a different rate within a /64 is a different limiter.
+#[inline]
+fn rate_tweak(rate: Rate) -> u64 {
+    (rate.interval().as_nanos() as u64) << 8
 }

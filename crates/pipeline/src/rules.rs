@@ -114,9 +114,13 @@ impl SourceRules {
         } else if is_staked {
             None
         } else {
-            let rate = self.unstaked_rates.get(listener)?.flatten()?;
-            Some((rate, RateRule::Listener))
+            Some((self.unstaked_rate(listener)?, RateRule::Listener))
         }
+    }
+
+    #[inline]
+    pub(crate) fn unstaked_rate(&self, listener: usize) -> Option<Rate> {
+        self.unstaked_rates.get(listener)?.flatten()
     }
 }
 

@@ -259,7 +259,7 @@ impl<V: Verify> Worker<V> {
     fn charge(&self, bytes: &[u8], meta: &Meta, now: Nanos) -> Option<Fault> {
         let rules = self.shared.chain.as_ref()?;
         let transaction = meta.layout.ok()?.view(bytes);
-        let charged = rules.charge(transaction, meta.chain, &self.counters, now);
+        let charged = rules.charge(transaction, meta, &self.counters, now);
         charged.err().map(Fault::Chain)
     }
 

@@ -42,6 +42,10 @@ pub struct NodeState {
     pub is_unhealthy: bool,
     /// Whether it lacks `--full-rpc-api`.
     pub is_minimal: bool,
+    /// One more method that it does not serve.
+    pub barred: Option<&'static str>,
+    /// Its own key.
+    pub identity: [u8; 32],
     /// Its cluster.
     pub genesis_hash: [u8; 32],
     /// The length of an epoch.
@@ -112,6 +116,8 @@ impl NodeState {
     fn answer(&mut self, method: &str, params: &Value) -> Result<Value, i64> {
         let at = |slot: u64, value: Value| json!({"context": {"slot": slot}, "value": value});
         Ok(match method {
+            _ if self.barred == Some(method) => return Err(METHOD_NOT_FOUND),
+            "getIdentity" => json!({"identity": base58(&self.identity)}),
             "getGenesisHash" => base58(&self.genesis_hash).into(),
             "getHealth" if self.is_unhealthy => return Err(NODE_UNHEALTHY),
             "getHealth" => "ok".into(),

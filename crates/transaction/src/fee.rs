@@ -16,7 +16,10 @@ const DEFAULT_BUILTIN_UNITS: u32 = 3000;
 /// A compute budget instruction that every validator refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct BadComputeBudget;
+pub struct BadComputeBudget {
+    /// Whether it is RequestUnits, which old blocks hold.
+    pub is_retired: bool,
+}
 
 impl fmt::Display for BadComputeBudget {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -69,7 +72,8 @@ impl Body<'_> {
             if PRECOMPILES.contains(instruction.program) {
                 signatures += u64::from(instruction.data.first().copied().unwrap_or(0));
             } else if *instruction.program == COMPUTE_BUDGET && self.stated_priority_fee.is_none() {
-                budget.apply(instruction.data).ok_or(BadComputeBudget)?;
+                let is_retired = matches!(instruction.data, [0, _, _, _, _]);
+                (budget.apply(instruction.data)).ok_or(BadComputeBudget { is_retired })?;
             }
         }
         let priority_fee = match budget.unit_price {

@@ -82,6 +82,40 @@ fn a_nonce_must_be_current_and_each_variant_must_pay_more() {
 }
 
 #[test]
+fn replays_of_a_victim_s_transactions_do_not_use_up_its_balance() {
+    let rig = Rig::new();
+    rig.node.state().fund(PAYER, RENT_MINIMUM + 2 * 5000);
+    let live = rig.at_age(0).encode(|_| [0; 64]);
+    for _ in 0..3 {
+        assert_eq!(rig.forward_bytes(&live), Ok(()));
+        assert_eq!(rig.forward(&rig.at_age(900)), Err(UnknownBlockhash));
+        assert_eq!(rig.forward(&with_nonce([7; 32], 0)), Err(StaleNonce));
+    }
+    let verdicts = [(); 2].map(|()| rig.forward(&rig.at_age(1)).err());
+    assert_eq!(verdicts, [None, Some(OverdrawnPayer)]);
+}
+
+#[test]
+fn a_retry_is_no_variant_of_itself() {
+    let rig = Rig::new();
+    rig.node.state().set_nonce(NONCE, PAYER, [8; 32]);
+    let [high, low] = [9, 1].map(|fee| with_nonce([8; 32], fee).encode(|_| [0; 64]));
+    let verdicts = [&high, &low, &high, &low].map(|bytes| rig.forward_bytes(bytes).err());
+    assert_eq!(
+        verdicts,
+        [None, Some(NonceVariant), None, Some(NonceVariant)]
+    );
+}
+
+#[test]
+fn the_retired_budget_instruction_is_doubtful() {
+    let rig = Rig::new();
+    let mut transfer = rig.at_age(0);
+    transfer.budget = vec![vec![0, 1, 0, 0, 0]];
+    assert_eq!(rig.check(&transfer), Err(RetiredInstruction));
+}
+
+#[test]
 fn a_stranger_who_signs_for_a_victim_s_nonce_does_not_outbid_the_victim() {
     let rig = Rig::new();
     rig.node.state().set_nonce(NONCE, PAYER, [8; 32]);

@@ -104,7 +104,7 @@ fn no_mainnet_transaction_is_called_unable_to_land() {
             .map(|line| BASE64_STANDARD.decode(line).unwrap());
         let has_nonce = |bytes: &Vec<u8>| {
             let body = Transaction::parse(bytes).unwrap().body();
-            let result = rig.view().check(&rig.view().needs(&body).unwrap());
+            let result = rig.view().check(&rig.view().needs(&body, 0).unwrap());
             assert!(!result.is_err_and(Reason::is_certain));
             body.nonce().is_some()
         };

@@ -51,3 +51,14 @@ fn a_key_that_never_leads_turns_only_that_rule_off() {
     assert_eq!(rig.rules(), "blockhash nonce_value nonce_variant payer");
     assert_eq!(rig.check(&rig.at_age(0)), Ok(()));
 }
+
+#[test]
+fn a_node_that_could_lag_unseen_must_be_the_leader_itself() {
+    let mut rig = rig(&[1090], u64::MAX);
+    rig.node.state().is_minimal = true;
+    rig.grow(0, 1);
+    assert_eq!(rig.rules(), "nonce_variant payer");
+    rig.node.state().identity = [5; 32];
+    (0..10).for_each(|_| rig.grow(0, 1));
+    assert_eq!(rig.rules(), "nonce_variant payer leader");
+}

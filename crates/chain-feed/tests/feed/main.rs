@@ -5,6 +5,7 @@ mod blockhashes;
 mod leader;
 mod problems;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ struct Rig {
     node: Node,
     feed: Feed,
     now: Duration,
+    serial: Cell<u8>,
 }
 
 impl Rig {
@@ -34,7 +36,12 @@ impl Rig {
         adjust(&mut settings);
         let feed = Feed::new(&settings, Arc::new(Chain::new(7)));
         let now = Duration::ZERO;
-        let mut rig = Self { node, feed, now };
+        let mut rig = Self {
+            node,
+            feed,
+            now,
+            serial: Cell::new(1),
+        };
         rig.poll();
         rig
     }
@@ -63,7 +70,7 @@ impl Rig {
     /// What the rules need for a transaction, after the look-ups that they ask for.
     fn needs(&self, bytes: &[u8]) -> Result<Needs, Reason> {
         let body = Transaction::parse(bytes).unwrap().body();
-        let needs = self.view().needs(&body)?;
+        let needs = (self.view()).needs(&body, self.feed.chain().fingerprint(bytes))?;
         let doubt = self.view().check(&needs).err();
         for key in self
             .view()
@@ -81,9 +88,15 @@ impl Rig {
         self.view().check(&needs)
     }
 
-    /// Checks it, and charges it as a worker would after verifying.
+    /// Forwards a transaction that differs from all before it in its signature.
     fn forward(&self, transfer: &Transfer) -> Result<(), Reason> {
-        let needs = self.needs(&transfer.encode(|_| [0; 64]))?;
+        let serial = self.serial.replace(self.serial.get() + 1);
+        self.forward_bytes(&transfer.encode(|_| [serial; 64]))
+    }
+
+    /// Checks it, and charges it as a worker would after verifying.
+    fn forward_bytes(&self, bytes: &[u8]) -> Result<(), Reason> {
+        let needs = self.needs(bytes)?;
         let result = self.view().check(&needs);
         self.view().charge(&needs);
         result

@@ -12,7 +12,10 @@ fn spam(rig: &Rig) -> Result<(), Reason> {
 #[test]
 fn each_problem_turns_the_rules_off_until_it_ends() {
     type Switch = fn(&mut NodeState, bool);
-    let problems: [(Cause, Switch); 5] = [
+    let problems: [(Cause, Switch); 6] = [
+        (Cause::Failing, |node, on| {
+            node.barred = on.then_some("getGenesisHash")
+        }),
         (Cause::Failing, |node, on| node.status = on.then_some(503)),
         (Cause::RateLimited, |node, on| {
             node.status = on.then_some(429)
@@ -47,6 +50,17 @@ fn a_node_that_stops_or_goes_back_is_not_believed() {
     rig.grow(0, 1);
     rig.node.state().slot -= 13;
     assert_eq!((rig.poll(), spam(&rig)), (Some(Cause::Lagging), Ok(())));
+}
+
+#[test]
+fn one_reply_from_far_ahead_is_forgotten_after_a_minute() {
+    let mut rig = Rig::new();
+    rig.node.state().slot += 1_000_000;
+    rig.poll();
+    rig.node.state().slot -= 1_000_000;
+    let lagging = (0..100).take_while(|_| rig.poll() == Some(Cause::Lagging));
+    assert_eq!(lagging.count(), 60);
+    assert!(spam(&rig).is_err());
 }
 
 #[test]

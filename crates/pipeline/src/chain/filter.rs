@@ -84,7 +84,8 @@ impl ChainFilter {
     ) -> Admission {
         let (body, now) = (transaction.body(), meta.arrived);
         let view = self.rules.chain.view(now);
-        let checked = view.needs(&body).map(|needs| (needs, view.check(&needs)));
+        let checked =
+            (view.needs(&body, meta.fingerprint.0)).map(|needs| (needs, view.check(&needs)));
         let (needs, doubt) = match checked {
             Err(reason) => return self.cannot_land(reason, arrival, meta, queue),
             Ok((_, Err(reason))) if reason.is_certain() => {
@@ -139,7 +140,7 @@ impl ChainFilter {
 
     /// Asks for look-ups, and ends the wait of the transactions whose time has come.
     pub fn poll(&mut self, queue: &mut IntakeQueue, now: Nanos) {
-        self.lookups.flush();
+        self.lookups.flush(now);
         if self.is_empty() {
             return;
         }

@@ -15,8 +15,14 @@ const CAPACITY: usize = 2048;
 /// One source's requests for one account are at least this far apart.
 const REQUEST_INTERVAL: Nanos = SECOND / 5;
 
+/// An older request is dropped. Its transaction is gone, and a payer in use has asked again.
+const REQUEST_LIFETIME: Nanos = SECOND;
+
+/// An account, and when it was asked for.
+type Request = ([u8; 32], Nanos);
+
 pub(super) struct FairLookups {
-    waiting: Scheduler<[u8; 32]>,
+    waiting: Scheduler<Request>,
     to_feed: LookupQueue,
     /// Hashes of recent requests, and when each may be made again. The source is part of
     /// the hash, or a flood that names a victim's account could suppress the victim's request.
@@ -35,7 +41,7 @@ impl FairLookups {
     }
 
     pub fn memory() -> usize {
-        Scheduler::<[u8; 32]>::memory(CAPACITY + 1) + CAPACITY * size_of::<(u64, Nanos)>()
+        Scheduler::<Request>::memory(CAPACITY + 1) + CAPACITY * size_of::<(u64, Nanos)>()
     }
 
     #[inline]
@@ -46,16 +52,17 @@ impl FairLookups {
             return;
         }
         *recent = (hash, now + REQUEST_INTERVAL);
-        self.waiting.push(source, 1, ITEM_SIZE, *account);
+        self.waiting.push(source, 1, ITEM_SIZE, (*account, now));
         if self.waiting.len() > CAPACITY {
             self.waiting.evict();
         }
     }
 
     /// Gives the feed as many as it has room for.
-    pub fn flush(&mut self) {
+    pub fn flush(&mut self, now: Nanos) {
         if !self.waiting.is_empty() {
-            self.to_feed.fill(from_fn(|| self.waiting.pop()));
+            let fresh = |(account, at): Request| (now < at + REQUEST_LIFETIME).then_some(account);
+            (self.to_feed).fill(from_fn(|| self.waiting.pop()).filter_map(fresh));
         }
     }
 }

@@ -13,6 +13,7 @@ use sigverify_transaction::{MAX_SIZE, Transaction};
 
 pub(crate) use self::filter::{Admission, ChainFilter};
 use self::rate::DoubtfulRate;
+use crate::batch::Meta;
 use crate::counters::Counters;
 use crate::time::Nanos;
 
@@ -43,6 +44,8 @@ impl ChainAction {
 pub(crate) enum ChainVerdict {
     Unchecked,
     Good,
+    /// Good, and if it verifies, its sender gets most of its token back.
+    Paying,
     Doubtful(Reason),
     WouldRefuse(Reason),
 }
@@ -50,7 +53,10 @@ pub(crate) enum ChainVerdict {
 impl ChainVerdict {
     /// Signing is free, so only a transaction that can pay earns its source any standing.
     pub fn earns_standing(self) -> bool {
-        !matches!(self, Self::Doubtful(reason) if reason != Reason::NoLeaderSlot)
+        match self {
+            Self::Doubtful(reason) | Self::WouldRefuse(reason) => reason == Reason::NoLeaderSlot,
+            Self::Unchecked | Self::Good | Self::Paying => true,
+        }
     }
 }
 
@@ -82,16 +88,16 @@ impl ChainRules {
     pub fn charge(
         &self,
         transaction: Transaction,
-        verdict: ChainVerdict,
+        meta: &Meta,
         counters: &Counters,
         now: Nanos,
     ) -> Result<(), Reason> {
-        if let ChainVerdict::WouldRefuse(reason) = verdict {
+        if let ChainVerdict::WouldRefuse(reason) = meta.chain {
             return Err(reason);
         }
         let view = self.chain.view(now);
-        let needs = view.needs(&transaction.body())?;
-        if verdict == ChainVerdict::Good
+        let needs = view.needs(&transaction.body(), meta.fingerprint.0)?;
+        if matches!(meta.chain, ChainVerdict::Good | ChainVerdict::Paying)
             && let Err(reason @ (Reason::OverdrawnPayer | Reason::NonceVariant)) =
                 view.check(&needs)
         {

@@ -256,11 +256,12 @@ fn what_waits_goes_on_when_the_feed_fails() {
 
 #[test]
 fn an_unstaked_sender_gets_ten_times_its_rate_for_good_transactions_alone() {
-    for (blockhash, has_feed, expected) in [
-        (RECENT, true, 2000_u32),
-        (UNSEEN, true, 200),
-        (EXPIRED, true, 200),
-        (RECENT, false, 200),
+    for (blockhash, signature, has_feed, expected) in [
+        (RECENT, GOOD, true, 2000_u32),
+        (RECENT, !GOOD, true, 200),
+        (UNSEEN, GOOD, true, 200),
+        (EXPIRED, GOOD, true, 200),
+        (RECENT, GOOD, false, 200),
     ] {
         let limited = rules().with_flow_control(0, NonZeroU32::new(200));
         let mut own = ChainRig::new(config(), limited);
@@ -274,7 +275,8 @@ fn an_unstaked_sender_gets_ten_times_its_rate_for_good_transactions_alone() {
                 own.rig.clock.now(),
             );
             for _ in 0..own.rig.intakes[0].stream_credit(&request, now) {
-                own.send(PAYER, blockhash, 1);
+                let bytes = own.transfer(PAYER, blockhash).encode(|_| [signature; 64]);
+                own.rig.send(&bytes, host(1));
                 sent += u32::from(tick >= 1000);
             }
         });

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sigverify_chain::Rule;
-use sigverify_chain_feed::{Cause, Feed};
+use sigverify_chain_feed::Feed;
 use tracing::{info, warn};
 
 /// The pause after a failed call, so that a node in trouble gets few.
@@ -31,11 +31,8 @@ fn poll(feed: &Feed, clock: Instant) {
     let mut logged = None;
     loop {
         let started = Instant::now();
-        let interval = match feed
-            .poll(clock.elapsed())
-            .map_err(|problem| problem.cause())
-        {
-            Ok(()) | Err(Cause::Stale) => Feed::POLL_INTERVAL,
+        let interval = match feed.poll(clock.elapsed()) {
+            Ok(()) => Feed::POLL_INTERVAL,
             Err(_) => RETRY_PAUSE,
         };
         let (problem, rules) = (feed.problem(), feed.rules(clock.elapsed()));
@@ -69,7 +66,8 @@ fn look_up(feed: &Feed, clock: Instant) {
         while feed.look_up(&keys, clock.elapsed()).is_err() {
             sleep(RETRY_PAUSE);
             started = Instant::now();
-            keys.truncate(feed.keys_per_lookup());
+            // The same call might fail for ever, as with a provider that takes fewer keys.
+            keys.truncate(keys.len().div_ceil(2).min(feed.keys_per_lookup()));
         }
         sleep(feed.lookup_interval().saturating_sub(started.elapsed()));
     }

@@ -64,7 +64,8 @@ impl ChainCheck {
         let now = self.poll()?;
         let view = self.feed.chain().view(now);
         let check = |transaction: &Transaction| {
-            let needs = view.needs(&transaction.body())?;
+            let fingerprint = self.feed.chain().fingerprint(transaction.message());
+            let needs = view.needs(&transaction.body(), fingerprint)?;
             let result = view.check(&needs);
             if !result.is_err_and(Reason::is_certain) {
                 view.charge(&needs);
@@ -84,7 +85,7 @@ impl ChainCheck {
         let view = self.feed.chain().view(now);
         let wanted = transactions.iter().filter_map(|transaction| {
             let body = transaction.body();
-            Some(view.lookups(&body, &view.needs(&body).ok()?, None))
+            Some(view.lookups(&body, &view.needs(&body, 0).ok()?, None))
         });
         let mut keys = Vec::from_iter(wanted.flatten().flatten().copied());
         keys.sort_unstable();

@@ -30,8 +30,10 @@ pub fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> {
         findings.push(Finding::warning(text).fix("use a node that has --full-rpc-api"));
     }
     if settings.leader.is_some() && !on.contains(&Rule::Leader) {
-        let text = "it gives no leader slot for chain.leader in this epoch or the next";
-        findings.push(Finding::warning(text).fix("make chain.leader the validator's identity"));
+        let text = "it gives no leader slot for chain.leader in this epoch or the next, \
+            or it is another node and does not show how far it lags";
+        let fix = "make chain.leader the validator's identity, and chain.rpc its own port";
+        findings.push(Finding::warning(text).fix(fix));
     }
     findings
 }

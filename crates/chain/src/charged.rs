@@ -1,0 +1,36 @@
+//! The transactions whose fees have been counted, so that one sent again is not counted twice.
+//!
+//! Senders retry, and anyone can replay what they have seen. Workers write it without a lock.
+//! A newer transaction may take an entry, which lets the older one be counted once more.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// About as many as mainnet lands while a blockhash lasts.
+const ENTRIES: usize = 1 << 17;
+
+pub(crate) struct ChargedTable(Box<[AtomicU32]>);
+
+impl ChargedTable {
+    pub const MEMORY: usize = ENTRIES * size_of::<AtomicU32>();
+
+    pub fn new() -> Self {
+        Self((0..ENTRIES).map(|_| AtomicU32::default()).collect())
+    }
+
+    pub fn contains(&self, fingerprint: u64) -> bool {
+        self.0[fingerprint as usize % ENTRIES].load(Relaxed) == tag(fingerprint)
+    }
+
+    /// Returns whether it is new.
+    #[inline]
+    pub fn insert(&self, fingerprint: u64) -> bool {
+        let entry = &self.0[fingerprint as usize % ENTRIES];
+        let is_new = entry.load(Relaxed) != tag(fingerprint);
+        entry.store(tag(fingerprint), Relaxed);
+        is_new
+    }
+}
+
+fn tag(fingerprint: u64) -> u32 {
+    ((fingerprint >> 32) as u32).max(1)
+}
