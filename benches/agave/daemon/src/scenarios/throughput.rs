@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use serde_json::json;
 use sigverify_host::{CpuSet, EventFd};
+use sigverify_ed25519::Backend;
 use sigverify_traffic::{Format, Profile, Writer};
 use sigverify_udp::{Io, Listener, Receiver};
 
@@ -44,7 +45,11 @@ fn one_core(bench: &Bench, name: &str, profile: &Profile, [target, aim]: [f64; 2
         return Ok(vec![row]);
     }
     let row = against_agave(bench, name, profile, &bench.cpus.place(1), &[])?;
-    Ok(vec![row.target(target, Some(aim))])
+    // The targets are for a CPU with IFMA.
+    Ok(vec![match Backend::best().name() {
+        "avx512" => row.target(target, Some(aim)),
+        _ => row,
+    }])
 }
 
 /// `small-hot` and `small-new` are the same with one signature.
