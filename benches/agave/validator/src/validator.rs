@@ -74,6 +74,12 @@ impl Validator {
         self.wait_until_confirming();
     }
 
+    /// Likewise, without `--full-rpc-api`, so it no longer says what has landed.
+    pub fn restart_with_minimal_api(&mut self) {
+        self.flags = self.flags.replace("--full-rpc-api", "");
+        self.restart();
+    }
+
     fn wait_until_confirming(&mut self) {
         let mut first = None;
         wait_for("the validator to confirm slots", || {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use serde_json::json;
-use sigverify_host::{CpuSet, EventFd};
 use sigverify_ed25519::Backend;
+use sigverify_host::{CpuSet, EventFd};
 use sigverify_traffic::{Format, Profile, Writer};
 use sigverify_udp::{Io, Listener, Receiver};
 

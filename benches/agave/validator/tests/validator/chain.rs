@@ -55,6 +55,43 @@ fn only_what_cannot_land_is_kept_out_and_those_who_pay_get_through_faster() {
     assert_eq!(commitments(&dropped), [""; 0]);
 }
 
+#[test]
+fn the_minimal_api_tells_funded_payers_from_others() {
+    let mut validator = Validator::start("", None);
+    let blockhash = recent_blockhash();
+    validator.restart_with_minimal_api();
+    let identity =
+        solana_keypair::read_keypair_file(validator.ledger().join("validator-keypair.json"));
+    let mut filter = Filter::new(&validator);
+    filter.launch = (filter.launch)
+        .args(&format!("--chain-rpc {}", validator.rpc_url()))
+        .set(&format!("chain.leader = '{}'", identity.unwrap().pubkey()));
+    let daemon = filter.start();
+    let logged = daemon.logged("the chain rules are on");
+    assert_eq!(logged["rules"], "nonce_variant,payer,leader");
+
+    let sender = Sender::new(TPU, HONEST);
+    let mut sent = 0;
+    // Whether a transaction of this payer is doubted for that reason.
+    let mut is_doubted = |payer: &Keypair, reason| {
+        let doubts = || (daemon.metrics()).labelled("doubtful_packets_total", &[reason, "passed"]);
+        let before = doubts();
+        sender.send(&[payment(payer, blockhash, |_| {})]);
+        sent += 1;
+        wait_for("its verdict", || {
+            (daemon.metrics().outcome("forwarded") == sent).then_some(())
+        });
+        doubts() > before
+    };
+    for (payer, is_unfunded) in [(validator.faucet(), false), (Keypair::new(), true)] {
+        assert!(is_doubted(&payer, "unknown_payer"));
+        wait_for("its look-up", || {
+            (!is_doubted(&payer, "unknown_payer")).then_some(())
+        });
+        assert_eq!(is_doubted(&payer, "unfunded_payer"), is_unfunded);
+    }
+}
+
 #[track_caller]
 fn assert_lands(sender: &Sender, transactions: &[Vec<u8>]) {
     sender.send(transactions);
