@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 
 use anyhow::{Context, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use sigverify_agave_quic::harness::{Daemon, Peer, wait_for};
+use sigverify_agave_quic::harness::{Daemon, Launch, Peer, wait_for};
 use sigverify_quic::{Client, ClientOptions, Identity};
 use tokio::runtime::Builder;
 
@@ -43,7 +43,9 @@ fn resident_mebibytes(daemon: &Daemon) -> anyhow::Result<f64> {
 
 fn added_mebibytes(bench: &Bench) -> anyhow::Result<f64> {
     let sink = Peer::new();
-    let daemon = bench.daemon(&sink.address().to_string())?;
+    // At Agave's rate no connection would get a whole window, and a trial would take 20 minutes.
+    let launch = Launch::with_defaults().set("quic.unstaked_rate = 1000000");
+    let daemon = bench.daemon_from(launch, &sink.address().to_string())?;
     let (to, packets) = (daemon.listener(0), &bench.workload.packets[..STREAMS_EACH]);
     let burst = |client: &Client| {
         let mut rest = packets;

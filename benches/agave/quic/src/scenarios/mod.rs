@@ -10,12 +10,12 @@ mod through;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::ensure;
-use sigverify_agave_quic::harness::{BINARY, DEADLINE, Daemon, Launch, wait_for};
+use sigverify_agave_quic::harness::{DEADLINE, Daemon, Launch, wait_for};
 use sigverify_agave_quic::{Streamer, keypair, keypair_file, overrides_file};
 use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use solana_keypair::Signer;
@@ -69,16 +69,15 @@ impl Bench {
 
     /// A daemon on one CPU, with default settings, at which the sender has stake.
     fn daemon(&self, forward: &str) -> anyhow::Result<Daemon> {
-        self.daemon_from(Path::new(BINARY), forward)
+        self.daemon_from(Launch::with_defaults(), forward)
     }
 
-    fn daemon_from(&self, binary: &Path, forward: &str) -> anyhow::Result<Daemon> {
+    fn daemon_from(&self, launch: Launch, forward: &str) -> anyhow::Result<Daemon> {
         let (identity, overrides) = (
             keypair_file(&keypair(DAEMON)),
             overrides_file(&keypair(SENDER)),
         );
-        let launch = Launch::with_defaults()
-            .binary(binary)
+        let launch = launch
             .args(&format!("--listen quic://127.0.0.1:0 --forward {forward}"))
             .set(&format!("identity = {:?}", identity.path()))
             .set(&format!("stakes.overrides = {:?}", overrides.path()));

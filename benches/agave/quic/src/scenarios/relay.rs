@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use sigverify_agave_quic::Streamer;
-use sigverify_agave_quic::harness::Daemon;
+use sigverify_agave_quic::harness::{Daemon, Launch};
 use sigverify_host::EventFd;
 use sigverify_udp::{Io, Listener, Receiver};
 
@@ -51,7 +51,7 @@ impl<'a> Relay<'a> {
                 (format!("quic://{}", streamer.address), Sink::Quic(streamer))
             }
         };
-        let daemon = bench.daemon_from(binary, &url)?;
+        let daemon = bench.daemon_from(Launch::with_defaults().binary(binary), &url)?;
         Ok(Self {
             sender: bench.sender(bench.cpus.load(), daemon.listener(0), CONNECTIONS)?,
             daemon,
