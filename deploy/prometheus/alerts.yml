@@ -67,7 +67,7 @@ groups:
 
       - alert: SigverifydChainHashesUnknown
         expr: |
-          rate(sigverify_doubtful_packets_total{reason="unknown_blockhash", result="passed"}[5m])
+          rate(sigverify_doubtful_packets_total{reason="unknown_blockhash",result="passed"}[5m])
           > ignoring (reason, result, outcome) 0.9 * rate(sigverify_packets_total{outcome="forwarded"}[5m])
         for: 15m
         labels: {severity: warning}
