@@ -8,6 +8,7 @@
 mod class;
 mod eviction;
 mod heap;
+mod remembered;
 mod source;
 
 use std::collections::hash_map::Entry;
@@ -20,11 +21,9 @@ use slab::Slab;
 use self::class::{Class, ClassId, Split, duration};
 use self::eviction::Search;
 use self::heap::{IndexedHeap, VirtualTime};
+use self::remembered::Remembered;
 pub use self::source::Source;
 use crate::memory::{hash_map_bytes, slab_bytes};
-
-/// How many sources' start tags are remembered after their flows have emptied.
-const REMEMBERED: usize = 1024;
 
 struct Node<T> {
     item: T,
@@ -59,9 +58,7 @@ pub struct Scheduler<T> {
     staked_split: Split,
     established_split: Split,
     typical_cost: u32,
-    /// The start tags of flows that emptied, so that a source that queues one
-    /// item at a time pays for them too. A collision forgives a debt.
-    remembered: Box<[(Source, [VirtualTime; 2])]>,
+    remembered: Remembered,
     search: Search,
 }
 
@@ -78,7 +75,7 @@ impl<T> Scheduler<T> {
             staked_split: Split::default(),
             established_split: Split::default(),
             typical_cost: typical_cost.max(1),
-            remembered: vec![(Source::new(0), [0; 2]); REMEMBERED].into(),
+            remembered: Remembered::new(),
             search: Search::default(),
         }
     }
@@ -89,7 +86,7 @@ impl<T> Scheduler<T> {
             + slab_bytes::<Flow>(capacity)
             + hash_map_bytes::<u64, u32>(2 * capacity)
             + 3 * IndexedHeap::memory(capacity)
-            + REMEMBERED * size_of::<(Source, [VirtualTime; 2])>()
+            + Remembered::MEMORY
     }
 
     /// How many items are waiting.
@@ -151,14 +148,13 @@ impl<T> Scheduler<T> {
                 id
             }
             Entry::Vacant(new) => {
-                let (last, starts) = self.remembered[source.key as usize % REMEMBERED];
                 let id = self.flows.insert(Flow {
                     source,
                     first: node,
                     last: node,
                     items: 1,
                     bytes: size.into(),
-                    starts: if last == source { starts } else { [0; 2] },
+                    starts: self.remembered.take(source),
                 });
                 new.insert(id as u32);
                 self.join_classes(id);
@@ -298,7 +294,7 @@ impl<T> Scheduler<T> {
             self.leave_classes(id);
             let Flow { source, starts, .. } = self.flows.remove(id);
             self.flow_by_key.remove(&source.key);
-            self.remembered[source.key as usize % REMEMBERED] = (source, starts);
+            self.remembered.insert(source, starts);
             self.search.longest.take_if(|longest| *longest == id);
             self.search.active &= !self.flows.is_empty();
         }

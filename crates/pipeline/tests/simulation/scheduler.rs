@@ -74,3 +74,22 @@ fn a_source_that_queues_one_dear_item_at_a_time_still_pays_for_it() {
     }
     assert!((95..=105).contains(&served[1]), "{served:?}");
 }
+
+#[test]
+fn sources_whose_keys_collide_get_no_more_than_their_shares() {
+    let keys = [1, 2, 3, 4, 7, 7 + (1 << 20), 7 + (2 << 20)];
+    let mut scheduler = Scheduler::new(keys.len(), 1);
+    let push = |scheduler: &mut Scheduler<usize>, number: usize| {
+        scheduler.push(Source::new(keys[number]), 4, 0, number);
+    };
+    (0..keys.len()).for_each(|number| push(&mut scheduler, number));
+    let mut served = [0; 7];
+    for _ in 0..1000 {
+        let turn = [(); 3].map(|()| scheduler.pop().unwrap());
+        for number in turn {
+            served[number] += 1;
+            push(&mut scheduler, number);
+        }
+    }
+    assert!(served.iter().all(|n| (420..440).contains(n)), "{served:?}");
+}
