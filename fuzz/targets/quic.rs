@@ -14,6 +14,7 @@ mod simulation {
     pub mod tls;
 }
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,6 +44,8 @@ struct Checker {
     down: bool,
     /// Whether bytes of the input were sent as frames, so that streams may hold anything.
     any_contents: bool,
+    /// Where streams were finished. One of any other length was delivered cut short.
+    final_sizes: BTreeSet<usize>,
     granted: u64,
     taken: u64,
     from_bystander: u64,
@@ -54,7 +57,10 @@ impl Consumer for Checker {
         self.from_bystander += u64::from(peer.weight == Some(900_000));
         assert!(self.taken <= self.granted && !self.down);
         assert!(transaction.len() <= MAX_STREAM_BYTES);
-        assert!(self.any_contents || transaction == contents(0, transaction.len()));
+        if !self.any_contents {
+            assert!(self.final_sizes.contains(&transaction.len()));
+            assert_eq!(transaction, contents(0, transaction.len()));
+        }
     }
 
     fn stream_credit(&mut self, _: &Peer, wanted: u32, _: u32, _: Duration) -> u32 {
@@ -99,8 +105,9 @@ impl Script {
             2 => {
                 let (bytes, finish) = (
                     contents(0, input.int_in_range(0..=5000)?),
-                    input.arbitrary()?,
+                    input.arbitrary::<bool>()?,
                 );
+                (network.consumer.final_sizes).extend(finish.then_some(bytes.len()));
                 if let Some(peer) = network.peers.get_mut(&self.honest) {
                     (0..input.int_in_range(1..=8)?).for_each(|_| _ = peer.write(&bytes, finish));
                 }
@@ -145,6 +152,10 @@ impl Script {
             return Ok(vec![some_bytes(input)?; count as usize]);
         }
         let frames = (0..count).map(|n| (index + n * index_step, offset + n * offset_step));
+        if kind == 0 {
+            let sizes = frames.clone().map(|(_, offset)| offset as usize + length);
+            self.network.consumer.final_sizes.extend(sizes);
+        }
         Ok(Vec::from_iter(frames.map(|(index, offset)| match kind {
             0..=3 => stream_frame(index, offset, &contents(offset as usize, length), kind == 0),
             // RESET_STREAM, ACK and RETIRE_CONNECTION_ID.
@@ -164,6 +175,7 @@ impl Script {
         network.run_for(1200 * MILLISECOND);
         let bystander = network.dial(1, &Credentials::of(BYSTANDER));
         network.run_for(SECOND);
+        network.consumer.final_sizes.insert(200);
         assert!(network.peer(bystander).write(&contents(0, 200), true));
         network.step();
         assert_eq!(network.consumer.from_bystander, 1);
