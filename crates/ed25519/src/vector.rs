@@ -49,6 +49,9 @@ pub trait Vector:
     /// so that no limb goes below zero.
     const BIAS_SHIFT: u32 = ifma::BIAS_SHIFT;
 
+    /// Whether [`multiply_minuend`](Self::multiply_minuend) includes such a bias.
+    const MINUEND_IS_BIASED: bool = false;
+
     /// How many points fit when each has its coordinates in four lanes, a *quad*.
     const QUADS: usize = Self::LANES / 4;
 
@@ -84,13 +87,25 @@ pub trait Vector:
     /// The product of two field elements.
     #[inline(always)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
-        ifma::multiply(a, b)
+        ifma::multiply::<_, false>(a, b)
     }
 
     /// The square of a field element.
     #[inline(always)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
-        ifma::square(a)
+        ifma::square::<_, false>(a)
+    }
+
+    /// A product that another will be subtracted from.
+    #[inline(always)]
+    fn multiply_minuend(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        Self::multiply(a, b)
+    }
+
+    /// Likewise for [`square`](Self::square).
+    #[inline(always)]
+    fn square_minuend(a: &Limbs<Self>) -> Limbs<Self> {
+        Self::square(a)
     }
 
     /// [`multiply`](Self::multiply) for a short loop that waits for each result, so

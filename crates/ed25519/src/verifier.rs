@@ -12,7 +12,7 @@ use crate::explain::decode;
 use crate::precheck::{precheck, precheck_key, words};
 use crate::sha512::block_count;
 use crate::tables::store::Reader;
-use crate::tables::{Arc, TableEntry, TableMemory};
+use crate::tables::{Arc, KeyTables, TableMemory};
 use crate::vector::CacheLine;
 use crate::{Config, Item};
 
@@ -23,7 +23,7 @@ use crate::{Config, Item};
 /// have one cache between them.
 pub struct Verifier {
     tables: SharedTables,
-    reader: Reader<TableMemory, Policy>,
+    reader: Reader<KeyTables, Policy>,
     engine: Box<dyn Engine>,
     challenges: Box<[CacheLine; CHUNK]>,
     lists: Lists,
@@ -33,6 +33,8 @@ pub struct Verifier {
 /// Indexes of the items of the current chunk that passed the precheck.
 struct Lists {
     hot: Vec<u8>,
+    /// Hot items with small tables, until they go behind those with large ones.
+    small: Vec<u8>,
     cold: Vec<u8>,
     /// Both kinds, in the order for hashing.
     by_length: Vec<u8>,
@@ -85,6 +87,7 @@ impl Verifier {
             challenges: Box::new([[0; 64]; CHUNK]),
             lists: Lists {
                 hot: Vec::with_capacity(CHUNK),
+                small: Vec::with_capacity(CHUNK),
                 cold: Vec::with_capacity(CHUNK),
                 by_length: Vec::with_capacity(CHUNK),
             },
@@ -114,15 +117,15 @@ impl Verifier {
         let (tables, lists, engine) = (&self.tables, &mut self.lists, &mut *self.engine);
         let mut slots = [None; CHUNK];
         let valid = self.reader.pinned(|store| {
-            let mut key_tables: [&[TableEntry]; CHUNK] = [&[]; CHUNK];
+            let mut key_tables: [&[TableMemory]; CHUNK] = [&[]; CHUNK];
             lists.clear();
             for (i, item) in items.iter().enumerate() {
                 if precheck(item, tables.config.rule).is_ok() {
                     let key = item.public_key;
-                    if let Some((slot, entries)) = store.find(key, tables.hasher.hash(key)) {
-                        (slots[i], key_tables[i]) = (Some(slot), entries);
+                    if let Some((slot, found)) = store.find(key, tables.hasher.hash(key)) {
+                        (slots[i], key_tables[i]) = (Some(slot), found.copies());
                     }
-                    lists.push(i as u8, slots[i].is_some());
+                    lists.push(i as u8, key_tables[i].len());
                 }
             }
             lists.arrange(
@@ -208,11 +211,11 @@ impl Lists {
         self.by_length.clear();
     }
 
-    fn push(&mut self, item: u8, is_hot: bool) {
-        let path = if is_hot {
-            &mut self.hot
-        } else {
-            &mut self.cold
+    fn push(&mut self, item: u8, copies: usize) {
+        let path = match copies {
+            0 => &mut self.cold,
+            1 => &mut self.small,
+            _ => &mut self.hot,
         };
         path.push(item);
         self.by_length.push(item);
@@ -220,6 +223,8 @@ impl Lists {
 
     /// Orders the items so that few lanes idle, and counts them.
     fn arrange(&mut self, items: &[Item], lanes: usize, engine: &dyn Engine, stats: &mut Stats) {
+        // A group uses large tables only if all its keys have them.
+        self.hot.append(&mut self.small);
         stats.hits += self.hot.len() as u64;
         stats.misses += self.cold.len() as u64;
         if lanes > 1 {

@@ -4,6 +4,8 @@ use crate::mainnet;
 
 /// Signatures for each hot key before timing starts.
 const WARM_UP: usize = 16;
+/// Few hot keys get this many signatures in all, to earn large tables.
+const LEAST_WARM_UP: usize = 64_000;
 
 #[derive(Clone, Copy)]
 pub struct Workload {
@@ -151,7 +153,8 @@ impl Workload {
     /// How many signatures a cache gets to learn from.
     pub fn warm_up(&self) -> usize {
         match self.signers {
-            Signers::HotQuarters(_) => self.hot_keys * WARM_UP,
+            Signers::HotQuarters(_) if self.hot_keys == 0 => 0,
+            Signers::HotQuarters(_) => (self.hot_keys * WARM_UP).max(LEAST_WARM_UP),
             Signers::Mainnet => mainnet::SIGNATURES * WARM_UP,
         }
     }

@@ -45,6 +45,7 @@ operators!(Model {
 // The `inline(never)`s keep the compile time down.
 impl Vector for Model {
     const LANES: usize = 8;
+    const MINUEND_IS_BIASED: bool = true;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -123,12 +124,22 @@ impl Vector for Model {
 
     #[inline(never)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
-        ifma::multiply(a, b)
+        ifma::multiply::<_, false>(a, b)
     }
 
     #[inline(never)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
-        ifma::square(a)
+        ifma::square::<_, false>(a)
+    }
+
+    #[inline(never)]
+    fn multiply_minuend(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        ifma::multiply::<_, true>(a, b)
+    }
+
+    #[inline(never)]
+    fn square_minuend(a: &Limbs<Self>) -> Limbs<Self> {
+        ifma::square::<_, true>(a)
     }
 
     #[inline(never)]

@@ -6,20 +6,25 @@ mod policy;
 mod sketch;
 
 use core::fmt;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::backend::float_mode::with_default_float_mode;
 use crate::tables::store::{MAX_KEYS, Store};
-use crate::tables::{Arc, Layout, TableEntry, TableMemory, build_base};
+use crate::tables::{Arc, COPIES, KeyTables, Layout, TableEntry, TableMemory, build_base};
 use crate::{Config, HotKey};
 pub use hasher::KeyHasher;
 pub use policy::Policy;
+use policy::Usage;
 #[cfg(test)]
-pub use policy::{ADMISSION_COUNT, BUILD_COST};
+pub use policy::{ADMISSION_COUNT, BUILD_COST, LARGE_COUNT};
 
-pub type KeyStore = Store<TableMemory, Policy>;
+pub type KeyStore = Store<KeyTables, Policy>;
 
-/// A key's tables and its share of the bookkeeping.
+/// A cache for fewer keys gives none of them large tables, and so does without the
+/// base point's further copies.
+pub const MIN_KEYS_FOR_LARGE: usize = 256;
+
+/// A key's small tables and its share of the bookkeeping.
 pub const fn bytes_per_key(layout: Layout) -> usize {
     layout.key.len() * size_of::<TableEntry>() + KeyStore::BYTES_PER_SLOT + Policy::BYTES_PER_SLOT
 }
@@ -49,8 +54,7 @@ pub struct SharedTables {
     pub(crate) hasher: KeyHasher,
     pub(crate) base: Arc<TableMemory>,
     pub(crate) store: Arc<KeyStore>,
-    /// The keys in `store`, for those who do not want to wait for its lock.
-    len: Arc<AtomicUsize>,
+    usage: Arc<Usage>,
 }
 
 impl SharedTables {
@@ -59,12 +63,17 @@ impl SharedTables {
     pub fn new(config: Config) -> Self {
         let layout = config.layout;
         let capacity = (config.hot_key_memory / bytes_per_key(layout)).min(MAX_KEYS);
-        let mut base = TableMemory::new(layout.base.len() + capacity * layout.key.len());
+        let copies = if capacity < MIN_KEYS_FOR_LARGE {
+            1
+        } else {
+            COPIES
+        };
+        let mut base = TableMemory::new(copies * layout.base.len() + capacity * layout.key.len());
         // The last of these lies next to the base point's tables, and is used first.
         let spare = (0..capacity).map(|_| base.split_off_last(layout.key.len()));
-        let (hasher, len) = (KeyHasher::new(config.seed()), Arc::default());
+        let (hasher, usage) = (KeyHasher::new(config.seed()), Arc::default());
         let lanes = config.backend.lanes();
-        let policy = Policy::new(spare.collect(), lanes, hasher, Arc::clone(&len));
+        let policy = Policy::new(spare.collect(), lanes, hasher, Arc::clone(&usage));
         with_default_float_mode(|| {
             build_base(&mut base, layout.base);
             config.backend.engine(layout).import(&mut base);
@@ -74,7 +83,7 @@ impl SharedTables {
             hasher,
             base: Arc::new(base),
             store: Arc::new(Store::new(capacity, policy)),
-            len,
+            usage,
         }
     }
 
@@ -96,12 +105,12 @@ impl SharedTables {
 
     /// How many keys have tables now.
     pub fn hot_key_count(&self) -> u64 {
-        self.len.load(Relaxed) as u64
+        self.usage.keys.load(Relaxed) as u64
     }
 
     /// The memory that those keys take.
     pub fn memory_bytes(&self) -> u64 {
-        self.hot_key_count() * bytes_per_key(self.config.layout) as u64
+        (self.usage.copies.load(Relaxed) * bytes_per_key(self.config.layout)) as u64
     }
 }
 

@@ -11,17 +11,23 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::MIN_KEYS_FOR_LARGE;
 use super::hasher::KeyHasher;
 use super::sketch::FrequencySketch;
 use crate::engine::AdmittedKey;
-use crate::tables::{Arc, TableMemory};
+use crate::tables::{Arc, COPIES, KeyTables, TableMemory};
 
-type Writer<'a> = crate::tables::store::Writer<'a, TableMemory, Policy>;
+type Writer<'a> = crate::tables::store::Writer<'a, KeyTables, Policy>;
 
 /// The valid signatures that qualify a key for tables. Building them costs what
 /// up to five hits save. A key is admitted once it has paid that much for going
 /// without, which at worst doubles that cost (the ski-rental rule).
 pub const ADMISSION_COUNT: u32 = 6;
+/// The valid signatures that qualify a key for large tables.
+pub const LARGE_COUNT: u32 = 128;
+/// A further copy of a key's tables saves about this many times less than the first.
+/// So large tables compete for memory with a count that is so much lower.
+const LARGE_DISCOUNT: u32 = 64;
 /// Each valid signature earns one credit, and each lane of building costs this
 /// many. So in the long run building adds at most about a tenth to the work.
 pub const BUILD_COST: usize = 32;
@@ -42,6 +48,24 @@ pub struct Changes {
     pub evicted: u64,
 }
 
+/// What the cache holds, for those who do not want to wait for its lock. Only the
+/// policy changes it.
+#[derive(Default)]
+pub struct Usage {
+    pub keys: AtomicUsize,
+    pub copies: AtomicUsize,
+}
+
+impl Usage {
+    /// Not one atomic operation, as some CPUs have none, and there is only one writer.
+    fn change(&self, keys: isize, large: bool) {
+        let copies = if large { keys * COPIES as isize } else { keys };
+        for (count, change) in [(&self.keys, keys), (&self.copies, copies)] {
+            count.store(count.load(Relaxed).wrapping_add_signed(change), Relaxed);
+        }
+    }
+}
+
 pub struct Policy {
     hasher: KeyHasher,
     lanes: usize,
@@ -49,28 +73,33 @@ pub struct Policy {
     uses: Vec<u32>,
     /// Likewise for the keys that have no slot.
     sketch: FrequencySketch,
+    /// Whether the key in each slot has large tables.
+    is_large: Vec<bool>,
+    /// The last key to sign that has small tables and has earned large ones.
+    busy: Option<[u8; 32]>,
     /// Keys that have earned tables, with their counts.
     waiting: Vec<([u8; 32], u32)>,
     waited: usize,
-    /// Memory for one key's tables each, which no reader can reach.
+    /// Memory for one copy of a key's tables each, which no reader can reach.
     spare: Vec<TableMemory>,
     building: Vec<AdmittedKey>,
-    len: Arc<AtomicUsize>,
+    usage: Arc<Usage>,
     credit: usize,
     since_aging: usize,
     next_victim: usize,
 }
 
 impl Policy {
-    pub const BYTES_PER_SLOT: usize =
-        size_of::<u32>() + size_of::<TableMemory>() + FrequencySketch::BYTES_PER_SLOT;
+    pub const BYTES_PER_SLOT: usize = size_of::<u32>()
+        + size_of::<bool>()
+        + size_of::<TableMemory>()
+        + FrequencySketch::BYTES_PER_SLOT;
 
-    /// The policy keeps `len` equal to the number of cached keys. Nobody else may change it.
     pub fn new(
         spare: Vec<TableMemory>,
         lanes: usize,
         hasher: KeyHasher,
-        len: Arc<AtomicUsize>,
+        usage: Arc<Usage>,
     ) -> Self {
         let capacity = spare.len();
         Self {
@@ -78,11 +107,13 @@ impl Policy {
             lanes,
             uses: vec![0; capacity],
             sketch: FrequencySketch::new(capacity),
+            is_large: vec![false; capacity],
+            busy: None,
             waiting: Vec::with_capacity(MAX_WAITING),
             waited: 0,
             spare,
             building: Vec::with_capacity(MAX_WAITING),
-            len,
+            usage,
             credit: Self::max_credit(capacity),
             since_aging: 0,
             next_victim: 0,
@@ -110,6 +141,9 @@ impl Policy {
             Some(slot) => {
                 let uses = &mut self.uses[slot as usize];
                 *uses = uses.saturating_add(1);
+                if *uses >= LARGE_COUNT && !self.is_large[slot as usize] {
+                    self.busy = Some(*key);
+                }
             }
             None => self.record_miss(key),
         }
@@ -138,13 +172,13 @@ impl Policy {
         }
         due = due.min(self.credit / (BUILD_COST * self.lanes) * self.lanes);
         if due == 0 {
-            return Changes::default();
+            return self.enlarge(store, build);
         }
         // The busiest go first, so a flood of barely qualified keys can't use up their budget.
         self.waiting
             .sort_unstable_by_key(|&(_, count)| Reverse(count));
         self.waiting.truncate(due);
-        let evicted = self.make_room(store);
+        let evicted = self.make_room(store, due, |policy, i| policy.waiting[i].1);
         let built = self.build_waiting(store, build);
         self.credit -= built.next_multiple_of(self.lanes) * BUILD_COST;
         Changes {
@@ -162,7 +196,7 @@ impl Policy {
         is_usable: impl Fn(&'a [u8; 32]) -> bool,
         mut build: impl FnMut(&mut [AdmittedKey]),
     ) -> u64 {
-        store.reclaim(|tables| self.spare.push(tables));
+        self.reclaim(store);
         self.waiting.clear();
         let mut built = 0;
         for key in keys {
@@ -180,23 +214,56 @@ impl Policy {
         (built + self.build_waiting(store, build)) as u64
     }
 
-    /// Evicts a key for each waiting one that has no spare memory, where it can.
-    fn make_room(&mut self, store: &mut Writer) -> u64 {
-        store.reclaim(|tables| self.spare.push(tables));
+    /// Replaces the busy key's tables with large ones, if memory and credit allow.
+    fn enlarge(&mut self, store: &mut Writer, build: impl FnOnce(&mut [AdmittedKey])) -> Changes {
+        let mut changes = Changes::default();
+        let cost = COPIES.next_multiple_of(self.lanes) * BUILD_COST;
+        if let Some(key) = self.busy.take()
+            && self.uses.len() >= MIN_KEYS_FOR_LARGE
+            && self.credit >= cost
+            && self.waiting.is_empty()
+            && let Some(slot) = store.slot_of(&key, self.hasher.hash(&key))
+            && !self.is_large[slot as usize]
+        {
+            let uses = self.uses[slot as usize];
+            changes.evicted = self.make_room(store, COPIES, |_, _| uses / LARGE_DISCOUNT);
+            let Some(first) = self.spare.len().checked_sub(COPIES) else {
+                return changes;
+            };
+            let copies = self.spare.drain(first..).enumerate();
+            self.building
+                .extend(copies.map(|(copy, memory)| AdmittedKey { key, copy, memory }));
+            build(&mut self.building);
+            self.credit -= cost;
+            let copies = core::array::from_fn(|_| self.building.remove(0).memory);
+            self.remove(store, slot);
+            self.insert(store, key, KeyTables::Large(copies), uses);
+        }
+        changes
+    }
+
+    /// Evicts keys, where it can, until there is spare memory for so many copies. The
+    /// `count` of each copy decides whether it may evict.
+    fn make_room(
+        &mut self,
+        store: &mut Writer,
+        copies: usize,
+        count: impl Fn(&Self, usize) -> u32,
+    ) -> u64 {
+        self.reclaim(store);
         // While a reader holds up earlier evictions, more of them would only empty the cache.
         if store.retired() > 0 {
             return 0;
         }
         let mut evicted = 0;
-        for i in self.spare.len()..self.waiting.len() {
-            if let Some(slot) = self.victim(store, self.waiting[i].1) {
-                store.remove(slot);
+        for i in self.spare.len()..copies {
+            if let Some(slot) = self.victim(store, count(self, i)) {
+                self.remove(store, slot);
                 evicted += 1;
             }
         }
-        self.len.store(self.len.load(Relaxed) - evicted, Relaxed);
-        store.reclaim(|tables| self.spare.push(tables));
-        evicted as u64
+        self.reclaim(store);
+        evicted
     }
 
     /// Picks the least used key of a sample, if the candidate has signed over
@@ -207,8 +274,18 @@ impl Policy {
         let slot = (first..first + EVICTION_SAMPLE)
             .map(|slot| (slot % capacity) as u32)
             .filter(|&slot| store.is_linked(slot))
-            .min_by_key(|&slot| self.uses[slot as usize])?;
-        (self.uses[slot as usize] < candidate / 2).then_some(slot)
+            .min_by_key(|&slot| self.worth(slot))?;
+        (self.worth(slot) < candidate / 2).then_some(slot)
+    }
+
+    /// The count with which the key in `slot` defends its memory.
+    fn worth(&self, slot: u32) -> u32 {
+        let uses = self.uses[slot as usize];
+        if self.is_large[slot as usize] {
+            uses / LARGE_DISCOUNT
+        } else {
+            uses
+        }
     }
 
     /// Builds and inserts the first waiting keys, as far as spare memory goes.
@@ -218,28 +295,48 @@ impl Policy {
         store: &mut Writer,
         build: impl FnOnce(&mut [AdmittedKey]),
     ) -> usize {
-        let admitted = (self.waiting.iter()).map_while(|&(key, _)| Some((key, self.spare.pop()?)));
+        let admitted = self.waiting.iter().map_while(|&(key, _)| {
+            let memory = self.spare.pop()?;
+            Some(AdmittedKey {
+                key,
+                copy: 0,
+                memory,
+            })
+        });
         self.building.extend(admitted);
         let built = self.building.len();
         build(&mut self.building);
-        for ((key, tables), &(_, count)) in self.building.drain(..).zip(&self.waiting) {
-            let hash = self.hasher.hash(&key);
-            self.sketch.forget(hash);
-            match store.insert(key, hash, tables) {
-                Ok(slot) => {
-                    self.uses[slot as usize] = count;
-                    self.len.store(self.len.load(Relaxed) + 1, Relaxed);
-                }
-                Err(tables) => self.spare.push(tables),
-            }
+        for _ in 0..built {
+            let ((key, count), admitted) = (self.waiting.remove(0), self.building.remove(0));
+            self.sketch.forget(self.hasher.hash(&key));
+            self.insert(store, key, KeyTables::Small([admitted.memory]), count);
         }
-        self.waiting.drain(..built);
         // Keys that wait for evicted slots keep their place, or less busy ones would get those.
         self.waiting.truncate(store.retired());
         if self.waiting.is_empty() {
             self.waited = 0;
         }
         built
+    }
+
+    fn insert(&mut self, store: &mut Writer, key: [u8; 32], tables: KeyTables, uses: u32) {
+        let large = matches!(tables, KeyTables::Large(_));
+        match store.insert(key, self.hasher.hash(&key), tables) {
+            Ok(slot) => {
+                (self.uses[slot as usize], self.is_large[slot as usize]) = (uses, large);
+                self.usage.change(1, large);
+            }
+            Err(tables) => tables.free_into(&mut self.spare),
+        }
+    }
+
+    fn remove(&mut self, store: &mut Writer, slot: u32) {
+        store.remove(slot);
+        self.usage.change(-1, self.is_large[slot as usize]);
+    }
+
+    fn reclaim(&mut self, store: &mut Writer) {
+        store.reclaim(|tables| tables.free_into(&mut self.spare));
     }
 
     fn age(&mut self) {

@@ -6,8 +6,9 @@
 //! and must give results within theirs. Other modules, `invert` too, make
 //! elements only through these functions, so every sequence of them is covered.
 //!
-//! The sums, differences and negations of `Unreduced` are the exception. They
-//! are proved only inside their callers, so a new caller must be listed here.
+//! The sums, differences and negations of `Unreduced` and `Minuend` are the
+//! exception. They are proved only inside their callers, so a new caller must be
+//! listed here.
 
 use std::panic::catch_unwind;
 
@@ -112,7 +113,7 @@ fn formulas<const METHOD: u8>() -> [fn(); 5] {
     [
         || {
             CompletedPoint::<Interval<METHOD>>::any()
-                .add(NielsPoint::any, 0)
+                .add(NielsPoint::any, 0, |_| ())
                 .check()
         },
         || CompletedPoint::<Interval<METHOD>>::any().double().check(),

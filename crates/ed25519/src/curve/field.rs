@@ -1,4 +1,4 @@
-//! Field elements. Each of the three types stands for one bound on the limbs.
+//! Field elements. Each type stands for one bound on the limbs.
 
 use core::ops::{Add, Sub};
 
@@ -20,6 +20,11 @@ pub(super) struct Factor<V>(pub(super) Limbs<V>);
 /// A sum of a few products whose carries have not been propagated.
 #[derive(Clone, Copy)]
 pub(super) struct Unreduced<V>(pub(super) Limbs<V>);
+
+/// An [`Unreduced`] that a product will be subtracted from. That takes a bias, which
+/// it includes already if [`Vector::MINUEND_IS_BIASED`].
+#[derive(Clone, Copy)]
+pub(super) struct Minuend<V>(pub(super) Unreduced<V>);
 
 impl<V: Vector> FieldElement<V> {
     /// The low 255 bits of four words. The value may be p or more.
@@ -154,6 +159,16 @@ impl<V: Vector> Factor<V> {
     }
 
     #[inline(always)]
+    pub fn minuend_product(&self, other: &Self) -> Minuend<V> {
+        Minuend(Unreduced(V::multiply_minuend(&self.0, &other.0)))
+    }
+
+    #[inline(always)]
+    pub fn minuend_square(&self) -> Minuend<V> {
+        Minuend(Unreduced(V::square_minuend(&self.0)))
+    }
+
+    #[inline(always)]
     pub fn product_inline(&self, other: &Self) -> Unreduced<V> {
         Unreduced(V::multiply_inline(&self.0, &other.0))
     }
@@ -235,5 +250,27 @@ impl<V: Vector> Sub for Unreduced<V> {
     fn sub(self, other: Self) -> Self {
         let bias = unrolled!(i in 0..5 => V::splat(P[i] << V::BIAS_SHIFT));
         Self(unrolled!(i in 0..5 => self.0[i] + bias[i] - other.0[i]))
+    }
+}
+
+impl<V: Vector> Add<Unreduced<V>> for Minuend<V> {
+    type Output = Unreduced<V>;
+
+    #[inline(always)]
+    fn add(self, other: Unreduced<V>) -> Unreduced<V> {
+        self.0 + other
+    }
+}
+
+impl<V: Vector> Sub<Unreduced<V>> for Minuend<V> {
+    type Output = Unreduced<V>;
+
+    #[inline(always)]
+    fn sub(self, other: Unreduced<V>) -> Unreduced<V> {
+        if V::MINUEND_IS_BIASED {
+            Unreduced(unrolled!(i in 0..5 => self.0.0[i] - other.0[i]))
+        } else {
+            self.0 - other
+        }
     }
 }

@@ -11,20 +11,22 @@
 //! interleave several products and run out of registers.
 
 use super::Limbs;
+use super::field::P;
 use crate::vector::Vector;
 
 /// 2^11 p exceeds the sum of two products, and three more fit into a limb
 /// beside it.
 pub const BIAS_SHIFT: u32 = 11;
 
+/// If `BIASED`, the result has a multiple of p added that exceeds any product.
 #[inline(always)]
-pub fn multiply<V: Vector>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
-    let mut columns = [V::splat(0); 9];
-    columns[4] = top_column(a, b);
+pub fn multiply<V: Vector, const BIASED: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
+    let mut columns = start::<V>(BIASED, 1);
+    let top = V::splat(0).add_product_high(a[4], b[4]);
     unrolled!(i in 0..5 => unrolled!(j in 0..5 => if i + j < 8 {
         columns[i + j + 1] = columns[i + j + 1].add_product_high(a[i], b[j]);
     }));
-    double(&mut columns);
+    double_with_top(&mut columns, top);
     unrolled!(i in 0..5 => unrolled!(j in 0..5 => if i + j > 0 {
         columns[i + j] = columns[i + j].add_product_low(a[i], b[j]);
     }));
@@ -34,8 +36,8 @@ pub fn multiply<V: Vector>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
 /// The terms a[i] a[j] with i < j count twice, so they are added before one
 /// more doubling than the terms a[i]^2.
 #[inline(always)]
-pub fn square<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
-    let mut columns = [V::splat(0); 9];
+pub fn square<V: Vector, const BIASED: bool>(a: &Limbs<V>) -> Limbs<V> {
+    let mut columns = start::<V>(BIASED, 2);
     unrolled!(i in 0..5 => unrolled!(j in 0..5 => if i < j {
         columns[i + j + 1] = columns[i + j + 1].add_product_high(a[i], a[j]);
     }));
@@ -45,8 +47,7 @@ pub fn square<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
     } else if i == j && i < 4 {
         columns[2 * i + 1] = columns[2 * i + 1].add_product_high(a[i], a[i]);
     }));
-    columns[4] = columns[4] + top_column(a, a);
-    double(&mut columns);
+    double_with_top(&mut columns, V::splat(0).add_product_high(a[4], a[4]));
     unrolled!(i in [1 2 3 4] => columns[2 * i] = columns[2 * i].add_product_low(a[i], a[i]));
     fold(&columns, a, a)
 }
@@ -61,10 +62,26 @@ pub fn carry<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
     .barrier())
 }
 
-/// Column 9 has only a high half, so it can join column 4 before the doubling.
+/// Columns 0 to 8, which will be doubled so many times.
+///
+/// A bias costs no instruction here, as it only replaces zeros. It is 19 times 32 p,
+/// and the fold supplies the factor 19 of its four lower limbs.
 #[inline(always)]
-fn top_column<V: Vector>(a: &Limbs<V>, b: &Limbs<V>) -> V {
-    V::splat(0).add_product_high(a[4], b[4]).times_19()
+fn start<V: Vector>(biased: bool, doublings: u32) -> [V; 9] {
+    unrolled!(i in [0 1 2 3 4 5 6 7 8] => V::splat(match i {
+        4 if biased => 19 * 32 * P[4],
+        5.. if biased => 32 * P[i % 5],
+        _ => 0,
+    } >> doublings))
+}
+
+/// Doubles the columns, and folds in `top`, the high half that makes up column 9.
+/// It fits an IFMA, which is cheaper on Intel CPUs than [`Vector::times_19`].
+#[inline(always)]
+fn double_with_top<V: Vector>(columns: &mut [V; 9], top: V) {
+    columns[5] = columns[5].add_product_high(top, V::splat(2 * 19));
+    double(columns);
+    columns[4] = columns[4].add_product_low(top, V::splat(2 * 19));
 }
 
 #[inline(always)]

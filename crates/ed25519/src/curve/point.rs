@@ -6,7 +6,7 @@
 //! ever zero. The types are named as in curve25519-dalek.
 
 use super::FieldElement;
-use super::field::{Factor, Unreduced};
+use super::field::{Factor, Minuend, Unreduced};
 use crate::vector::{Mask, Vector};
 
 pub(super) const TWO_D: [u64; 4] = [
@@ -82,16 +82,31 @@ impl<V: Vector> CompletedPoint<V> {
 
     /// Adds a table entry in seven multiplications, and negates the result in
     /// the lanes of `negate`. `entry` is called late, when registers are free
-    /// for it.
+    /// for it. `meanwhile` is called with 0 to 7, between the multiplications.
     #[inline(always)]
-    pub fn add(&self, entry: impl FnOnce() -> NielsPoint<V>, negate: Mask) -> Self {
-        let z = self.f.product(&self.g);
+    pub fn add(
+        &self,
+        entry: impl FnOnce() -> NielsPoint<V>,
+        negate: Mask,
+        meanwhile: impl Fn(usize),
+    ) -> Self {
+        meanwhile(0);
+        let z = self.f.minuend_product(&self.g);
+        meanwhile(1);
         let (e, h) = (self.e.reduce(), self.h.reduce());
-        let (x, y, t) = (e.product(&self.f), self.g.product(&h), e.product(&h));
+        let x = e.product(&self.f);
+        meanwhile(2);
+        let y = self.g.minuend_product(&h);
+        meanwhile(3);
+        let t = e.product(&h);
+        meanwhile(4);
         let (sum, difference) = ((y + x).reduce(), (y - x).reduce());
         let entry = entry();
-        let sums = sum.product(&entry.sum);
+        meanwhile(5);
+        let sums = sum.minuend_product(&entry.sum);
+        meanwhile(6);
         let t = t.reduce().product(&entry.product);
+        meanwhile(7);
         let differences = difference.product(&entry.difference);
         let mut result = Self::finish_sum(differences, sums, t, z);
         result.e = result.e.negated_in(negate);
@@ -115,9 +130,9 @@ impl<V: Vector> CompletedPoint<V> {
     #[inline(always)]
     fn finish_sum(
         differences: Unreduced<V>,
-        sums: Unreduced<V>,
+        sums: Minuend<V>,
         t: Unreduced<V>,
-        z: Unreduced<V>,
+        z: Minuend<V>,
     ) -> Self {
         Self {
             f: (z - t).reduce(),
@@ -129,12 +144,14 @@ impl<V: Vector> CompletedPoint<V> {
 
     #[inline(always)]
     fn finish_double(x: &Factor<V>, y: &Factor<V>, sum: &Factor<V>, zz: Unreduced<V>) -> Self {
-        let (xx, yy, sum_squared) = (x.square(), y.square(), sum.square());
+        let (xx, yy, sum_squared) = (x.minuend_square(), y.square(), sum.square());
+        // With e and g both negated, both differences have x^2 in their minuend.
+        let (g, h) = (xx - yy, Minuend(xx + yy));
         Self {
-            g: (yy - xx).reduce(),
-            f: (zz + zz + xx - yy).reduce(),
-            h: yy + xx,
-            e: sum_squared - (yy + xx),
+            g: g.reduce(),
+            f: (zz + zz + g).reduce(),
+            h: h.0,
+            e: h - sum_squared,
         }
     }
 
@@ -230,6 +247,17 @@ impl<V: Vector> ExtendedPoint<V> {
         }
     }
 
+    /// Takes the lanes of `lanes` from `other`.
+    #[inline(always)]
+    pub fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
+        Self {
+            x: FieldElement::select(lanes, &other.x, &self.x),
+            y: FieldElement::select(lanes, &other.y, &self.y),
+            z: FieldElement::select(lanes, &other.z, &self.z),
+            t: FieldElement::select(lanes, &other.t, &self.t),
+        }
+    }
+
     #[inline(always)]
     pub fn add(&self, other: &Self) -> CompletedPoint<V> {
         outlined!(V, {
@@ -239,12 +267,12 @@ impl<V: Vector> ExtendedPoint<V> {
                 .carried_product(&FieldElement::constant(TWO_D).factor());
             let ((sum, difference), (other_sum, other_difference)) =
                 (self.sum_and_difference(), other.sum_and_difference());
-            let z = self.z.factor().product(&other.z.factor());
+            let z = self.z.factor().minuend_product(&other.z.factor());
             CompletedPoint::finish_sum(
                 difference.product(&other_difference),
-                sum.product(&other_sum),
+                sum.minuend_product(&other_sum),
                 self.t.factor().product(&scaled_t.factor()),
-                z + z,
+                Minuend(z + z.0),
             )
         })
     }

@@ -62,8 +62,9 @@ impl<V: Vector> VectorEngine<V> {
             self.schedule_cold(chunk, group);
             phase!(Multiply);
             let joint_tables = self.cold.joint_tables.as_chunks::<JOINT_LEN>().0;
-            let tables =
-                Tables::new::<V>(chunk.base, |lane| &joint_tables[index * V::LANES + lane]);
+            let tables = Tables::new::<V>(chunk.base, 1, |lane, _| {
+                &joint_tables[index * V::LANES + lane]
+            });
             let sum = self.schedule.run::<V>(&tables);
             valid |= valid_items(&sum, chunk.rule, group, on_curve);
         }
@@ -153,7 +154,7 @@ impl<V: Vector> VectorEngine<V> {
 
             self.schedule_cold(chunk, group);
             phase!(Multiply);
-            let tables = Tables::new::<V>(chunk.base, |_| &[]);
+            let tables = Tables::new::<V>(chunk.base, 0, |_, _| &[]);
             let sum = self.schedule.run_in_quads(
                 group.len(),
                 &tables,
@@ -170,16 +171,17 @@ impl<V: Vector> VectorEngine<V> {
             phase!(Recode);
             let (half_size, (_, s)) = (self.half_size(group), group.signature::<V>(chunk));
             let HalfSizeScalars { c, d, .. } = &half_size;
-            let s_times_base = CombMultiple::of_base(&c.product(&s).reduced(), self.layout.base);
+            let base = self.layout.constant().base;
+            let s_times_base = CombMultiple::of_base(&c.product(&s).reduced(), base, false);
             let length = (half_size.length() as usize)
-                .max(self.layout.base.columns())
+                .max(base.columns())
                 .next_multiple_of(2);
             for bit in (0..length).rev() {
                 self.schedule.double();
                 if bit % 2 == 0 {
                     let signs = c.signs(bit, 2, length) << 2 | d.signs(bit, 2, length);
                     self.schedule
-                        .add_teeth(Source::Own, FIRST, signs, JOINT_TEETH, 0);
+                        .add_teeth(Source::Own(0), FIRST, signs, JOINT_TEETH, 0);
                 }
                 self.schedule.add_column(&s_times_base, bit);
             }

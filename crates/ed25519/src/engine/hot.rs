@@ -1,5 +1,5 @@
 //! The hot path, for keys that have tables. It computes [S]B - [k]A in 54
-//! additions and 17 doublings, and compares that with R's encoding, so R is
+//! additions and 17 doublings, or 5 with large tables, and compares that with R's encoding, so R is
 //! never decompressed.
 
 use alloc::vec::Vec;
@@ -8,24 +8,28 @@ use super::schedule::{CombMultiple, Source, Tables};
 use super::{Chunk, Group, ItemSet, VectorEngine};
 use crate::Rule;
 use crate::curve::{CompletedPoint, FieldElement, batch_invert, decompress};
+use crate::tables::COPIES;
 use crate::vector::{Mask, Vector};
 
 impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     pub(super) fn hot(&mut self, chunk: &Chunk, picked: &[u8]) -> ItemSet {
-        let (layout, mut valid) = (self.layout, 0);
-        let columns = layout.key.columns().max(layout.base.columns());
+        let (layout, mut valid) = (self.layout.constant(), 0);
         for group in Group::split::<V>(picked) {
             phase!(Recode);
             let ((r, s), k) = (group.signature::<V>(chunk), group.challenge::<V>(chunk));
-            let tables = Tables::new::<V>(chunk.base, |lane| chunk.key_tables[group.item(lane)]);
-            let s_times_base = CombMultiple::of_base(&s, layout.base);
-            let k_times_key = CombMultiple::new(&k, 0, layout.key, Source::Own);
+            let key_tables = |lane| chunk.key_tables[group.item(lane)];
+            let large = (0..V::LANES).all(|lane| key_tables(lane).len() == COPIES);
+            let copies = if large { COPIES } else { 1 };
+            let tables = Tables::new::<V>(chunk.base, copies, |lane, copy| &key_tables(lane)[copy]);
+            let s_times_base = CombMultiple::of_base(&s, layout.base, large);
+            let k_times_key = CombMultiple::new(&k, 0, layout.key, Source::Own(0), large);
+            let columns = s_times_base.columns().max(k_times_key.columns());
             for column in (0..columns).rev() {
                 self.schedule.double();
                 self.schedule.add_column(&s_times_base, column);
                 self.schedule.add_column(&k_times_key, column);
-                if column == columns - 2 {
+                if column == columns - if large { 1 } else { 2 } {
                     self.schedule.prefetch_first::<V>(&tables);
                 }
             }

@@ -4,14 +4,18 @@
 mod cold;
 mod hot;
 mod schedule;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod two_widths;
 
 use crate::backend::portable::U64x1;
 use crate::curve::{NielsPoint, decompress};
 use crate::scalar::Scalar;
-use crate::tables::{JOINT_LEN, Layout, TableBuilder, TableEntry, TableMemory};
+use crate::tables::{COPIES, JOINT_LEN, Layout, TableBuilder, TableEntry, TableMemory, next_copy};
 use crate::vector::{CacheLine, MAX_LANES, Mask, Vector, load_words};
 use crate::{Item, Rule, sha512};
 use schedule::Schedule;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub use two_widths::TwoWidths;
 
 /// The most items that are sorted together and share an inversion.
 pub const CHUNK: usize = 64;
@@ -24,14 +28,18 @@ pub struct Chunk<'a> {
     pub items: &'a [Item<'a>],
     pub rule: Rule,
     pub challenges: &'a mut [CacheLine; CHUNK],
-    /// The base point's entries.
+    /// The base point's entries, with at least as many copies as any key has.
     pub base: &'a [TableEntry],
-    /// The entries of each item's key, or none if it is not cached.
-    pub key_tables: [&'a [TableEntry]; CHUNK],
+    /// The copies of each item's key's tables, or none if it is not cached.
+    pub key_tables: [&'a [TableMemory]; CHUNK],
 }
 
-/// A key, and the memory that its tables go to.
-pub type AdmittedKey = ([u8; 32], TableMemory);
+/// One copy of a key's tables that is to be built.
+pub struct AdmittedKey {
+    pub key: [u8; 32],
+    pub copy: usize,
+    pub memory: TableMemory,
+}
 
 /// In each method, `picked` holds the indexes of items that passed the
 /// precheck.
@@ -106,12 +114,21 @@ impl<V: Vector> Engine for VectorEngine<V> {
         outlined!(V, {
             for group in keys.chunks_mut(V::LANES) {
                 let last = group.len() - 1;
-                let [(key, _)] = decompress::<V, 1>(&[load_words(|lane| &group[lane.min(last)].0)]);
+                let keys = load_words(|lane| &group[lane.min(last)].key);
+                let [(mut key, _)] = decompress::<V, 1>(&[keys]);
+                let copies = V::from_fn(|lane| group[lane.min(last)].copy as u64);
+                for copy in 1..COPIES as u64 {
+                    let lanes = !copies.less_than(V::splat(copy)) & V::ALL;
+                    if lanes != 0 {
+                        key = key.replaced_in(lanes, &next_copy(&key, self.layout.key));
+                    }
+                }
                 // Negating k modulo L instead would be wrong for a key of mixed order.
                 self.builder
                     .push_comb(&key.negated_in(V::ALL), self.layout.key);
-                self.builder
-                    .store(|point, lane, half, line| group[lane.min(last)].1[point][half] = line);
+                self.builder.store(|point, lane, half, line| {
+                    group[lane.min(last)].memory[point][half] = line
+                });
             }
         });
     }

@@ -10,7 +10,8 @@ use core::ops::Range;
 use crate::curve::{CachedPoint, CompletedPoint, NielsPoint, ParallelPoint};
 use crate::scalar::Scalar;
 use crate::tables::{
-    Comb, CombDigits, FIRST, IDENTITY, JOINT_LEN, Layout, POINT, TableEntry, prefetch, table_len,
+    COPIES, Comb, CombDigits, FIRST, IDENTITY, JOINT_LEN, Layout, POINT, TableEntry, prefetch,
+    table_len,
 };
 use crate::vector::{MAX_LANES, Mask, Vector};
 
@@ -22,29 +23,45 @@ const PREFETCH_DISTANCE: usize = 4;
 pub enum Source {
     /// The base point's, in all lanes.
     Base,
-    /// Each lane's own: those of a hot key, or a joint table.
-    Own,
+    /// Each lane's own: those in one copy of a hot key's tables, or a joint table.
+    Own(u8),
 }
 
 /// The entries of each [`Source`], for each lane.
-pub struct Tables<'a>([[&'a [TableEntry]; MAX_LANES]; 2]);
+pub struct Tables<'a>([[&'a [TableEntry]; MAX_LANES]; 1 + COPIES]);
 
 impl<'a> Tables<'a> {
+    /// Takes each lane's own entries from `own(lane, copy)`.
     #[inline(always)]
-    pub fn new<V: Vector>(base: &'a [TableEntry], own: impl Fn(usize) -> &'a [TableEntry]) -> Self {
-        Self([
-            [base; MAX_LANES],
-            core::array::from_fn(|lane| own(lane % V::LANES)),
-        ])
+    pub fn new<V: Vector>(
+        base: &'a [TableEntry],
+        copies: usize,
+        own: impl Fn(usize, usize) -> &'a [TableEntry],
+    ) -> Self {
+        let mut tables = [[base; MAX_LANES]; 1 + COPIES];
+        for copy in 0..copies {
+            tables[1 + copy] = core::array::from_fn(|lane| own(lane % V::LANES, copy));
+        }
+        Self(tables)
+    }
+
+    #[inline(always)]
+    fn of(&self, source: Source) -> &[&'a [TableEntry]; MAX_LANES] {
+        match source {
+            Source::Base => &self.0[0],
+            Source::Own(copy) => &self.0[1 + usize::from(copy)],
+        }
     }
 }
 
 /// Doubles the sum some times, then adds or subtracts an entry in each lane.
+// Aligned, so that `entries` is written as one cache line.
+#[repr(C, align(64))]
 struct Step {
+    entries: [u64; MAX_LANES],
     doublings: u8,
     subtract: Mask,
     source: Source,
-    entries: [u64; MAX_LANES],
 }
 
 pub struct Schedule {
@@ -86,35 +103,31 @@ impl Schedule {
         self.push(source, V::splat(start as u64) + index, subtract ^ negated);
     }
 
-    /// Adds one column of a multiple, if its comb has that many.
+    /// Adds one column of a multiple from each copy of its tables, if it has that many.
     #[inline(always)]
     pub fn add_column<V: Vector>(&mut self, multiple: &CombMultiple<V>, column: usize) {
-        let &CombMultiple {
-            teeth,
-            negated,
-            excess,
-            source,
-            ..
-        } = multiple;
-        if column >= multiple.columns {
+        let (teeth, negated) = (multiple.comb.teeth(), multiple.negated);
+        if column >= multiple.columns_per_copy {
             return;
         }
-        let (len, mut end) = (table_len(teeth), FIRST);
-        for table in 0..multiple.tables {
-            self.add_teeth(
-                source,
-                end,
-                multiple.digits.signs(table, column),
-                teeth,
-                negated,
-            );
-            end += len;
-        }
-        if excess != 0 && column + 1 == multiple.columns {
-            // A table's first and last entries add up to twice its last tooth.
-            for entry in [end - len, end - 1] {
-                self.push_in::<V>(excess, source, entry, negated);
+        let (mut column, mut copy) = (column, 0);
+        while column < multiple.all_columns {
+            let (source, mut end) = match multiple.source {
+                Source::Base => (Source::Base, copy * multiple.comb.len() + FIRST),
+                Source::Own(_) => (Source::Own(copy as u8), FIRST),
+            };
+            for table in 0..multiple.comb.tables() {
+                let signs = multiple.digits.signs(table, column);
+                self.add_teeth(source, end, signs, teeth, negated);
+                end += table_len(teeth);
             }
+            if multiple.excess != 0 && column + 1 == multiple.all_columns {
+                // A table's first and last entries add up to twice its last tooth.
+                for entry in [end - table_len(teeth), end - 1] {
+                    self.push_in::<V>(multiple.excess, source, entry, negated);
+                }
+            }
+            (column, copy) = (column + multiple.columns_per_copy, copy + 1);
         }
     }
 
@@ -125,7 +138,7 @@ impl Schedule {
     pub fn correct_if_even<V: Vector>(&mut self, scalar: &Scalar<V>) {
         let even = scalar.is_even();
         if even & V::ALL != 0 {
-            self.push_in::<V>(even, Source::Own, POINT, even);
+            self.push_in::<V>(even, Source::Own(0), POINT, even);
         }
     }
 
@@ -164,9 +177,9 @@ impl Schedule {
             let steps = self.steps.as_slice();
             let mut sum = CompletedPoint::from_niels(&steps[0].load(tables), sign_change(steps, 0));
             for (i, step) in steps.iter().enumerate().skip(1) {
-                if let Some(later) = steps.get(i + PREFETCH_DISTANCE) {
-                    later.prefetch(tables, 0..V::LANES);
-                }
+                // A burst of prefetches would stall the CPU, so the addition spreads them out.
+                let later = steps.get(i + PREFETCH_DISTANCE).unwrap_or(step);
+                let later_tables = tables.of(later.source);
                 for _ in 0..step.doublings {
                     sum = sum.double();
                 }
@@ -174,6 +187,13 @@ impl Schedule {
                     #[inline(always)]
                     || step.load(tables),
                     sign_change(steps, i),
+                    #[inline(always)]
+                    |slot| {
+                        let lane = slot * V::LANES / MAX_LANES;
+                        if slot % (MAX_LANES / V::LANES) == 0 {
+                            prefetch(later_tables[lane], later.entries[lane] as usize);
+                        }
+                    },
                 );
             }
             self.steps.clear();
@@ -245,16 +265,13 @@ impl Step {
     #[inline(always)]
     fn prefetch(&self, tables: &Tables, lanes: Range<usize>) {
         for lane in lanes {
-            prefetch(
-                tables.0[self.source as usize][lane],
-                self.entries[lane] as usize,
-            );
+            prefetch(tables.of(self.source)[lane], self.entries[lane] as usize);
         }
     }
 
     #[inline(always)]
     fn entry<'a>(&self, tables: &Tables<'a>, lane: usize) -> &'a TableEntry {
-        &tables.0[self.source as usize][lane][self.entries[lane] as usize]
+        &tables.of(self.source)[lane][self.entries[lane] as usize]
     }
 
     #[inline(always)]
@@ -271,7 +288,7 @@ impl Step {
         joint_table: Option<&[CachedPoint<V>; JOINT_LEN]>,
         lane: usize,
     ) -> CachedPoint<V> {
-        if let (Source::Own, Some(table)) = (self.source, joint_table) {
+        if let (Source::Own(_), Some(table)) = (self.source, joint_table) {
             return table[self.entries[lane] as usize];
         }
         let entry = self.entry(tables, lane);
@@ -285,9 +302,9 @@ impl Step {
 pub struct CombMultiple<V> {
     digits: CombDigits<V>,
     source: Source,
-    teeth: usize,
-    tables: usize,
-    columns: usize,
+    comb: Comb,
+    all_columns: usize,
+    columns_per_copy: usize,
     negated: Mask,
     /// The lanes whose scalar has one bit more than the comb.
     excess: Mask,
@@ -295,15 +312,20 @@ pub struct CombMultiple<V> {
 
 impl<V: Vector> CombMultiple<V> {
     /// `scalar | 1` times the point of `source`, or minus
-    /// that in the lanes of `negated`. The scalar is at most L.
+    /// that in the lanes of `negated`. The scalar is at most L. If `large`, all
+    /// [`COPIES`] of the tables are used.
     #[inline(always)]
-    pub fn new(scalar: &Scalar<V>, negated: Mask, comb: Comb, source: Source) -> Self {
+    pub fn new(scalar: &Scalar<V>, negated: Mask, comb: Comb, source: Source, large: bool) -> Self {
         Self {
             digits: CombDigits::new(scalar, comb),
             source,
-            teeth: comb.teeth(),
-            tables: comb.tables(),
-            columns: comb.columns(),
+            comb,
+            all_columns: comb.columns(),
+            columns_per_copy: if large {
+                comb.columns_per_copy()
+            } else {
+                comb.columns()
+            },
             negated,
             excess: !scalar.bits(comb.bits() as u32, 1).is_zero() & V::ALL,
         }
@@ -311,8 +333,14 @@ impl<V: Vector> CombMultiple<V> {
 
     /// `scalar` times the base point, whose order is L.
     #[inline(always)]
-    pub fn of_base(scalar: &Scalar<V>, comb: Comb) -> Self {
+    pub fn of_base(scalar: &Scalar<V>, comb: Comb, large: bool) -> Self {
         let (odd, negated) = scalar.odd_or_negated();
-        Self::new(&odd, negated, comb, Source::Base)
+        Self::new(&odd, negated, comb, Source::Base, large)
+    }
+
+    /// The columns to schedule, with a doubling between each and the next.
+    #[inline(always)]
+    pub fn columns(&self) -> usize {
+        self.columns_per_copy
     }
 }

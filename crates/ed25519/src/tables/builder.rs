@@ -101,12 +101,23 @@ impl<V: Vector> TableBuilder<V> {
     }
 }
 
-/// Fills in the base point's entries, in the portable backend's format.
+/// The point of the next copy of `point`'s tables.
+#[inline(always)]
+pub fn next_copy<V: Vector>(point: &ExtendedPoint<V>, comb: Comb) -> ExtendedPoint<V> {
+    let doublings = comb.columns_per_copy() as u32;
+    point.double().doubled(doublings - 1).extended()
+}
+
+/// Fills in as many copies of the base point's tables as `entries` holds, in the portable
+/// backend's format.
 pub fn build_base(entries: &mut [TableEntry], comb: Comb) {
-    let [(base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
+    let [(mut base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
     let mut builder = TableBuilder::with_capacity(comb.len(), comb.teeth());
-    builder.push_comb(&base, comb);
-    builder.store(|point, _, half, line| entries[point][half] = line);
+    for copy in entries.chunks_exact_mut(comb.len()) {
+        builder.push_comb(&base, comb);
+        builder.store(|point, _, half, line| copy[point][half] = line);
+        base = next_copy(&base, comb);
+    }
 }
 
 /// The joint table {1, 3} P ± {1, 3} Q of one signature in each quad, in the order that

@@ -1,6 +1,6 @@
 //! The shape of the tables for one point, and how a scalar indexes them.
 
-use super::{FIRST, table_len};
+use super::{COPIES, FIRST, table_len};
 use crate::scalar::Scalar;
 use crate::vector::Vector;
 
@@ -48,6 +48,12 @@ impl Comb {
         SCALAR_BITS.div_ceil(self.teeth * self.tables)
     }
 
+    /// The columns that each of the [`COPIES`] serves. Copy `i` is for the point times
+    /// 2^(`i` times this).
+    pub(crate) const fn columns_per_copy(self) -> usize {
+        self.columns().div_ceil(COPIES)
+    }
+
     /// The lookups for one scalar.
     pub const fn additions(self) -> usize {
         self.columns() * self.tables
@@ -88,29 +94,27 @@ pub struct CombDigits<V> {
 impl<V: Vector> CombDigits<V> {
     #[inline(always)]
     pub fn new(scalar: &Scalar<V>, comb: Comb) -> Self {
-        outlined!(V, {
-            let (columns, stride) = (comb.columns(), comb.stride());
-            let (mut words, mut start) = ([V::splat(0); BLOCK], 0);
-            for table in 0..comb.tables {
-                for word in &mut words[..comb.teeth] {
-                    let row = scalar.signs(start, columns, comb.bits());
-                    *word = *word | row << (table * stride) as u32;
-                    start += columns;
-                }
+        let (columns, stride) = (comb.columns(), comb.stride());
+        let (mut words, mut start) = ([V::splat(0); BLOCK], 0);
+        for table in 0..comb.tables {
+            for word in &mut words[..comb.teeth] {
+                let row = scalar.signs(start, columns, comb.bits());
+                *word = *word | row << (table * stride) as u32;
+                start += columns;
             }
-            // Transpose the 16 x 16 bit matrices by swapping ever smaller blocks
-            // (Warren, "Hacker's Delight", section 7-3).
-            unrolled!(round in 0..4 => {
-                let side = BLOCK >> (round + 1);
-                let low_halves = V::splat(u64::MAX / ((1 << side) + 1));
-                unrolled!(i in 0..16 => if i & side == 0 {
-                    let swapped = (words[i] >> side as u32 ^ words[i | side]) & low_halves;
-                    words[i] = words[i] ^ swapped << side as u32;
-                    words[i | side] = words[i | side] ^ swapped;
-                });
+        }
+        // Transpose the 16 x 16 bit matrices by swapping ever smaller blocks
+        // (Warren, "Hacker's Delight", section 7-3).
+        unrolled!(round in 0..4 => {
+            let side = BLOCK >> (round + 1);
+            let low_halves = V::splat(u64::MAX / ((1 << side) + 1));
+            unrolled!(i in 0..16 => if i & side == 0 {
+                let swapped = (words[i] >> side as u32 ^ words[i | side]) & low_halves;
+                words[i] = words[i] ^ swapped << side as u32;
+                words[i | side] = words[i | side] ^ swapped;
             });
-            Self { words, stride }
-        })
+        });
+        Self { words, stride }
     }
 
     /// One bit for each tooth of a table.

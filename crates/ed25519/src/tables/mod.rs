@@ -13,7 +13,9 @@ mod memory;
 pub mod store;
 mod sync;
 
-pub use builder::{TableBuilder, build_base, parallel_joint_table};
+use alloc::vec::Vec;
+
+pub use builder::{TableBuilder, build_base, next_copy, parallel_joint_table};
 pub use comb::{Comb, CombDigits};
 pub use memory::{TableEntry, TableMemory, prefetch};
 pub use sync::Arc;
@@ -25,6 +27,35 @@ pub const IDENTITY: usize = 0;
 pub const POINT: usize = 1;
 /// The first entry of the first table.
 pub const FIRST: usize = 2;
+
+/// The base point and the busiest keys have this many copies of their tables. Each
+/// further copy is for a multiple of the point, and so serves later columns without
+/// their doublings.
+pub const COPIES: usize = 3;
+
+/// A hot key's tables.
+pub enum KeyTables {
+    Small([TableMemory; 1]),
+    Large([TableMemory; COPIES]),
+}
+
+impl KeyTables {
+    #[inline(always)]
+    pub fn copies(&self) -> &[TableMemory] {
+        match self {
+            Self::Small(copies) => copies,
+            Self::Large(copies) => copies,
+        }
+    }
+
+    /// Gives up the memory, for other keys' tables.
+    pub fn free_into(self, spare: &mut Vec<TableMemory>) {
+        match self {
+            Self::Small(copies) => spare.extend(copies),
+            Self::Large(copies) => spare.extend(copies),
+        }
+    }
+}
 
 /// The joint table of the cold path has 8 entries, and covers two bits of each
 /// half-size scalar.
@@ -49,4 +80,15 @@ impl Layout {
         key: Comb::KEY,
         base: Comb::BASE,
     };
+
+    /// The same layout, but a constant in builds that have no other. The compiler
+    /// then unrolls the loops over its teeth and columns.
+    #[inline(always)]
+    pub const fn constant(self) -> Self {
+        if cfg!(any(test, feature = "instruments")) {
+            self
+        } else {
+            Self::DEFAULT
+        }
+    }
 }

@@ -254,9 +254,13 @@ pub struct Writer<'a, T, S> {
 }
 
 impl<T, S> Writer<'_, T, S> {
-    pub fn contains(&self, key: &[u8; 32], hash: u64) -> bool {
+    pub fn slot_of(&self, key: &[u8; 32], hash: u64) -> Option<u32> {
         // SAFETY: this is the writer.
-        unsafe { self.store.find(key, hash) }.is_some()
+        unsafe { self.store.find(key, hash) }.map(|(slot, _)| slot)
+    }
+
+    pub fn contains(&self, key: &[u8; 32], hash: u64) -> bool {
+        self.slot_of(key, hash).is_some()
     }
 
     /// Whether `slot` has a key, rather than being free or retired.

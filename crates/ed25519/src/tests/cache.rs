@@ -8,8 +8,8 @@ use rand::Rng;
 
 use super::BYTES_PER_KEY;
 use super::cases::{Cases, Secret};
-use super::{backends, verdicts, verifier};
-use crate::cache::{ADMISSION_COUNT, BUILD_COST};
+use super::{backends, config, large_keys, verdicts, verifier};
+use crate::cache::{ADMISSION_COUNT, BUILD_COST, LARGE_COUNT, MIN_KEYS_FOR_LARGE};
 use crate::tables::store::Reader;
 use crate::{Backend, Config, Rule, SharedTables, Verifier};
 
@@ -50,8 +50,7 @@ impl Traffic {
 }
 
 fn shared(backend: Backend, hot_keys: usize) -> SharedTables {
-    let config = Config::default().with_backend(backend).with_seed([1; 32]);
-    SharedTables::new(config.with_hot_key_memory(hot_keys * BYTES_PER_KEY))
+    SharedTables::new(config(backend, Rule::Strict, hot_keys))
 }
 
 #[test]
@@ -116,7 +115,7 @@ fn a_lone_signer_is_learned_one_signature_at_a_time() {
         assert!(stats.hits >= 10, "{stats:?}");
         assert_eq!(
             (stats.lanes_used, stats.lanes_run),
-            (50, if backend.lanes() == 8 { 100 } else { 50 })
+            (50, if backend == Backend::MODEL { 100 } else { 50 })
         );
     }
 }
@@ -152,6 +151,44 @@ fn busier_keys_take_over() {
         traffic.assert_hot(&new);
         assert_eq!(traffic.verifier.stats().evictions, 24);
     }
+}
+
+#[test]
+fn a_busy_key_earns_large_tables_unless_the_cache_is_small() {
+    for (capacity, large) in [(MIN_KEYS_FOR_LARGE - 1, 0), (MIN_KEYS_FOR_LARGE, 1)] {
+        let mut traffic = Traffic::new(Backend::best(), capacity);
+        let keys = traffic.new_keys(2);
+        traffic.sign(&keys, LARGE_COUNT - 1);
+        assert_eq!(large_keys(&traffic.verifier), 0);
+        traffic.sign(&keys[..1], LARGE_COUNT);
+        assert_eq!(large_keys(&traffic.verifier), large);
+        traffic.assert_hot(&keys);
+        assert_eq!(traffic.verifier.stats().evictions, 0);
+    }
+}
+
+#[test]
+fn large_tables_give_way_to_keys_that_have_none() {
+    let mut traffic = Traffic::new(Backend::best(), MIN_KEYS_FOR_LARGE);
+    let keys = traffic.new_keys(MIN_KEYS_FOR_LARGE);
+    traffic.sign(&keys[..40], 2 * LARGE_COUNT);
+    assert_eq!(large_keys(&traffic.verifier), 40);
+    (0..LARGE_COUNT).for_each(|_| traffic.sign(&keys, 1));
+    traffic.assert_hot(&keys);
+    assert_eq!(large_keys(&traffic.verifier), 0);
+}
+
+#[test]
+fn a_very_busy_key_takes_memory_from_idle_ones() {
+    let mut traffic = Traffic::new(Backend::best(), MIN_KEYS_FOR_LARGE);
+    let keys = traffic.new_keys(MIN_KEYS_FOR_LARGE);
+    let encodings = Vec::from_iter(keys.iter().map(|key| key.encoding));
+    assert_eq!(traffic.verifier.preload(&encodings), keys.len());
+    traffic.sign(&keys[..1], 2 * LARGE_COUNT);
+    assert_eq!(large_keys(&traffic.verifier), 0);
+    traffic.sign(&keys[..1], 8 * LARGE_COUNT);
+    assert_eq!(large_keys(&traffic.verifier), 1);
+    assert_eq!(traffic.verifier.stats().evictions, 3);
 }
 
 #[test]
@@ -203,7 +240,7 @@ fn a_pinned_reader_delays_the_reuse_of_a_slot_and_nothing_else() {
         .preload(&[old[0].encoding, old[1].encoding]);
     Reader::new(tables.store.clone()).pinned(|store| {
         let key = &old[0].encoding;
-        let (_, entries) = store.find(key, tables.hasher.hash(key)).unwrap();
+        let entries = &store.find(key, tables.hasher.hash(key)).unwrap().1.copies()[0];
         let before = entries.to_vec();
         (0..10).for_each(|_| traffic.sign(&new, 10));
         traffic.assert_hot(&old[1..]);

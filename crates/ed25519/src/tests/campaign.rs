@@ -1,5 +1,5 @@
 //! The differential campaign: mixed cases in batches of random sizes, through
-//! caches small enough to keep evicting. Its size is up to the caller:
+//! caches small enough to keep evicting, and through large tables. Its size is up to the caller:
 //!
 //! ```sh
 //! SIGVERIFYD_CAMPAIGN=0..4000 cargo test --release -p sigverify-ed25519 --lib campaign -- --nocapture
@@ -14,7 +14,7 @@ use std::{env, println, thread};
 use rand::Rng;
 
 use super::cases::Cases;
-use super::{RULES, assert_verdicts, backends, verifier};
+use super::{RULES, assert_verdicts, backends, verifier, verifier_with_large_tables};
 use crate::Backend;
 
 const ROUND: usize = 5_000;
@@ -30,6 +30,9 @@ fn round(seed: u64, backends: &[Backend]) -> [u64; 4] {
     while done < ROUND {
         // New signers now and then, to displace the old.
         let mut source = Cases::new(seed << 32 | done as u64, 16);
+        let signers = Vec::from_iter((0..16).map(|_| source.valid(0).key));
+        let with_large_tables = |&backend| verifier_with_large_tables(backend, rule, &signers);
+        let mut large: Vec<_> = backends.iter().map(with_large_tables).collect();
         let until = (done + ROUND / 4).min(ROUND);
         while done < until {
             // Half of the batches are small, as those take paths of their own.
@@ -37,7 +40,7 @@ fn round(seed: u64, backends: &[Backend]) -> [u64; 4] {
             let size = source.random.random_range(1..=most).min(until - done);
             let cases: Vec<_> = (0..size).map(|_| source.any()).collect();
             let expected: Vec<_> = cases.iter().map(|case| case.oracle(rule)).collect();
-            for verifier in &mut verifiers {
+            for verifier in verifiers.iter_mut().chain(&mut large) {
                 assert_verdicts(verifier, &cases, &expected);
             }
             valid += expected.iter().filter(|&&valid| valid).count() as u64;

@@ -105,6 +105,7 @@ interval_operators! {
 
 impl<const METHOD: u8> Vector for Interval<METHOD> {
     const LANES: usize = 1;
+    const MINUEND_IS_BIASED: bool = METHOD == IFMA;
     const BIAS_SHIFT: u32 = match METHOD {
         IFMA => ifma::BIAS_SHIFT,
         FMA => fma::BIAS_SHIFT,
@@ -164,7 +165,7 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
     #[inline(never)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
         match METHOD {
-            IFMA => ifma::multiply(a, b),
+            IFMA => ifma::multiply::<_, false>(a, b),
             FMA => fma::multiply::<_, false>(a, b).map(Self::unwrapped),
             _ => serial::multiply(a, b),
         }
@@ -173,9 +174,27 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
     #[inline(never)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
         match METHOD {
-            IFMA => ifma::square(a),
+            IFMA => ifma::square::<_, false>(a),
             FMA => fma::square::<_, false>(a).map(Self::unwrapped),
             _ => serial::square(a),
+        }
+    }
+
+    #[inline(never)]
+    fn multiply_minuend(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        if METHOD == IFMA {
+            ifma::multiply::<_, true>(a, b)
+        } else {
+            Self::multiply(a, b)
+        }
+    }
+
+    #[inline(never)]
+    fn square_minuend(a: &Limbs<Self>) -> Limbs<Self> {
+        if METHOD == IFMA {
+            ifma::square::<_, true>(a)
+        } else {
+            Self::square(a)
         }
     }
 

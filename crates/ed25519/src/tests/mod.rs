@@ -13,9 +13,9 @@ mod verdicts;
 use std::prelude::rust_2024::*;
 use std::{env, vec};
 
-use crate::cache::bytes_per_key;
-use crate::tables::Layout;
-use crate::{Backend, Config, Rule, Verifier};
+use crate::cache::{LARGE_COUNT, bytes_per_key};
+use crate::tables::{COPIES, Layout};
+use crate::{Backend, Config, Rule, SharedTables, Verifier};
 use cases::Case;
 
 const BYTES_PER_KEY: usize = bytes_per_key(Layout::DEFAULT);
@@ -37,11 +37,37 @@ fn backends() -> Vec<Backend> {
 }
 
 fn verifier(backend: Backend, rule: Rule, hot_keys: usize) -> Verifier {
+    Verifier::new(config(backend, rule, hot_keys))
+}
+
+/// A verifier in which those of `keys` that can sign have large tables.
+fn verifier_with_large_tables(backend: Backend, rule: Rule, keys: &[[u8; 32]]) -> Verifier {
+    let tables = SharedTables::new(config(backend, rule, 4096));
+    let (mut verifier, mut engine) = (tables.verifier(), backend.engine(Layout::DEFAULT));
+    verifier.preload(keys);
+    tables.store.write(|store, policy| {
+        for key in keys {
+            if let Some(slot) = store.slot_of(key, tables.hasher.hash(key)) {
+                (0..2 * LARGE_COUNT).for_each(|_| policy.record(key, Some(slot)));
+                policy.admit(store, |keys| engine.build(keys));
+            }
+        }
+    });
+    assert_eq!(large_keys(&verifier), tables.hot_key_count());
+    verifier
+}
+
+fn large_keys(verifier: &Verifier) -> u64 {
+    let stats = verifier.stats();
+    (stats.memory_bytes / BYTES_PER_KEY as u64 - stats.hot_keys) / (COPIES as u64 - 1)
+}
+
+fn config(backend: Backend, rule: Rule, hot_keys: usize) -> Config {
     let config = Config::default()
         .with_backend(backend)
         .with_rule(rule)
         .with_seed([1; 32]);
-    Verifier::new(config.with_hot_key_memory(hot_keys * BYTES_PER_KEY))
+    config.with_hot_key_memory(hot_keys * BYTES_PER_KEY)
 }
 
 fn verdicts<'a>(verifier: &mut Verifier, cases: impl IntoIterator<Item = &'a Case>) -> Vec<bool> {

@@ -12,11 +12,11 @@ use super::cases::{Case, Cases, order, to_bytes};
 use crate::Rule;
 use crate::backend::model::Model;
 use crate::backend::portable::U64x1;
-use crate::engine::{CHUNK, Chunk};
+use crate::engine::{AdmittedKey, CHUNK, Chunk};
 use crate::half_size::split;
 use crate::precheck::words;
 use crate::scalar::{Scalar, WideScalar};
-use crate::tables::{Comb, Layout, TableMemory, build_base};
+use crate::tables::{COPIES, Comb, Layout, TableMemory, build_base};
 use crate::vector::{Vector, load_words};
 
 /// Below L: the extremes, powers of two and their neighbours, and fractions of
@@ -80,12 +80,20 @@ fn extreme_scalars_verify_on_both_paths() {
         .flat_map(|backend| [(backend, Layout::DEFAULT), (backend, other)])
     {
         let mut engine = backend.engine(layout);
-        let mut admitted = [(key, TableMemory::new(layout.key.len()))];
+        let mut admitted: [_; COPIES] = std::array::from_fn(|copy| {
+            let memory = TableMemory::new(layout.key.len());
+            AdmittedKey { key, copy, memory }
+        });
         engine.build(&mut admitted);
-        let mut base = TableMemory::new(layout.base.len());
+        let copies = admitted.map(|admitted| admitted.memory);
+        let mut base = TableMemory::new(COPIES * layout.base.len());
         build_base(&mut base, layout.base);
         engine.import(&mut base);
-        for cases in cases.chunks(CHUNK) {
+        let sizes = [&copies[..1], &copies];
+        for (cases, tables) in cases
+            .chunks(CHUNK)
+            .flat_map(|cases| sizes.map(|tables| (cases, tables)))
+        {
             let items: Vec<_> = cases.iter().map(|case| case.0.item()).collect();
             let (mut challenges, mut expected) = ([[0; 64]; CHUNK], 0);
             for (i, (_, k, valid)) in cases.iter().enumerate() {
@@ -98,11 +106,13 @@ fn extreme_scalars_verify_on_both_paths() {
                 rule: Rule::Strict,
                 challenges: &mut challenges,
                 base: &base,
-                key_tables: [&admitted[0].1; CHUNK],
+                key_tables: [tables; CHUNK],
             };
             let all: Vec<_> = (0..items.len() as u8).collect();
             // In full groups, and in sparse ones where the backend treats those apart.
-            let sparse = (1..=2).filter(|&size| engine.lanes_run(size) < backend.lanes());
+            let sparse = [1, 2, 4]
+                .into_iter()
+                .filter(|&size| engine.lanes_run(size) < backend.lanes());
             for size in Vec::from_iter(sparse.chain([CHUNK])) {
                 let (mut hot, mut cold) = (0, 0);
                 for picked in all.chunks(size) {

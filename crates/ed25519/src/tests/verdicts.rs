@@ -5,7 +5,9 @@ use std::prelude::rust_2024::*;
 use std::{fs, vec};
 
 use super::cases::{Case, Cases, Secret};
-use super::{RULES, assert_verdicts, backends, verdicts, verifier};
+use super::{
+    RULES, assert_verdicts, backends, large_keys, verdicts, verifier, verifier_with_large_tables,
+};
 use crate::backend::portable::U64x1;
 use crate::{Backend, Rule, Verifier, explain, half_size, sha512};
 
@@ -17,7 +19,7 @@ fn keys(cases: &[Case]) -> Vec<[u8; 32]> {
     cases.iter().map(|case| case.key).collect()
 }
 
-/// Checks the cases as new keys, as hot keys, and just after an eviction.
+/// Checks the cases as new keys, with small and large tables, and just after an eviction.
 fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: &[bool]) {
     let mut cold = verifier(backend, rule, 0);
     assert_verdicts(&mut cold, cases, expected);
@@ -29,6 +31,18 @@ fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: 
     assert_verdicts(&mut hot, cases, expected);
     assert!(hot.stats().hits >= expected.iter().filter(|&&valid| valid).count() as u64);
     assert_in_sparse_groups(backend, &mut hot, cases, expected);
+
+    // Large tables are slow to build in the model, so only some keys of a long list get them.
+    let mut distinct = HashSet::new();
+    let (some_cases, some_expected): (Vec<_>, Vec<_>) = (cases.iter().zip(expected))
+        .filter(|(case, _)| {
+            distinct.contains(&case.key) || distinct.len() < 100 && distinct.insert(case.key)
+        })
+        .map(|(case, &valid)| (case.clone(), valid))
+        .unzip();
+    let mut large = verifier_with_large_tables(backend, rule, &keys(&some_cases));
+    assert_verdicts(&mut large, &some_cases, &some_expected);
+    assert_in_sparse_groups(backend, &mut large, &some_cases, &some_expected);
 
     // Another key takes the only slot, and its tables overwrite those of the
     // first key.
@@ -50,7 +64,7 @@ fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: 
     assert_verdicts(&mut evicted, cases, expected);
 }
 
-/// Checks the cases one and two at a time, which a backend with lanes does on a path of its own.
+/// Checks the cases a few at a time, which a backend with lanes does on paths of their own.
 fn assert_in_sparse_groups(
     backend: Backend,
     verifier: &mut Verifier,
@@ -63,7 +77,7 @@ fn assert_in_sparse_groups(
         // The model and the emulator are slow, so they get a sample of a long list.
         _ => cases.len().div_ceil(150),
     };
-    for size in [1, 2] {
+    for size in [1, 2, 4] {
         for (cases, expected) in cases.chunks(size).zip(expected.chunks(size)).step_by(step) {
             assert_verdicts(verifier, cases, expected);
         }
@@ -274,13 +288,16 @@ fn verifying_allocates_nothing() {
     let items: Vec<_> = cases.iter().map(Case::item).collect();
     let mut verdicts = vec![false; items.len()];
     for backend in backends() {
-        let mut verifier = verifier(backend, Rule::Simd0376, 30);
-        let allocations = allocation_counter::measure(|| verifier.verify(&items, &mut verdicts));
+        let [mut crowded, mut roomy] =
+            [30, 300].map(|keys| verifier(backend, Rule::Simd0376, keys));
+        let allocations = allocation_counter::measure(|| {
+            crowded.verify(&items, &mut verdicts);
+            roomy.verify(&[items[1000]; 400], &mut verdicts[..400]);
+        });
         assert_eq!(allocations.count_total, 0);
-        assert!(
-            verifier.stats().hits > 0 && verifier.stats().evictions > 0,
-            "{verifier:?}"
-        );
+        let stats = crowded.stats();
+        assert!(stats.hits > 0 && stats.evictions > 0, "{stats:?}");
+        assert_eq!(large_keys(&roomy), 1);
     }
 }
 

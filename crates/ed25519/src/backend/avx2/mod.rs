@@ -1,7 +1,7 @@
 //! Four lanes in a 256-bit register, multiplied with floating-point FMA.
 //!
-//! [`U64x4`] is private, and only [`Avx2::engine`] names it. So code on a
-//! `U64x4` runs only after [`Avx2::detect`] has found the CPU features.
+//! Only [`Avx2::engine`] and the AVX-512 backend name [`U64x4`]. So code on a
+//! `U64x4` runs only after one of them has found AVX2 and FMA.
 
 #![allow(unsafe_code)]
 
@@ -31,7 +31,7 @@ impl Avx2 {
 }
 
 #[derive(Clone, Copy)]
-struct U64x4(__m256i);
+pub(super) struct U64x4(pub(super) __m256i);
 
 /// Calls intrinsics that need the CPU features and nothing else.
 macro_rules! detected {

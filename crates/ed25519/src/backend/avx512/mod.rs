@@ -1,7 +1,7 @@
 //! Eight lanes in a 512-bit register, multiplied with IFMA.
 //!
-//! [`U64x8`] is private, and only [`Avx512::engine`] names it. So code on a
-//! `U64x8` runs only after [`Avx512::detect`] has found the CPU features.
+//! The vector types are private, and only [`Avx512::engine`] makes an engine of
+//! them. So their code runs only after [`Avx512::detect`] has found the CPU features.
 
 #![allow(unsafe_code)]
 
@@ -11,7 +11,7 @@ use core::arch::x86_64::*;
 use core::mem::transmute;
 
 use crate::curve::{Limbs, ifma};
-use crate::engine::{Engine, VectorEngine};
+use crate::engine::{Engine, TwoWidths};
 use crate::tables::Layout;
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
@@ -25,7 +25,7 @@ impl Avx512 {
     }
 
     pub fn engine(self, layout: Layout) -> Box<dyn Engine> {
-        Box::new(VectorEngine::<U64x8>::new(layout))
+        Box::new(TwoWidths::<U64x8, narrow::Ifma256>::new(layout))
     }
 }
 
@@ -35,10 +35,12 @@ struct U64x8(__m512i);
 /// Calls intrinsics that need the CPU features and nothing else.
 macro_rules! detected {
     ($call:expr) => {
-        // SAFETY: code on a `U64x8` runs only once the features are detected.
+        // SAFETY: code on these vectors runs only once the features are detected.
         unsafe { $call }
     };
 }
+
+mod narrow;
 
 #[inline(never)]
 #[target_feature(enable = "avx512f,avx512dq,avx512ifma,avx512bw,avx512vl")]
@@ -119,6 +121,7 @@ impl U64x8 {
 
 impl Vector for U64x8 {
     const LANES: usize = 8;
+    const MINUEND_IS_BIASED: bool = true;
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -228,12 +231,22 @@ impl Vector for U64x8 {
 
     #[inline(always)]
     fn multiply(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(U64x8, ifma::multiply(a, b))
+        outlined_in_debug!(U64x8, ifma::multiply::<_, false>(a, b))
     }
 
     #[inline(always)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
-        outlined_in_debug!(U64x8, ifma::square(a))
+        outlined_in_debug!(U64x8, ifma::square::<_, false>(a))
+    }
+
+    #[inline(always)]
+    fn multiply_minuend(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        outlined_in_debug!(U64x8, ifma::multiply::<_, true>(a, b))
+    }
+
+    #[inline(always)]
+    fn square_minuend(a: &Limbs<Self>) -> Limbs<Self> {
+        outlined_in_debug!(U64x8, ifma::square::<_, true>(a))
     }
 
     #[inline(always)]
