@@ -72,7 +72,7 @@ impl Config {
     /// Limits the hot-key cache to `bytes`, at about 16.4 KiB a key; 0 turns it
     /// off, and more than a million keys' worth goes unused. The memory is
     /// reserved at once and touched as keys arrive. In a cache for 256 keys or more,
-    /// the busiest take three times their share while other keys don't need it. A
+    /// the busiest take three times their share, until other signers need it. A
     /// verifier needs about 2 MiB besides, or 4 MiB with such a cache.
     pub const fn with_hot_key_memory(self, bytes: usize) -> Self {
         Self {

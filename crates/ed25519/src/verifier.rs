@@ -168,8 +168,8 @@ impl Verifier {
         });
     }
 
-    /// Builds tables for `keys`, in order, while the cache has room. They then
-    /// stay or go by their use, like any other.
+    /// Builds tables for `keys`, in order, while the cache has room. It takes none
+    /// from other keys. They then stay or go by their use, like any other.
     ///
     /// Returns how many of them have a table now. A key under which no
     /// signature can be valid is passed over. With shared tables, this waits

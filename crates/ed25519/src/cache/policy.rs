@@ -5,6 +5,9 @@
 //! used less, and all counts are halved periodically. Only valid signatures
 //! count, so forgeries change nothing here. A budget limits the time spent on
 //! building tables.
+//!
+//! The busiest keys get large tables, which give way to much less busy keys. A key
+//! that loses them keeps its count, and so is the first to get small ones again.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -141,12 +144,17 @@ impl Policy {
             Some(slot) => {
                 let uses = &mut self.uses[slot as usize];
                 *uses = uses.saturating_add(1);
-                if *uses >= LARGE_COUNT && !self.is_large[slot as usize] {
+                if self.has_earned_large(slot) {
                     self.busy = Some(*key);
                 }
             }
             None => self.record_miss(key),
         }
+    }
+
+    #[inline]
+    fn has_earned_large(&self, slot: u32) -> bool {
+        self.uses[slot as usize] >= LARGE_COUNT && !self.is_large[slot as usize]
     }
 
     fn record_miss(&mut self, key: &[u8; 32]) {
@@ -223,7 +231,7 @@ impl Policy {
             && self.credit >= cost
             && self.waiting.is_empty()
             && let Some(slot) = store.slot_of(&key, self.hasher.hash(&key))
-            && !self.is_large[slot as usize]
+            && self.has_earned_large(slot)
         {
             let uses = self.uses[slot as usize];
             changes.evicted = self.make_room(store, COPIES, |_, _| uses / LARGE_DISCOUNT);
@@ -255,19 +263,26 @@ impl Policy {
         if store.retired() > 0 {
             return 0;
         }
-        let mut evicted = 0;
-        for i in self.spare.len()..copies {
-            if let Some(slot) = self.victim(store, count(self, i)) {
-                self.remove(store, slot);
+        let (mut evicted, mut next) = (0, self.spare.len());
+        while next < copies {
+            if let Some(slot) = self.victim(store, count(self, next))
+                && let Some(key) = self.remove(store, slot)
+            {
                 evicted += 1;
+                if self.is_large[slot as usize] {
+                    self.sketch
+                        .set(self.hasher.hash(&key), self.uses[slot as usize]);
+                    next += COPIES - 1;
+                }
             }
+            next += 1;
         }
         self.reclaim(store);
         evicted
     }
 
-    /// Picks the least used key of a sample, if the candidate has signed over
-    /// twice as often; exchanging keys of similar use would only waste builds.
+    /// Picks the key of a sample that is worth least, if the candidate's count is over
+    /// twice that; exchanging keys of similar use would only waste builds.
     fn victim(&mut self, store: &Writer, candidate: u32) -> Option<u32> {
         let (first, capacity) = (self.next_victim, self.uses.len());
         self.next_victim = (first + EVICTION_SAMPLE) % capacity;
@@ -308,7 +323,7 @@ impl Policy {
         build(&mut self.building);
         for _ in 0..built {
             let ((key, count), admitted) = (self.waiting.remove(0), self.building.remove(0));
-            self.sketch.forget(self.hasher.hash(&key));
+            self.sketch.set(self.hasher.hash(&key), 0);
             self.insert(store, key, KeyTables::Small([admitted.memory]), count);
         }
         // Keys that wait for evicted slots keep their place, or less busy ones would get those.
@@ -330,9 +345,10 @@ impl Policy {
         }
     }
 
-    fn remove(&mut self, store: &mut Writer, slot: u32) {
-        store.remove(slot);
+    fn remove(&mut self, store: &mut Writer, slot: u32) -> Option<[u8; 32]> {
+        let key = store.remove(slot)?;
         self.usage.change(-1, self.is_large[slot as usize]);
+        Some(key)
     }
 
     fn reclaim(&mut self, store: &mut Writer) {

@@ -46,8 +46,8 @@ impl FrequencySketch {
         counter.count.into()
     }
 
-    pub fn forget(&mut self, hash: u64) {
-        self.counter(hash).count = 0;
+    pub fn set(&mut self, hash: u64, count: u32) {
+        self.counter(hash).count = count.try_into().unwrap_or(u16::MAX);
     }
 
     pub fn halve(&mut self) {

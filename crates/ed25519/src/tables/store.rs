@@ -293,16 +293,19 @@ impl<T, S> Writer<'_, T, S> {
         Ok(slot)
     }
 
-    /// Unlinks the key in `slot`, if there is one. Pinned readers may go on using its value.
-    pub fn remove(&mut self, slot: u32) {
+    /// Unlinks and returns the key in `slot`, if there is one. Pinned readers may go on using
+    /// its value.
+    pub fn remove(&mut self, slot: u32) -> Option<[u8; 32]> {
         if core::mem::take(&mut self.slots.is_linked[slot as usize])
             // SAFETY: this is the writer.
-            && let Some(&Record { link: (bucket, way), .. }) = unsafe { self.store.record(slot) }
+            && let Some(&Record { key, link: (bucket, way), .. }) = unsafe { self.store.record(slot) }
         {
             self.store.buckets[bucket as usize].0[usize::from(way)].store(0, Relaxed);
             self.slots.retired.push(slot);
             self.slots.removed_since_snapshot = true;
+            return Some(key);
         }
+        None
     }
 
     /// If the retired slots' grace period is over, frees them and hands out their values.

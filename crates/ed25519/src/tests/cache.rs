@@ -179,6 +179,24 @@ fn large_tables_give_way_to_keys_that_have_none() {
 }
 
 #[test]
+fn a_key_that_loses_large_tables_keeps_its_count_and_gets_small_ones() {
+    let mut traffic = Traffic::new(Backend::portable(), MIN_KEYS_FOR_LARGE);
+    let (busy, others) = (traffic.new_keys(1), traffic.new_keys(MIN_KEYS_FOR_LARGE));
+    traffic.sign(&busy, LARGE_COUNT + 40);
+    assert_eq!(large_keys(&traffic.verifier), 1);
+    // The keys that find no room sample the cache until one finds the large tables.
+    let mut rounds = 0..100;
+    while large_keys(&traffic.verifier) == 1 && rounds.next().is_some() {
+        traffic.sign(&others, 1);
+    }
+    assert_eq!(traffic.verifier.stats().evictions, 1);
+    (0..40).for_each(|_| traffic.sign(&busy, 1));
+    let mut hot = traffic.verifier.hot_keys();
+    let key = hot.find(|key| key.public_key == busy[0].encoding).unwrap();
+    assert_eq!(key.uses, LARGE_COUNT + 80);
+}
+
+#[test]
 fn a_very_busy_key_takes_memory_from_idle_ones() {
     let mut traffic = Traffic::new(Backend::best(), MIN_KEYS_FOR_LARGE);
     let keys = traffic.new_keys(MIN_KEYS_FOR_LARGE);

@@ -47,6 +47,7 @@ impl Ifma256 {
 
 impl Vector for Ifma256 {
     const LANES: usize = 4;
+    const MINUEND_IS_BIASED: bool = true;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -142,6 +143,16 @@ impl Vector for Ifma256 {
     #[inline(always)]
     fn square(a: &Limbs<Self>) -> Limbs<Self> {
         outlined_in_debug!(Self, ifma::square::<_, false>(a))
+    }
+
+    #[inline(always)]
+    fn multiply_minuend(a: &Limbs<Self>, b: &Limbs<Self>) -> Limbs<Self> {
+        outlined_in_debug!(Self, ifma::multiply::<_, true>(a, b))
+    }
+
+    #[inline(always)]
+    fn square_minuend(a: &Limbs<Self>) -> Limbs<Self> {
+        outlined_in_debug!(Self, ifma::square::<_, true>(a))
     }
 
     #[inline(always)]
