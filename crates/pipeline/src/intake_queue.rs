@@ -161,8 +161,8 @@ impl IntakeQueue {
             // they do only behind a backlog.
             if turn % GROUP == 0 && self.scheduler.len() > batch::MAX_PACKETS {
                 let upcoming = || self.scheduler.upcoming(GROUP);
-                self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
                 upcoming().for_each(|packet| repeats.prefetch(packet.meta.repeat_key()));
+                self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
             }
             let check = |QueuedPacket { meta, .. }: &QueuedPacket| {
                 let max_wait = max_waits[usize::from(meta.sender.is_some())];

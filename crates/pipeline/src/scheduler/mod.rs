@@ -29,8 +29,6 @@ struct Node<T> {
     item: T,
     cost: u32,
     size: u32,
-    /// Meaningless in a flow's last node.
-    next: u32,
 }
 
 struct Flow {
@@ -51,6 +49,9 @@ struct Flow {
 /// established one, so it never gets less than it would without its stake.
 pub struct Scheduler<T> {
     nodes: Slab<Node<T>>,
+    /// Each node's successor in its flow; meaningless for the last. It is kept apart from
+    /// the nodes, so that walking a flow does not wait for one cache miss after another.
+    next: Vec<u32>,
     flows: Slab<Flow>,
     flow_by_key: HashMap<u64, u32>,
     /// Indexed by [`ClassId`].
@@ -68,6 +69,7 @@ impl<T> Scheduler<T> {
     pub fn new(capacity: usize, typical_cost: u32) -> Self {
         Self {
             nodes: Slab::with_capacity(capacity),
+            next: Vec::with_capacity(capacity),
             flows: Slab::with_capacity(capacity),
             // A map that is at most half full clears its tombstones in place.
             flow_by_key: HashMap::with_capacity(2 * capacity),
@@ -83,6 +85,7 @@ impl<T> Scheduler<T> {
     /// The bytes that [`Scheduler::new`] allocates.
     pub(crate) fn memory(capacity: usize) -> usize {
         slab_bytes::<Node<T>>(capacity)
+            + capacity * size_of::<u32>()
             + slab_bytes::<Flow>(capacity)
             + hash_map_bytes::<u64, u32>(2 * capacity)
             + 3 * IndexedHeap::memory(capacity)
@@ -115,11 +118,9 @@ impl<T> Scheduler<T> {
             let each = count / flows.len().max(1);
             flows.flat_map(move |id| {
                 let Flow { first, items, .. } = self.flows[id];
-                successors(Some(&self.nodes[first as usize]), |node| {
-                    self.nodes.get(node.next as usize)
-                })
-                .take(each.min(items as usize))
-                .map(|node| &node.item)
+                successors(Some(first), |&node| Some(self.next[node as usize]))
+                    .take(each.min(items as usize))
+                    .map(|node| &self.nodes[node as usize].item)
             })
         })
     }
@@ -128,17 +129,15 @@ impl<T> Scheduler<T> {
     /// `cost`. Only [`Scheduler::evict`] looks at `size`, which is in bytes.
     #[inline]
     pub fn push(&mut self, source: Source, cost: u32, size: u32, item: T) {
-        let node = self.nodes.insert(Node {
-            item,
-            cost,
-            size,
-            next: 0,
-        }) as u32;
+        let node = self.nodes.insert(Node { item, cost, size }) as u32;
+        if self.next.len() <= node as usize {
+            self.next.resize(node as usize + 1, 0);
+        }
         let id = match self.flow_by_key.entry(source.key) {
             Entry::Occupied(known) => {
                 let id = *known.get() as usize;
                 let flow = &mut self.flows[id];
-                self.nodes[flow.last as usize].next = node;
+                self.next[flow.last as usize] = node;
                 flow.last = node;
                 flow.items += 1;
                 flow.bytes += u64::from(size);
@@ -211,8 +210,8 @@ impl<T> Scheduler<T> {
                     removed(self.remove_first(id), result);
                 } else {
                     // Each item that stays goes to the back, which keeps their order.
-                    self.nodes[flow.last as usize].next = first;
-                    (flow.first, flow.last) = (self.nodes[first as usize].next, first);
+                    self.next[flow.last as usize] = first;
+                    (flow.first, flow.last) = (self.next[first as usize], first);
                 }
             }
         }
@@ -287,7 +286,7 @@ impl<T> Scheduler<T> {
     fn remove_first(&mut self, id: usize) -> T {
         let flow = &mut self.flows[id];
         let node = self.nodes.remove(flow.first as usize);
-        flow.first = node.next;
+        flow.first = self.next[flow.first as usize];
         flow.items -= 1;
         flow.bytes -= u64::from(node.size);
         if flow.items == 0 {
