@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use sigverify_host::{on_huge_pages, prefetch};
+
 use crate::{Nanos, SECOND, tick, ticks_since};
 
 /// A bucket is two cache lines of four entries.
@@ -101,12 +103,17 @@ impl AccountTable {
     pub const MEMORY: usize = BUCKETS * size_of::<Bucket>();
 
     pub fn new() -> Self {
-        Self((0..BUCKETS).map(|_| Bucket::default()).collect())
+        Self(on_huge_pages(BUCKETS, Bucket::default))
     }
 
     #[inline]
     fn bucket(&self, key: u64) -> &[Entry; 4] {
         &self.0[key as usize % BUCKETS].0
+    }
+
+    #[inline]
+    pub fn prefetch(&self, key: u64) {
+        prefetch(self.bucket(key));
     }
 
     #[inline]

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use sigverify_host::prefetch;
+
 /// About as many as mainnet lands while a blockhash lasts.
 const ENTRIES: usize = 1 << 17;
 
@@ -15,6 +17,11 @@ impl ChargedTable {
 
     pub fn new() -> Self {
         Self((0..ENTRIES).map(|_| AtomicU32::default()).collect())
+    }
+
+    #[inline]
+    pub fn prefetch(&self, fingerprint: u64) {
+        prefetch(&self.0[fingerprint as usize % ENTRIES]);
     }
 
     pub fn contains(&self, fingerprint: u64) -> bool {

@@ -80,6 +80,13 @@ impl Chain {
         View::new(self, now)
     }
 
+    /// Starts to fetch into the cache what [`View::charge`] will write for a transaction.
+    #[inline]
+    pub fn prefetch(&self, payer: &[u8; 32], fingerprint: u64) {
+        self.accounts.prefetch(self.hash(payer));
+        self.charged.prefetch(fingerprint);
+    }
+
     /// Replaces the snapshot. The default one turns the rules off.
     pub fn publish(&self, snapshot: Snapshot) {
         let mut retired = self.retired.lock().unwrap_or_else(PoisonError::into_inner);

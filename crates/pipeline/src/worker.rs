@@ -228,6 +228,8 @@ impl<V: Verify> Worker<V> {
         self.items = recycle(items);
 
         self.egress.prefetch(batch);
+        let shared = Arc::clone(&self.shared);
+        let charger = (shared.chain.as_ref()).map(|rules| rules.charger(batch, now));
         let mut verdicts = &*verdicts;
         for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
             let own;
@@ -239,7 +241,12 @@ impl<V: Verify> Worker<V> {
                 Ok(_) => (Verdict::BadSignature, Some(Fault::BadSignature)),
                 Err(_) => (Verdict::Malformed, Some(Fault::Malformed)),
             };
-            let Some(fault) = invalid.or_else(|| self.charge(bytes, meta, now)) else {
+            let charge = || {
+                let (charger, layout) = (charger.as_ref()?, meta.layout.ok()?);
+                let charged = charger.charge(layout.view(bytes), meta, &self.counters, now);
+                charged.err().map(Fault::Chain)
+            };
+            let Some(fault) = invalid.or_else(charge) else {
                 self.egress.push(bytes, meta, verdict, now);
                 continue;
             };
@@ -252,15 +259,6 @@ impl<V: Verify> Worker<V> {
             }
         }
         now
-    }
-
-    /// Applies the chain rules to a valid packet.
-    #[inline]
-    fn charge(&self, bytes: &[u8], meta: &Meta, now: Nanos) -> Option<Fault> {
-        let rules = self.shared.chain.as_ref()?;
-        let transaction = meta.layout.ok()?.view(bytes);
-        let charged = rules.charge(transaction, meta, &self.counters, now);
-        charged.err().map(Fault::Chain)
     }
 
     fn discard(&mut self, meta: &Meta, verdict: Verdict, fault: Fault, now: Nanos) {

@@ -8,12 +8,12 @@ mod rate;
 
 use std::sync::Arc;
 
-use sigverify_chain::{Chain, Reason};
+use sigverify_chain::{Chain, Reason, View};
 use sigverify_transaction::{MAX_SIZE, Transaction};
 
 pub(crate) use self::filter::{Admission, ChainFilter};
 use self::rate::DoubtfulRate;
-use crate::batch::Meta;
+use crate::batch::{Batch, Meta};
 use crate::counters::Counters;
 use crate::time::Nanos;
 
@@ -80,6 +80,30 @@ impl ChainRules {
         drop(self.chain.view(0));
     }
 
+    /// Prepares to charge a batch. Each charge takes an atomic instruction, so without
+    /// prefetching its cache misses would come one at a time.
+    pub fn charger(&self, batch: &Batch, now: Nanos) -> Charger<'_> {
+        for (bytes, meta) in batch.packets.iter() {
+            if let Ok(layout) = meta.layout
+                && let Some(payer) = layout.view(bytes).signers().first()
+            {
+                self.chain.prefetch(payer, meta.fingerprint.0);
+            }
+        }
+        Charger {
+            view: self.chain.view(now),
+            doubtful_rate: &self.doubtful_rate,
+        }
+    }
+}
+
+/// The rules as they stand for one batch.
+pub(crate) struct Charger<'a> {
+    view: View<'a>,
+    doubtful_rate: &'a DoubtfulRate,
+}
+
+impl Charger<'_> {
     /// Charges a verified transaction, unless it must be refused after all.
     ///
     /// The transactions of a burst are all checked before the first is charged. So a good
@@ -95,7 +119,7 @@ impl ChainRules {
         if let ChainVerdict::WouldRefuse(reason) = meta.chain {
             return Err(reason);
         }
-        let view = self.chain.view(now);
+        let view = &self.view;
         let needs = view.needs(&transaction.body(), meta.fingerprint.0)?;
         if matches!(meta.chain, ChainVerdict::Good | ChainVerdict::Paying)
             && let Err(reason @ (Reason::OverdrawnPayer | Reason::NonceVariant)) =
