@@ -47,7 +47,6 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("stages", daemon::stages),
     ("soak", daemon::soak),
     ("xdp", xdp::costs),
-    ("model", model::from_throughput),
     ("xdp-model", model::from_cpu_time),
     ("quic", quic::table),
     ("quic-through", quic::through),

@@ -1,6 +1,5 @@
 //! What one core's costs come to on larger machines and faster links.
 
-use super::daemon::{MIXED_HOT, SMALL_HOT, SMALL_NEW};
 use super::{FRAMING_BYTES, Section, xdp};
 use crate::markdown::table;
 use crate::numbers::{figure, whole};
@@ -8,21 +7,6 @@ use crate::results::Results;
 
 const COLUMNS: &str =
     "Millions a second on 16 cores | On 64 cores | Cores for 10 Gbps | For 100 Gbps";
-
-/// From the throughput over loopback.
-pub fn from_throughput(results: &Results) -> Option<Section> {
-    let workloads = [
-        ("small-hot", SMALL_HOT, 215.0),
-        ("mixed-hot", MIXED_HOT, 750.0),
-        ("small-new", SMALL_NEW, 215.0),
-    ];
-    let rows = workloads.into_iter().filter_map(|(name, what, bytes)| {
-        let rate = results.row(&format!("daemon/{name}"))?.number("per_second");
-        let [a, b, c, d] = extrapolate(1e9 / rate, bytes);
-        Some([what.to_owned(), a, b, c, d])
-    });
-    table(&format!("Extrapolated | {COLUMNS}"), rows).map(Section::text)
-}
 
 /// From the CPU times over veth. The figures in brackets count the sender's side too.
 pub fn from_cpu_time(results: &Results) -> Option<Section> {

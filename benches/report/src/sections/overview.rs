@@ -67,6 +67,7 @@ fn cpu_name(cpu: &str) -> &str {
     match cpu.rsplit_once(" (") {
         Some((_, "family 25, model 17)")) => "a Zen 4 EPYC",
         Some((_, "family 25, model 1)")) => "a Zen 3 EPYC",
+        Some((_, "family 6, model 106)")) => "an Ice Lake Xeon",
         Some((_, "family 6, model 85)")) => "a Skylake-class Xeon",
         _ => cpu,
     }
