@@ -25,7 +25,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The compatibility check builds the last release from history.
+          # The compatibility check reads the releases' docs from history.
           fetch-depth: 0
           persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
