@@ -224,7 +224,7 @@ impl Intake {
             source,
             sender: None,
             fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
-            scope: self.shared.routing.scope(listener),
+            scope: self.shared.routing.scope(listener, source.is_staked()),
             arrived: now,
             queued: now,
             trace,

@@ -48,8 +48,8 @@ impl Shared {
 
 /// What workers tell intakes about the destinations.
 pub(crate) struct Routing {
-    /// By listener, the destinations that it is routed to.
-    scopes: [AtomicU64; Listeners::MAX],
+    /// By listener, the destinations of its unstaked senders and of its staked ones.
+    scopes: [[AtomicU64; 2]; Listeners::MAX],
     /// By worker, the listeners that have a destination which is not down.
     available: Box<[AtomicU64]>,
     /// The listeners whose destinations all have a rate limit.
@@ -60,7 +60,7 @@ pub(crate) struct Routing {
 impl Routing {
     fn new(workers: usize) -> Self {
         Self {
-            scopes: array::from_fn(|_| AtomicU64::new(0)),
+            scopes: array::from_fn(|_| Default::default()),
             available: (0..workers).map(|_| AtomicU64::new(0)).collect(),
             capped: AtomicU64::new(0),
             workers_made: AtomicUsize::new(0),
@@ -73,12 +73,12 @@ impl Routing {
     }
 
     #[inline]
-    pub fn scope(&self, listener: usize) -> Scope {
-        Scope(self.scopes[listener].load(Relaxed))
+    pub fn scope(&self, listener: usize, is_staked: bool) -> Scope {
+        Scope(self.scopes[listener][usize::from(is_staked)].load(Relaxed))
     }
 
-    pub fn set_scopes(&self, scopes: &[Scope; Listeners::MAX]) {
-        for (shared, scope) in self.scopes.iter().zip(scopes) {
+    pub fn set_scopes(&self, scopes: &[[Scope; 2]; Listeners::MAX]) {
+        for (shared, scope) in self.scopes.iter().flatten().zip(scopes.as_flattened()) {
             shared.store(scope.0, Relaxed);
         }
     }
@@ -89,17 +89,19 @@ impl Routing {
     }
 
     pub fn is_capped(&self, listener: usize) -> bool {
-        Listeners(self.capped.load(Relaxed)).includes(listener)
+        listener < Listeners::MAX && self.capped.load(Relaxed) >> listener & 1 == 1
     }
 
-    pub fn set_capped(&self, listeners: Listeners) {
+    /// `uncapped` are the senders that have a destination without a rate limit.
+    pub fn set_uncapped(&self, uncapped: Listeners) {
+        let capped = !uncapped.whole();
         // Every worker reports this at every step, and a store would take the line from the rest.
-        if self.capped.load(Relaxed) != listeners.0 {
-            self.capped.store(listeners.0, Relaxed);
+        if self.capped.load(Relaxed) != capped {
+            self.capped.store(capped, Relaxed);
         }
     }
 
     pub fn set_available(&self, worker: usize, listeners: Listeners) {
-        self.available[worker].store(listeners.0, Relaxed);
+        self.available[worker].store(listeners.whole(), Relaxed);
     }
 }

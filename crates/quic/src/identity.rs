@@ -15,6 +15,14 @@ const MAX_FILE: u64 = 16 << 10;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
+/// What connection IDs and stateless resets are derived from. It reveals nothing of the identity.
+pub type ResetSecret = [u8; 32];
+
+/// A random value that changes at each boot, and that only programs on this host can read.
+pub fn boot_id() -> io::Result<String> {
+    fs::read_to_string(BOOT_ID)
+}
+
 /// The key that an endpoint proves itself with. It prints as its public key, in base58.
 #[derive(Clone)]
 pub struct Identity {
@@ -58,11 +66,13 @@ impl Identity {
 
     /// A secret that the next process can derive again, to reset this one's connections.
     /// A random key has none, so the kernel's random boot ID stands in for it.
-    pub(crate) fn lasting_secret(&self) -> hmac::Key {
-        let boot_id = self.is_random.then(|| fs::read(BOOT_ID).ok()).flatten();
+    pub fn reset_secret(&self) -> ResetSecret {
+        let boot_id = self.is_random.then(|| boot_id().ok()).flatten();
+        let source = boot_id.as_ref().map_or(&self.seed[..], String::as_bytes);
         let salt = hmac::Key::new(hmac::HMAC_SHA256, b"sigverifyd stateless resets");
-        let secret = hmac::sign(&salt, boot_id.as_deref().unwrap_or(&self.seed));
-        hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())
+        let mut secret = ResetSecret::default();
+        secret.copy_from_slice(hmac::sign(&salt, source).as_ref());
+        secret
     }
 
     /// Reads a Solana keypair file. Errors name the file, and never quote it.

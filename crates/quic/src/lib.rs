@@ -32,6 +32,7 @@ mod client;
 mod datagram;
 mod driver;
 mod identity;
+mod ping;
 mod server;
 mod socket;
 mod stakes;
@@ -45,10 +46,11 @@ use sigverify_pipeline::Nanos;
 pub use client::{Client, ClientOptions, ClientStats, PoolOptions};
 pub use datagram::Datagram;
 pub use driver::Driver;
-pub use identity::Identity;
+pub use identity::{Identity, ResetSecret, boot_id};
+pub use ping::ping;
 pub use server::{
-    BadDatagram, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal, Server, ServerEndpoint,
-    ServerState, ServerStats,
+    BadDatagram, CONNECTION_ID_PREFIX, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal,
+    Resetter, Server, ServerEndpoint, ServerState, ServerStats,
 };
 pub use stakes::Stakes;
 

@@ -1,6 +1,7 @@
 //! Datagrams between a UDP socket and quinn's state machines.
 
 use std::io::{self, ErrorKind, IoSliceMut};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll};
 
@@ -18,6 +19,14 @@ const MAX_GSO_SEGMENTS: usize = 44;
 
 /// The messages that one system call receives.
 const BATCH: usize = 32;
+
+/// The wildcard address from which a socket can send to `destination`.
+pub fn any_address(destination: SocketAddr) -> IpAddr {
+    match destination {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    }
+}
 
 pub struct Socket {
     socket: AsyncFd<OwnedFd>,

@@ -95,6 +95,13 @@ impl Daemon {
         }
     }
 
+    /// Closes the connections that QUIC senders have now, within a tenth of a second.
+    pub fn close_connections(&self) {
+        for (_, server) in self.monitor.transports.quic.servers() {
+            server.close_connections();
+        }
+    }
+
     /// Shows `observer` the packets that are rejected from now on.
     pub fn set_reject_observer(
         &self,

@@ -1,6 +1,7 @@
 //! The open destinations.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use sigverify_pipeline::{
     Counter, Destination, DestinationCounters, DestinationState, Listeners, Route,
@@ -81,6 +82,16 @@ impl OpenDestination {
     /// Where it is.
     pub fn endpoint(&self) -> Endpoint {
         self.spec.endpoint
+    }
+
+    /// The senders whose transactions it gets.
+    pub fn listeners(&self) -> Listeners {
+        self.spec.listeners
+    }
+
+    /// Has the connections that were begun before `time` replaced, without a gap.
+    pub fn redial_older_than(&self, time: Instant) {
+        self.egress.redial_older_than(time);
     }
 
     /// Whether, as far as its transport can tell, a packet sent now would arrive.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use sigverify_chain::Chain;
 use sigverify_ed25519::SharedTables;
-use sigverify_pipeline::{Activity, Clock, Count, Counters, Nanos, Snapshot};
+use sigverify_pipeline::{Activity, Clock, Count, Counters, Listeners, Nanos, Snapshot};
 use sigverify_quic::{Hint, ServerStats};
 use sigverify_xdp::{Attachment, Refused};
 
@@ -133,11 +133,12 @@ impl Monitor {
         self.destinations.load_full()
     }
 
-    /// The first listener whose destinations are all down, if there is one.
+    /// The first listener that has senders whose destinations are all down, if there is one.
     pub fn listener_without_destination(&self) -> Option<&OpenListener> {
         let destinations = self.destinations();
-        let up = Vec::from_iter(destinations.iter().filter(|to| to.is_up()));
-        let is_served = |number| up.iter().any(|to| to.spec.listeners.includes(number));
+        let up = destinations.iter().filter(|to| to.is_up());
+        let served = up.fold(Listeners::NONE, |set, to| set.union(to.spec.listeners));
+        let is_served = |number| served.contains(number, true) && served.contains(number, false);
         let mut listeners = self.listeners().iter().enumerate();
         listeners.find_map(|(number, listener)| (!is_served(number)).then_some(listener))
     }

@@ -61,7 +61,7 @@ pub(crate) struct Egress {
     accounts: Accounts,
     /// This worker's index in [`Routing`](crate::shared::Routing).
     worker: usize,
-    scopes: [Scope; Listeners::MAX],
+    scopes: [[Scope; 2]; Listeners::MAX],
     available: Listeners,
     any_down: bool,
     /// The time at the end of the last flush.
@@ -85,7 +85,7 @@ impl Egress {
                 recorder: Recorder::default(),
             },
             worker: shared.routing.add_worker(),
-            scopes: [Scope::NONE; Listeners::MAX],
+            scopes: [[Scope::NONE; 2]; Listeners::MAX],
             available: Listeners::NONE,
             any_down: false,
             now: 0,
@@ -112,10 +112,11 @@ impl Egress {
         self.links = routes.into_iter().map(link).collect();
 
         self.scopes = array::from_fn(|listener| {
-            let routes = self
-                .routes()
-                .filter(|to| to.listeners.contains(listener as u8));
-            routes.map(|route| route.state.scope).sum()
+            [false, true].map(|is_staked| {
+                let routes = self.routes();
+                let routes = routes.filter(|to| to.listeners.contains(listener, is_staked));
+                routes.map(|route| route.state.scope).sum()
+            })
         });
         self.accounts.shared.routing.set_scopes(&self.scopes);
         self.poll_destinations();
@@ -130,18 +131,18 @@ impl Egress {
     /// have only capped ones.
     pub fn poll_destinations(&mut self) {
         let (mut available, mut any_down) = (Listeners::NONE, false);
-        let mut capped = Listeners::ALL;
+        let mut uncapped = Listeners::NONE;
         for route in self.routes() {
             if !route.state.is_capped() {
-                capped.0 &= !route.listeners.0;
+                uncapped = uncapped.union(route.listeners);
             }
             match route.destination.is_down() {
                 true => any_down = true,
-                false => available.0 |= route.listeners.0,
+                false => available = available.union(route.listeners),
             }
         }
         self.any_down = any_down;
-        self.accounts.shared.routing.set_capped(capped);
+        self.accounts.shared.routing.set_uncapped(uncapped);
         if mem::replace(&mut self.available, available) != available {
             (self.accounts.shared.routing).set_available(self.worker, available);
         }
@@ -184,7 +185,8 @@ impl Egress {
     #[inline]
     pub fn push(&mut self, bytes: &[u8], meta: &Meta, verdict: Verdict, now: Nanos) {
         let repeats = &self.accounts.shared.repeats;
-        let scope = self.scopes[usize::from(meta.listener)];
+        let (listener, is_staked) = (usize::from(meta.listener), meta.source.is_staked());
+        let scope = self.scopes[listener][usize::from(is_staked)];
         let mut recorded = meta.scope;
         if recorded != scope {
             // The routes changed after the intake recorded the packet.
@@ -193,7 +195,7 @@ impl Egress {
         }
         let (mut copies, mut is_repeat) = (0, false);
         for link in &mut self.links {
-            if !link.route.listeners.contains(meta.listener) {
+            if !link.route.listeners.contains(listener, is_staked) {
                 continue;
             }
             // For a listener with one destination, the intake's record is that destination's.

@@ -44,13 +44,15 @@ impl<T: PartialEq> Streak<T> {
     }
 }
 
-/// Grows the pool while it is too small, and redials while it is throttled, for ever.
+/// Grows the pool while it is too small, and redials while it is throttled or stale, for ever.
 pub async fn follow(shared: &Shared) {
     let (rate, dials) = (
         Rate::new(shared.pool.dial_interval, SAVED_DIALS),
         RateLimiter::default(),
     );
     dials.acquire_up_to(rate, SAVED_DIALS, shared.epoch.now());
+    // A new pool has earned no dial yet, and the first replacement must not wait for one.
+    let mut was_stale = false;
     let (mut blocked, mut throttled) = (Streak::default(), Streak::default());
     loop {
         sleep(TICK).await;
@@ -62,12 +64,15 @@ pub async fn follow(shared: &Shared) {
             (active, roles.iter().position(|&role| role == Role::Idle))
         };
         let may_grow = is_blocked && active < usize::from(shared.options.connections.get());
-        if let Some(slot) = idle.filter(|_| is_throttled || may_grow)
-            && dials.try_acquire(rate, shared.epoch.now())
+        let stale_before = shared.stale_before.load(Relaxed);
+        let is_stale = shared.oldest_dial().is_some_and(|time| time < stale_before);
+        if let Some(slot) = idle.filter(|_| is_stale || is_throttled || may_grow)
+            && ((is_stale && !was_stale) || dials.try_acquire(rate, shared.epoch.now()))
         {
+            was_stale |= is_stale;
             shared.set_role(slot, Role::Active);
             // Agave throttles a peer as a whole, so more connections would not help.
-            if is_throttled {
+            if is_stale || is_throttled {
                 redial(shared, slot).await;
             }
             (blocked.ticks, throttled.ticks) = (0, 0);

@@ -17,16 +17,16 @@ mod throttle;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use quinn_proto::TransportConfig;
 use quinn_proto::congestion::CubicConfig;
 use quinn_proto::crypto::rustls::QuicClientConfig;
-use sigverify_pipeline::{RateLimiter, SendStatus};
+use sigverify_pipeline::{Clock, Nanos, RateLimiter, SendStatus};
 use tokio::task::JoinSet;
 
-use crate::{Identity, lock, tls};
+use crate::{Identity, lock, nanos_since, tls};
 pub use options::{ClientOptions, PoolOptions};
 use pool_slot::{PoolSlot, Role};
 use throttle::Throttle;
@@ -34,15 +34,17 @@ use throttle::Throttle;
 /// Lets the first burst on a new connection out at once.
 const INITIAL_WINDOW: u64 = 160 << 10;
 
-/// A client's statistics. All but `connections` only grow.
+/// A client's statistics. All but `connections` and `oldest_connection` only grow.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ClientStats {
     /// Connections that are up now.
     pub connections: u64,
+    /// How long ago the oldest connection that takes streams was begun.
+    pub oldest_connection: Option<Duration>,
     /// Handshakes completed.
     pub handshakes: u64,
-    /// Times that the connections were replaced because the destination throttled them.
+    /// Times that the connections were replaced, to have the destination read our stake again.
     pub redials: u64,
     /// Attempts that failed, and connections that were lost.
     pub failures: u64,
@@ -74,6 +76,9 @@ struct Shared {
     epoch: Instant,
     attempts: RateLimiter,
     closing: AtomicBool,
+    /// Connections that were begun before this time are to be replaced.
+    stale_before: AtomicU64,
+    server_key: OnceLock<[u8; 32]>,
     throttle: Mutex<Throttle>,
     error: Mutex<Option<String>>,
     connections: AtomicU64,
@@ -143,6 +148,8 @@ impl Client {
             epoch: now,
             attempts: RateLimiter::default(),
             closing: AtomicBool::new(false),
+            stale_before: AtomicU64::new(0),
+            server_key: OnceLock::new(),
             throttle: Mutex::new(Throttle::new(now)),
             error: Mutex::default(),
             connections: AtomicU64::new(0),
@@ -242,10 +249,24 @@ impl Client {
         self.0.slots.iter().any(|slot| slot.admitted.load(Relaxed))
     }
 
+    /// Has a pool that opens connections on demand replace those that were begun before `time`.
+    /// Agave reads a peer's stake only at the handshake, so older connections lack newer stake.
+    pub fn redial_older_than(&self, time: Instant) {
+        let time = nanos_since(self.0.epoch, time);
+        self.0.stale_before.store(time, Relaxed);
+    }
+
+    /// The identity of the first server to finish a handshake, even if that then refused us.
+    pub fn server_key(&self) -> Option<[u8; 32]> {
+        self.0.server_key.get().copied()
+    }
+
     /// The statistics now.
     pub fn stats(&self) -> ClientStats {
         let shared = &*self.0;
+        let age = |dialled| Duration::from_nanos(shared.epoch.now().saturating_sub(dialled));
         ClientStats {
+            oldest_connection: shared.oldest_dial().map(age),
             connections: shared.connections.load(Relaxed),
             handshakes: shared.handshakes.load(Relaxed),
             redials: shared.redials.load(Relaxed),
@@ -264,6 +285,12 @@ impl Client {
 }
 
 impl Shared {
+    /// When the oldest connection that takes streams was begun.
+    fn oldest_dial(&self) -> Option<Nanos> {
+        let admitted = self.slots.iter().filter(|slot| slot.admitted.load(Relaxed));
+        admitted.map(|slot| slot.dialled.load(Relaxed)).min()
+    }
+
     fn role(&self, slot: usize) -> Role {
         lock(&self.roles)[slot]
     }

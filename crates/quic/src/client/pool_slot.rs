@@ -2,8 +2,8 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ use super::send_queue::SendQueue;
 use super::session::Session;
 use super::{Shared, unless_fatal};
 use crate::lock;
-use crate::socket::{RecvBatch, Socket};
+use crate::socket::{RecvBatch, Socket, any_address};
 
 /// Agave allows an address 8 new connections a minute, and lets it save up 80.
 /// Half of those are left for our own restart.
@@ -56,6 +56,8 @@ pub struct PoolSlot {
     /// Whether the destination has granted this connection streams. Agave
     /// completes the handshake even with a peer that it then closes.
     pub admitted: AtomicBool,
+    /// When its latest handshake began, on the client's clock.
+    pub dialled: AtomicU64,
     wakeup: Notify,
 }
 
@@ -89,6 +91,7 @@ impl PoolSlot {
                 continue;
             }
             let (start, mut progress) = (Instant::now(), Progress::Unanswered);
+            self.dialled.store(shared.epoch.now(), Relaxed);
             let result = self.drive(shared, index, &mut progress).await;
             self.admitted.store(false, Relaxed);
             if let Some(mut session) = lock(&self.session).take() {
@@ -131,11 +134,7 @@ impl PoolSlot {
     /// Starts a handshake from a new socket, and also returns the check for that socket's address.
     fn connect(&self, shared: &Shared) -> io::Result<(Socket, AddressCheck)> {
         let to = shared.destination;
-        let anywhere = match to.ip() {
-            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let socket = UdpSocket::bind((shared.options.from.unwrap_or(anywhere), 0))?;
+        let socket = UdpSocket::bind((shared.options.from.unwrap_or(any_address(to)), 0))?;
         sigverify_udp::set_send_buffer(&socket, shared.pool.send_buffer)?;
         // A connected socket is told at once that the port has closed.
         socket.connect(to)?;
@@ -182,7 +181,13 @@ impl PoolSlot {
             }
             let give_up_at = close_at.map(|at| at + shared.options.linger);
             let closed = self.with_session(|session| {
-                session.advance(&batch, now, &shared.unacknowledged)?;
+                let advanced = session.advance(&batch, now, &shared.unacknowledged);
+                if *progress < Progress::Connected
+                    && let Some(key) = session.server_key
+                {
+                    shared.server_key.get_or_init(|| key);
+                }
+                advanced?;
                 if *progress < Progress::Connected && session.is_open() {
                     *progress = Progress::Connected;
                     shared.handshakes.fetch_add(1, Relaxed);

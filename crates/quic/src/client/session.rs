@@ -15,6 +15,7 @@ use super::packer::Packer;
 use super::padding::Padding;
 use super::send_queue::SendQueue;
 use crate::socket::RecvBatch;
+use crate::tls;
 
 /// Bounds memory and delay, whatever the peer allows. Of the longest
 /// transactions, these many still fit quinn's send window.
@@ -30,6 +31,8 @@ pub struct Session {
     quic: Connection,
     /// The longest stream that the peer takes; known once the handshake is done.
     max_stream: Option<usize>,
+    /// The identity that the peer has proven; likewise.
+    pub server_key: Option<[u8; 32]>,
     /// Whether the peer has ever allowed a stream.
     pub admitted: bool,
     /// Whether it takes no more streams.
@@ -51,6 +54,7 @@ impl Session {
             handle,
             quic,
             max_stream: None,
+            server_key: None,
             admitted: false,
             retiring: false,
             packer: Packer::new(padding),
@@ -130,6 +134,7 @@ impl Session {
         while let Some(event) = self.quic.poll() {
             match event {
                 Event::Connected => {
+                    self.server_key = tls::peer_key(&self.quic);
                     // A TPU sets its window for a stream to its limit for a transaction.
                     self.max_stream =
                         Some(self.parameter(INITIAL_MAX_STREAM_DATA_UNI).unwrap_or(0));

@@ -7,6 +7,9 @@
 //! Threads and replicas share those keys, and each would give out the token of
 //! the others' live connections (section 21.11). To prevent that, an ID
 //! authenticates the peer's address, and only a packet from there gets a reset.
+//!
+//! Every ID starts with a fixed prefix. A host that gives one port to both us and a
+//! validator steers packets by it, as a QUIC load balancer would.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
@@ -15,10 +18,16 @@ use std::time::Duration;
 use quinn_proto::{ConnectionId, ConnectionIdGenerator, EndpointConfig};
 use ring::hmac::{self, HMAC_SHA256, Key};
 
+use crate::identity::ResetSecret;
 use crate::lock;
 
-/// An ID is a nonce and a tag, each of this many bytes.
-const HALF: usize = 4;
+/// What every connection ID of our servers starts with. The IDs of Agave are random, so one
+/// in four billion has it too.
+pub const CONNECTION_ID_PREFIX: [u8; PART] = *b"sgvd";
+
+/// An ID is the prefix, a nonce and a tag, each of this many bytes.
+const PART: usize = 4;
+const LENGTH: usize = 3 * PART;
 
 pub struct ConnectionIds {
     tag_key: Key,
@@ -29,7 +38,8 @@ pub struct ConnectionIds {
 
 impl ConnectionIds {
     /// Also returns the configuration of an endpoint that uses them.
-    pub fn new(secret: &Key, port: u16, seed: &[u8; 32]) -> (Arc<Self>, EndpointConfig) {
+    pub fn new(secret: &ResetSecret, port: u16, seed: &[u8; 32]) -> (Arc<Self>, EndpointConfig) {
+        let secret = &Key::new(HMAC_SHA256, secret);
         let derive = |purpose: &str| {
             let key = hmac::sign(secret, format!("{purpose} {port}").as_bytes());
             Key::new(HMAC_SHA256, key.as_ref())
@@ -55,7 +65,8 @@ impl ConnectionIds {
 
     /// Whether a packet with a short header carries an ID that was issued to `remote`.
     pub fn was_issued_to(&self, remote: SocketAddr, packet: &[u8]) -> bool {
-        (packet.get(1..=2 * HALF)).is_some_and(|id| *id == *self.id(&id[..HALF], remote))
+        let is_ours = |id: &[u8]| *id == *self.id(&id[PART..2 * PART], remote);
+        packet.get(1..=LENGTH).is_some_and(is_ours)
     }
 
     fn id(&self, nonce: &[u8], remote: SocketAddr) -> ConnectionId {
@@ -65,7 +76,7 @@ impl ConnectionIds {
         };
         let message = [nonce, &ip.octets(), &remote.port().to_be_bytes()].concat();
         let tag = hmac::sign(&self.tag_key, &message);
-        ConnectionId::new(&[nonce, &tag.as_ref()[..HALF]].concat())
+        ConnectionId::new(&[&CONNECTION_ID_PREFIX, nonce, &tag.as_ref()[..PART]].concat())
     }
 }
 
@@ -77,11 +88,11 @@ impl ConnectionIdGenerator for Generator {
         let Self(ids, count) = self;
         *count += 1;
         let nonce = hmac::sign(&ids.nonce_key, &count.to_be_bytes());
-        ids.id(&nonce.as_ref()[..HALF], *lock(&ids.remote))
+        ids.id(&nonce.as_ref()[..PART], *lock(&ids.remote))
     }
 
     fn cid_len(&self) -> usize {
-        2 * HALF
+        LENGTH
     }
 
     fn cid_lifetime(&self) -> Option<Duration> {

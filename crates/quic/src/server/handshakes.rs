@@ -11,8 +11,8 @@ use crate::Stakes;
 /// Handshakes that begin before the address is validated. Spoofed ones can waste no more.
 const UNVALIDATED_RATE: Rate = Rate::per_second(100, 100);
 
-/// All handshakes but the reserved ones, so that they leave time for transactions.
-const OVERALL_RATE: Rate = Rate::per_second(1000, 2000);
+/// All handshakes but the reserved ones. The rate is Agave's.
+const OVERALL_RATE: Rate = Rate::per_second(2500, 2000);
 
 /// An address may make this many minutes' worth of connections at once.
 const BURST_MINUTES: u32 = 10;

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 use quinn_proto::{ServerConfig, TimeSource, TransportConfig};
-use ring::hmac;
 use sigverify_pipeline::{Nanos, SourceAddress};
 
 use super::buffers::AckTrackerFactory;
@@ -17,16 +16,18 @@ use super::handshakes::{Admission, HandshakeLimiter, Permit};
 use super::memory::WindowBudget;
 use super::stats::Counters;
 use super::{Hint, Limits, Peer, Refusal, ServerStats};
-use crate::{Identity, MAX_STREAM_BYTES, Stakes, lock, nanos_since, tls};
+use crate::{Identity, MAX_STREAM_BYTES, ResetSecret, Stakes, lock, nanos_since, tls};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the servers of one listener share: its limits, connection table, stakes and statistics.
 pub struct ServerState {
     pub(super) config: Arc<ServerConfig>,
-    pub(super) reset_secret: hmac::Key,
+    pub(super) reset_secret: ResetSecret,
     pub(super) counters: Counters,
     pub(super) windows: WindowBudget,
+    /// How often [`Self::close_connections`] has been called.
+    pub(super) close_requests: AtomicU64,
     epoch: Instant,
     token_clock: Arc<TokenClock>,
     limits: ArcSwap<Limits>,
@@ -66,9 +67,10 @@ impl ServerState {
         config.time_source(token_clock.clone());
         Arc::new(Self {
             config: config.into(),
-            reset_secret: identity.lasting_secret(),
+            reset_secret: identity.reset_secret(),
             counters: Counters::default(),
             windows: WindowBudget::default(),
+            close_requests: AtomicU64::new(0),
             epoch: Instant::now(),
             token_clock,
             limits: ArcSwap::from_pointee(limits),
@@ -89,6 +91,12 @@ impl ServerState {
         let mut table = lock(&self.table);
         self.limits.store(Arc::new(limits));
         table.shrink_to(&limits);
+    }
+
+    /// Tells every peer, within a tenth of a second, that its connection is over. New
+    /// connections are still admitted.
+    pub fn close_connections(&self) {
+        self.close_requests.fetch_add(1, Relaxed);
     }
 
     /// The limits in force.

@@ -10,7 +10,7 @@ use quinn_proto::{
     Event, StreamEvent, TransportConfig,
 };
 
-use super::raw::RawSender;
+use super::raw::{ID_LENGTH, RawSender};
 use super::tls::{Credentials, client_config};
 
 /// quinn's client. It behaves until it is turned [into a raw sender](Self::into_raw).
@@ -22,7 +22,7 @@ pub struct ScriptedPeer {
     pub error: Option<ConnectionError>,
     secret: Arc<TrafficSecret>,
     /// The destination connection ID of the latest 1-RTT packet.
-    server_id: Option<[u8; 8]>,
+    server_id: Option<[u8; ID_LENGTH]>,
 }
 
 impl ScriptedPeer {

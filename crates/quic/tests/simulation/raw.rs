@@ -4,6 +4,9 @@ use quinn_proto::VarInt;
 use quinn_proto::coding::Codec;
 use ring::{aead, hmac};
 
+/// The length of the connection IDs that the server issues.
+pub const ID_LENGTH: usize = 12;
+
 /// The frames that fit in a packet of an Ethernet frame's size.
 const MAX_PAYLOAD: usize = 1400;
 
@@ -12,7 +15,7 @@ pub struct RawSender {
     key: aead::LessSafeKey,
     iv: [u8; 12],
     header_key: aead::quic::HeaderProtectionKey,
-    server_id: [u8; 8],
+    server_id: [u8; ID_LENGTH],
     packet_number: u32,
 }
 
@@ -25,7 +28,7 @@ fn expand<const N: usize>(secret: &[u8], label: &str) -> [u8; N] {
 }
 
 impl RawSender {
-    pub fn new(secret: &[u8], server_id: [u8; 8]) -> Self {
+    pub fn new(secret: &[u8], server_id: [u8; ID_LENGTH]) -> Self {
         let key = aead::UnboundKey::new(&aead::AES_128_GCM, &expand::<16>(secret, "key"));
         let header_key = expand::<16>(secret, "hp");
         let header_key = aead::quic::HeaderProtectionKey::new(&aead::quic::AES_128, &header_key);
@@ -51,7 +54,7 @@ impl RawSender {
             .unwrap();
         let mask = self.header_key.new_mask(&payload[..16]).unwrap();
         header[0] ^= mask[0] & 0x1f;
-        xor(&mut header[9..], &mask[1..]);
+        xor(&mut header[1 + ID_LENGTH..], &mask[1..]);
         [header, payload].concat()
     }
 

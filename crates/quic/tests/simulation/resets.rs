@@ -50,3 +50,21 @@ fn a_server_with_the_same_keys_gives_the_reset_token_to_nobody_else() {
     }
     assert_eq!(network.state.stats()[BadDatagram::UnknownConnection], 1);
 }
+
+#[test]
+fn closing_on_request_tells_every_peer_and_admits_new_ones() {
+    let mut network = Network::new(0, Limits::default(), Recorder::default());
+    (0..20).for_each(|host| _ = network.dial(host, &Credentials::of(1)));
+    network.run_for(100 * MILLISECOND);
+    network.state.close_connections();
+    network.run_for(110 * MILLISECOND);
+    for peer in network.peers.values() {
+        assert!(matches!(
+            peer.error,
+            Some(ConnectionError::ApplicationClosed(_))
+        ));
+    }
+    network.dial(20, &Credentials::of(1));
+    network.run_for(300 * MILLISECOND);
+    assert_eq!(network.state.stats().unstaked_connections, 1);
+}

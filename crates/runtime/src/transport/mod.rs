@@ -49,6 +49,9 @@ pub(crate) trait Egress: Send + Sync {
     /// Whether, as far as the transport can tell, a packet sent now would arrive.
     fn is_up(&self) -> bool;
 
+    /// Has the connections that were begun before `time` replaced, if the transport has any.
+    fn redial_older_than(&self, _time: Instant) {}
+
     /// Fills in the transport's own figures.
     fn add_stats(&self, stats: &mut DestinationStats);
 

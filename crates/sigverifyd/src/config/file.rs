@@ -131,6 +131,8 @@ table!(Quic {
 table!(Stakes {
     rpc: Option<Secret> = None,
     overrides: Option<PathBuf> = None,
+    #[serde(deserialize_with = "count::deserialize")]
+    threshold: u32 = sigverify_quic::Stakes::DEFAULT_THRESHOLD,
     #[serde(with = "humantime_serde")]
     interval: Duration = Duration::from_secs(60),
     #[serde(with = "humantime_serde")]
@@ -212,6 +214,17 @@ impl From<Cores> for String {
 pub struct Route {
     pub listen: Url,
     pub forward: Vec<Url>,
+    /// Where the unstaked senders go instead.
+    pub forward_unstaked: Option<Vec<Url>>,
+}
+
+impl Route {
+    pub fn destinations(&self, is_staked: bool) -> &[Url] {
+        match &self.forward_unstaked {
+            Some(destinations) if !is_staked => destinations,
+            _ => &self.forward,
+        }
+    }
 }
 
 fn loopback(port: u16) -> Url {

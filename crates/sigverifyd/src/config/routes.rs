@@ -28,25 +28,28 @@ pub fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Listeners
             (config.route[..index].iter()).all(|other| other.listen != *from),
             "there are two [[route]] tables for {from}; merge them"
         );
-        ensure!(
-            !route.forward.is_empty(),
-            "[[route]] for {from}: it has no destination"
-        );
-        if let Some(to) = route
-            .forward
-            .iter()
-            .find(|to| !config.forward().contains(to))
-        {
-            bail!("[[route]] for {from}: {to} is not in `forward`");
+        for destinations in [true, false].map(|is_staked| route.destinations(is_staked)) {
+            ensure!(
+                !destinations.is_empty(),
+                "[[route]] for {from}: it has no destination"
+            );
+            let mut destinations = destinations.iter();
+            if let Some(to) = destinations.find(|to| !config.forward().contains(to)) {
+                bail!("[[route]] for {from}: {to} is not in `forward`");
+            }
         }
     }
     let listeners = |to: &Url| {
-        let feeds = |&listener: &usize| {
-            let mut routes = config.route.iter();
-            let route = routes.find(|route| route.listen == config.listen[listener]);
-            route.is_none_or(|route| route.forward.contains(to))
-        };
-        (0..config.listen.len()).filter(feeds).collect()
+        let mut listeners = Listeners::NONE;
+        for (number, from) in config.listen.iter().enumerate() {
+            let route = config.route.iter().find(|route| route.listen == *from);
+            for is_staked in [true, false] {
+                if route.is_none_or(|route| route.destinations(is_staked).contains(to)) {
+                    listeners = listeners.with(number, is_staked);
+                }
+            }
+        }
+        listeners
     };
     Ok(config.forward().iter().map(listeners).collect())
 }

@@ -8,12 +8,13 @@ use sigverify_runtime::Warning;
 use sigverify_stakes::{Lamports, Rpc};
 
 use super::file::Stakes;
-use super::ranges::time_in;
+use super::ranges::{count_in, time_in};
 
 #[derive(Clone)]
 pub struct StakeSettings {
     pub rpc: Option<Rpc>,
     pub interval: Duration,
+    pub threshold: u32,
 }
 
 impl StakeSettings {
@@ -25,6 +26,7 @@ impl StakeSettings {
         Ok(Self {
             rpc: rpc.transpose().context("stakes.rpc")?,
             interval: time_in("stakes.interval", settings.interval, range)?,
+            threshold: count_in("stakes.threshold", settings.threshold, 1..=u32::MAX)?,
         })
     }
 }

@@ -25,6 +25,7 @@ pub struct StakeUpdater(Arc<Mutex<State>>);
 struct State {
     daemon: Arc<Daemon>,
     status: Arc<Status>,
+    threshold: u32,
     cluster: StakeSource,
     overrides: StakeSource,
     overrides_path: Option<PathBuf>,
@@ -53,6 +54,7 @@ impl StakeUpdater {
         let updater = Self(Arc::new(Mutex::new(State {
             daemon: Arc::clone(daemon),
             status: Arc::clone(status),
+            threshold: settings.threshold,
             cluster: StakeSource::new("rpc"),
             overrides: StakeSource::new("overrides"),
             overrides_path: None,
@@ -141,7 +143,7 @@ impl State {
         let others = |stakes: &Lamports| {
             Vec::from_iter(stakes.clone().into_iter().filter(|(key, _)| *key != own))
         };
-        let stakes = Stakes::new(others(cluster), others(overrides));
+        let stakes = Stakes::new(others(cluster), others(overrides), self.threshold);
         let peers = stakes.peers() as u64;
         self.daemon.set_stakes(Arc::new(stakes));
         self.status.stakes.peers.set(peers);

@@ -177,3 +177,31 @@ fn https_needs_a_trusted_certificate() {
     wait_for_cause(&daemon, "certificate");
     assert_eq!(daemon.metrics().count("staked_peers"), 0);
 }
+
+#[test]
+fn a_route_can_send_unstaked_senders_elsewhere() {
+    let (folder, tpu, forwards) = (TempDir::new().unwrap(), Peer::new(), Peer::new());
+    let file = folder.path().join("overrides.yml");
+    fs::write(&file, format!("staked_map_id:\n  {}: 1\n", identity(1))).unwrap();
+    let route = format!(
+        "route = [{{ listen = 'quic://127.0.0.1:0', forward = ['{}'], forward_unstaked = ['{}'] }}]",
+        tpu.address(),
+        forwards.address()
+    );
+    let daemon = listening(Launch::to(&[&tpu, &forwards]))
+        .args(&format!("--stake-overrides {}", file.display()))
+        .set(&route)
+        .start();
+    let packets = valid(10);
+    let (staked, unstaked) = packets.split_at(4);
+    let senders = [1, 2].map(|key| Sender::new(daemon.listener(0), key));
+    senders[1].send(unstaked);
+    forwards.expect(unstaked);
+    senders[0].send(staked);
+    tpu.expect(staked);
+    // The validator passes on what a staked peer brings, even if a stranger brought it first.
+    senders[0].send(unstaked);
+    tpu.expect(unstaked);
+    let metrics = daemon.settle(16);
+    assert_eq!(metrics.labelled("destination_packets_total", &["sent"]), 16);
+}

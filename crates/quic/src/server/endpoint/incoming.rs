@@ -7,12 +7,12 @@ use std::time::Instant;
 use quinn_proto::{ConnectionHandle, DatagramEvent, Incoming, Transmit};
 
 use super::ServerEndpoint;
-use crate::Datagram;
 use crate::server::connection::ServerConnection;
 use crate::server::diagnosis::long_header_version;
 use crate::server::handshakes::{Admission, Permit};
 use crate::server::window::unused_credit;
 use crate::server::{BadDatagram, Consumer, HandshakeFailure, Refusal};
+use crate::{Datagram, ping};
 
 impl ServerEndpoint {
     pub(super) fn handle_datagram(
@@ -48,6 +48,9 @@ impl ServerEndpoint {
         if long_header_version(bytes).is_none() && self.ids.was_issued_to(from, bytes) {
             counters.bad_datagram(BadDatagram::UnknownConnection, from);
             // It is a stateless reset.
+            return response;
+        }
+        if long_header_version(bytes) == Some(ping::VERSION) {
             return response;
         }
         match BadDatagram::of(bytes) {

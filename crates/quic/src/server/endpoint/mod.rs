@@ -6,6 +6,7 @@ mod upkeep;
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use quinn_proto::{ConnectionHandle, Endpoint, Transmit};
@@ -35,9 +36,10 @@ pub struct ServerEndpoint {
     endpoint: Endpoint,
     ids: Arc<ConnectionIds>,
     state: Arc<ServerState>,
-    /// The state's limits and stakes, as of the latest review.
+    /// The state's limits, stakes and requests to close, as of the latest review.
     limits: Limits,
     stakes: Arc<Stakes>,
+    close_requests: u64,
     /// Indexed by quinn's handles, which it reuses. So the lists below may name a
     /// later connection, which is then looked at needlessly but harmlessly.
     connections: Vec<Option<Box<ServerConnection>>>,
@@ -65,6 +67,7 @@ impl ServerEndpoint {
             ids,
             limits: state.limits(),
             stakes: state.stakes(),
+            close_requests: state.close_requests.load(Relaxed),
             state,
             connections: Vec::new(),
             with_events: Vec::new(),

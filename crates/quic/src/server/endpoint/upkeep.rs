@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -75,6 +76,10 @@ impl ServerEndpoint {
         {
             self.draining.pop_front();
             (self.endpoint).handle_event(ConnectionHandle(id), EndpointEvent::drained());
+        }
+        let close_requests = self.state.close_requests.load(Relaxed);
+        if mem::replace(&mut self.close_requests, close_requests) != close_requests {
+            self.close_all(now);
         }
         self.limits = self.state.limits();
         let old_stakes = mem::replace(&mut self.stakes, self.state.stakes());

@@ -1,6 +1,7 @@
 //! A QUIC destination: one pool of connections, which all workers write to.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use sigverify_pipeline::{Destination, SendStatus};
 use sigverify_quic::Client;
@@ -51,6 +52,10 @@ impl Egress for QuicEgress {
 
     fn is_up(&self) -> bool {
         self.client.is_connected()
+    }
+
+    fn redial_older_than(&self, time: Instant) {
+        self.client.redial_older_than(time);
     }
 
     fn add_stats(&self, stats: &mut DestinationStats) {
