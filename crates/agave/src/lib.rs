@@ -11,6 +11,7 @@
 //! It depends on none of Agave's crates, so it is the same for every version.
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod sample;
 mod settings;

@@ -10,7 +10,7 @@ use crate::LOG_TARGET;
 
 /// Each worker has a clone, and all see what any of them finds.
 #[derive(Clone)]
-pub struct Sampler {
+pub(crate) struct Sampler {
     period: Option<NonZeroU64>,
     batches: u64,
     findings: Arc<Findings>,
@@ -23,7 +23,7 @@ struct Findings {
 }
 
 impl Sampler {
-    pub fn new(period: Option<NonZeroU64>) -> Self {
+    pub(crate) fn new(period: Option<NonZeroU64>) -> Self {
         Self {
             period,
             batches: 0,
@@ -32,13 +32,13 @@ impl Sampler {
     }
 
     /// Counts a batch, and says whether it belongs to the sample.
-    pub fn picks_next(&mut self) -> bool {
+    pub(crate) fn picks_next(&mut self) -> bool {
         self.batches += 1;
         self.period.is_some_and(|period| self.batches % period == 0)
     }
 
     /// Records both verdicts on a packet of the sample.
-    pub fn compare(&self, packet: &[u8], ours: bool, agaves: bool) {
+    pub(crate) fn compare(&self, packet: &[u8], ours: bool, agaves: bool) {
         if ours == agaves {
             let count = self.findings.agreements.fetch_add(1, Relaxed) + 1;
             if count == 10u64.pow(count.ilog10()) {
@@ -56,7 +56,7 @@ impl Sampler {
         );
     }
 
-    pub fn has_differed(&self) -> bool {
+    pub(crate) fn has_differed(&self) -> bool {
         self.findings.has_differed.load(Relaxed)
     }
 }

@@ -9,7 +9,7 @@ const BACKEND: &str = "SIGVERIFY_TPU";
 const SAMPLE: &str = "SIGVERIFY_TPU_SAMPLE";
 
 #[derive(Debug, PartialEq)]
-pub struct Settings {
+pub(crate) struct Settings {
     pub backend: Backend,
     /// One batch in so many is verified both ways.
     pub sample_period: Option<NonZeroU64>,
@@ -17,12 +17,12 @@ pub struct Settings {
 
 impl Settings {
     /// `None` means that the operator has turned this verifier off.
-    pub fn from_env() -> Result<Option<Self>, String> {
+    pub(crate) fn from_env() -> Result<Option<Self>, String> {
         let [backend, sample] = [BACKEND, SAMPLE].map(|name| env::var_os(name).unwrap_or_default());
         Self::parse(&backend.to_string_lossy(), &sample.to_string_lossy())
     }
 
-    pub fn parse(backend: &str, sample: &str) -> Result<Option<Self>, String> {
+    pub(crate) fn parse(backend: &str, sample: &str) -> Result<Option<Self>, String> {
         let available = match backend {
             "off" => return Ok(None),
             "" | "auto" => Some(Backend::best()),

@@ -19,7 +19,7 @@ const TURN_SIGNATURES: usize = 64;
 const BATCHES_PER_SIGNATURE: usize = 4;
 
 /// `Vote111111111111111111111111111111111111111`.
-pub const VOTE_PROGRAM: [u8; 32] = [
+pub(crate) const VOTE_PROGRAM: [u8; 32] = [
     7, 97, 72, 29, 53, 116, 116, 187, 124, 77, 118, 36, 235, 211, 189, 179, 216, 53, 94, 115, 209,
     16, 67, 252, 13, 163, 83, 128, 0, 0, 0, 0,
 ];
@@ -39,7 +39,7 @@ struct Packet {
     is_valid: bool,
 }
 
-pub fn run<B>(stage: &Stage<B>, state: &mut State, first: B, backlog: &Backlog<B>) -> bool {
+pub(crate) fn run<B>(stage: &Stage<B>, state: &mut State, first: B, backlog: &Backlog<B>) -> bool {
     let lanes = state.backend.lanes();
     // Votes get one batch a turn. One group of lanes costs about what Agave pays for one
     // signature, so with that limit they keep the share of a worker that they have in Agave.

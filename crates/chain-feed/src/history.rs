@@ -13,7 +13,7 @@ pub(crate) struct History(VecDeque<[u8; 32]>);
 
 impl History {
     /// Takes in a finalized block's list, newest first.
-    pub fn extend(&mut self, list: &[[u8; 32]]) {
+    pub(crate) fn extend(&mut self, list: &[[u8; 32]]) {
         let newer = match list.iter().position(|hash| Some(hash) == self.0.front()) {
             Some(count) => count,
             // An endpoint with several nodes behind it may go back a little.
@@ -32,7 +32,7 @@ impl History {
 
     /// Every later block descends from the finalized one, so what is too old there stays so.
     /// What is recent comes from the `processed` block's list, which may be on any fork.
-    pub fn blockhashes(&self, processed: &[[u8; 32]]) -> Blockhashes {
+    pub(crate) fn blockhashes(&self, processed: &[[u8; 32]]) -> Blockhashes {
         // The list stops at age 149, one short of the oldest valid hash.
         let oldest = processed.get(VALID_AGES - 2);
         let mut from_oldest = self.0.iter().skip_while(|&hash| Some(hash) != oldest);

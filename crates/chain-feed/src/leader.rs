@@ -21,7 +21,7 @@ pub(crate) struct LeaderSchedule {
 }
 
 impl LeaderSchedule {
-    pub fn new(leader: [u8; 32]) -> Self {
+    pub(crate) fn new(leader: [u8; 32]) -> Self {
         Self {
             leader,
             slots: Vec::new(),
@@ -32,7 +32,7 @@ impl LeaderSchedule {
     }
 
     /// Asks for the schedule only if an epoch has begun, or the next one's schedule is still missing.
-    pub fn update(&mut self, node: &Node, slot: u64) -> Result<(), Problem> {
+    pub(crate) fn update(&mut self, node: &Node, slot: u64) -> Result<(), Problem> {
         self.is_own = node.identity() == Some(self.leader);
         if slot < self.epoch_end && self.has_next_epoch {
             return Ok(());
@@ -52,7 +52,7 @@ impl LeaderSchedule {
 
     /// Whether it leads near any slot from `first` to `last`. It is `None` if it has no
     /// slots at all, which more likely means a wrong key than that it wants no traffic.
-    pub fn is_near(&self, first: u64, last: u64) -> Option<bool> {
+    pub(crate) fn is_near(&self, first: u64, last: u64) -> Option<bool> {
         let (first, last) = (
             first.saturating_sub(SLOTS_BEHIND),
             last.saturating_add(SLOTS_AHEAD),

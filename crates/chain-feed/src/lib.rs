@@ -5,6 +5,7 @@
 //! While either has a [`Problem`], the rules that need a feed are off.
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod history;
 mod leader;
@@ -27,7 +28,6 @@ use tip::Tip;
 
 /// Where the state comes from.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Settings {
     /// The node to follow.
     pub rpc: Rpc,

@@ -31,7 +31,6 @@ pub(crate) type RecentHashes = Vec<[u8; 32]>;
 
 /// The calls that a feed has made.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct CallCounts {
     /// Those that were answered, if only to say that the method is not served.
     pub ok: u64,
@@ -77,7 +76,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn new(rpc: Rpc) -> Self {
+    pub(crate) fn new(rpc: Rpc) -> Self {
         Self {
             rpc,
             ok: AtomicU64::new(0),
@@ -85,7 +84,7 @@ impl Node {
         }
     }
 
-    pub fn counts(&self) -> CallCounts {
+    pub(crate) fn counts(&self) -> CallCounts {
         CallCounts {
             ok: self.ok.load(Relaxed),
             failed: self.failed.load(Relaxed),
@@ -116,39 +115,43 @@ impl Node {
         self.call_if_served(method, params)?.ok_or_else(missing)
     }
 
-    pub fn slot(&self) -> Result<u64, Problem> {
+    pub(crate) fn slot(&self) -> Result<u64, Problem> {
         self.call("getSlot", json!([{"commitment": PROCESSED}]))
     }
 
-    pub fn genesis_hash(&self) -> Result<Option<[u8; 32]>, Problem> {
+    pub(crate) fn genesis_hash(&self) -> Result<Option<[u8; 32]>, Problem> {
         let text: Option<String> = self.call_if_served("getGenesisHash", json!([]))?;
         (text.map(|text| from_base58(&text).ok_or_else(|| nonsense("genesis hash")))).transpose()
     }
 
-    pub fn identity(&self) -> Option<[u8; 32]> {
+    pub(crate) fn identity(&self) -> Option<[u8; 32]> {
         let reply: Identity = self.call("getIdentity", json!([])).ok()?;
         from_base58(&reply.identity)
     }
 
-    pub fn check_health(&self) -> Result<(), Problem> {
+    pub(crate) fn check_health(&self) -> Result<(), Problem> {
         (self.call_if_served::<IgnoredAny>("getHealth", json!([]))).map(drop)
     }
 
     /// The latest slot of which the node has received any part. Some providers bar the method.
-    pub fn latest_shred_slot(&self) -> Option<u64> {
+    pub(crate) fn latest_shred_slot(&self) -> Option<u64> {
         self.call("getMaxShredInsertSlot", json!([])).ok()
     }
 
-    pub fn rent_minimum(&self) -> Result<Option<u64>, Problem> {
+    pub(crate) fn rent_minimum(&self) -> Result<Option<u64>, Problem> {
         self.call_if_served("getMinimumBalanceForRentExemption", json!([0]))
     }
 
-    pub fn epoch_info(&self) -> Result<EpochInfo, Problem> {
+    pub(crate) fn epoch_info(&self) -> Result<EpochInfo, Problem> {
         self.call("getEpochInfo", json!([{"commitment": PROCESSED}]))
     }
 
     /// A validator's leader slots in the epoch that starts at `first_slot`.
-    pub fn leader_slots(&self, leader: &[u8; 32], first_slot: u64) -> Result<Vec<u64>, Problem> {
+    pub(crate) fn leader_slots(
+        &self,
+        leader: &[u8; 32],
+        first_slot: u64,
+    ) -> Result<Vec<u64>, Problem> {
         let identity = base58(leader);
         let params = json!([first_slot, {"identity": identity, "commitment": PROCESSED}]);
         let mut schedule: HashMap<String, Vec<u32>> = self.call("getLeaderSchedule", params)?;
@@ -159,7 +162,10 @@ impl Node {
     }
 
     /// A block's slot and its hashes; `None` with the minimal API.
-    pub fn blockhashes(&self, commitment: &str) -> Result<Option<(u64, RecentHashes)>, Problem> {
+    pub(crate) fn blockhashes(
+        &self,
+        commitment: &str,
+    ) -> Result<Option<(u64, RecentHashes)>, Problem> {
         let options = json!({"commitment": commitment, "encoding": "base64"});
         let params = json!([[RECENT_BLOCKHASHES], options]);
         let reply: Option<AtSlot<[RawAccount; 1]>> =
@@ -176,7 +182,7 @@ impl Node {
         (reply.map(|reply| parse(reply).ok_or_else(|| nonsense("list of blockhashes")))).transpose()
     }
 
-    pub fn accounts(&self, keys: &[[u8; 32]]) -> Result<Vec<Account>, Problem> {
+    pub(crate) fn accounts(&self, keys: &[[u8; 32]]) -> Result<Vec<Account>, Problem> {
         // An account may hold megabytes. One byte more than a nonce shows that it is none.
         let slice = json!({"offset": 0, "length": NONCE_SIZE + 1});
         let options = json!({"commitment": PROCESSED, "encoding": "base64", "dataSlice": slice});
@@ -193,7 +199,7 @@ impl Node {
     }
 
     /// All that the minimal API tells of an account.
-    pub fn balance(&self, key: &[u8; 32]) -> Result<Account, Problem> {
+    pub(crate) fn balance(&self, key: &[u8; 32]) -> Result<Account, Problem> {
         let params = json!([base58(key), {"commitment": PROCESSED}]);
         let mut account = Account::default();
         account.lamports = self.call::<AtSlot<u64>>("getBalance", params)?.value;

@@ -6,7 +6,6 @@ use sigverify_stakes::Refusal;
 
 /// The kind of a [`Problem`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Cause {
     /// A call failed, or its reply made no sense.
     Failing,

@@ -40,7 +40,7 @@ pub(crate) struct Tip {
 }
 
 impl Tip {
-    pub fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             genesis_hash: settings.genesis_hash,
             reference: settings.reference.clone().map(Node::new),
@@ -55,7 +55,7 @@ impl Tip {
         }
     }
 
-    pub fn read(&mut self, node: &Node, now: Duration) -> Result<Snapshot, Problem> {
+    pub(crate) fn read(&mut self, node: &Node, now: Duration) -> Result<Snapshot, Problem> {
         let (checks_health, reads_settings) = (now >= self.health_due, now >= self.settings_due);
         let mut shred_slot = None;
         if checks_health {

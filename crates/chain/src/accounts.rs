@@ -54,29 +54,29 @@ pub(crate) struct Entry {
 
 impl Entry {
     #[inline]
-    pub fn lamports(&self) -> u64 {
+    pub(crate) fn lamports(&self) -> u64 {
         self.lamports.load(Relaxed)
     }
 
     #[inline]
-    pub fn pending_fees(&self) -> u64 {
+    pub(crate) fn pending_fees(&self) -> u64 {
         self.pending_fees.load(Relaxed)
     }
 
     #[inline]
-    pub fn add_fee(&self, fee: u64) {
+    pub(crate) fn add_fee(&self, fee: u64) {
         let add = |fees: u64| Some(fees.saturating_add(fee));
         let _ = self.pending_fees.fetch_update(Relaxed, Relaxed, add);
         self.has_paid.store(true, Relaxed);
     }
 
     #[inline]
-    pub fn holds(&self, nonce: u64) -> bool {
+    pub(crate) fn holds(&self, nonce: u64) -> bool {
         self.nonce.load(Relaxed) == nonce_tag(nonce)
     }
 
     #[inline]
-    pub fn is_older_than(&self, age: Nanos, now: Nanos) -> bool {
+    pub(crate) fn is_older_than(&self, age: Nanos, now: Nanos) -> bool {
         ticks_since(self.read_at.load(Relaxed), now) > tick(age) as i32
     }
 
@@ -100,9 +100,9 @@ struct Bucket([Entry; 4]);
 pub(crate) struct AccountTable(Box<[Bucket]>);
 
 impl AccountTable {
-    pub const MEMORY: usize = BUCKETS * size_of::<Bucket>();
+    pub(crate) const MEMORY: usize = BUCKETS * size_of::<Bucket>();
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(on_huge_pages(BUCKETS, Bucket::default))
     }
 
@@ -112,16 +112,16 @@ impl AccountTable {
     }
 
     #[inline]
-    pub fn prefetch(&self, key: u64) {
+    pub(crate) fn prefetch(&self, key: u64) {
         prefetch(self.bucket(key));
     }
 
     #[inline]
-    pub fn get(&self, key: u64) -> Option<&Entry> {
+    pub(crate) fn get(&self, key: u64) -> Option<&Entry> {
         (self.bucket(key).iter()).find(|entry| entry.key.load(Relaxed) == key)
     }
 
-    pub fn set(&self, key: u64, lamports: u64, nonce: Option<u64>, now: Nanos) {
+    pub(crate) fn set(&self, key: u64, lamports: u64, nonce: Option<u64>, now: Nanos) {
         let Some(entry) = self.get(key).or_else(|| self.evict(key, lamports, now)) else {
             return;
         };

@@ -13,24 +13,24 @@ const ENTRIES: usize = 1 << 17;
 pub(crate) struct ChargedTable(Box<[AtomicU32]>);
 
 impl ChargedTable {
-    pub const MEMORY: usize = ENTRIES * size_of::<AtomicU32>();
+    pub(crate) const MEMORY: usize = ENTRIES * size_of::<AtomicU32>();
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self((0..ENTRIES).map(|_| AtomicU32::default()).collect())
     }
 
     #[inline]
-    pub fn prefetch(&self, fingerprint: u64) {
+    pub(crate) fn prefetch(&self, fingerprint: u64) {
         prefetch(&self.0[fingerprint as usize % ENTRIES]);
     }
 
-    pub fn contains(&self, fingerprint: u64) -> bool {
+    pub(crate) fn contains(&self, fingerprint: u64) -> bool {
         self.0[fingerprint as usize % ENTRIES].load(Relaxed) == tag(fingerprint)
     }
 
     /// Returns whether it is new.
     #[inline]
-    pub fn insert(&self, fingerprint: u64) -> bool {
+    pub(crate) fn insert(&self, fingerprint: u64) -> bool {
         let entry = &self.0[fingerprint as usize % ENTRIES];
         let is_new = entry.load(Relaxed) != tag(fingerprint);
         entry.store(tag(fingerprint), Relaxed);

@@ -5,6 +5,7 @@
 //! transaction outright, and none of those rests on a table that threads race for.
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod accounts;
 mod charged;

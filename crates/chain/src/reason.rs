@@ -7,8 +7,7 @@ macro_rules! reasons {
     ($($variant:ident, $label:literal, $description:literal;)*) => {
         /// The first chain rule that a transaction fails.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum Reason {
+                pub enum Reason {
             $(#[doc = $description] $variant,)*
         }
 

@@ -6,7 +6,6 @@ use crate::Nanos;
 
 /// A rule that needs a feed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Rule {
     /// The blockhash is recent.
     Blockhash,

@@ -33,9 +33,9 @@ struct Bucket([Entry; 4]);
 pub(crate) struct VariantTable(Box<[Bucket]>);
 
 impl VariantTable {
-    pub const MEMORY: usize = BUCKETS * size_of::<Bucket>();
+    pub(crate) const MEMORY: usize = BUCKETS * size_of::<Bucket>();
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self((0..BUCKETS).map(|_| Bucket::default()).collect())
     }
 
@@ -48,12 +48,12 @@ impl VariantTable {
     }
 
     /// Whether `fee` is more than any that is recorded for the nonce.
-    pub fn is_highest(&self, nonce: u64, fee: u64, now: Nanos) -> bool {
+    pub(crate) fn is_highest(&self, nonce: u64, fee: u64, now: Nanos) -> bool {
         (self.get(nonce))
             .is_none_or(|entry| fee > entry.fee.load(Relaxed) || entry.age(now) > tick(LIFETIME))
     }
 
-    pub fn record(&self, nonce: u64, fee: u64, now: Nanos) {
+    pub(crate) fn record(&self, nonce: u64, fee: u64, now: Nanos) {
         let worth = |entry: &&Entry| (entry.tag.load(Relaxed) != 0, !entry.age(now));
         let oldest = || self.bucket(nonce).iter().min_by_key(worth);
         if self.is_highest(nonce, fee, now)

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 #![allow(missing_docs, reason = "the header documents every item")]
 #![allow(clippy::missing_safety_doc, reason = "the header is the contract")]
+#![warn(unreachable_pub)]
 
 mod pointers;
 #[forbid(unsafe_code)]

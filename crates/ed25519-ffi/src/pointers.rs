@@ -11,7 +11,7 @@ const MAX_VERDICTS: usize = isize::MAX as usize / 64;
 
 /// # Safety
 /// `start` is null, or leads to `len` elements that stay unchanged for `'a`.
-pub unsafe fn array<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Error> {
+pub(crate) unsafe fn array<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Error> {
     if len == 0 {
         return Ok(&[]);
     }
@@ -22,7 +22,7 @@ pub unsafe fn array<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Error
 
 /// Sets all verdicts to "invalid" and returns them, so that an error cannot
 /// leave a stale "valid" behind.
-pub unsafe fn cleared<'a>(start: *mut u8, len: usize) -> Result<&'a mut [bool], Error> {
+pub(crate) unsafe fn cleared<'a>(start: *mut u8, len: usize) -> Result<&'a mut [bool], Error> {
     if len == 0 {
         return Ok(&mut []);
     }

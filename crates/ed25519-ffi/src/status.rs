@@ -16,17 +16,17 @@ pub enum Error {
 }
 
 /// Runs the body of an exported function.
-pub fn guard(body: impl FnOnce() -> Result<(), Error>) -> c_int {
+pub(crate) fn guard(body: impl FnOnce() -> Result<(), Error>) -> c_int {
     let result = catch_panic(body).and_then(|result| result);
     result.map_or_else(|error| error as c_int, |()| OK)
 }
 
 /// Turns a panic into an error. What `body` was changing must not be used again.
-pub fn catch_panic<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
+pub(crate) fn catch_panic<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(body)).map_err(|_| Error::Internal)
 }
 
-pub fn text(status: c_int) -> &'static CStr {
+pub(crate) fn text(status: c_int) -> &'static CStr {
     const TEXTS: [&CStr; 6] = [
         c"success",
         c"a pointer that is needed is NULL",

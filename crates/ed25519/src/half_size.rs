@@ -20,31 +20,31 @@ use crate::vector::{CacheLine, FloatOp, Mask, Vector};
 /// An odd `c` below L, and `d` with c k = d modulo 8L, or -d in the lanes of
 /// `negative`.
 #[derive(Clone, Copy)]
-pub struct HalfSizeScalars<V> {
+pub(crate) struct HalfSizeScalars<V> {
     pub c: Scalar<V>,
     pub d: Scalar<V>,
     pub negative: Mask,
 }
 
 /// One lane of [`HalfSizeScalars`] in memory.
-pub type Stored = [CacheLine; 2];
+pub(crate) type Stored = [CacheLine; 2];
 
 /// `k` must be below L.
 #[inline(always)]
-pub fn split<V: Vector>(k: &Scalar<V>) -> HalfSizeScalars<V> {
+pub(crate) fn split<V: Vector>(k: &Scalar<V>) -> HalfSizeScalars<V> {
     search(k).verified_or_full_size(k)
 }
 
 impl<V: Vector> HalfSizeScalars<V> {
     /// The bits of the longest scalar in any lane.
     #[inline(always)]
-    pub fn length(&self) -> u32 {
+    pub(crate) fn length(&self) -> u32 {
         Scalar(unrolled!(i in 0..5 => self.c.0[i] | self.d.0[i])).longest()
     }
 
     /// Calls `store(lane, i, line)` for each line `i` of each lane's [`Stored`].
     #[inline(always)]
-    pub fn scatter(&self, mut store: impl FnMut(usize, usize, CacheLine)) {
+    pub(crate) fn scatter(&self, mut store: impl FnMut(usize, usize, CacheLine)) {
         let [d0, d1, d2, d3, d4] = self.d.0;
         let sign = V::select(self.negative, V::splat(1), V::splat(0));
         self.c.scatter(|lane, line| store(lane, 0, line));
@@ -54,7 +54,7 @@ impl<V: Vector> HalfSizeScalars<V> {
     }
 
     #[inline(always)]
-    pub fn gather<'a>(stored: impl Fn(usize) -> &'a Stored) -> Self {
+    pub(crate) fn gather<'a>(stored: impl Fn(usize) -> &'a Stored) -> Self {
         let [d @ .., sign, _, _] = V::gather(|lane| &stored(lane)[1]);
         Self {
             c: Scalar::gather(|lane| &stored(lane)[0]),
@@ -66,7 +66,7 @@ impl<V: Vector> HalfSizeScalars<V> {
     /// Checks that c is odd and c k = ±d, and sets c = 1 and d = k in the lanes
     /// where that fails. `c` and `d` must be below 2^156.
     #[inline(always)]
-    pub fn verified_or_full_size(&self, k: &Scalar<V>) -> Self {
+    pub(crate) fn verified_or_full_size(&self, k: &Scalar<V>) -> Self {
         let right = self.c.product(k).is_congruent(&self.d, self.negative) & !self.c.is_even();
         Self {
             c: Scalar::select(right, &self.c, &Scalar::constant([1, 0, 0, 0])),

@@ -35,6 +35,8 @@
 //! compare-and-swap.
 
 #![no_std]
+// A few items are public only through `instruments`, so the lint needs that feature.
+#![cfg_attr(feature = "instruments", warn(unreachable_pub))]
 
 extern crate alloc;
 #[cfg(any(test, feature = "std"))]

@@ -37,7 +37,7 @@ const fn near_p(offset: i64) -> Words {
 /// = 0 with the sign bit set are not canonical either, but those points have
 /// small order.)
 #[inline]
-pub fn precheck(item: &Item, rule: Rule) -> Result<(), Rejection> {
+pub(crate) fn precheck(item: &Item, rule: Rule) -> Result<(), Rejection> {
     if !is_below(words(item.s()), ORDER) {
         return Err(Rejection::SNotReduced);
     }
@@ -53,7 +53,7 @@ pub fn precheck(item: &Item, rule: Rule) -> Result<(), Rejection> {
 }
 
 #[inline]
-pub fn precheck_key(public_key: &[u8; 32], rule: Rule) -> Result<(), Rejection> {
+pub(crate) fn precheck_key(public_key: &[u8; 32], rule: Rule) -> Result<(), Rejection> {
     let y = y_of(public_key);
     if has_small_order(y) {
         return Err(Rejection::KeySmallOrder);
@@ -65,7 +65,7 @@ pub fn precheck_key(public_key: &[u8; 32], rule: Rule) -> Result<(), Rejection> 
 }
 
 #[inline]
-pub fn words(bytes: &[u8; 32]) -> Words {
+pub(crate) fn words(bytes: &[u8; 32]) -> Words {
     core::array::from_fn(|i| u64::from_le_bytes(bytes.as_chunks().0[i]))
 }
 

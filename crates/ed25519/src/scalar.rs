@@ -4,7 +4,7 @@
 use crate::vector::{CacheLine, Mask, Vector, bits, splat_words};
 
 /// L, which is a little over 2^252.
-pub const ORDER: [u64; 4] = [
+pub(crate) const ORDER: [u64; 4] = [
     0x5812_631a_5cf5_d3ed,
     0x14de_f9de_a2f7_9cd6,
     0x0000_0000_0000_0000,
@@ -20,53 +20,53 @@ const MONTGOMERY_SQUARE: [u64; 4] = [
 /// -1 / L modulo 2^52.
 const MINUS_ORDER_INVERSE: u64 = 0x5_1da3_1254_7e1b;
 
-pub const RADIX: u32 = 52;
+pub(crate) const RADIX: u32 = 52;
 
 /// An integer below 2^256 in each lane, in limbs below 2^52.
 #[derive(Clone, Copy)]
-pub struct Scalar<V>(pub [V; 5]);
+pub(crate) struct Scalar<V>(pub [V; 5]);
 
 /// An integer below 2^512, in columns that are not carried.
 #[derive(Clone, Copy)]
-pub struct WideScalar<V>([V; 10]);
+pub(crate) struct WideScalar<V>([V; 10]);
 
 impl<V: Vector> Scalar<V> {
     #[inline(always)]
-    pub fn from_words(words: &[V; 4]) -> Self {
+    pub(crate) fn from_words(words: &[V; 4]) -> Self {
         Self(unrolled!(i in 0..5 => bits(words, 64, RADIX * i as u32, RADIX)))
     }
 
     #[inline(always)]
-    pub fn constant(words: [u64; 4]) -> Self {
+    pub(crate) fn constant(words: [u64; 4]) -> Self {
         Self::from_words(&splat_words(words))
     }
 
     /// Reads what [`scatter`](Self::scatter) wrote.
     #[inline(always)]
-    pub fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> Self {
+    pub(crate) fn gather<'a>(line: impl Fn(usize) -> &'a CacheLine) -> Self {
         let [a, b, c, d, e, ..] = V::gather(line);
         Self([a, b, c, d, e])
     }
 
     #[inline(always)]
-    pub fn scatter(&self, store: impl FnMut(usize, CacheLine)) {
+    pub(crate) fn scatter(&self, store: impl FnMut(usize, CacheLine)) {
         let ([a, b, c, d, e], zero) = (self.0, V::splat(0));
         V::scatter([a, b, c, d, e, zero, zero, zero], store);
     }
 
     #[inline(always)]
-    pub fn bits(&self, start: u32, count: u32) -> V {
+    pub(crate) fn bits(&self, start: u32, count: u32) -> V {
         bits(&self.0, RADIX, start, count)
     }
 
     #[inline(always)]
-    pub fn is_even(&self) -> Mask {
+    pub(crate) fn is_even(&self) -> Mask {
         self.0[0].is_even()
     }
 
     /// The length in bits of the longest lane.
     #[inline(always)]
-    pub fn longest(&self) -> u32 {
+    pub(crate) fn longest(&self) -> u32 {
         for i in (0..5).rev() {
             let any_lane = self.0[i]
                 .to_array()
@@ -80,7 +80,7 @@ impl<V: Vector> Scalar<V> {
     }
 
     #[inline(always)]
-    pub fn select(mask: Mask, if_set: &Self, if_clear: &Self) -> Self {
+    pub(crate) fn select(mask: Mask, if_set: &Self, if_clear: &Self) -> Self {
         Self(unrolled!(i in 0..5 => V::select(mask, if_set.0[i], if_clear.0[i])))
     }
 
@@ -90,7 +90,7 @@ impl<V: Vector> Scalar<V> {
     ///
     /// The digits are the bits of (`self | 1` + 2^`length` - 1) / 2.
     #[inline(always)]
-    pub fn signs(&self, start: usize, count: usize, length: usize) -> V {
+    pub(crate) fn signs(&self, start: usize, count: usize, length: usize) -> V {
         let top = u64::from(start + count == length) << (count - 1);
         self.bits(start as u32 + 1, count as u32) | V::splat(top)
     }
@@ -98,14 +98,14 @@ impl<V: Vector> Scalar<V> {
     /// Returns the scalar where it is odd, and L minus the scalar where it is
     /// even, with the mask of the even lanes. The scalar must be below L.
     #[inline(always)]
-    pub fn odd_or_negated(&self) -> (Self, Mask) {
+    pub(crate) fn odd_or_negated(&self) -> (Self, Mask) {
         let (negated, _) = Self::constant(ORDER).minus(self);
         let even = self.is_even();
         (Self::select(even, &negated, self), even)
     }
 
     #[inline(always)]
-    pub fn product(&self, other: &Self) -> WideScalar<V> {
+    pub(crate) fn product(&self, other: &Self) -> WideScalar<V> {
         outlined!(V, {
             let mut wide = WideScalar([V::splat(0); 10]);
             unrolled!(i in 0..5 => wide.add_row(i, self.0[i], other));
@@ -146,13 +146,13 @@ impl<V: Vector> Scalar<V> {
 
 impl<V: Vector> WideScalar<V> {
     #[inline(always)]
-    pub fn from_words(words: &[V; 8]) -> Self {
+    pub(crate) fn from_words(words: &[V; 8]) -> Self {
         Self(unrolled!(i in 0..10 => bits(words, 64, RADIX * i as u32, RADIX)))
     }
 
     /// The value modulo L, below L.
     #[inline(always)]
-    pub fn reduced(&self) -> Scalar<V> {
+    pub(crate) fn reduced(&self) -> Scalar<V> {
         let square = Scalar::constant(MONTGOMERY_SQUARE);
         self.montgomery().product(&square).montgomery()
     }
@@ -160,7 +160,7 @@ impl<V: Vector> WideScalar<V> {
     /// The lanes in which the value is congruent to `other` modulo 8L, or to
     /// minus `other` in the lanes of `negative`.
     #[inline(always)]
-    pub fn is_congruent(&self, other: &Scalar<V>, negative: Mask) -> Mask {
+    pub(crate) fn is_congruent(&self, other: &Scalar<V>, negative: Mask) -> Mask {
         // Modulo 8L, subtracting is adding 8L - 1 times.
         const MINUS_ONE: [u64; 4] = [
             (ORDER[0] << 3) - 1,

@@ -14,12 +14,12 @@ type Block = [u8; BLOCK];
 
 /// The SHA-512 blocks of an item. A group takes as long as its longest item.
 #[inline]
-pub fn block_count(item: &Item) -> usize {
+pub(crate) fn block_count(item: &Item) -> usize {
     (PREFIX + item.message.len() + MIN_PADDING).div_ceil(BLOCK)
 }
 
 #[inline(always)]
-pub fn challenge<'a, V: Vector>(item: impl Fn(usize) -> &'a Item<'a>) -> Scalar<V> {
+pub(crate) fn challenge<'a, V: Vector>(item: impl Fn(usize) -> &'a Item<'a>) -> Scalar<V> {
     let counts = V::from_fn(|lane| block_count(item(lane)) as u64);
     let mut state = unrolled!(i in 0..8 => V::splat(INITIAL_STATE[i]));
     let mut buffers = [[0; BLOCK]; MAX_LANES];

@@ -11,17 +11,17 @@ use core::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 use crate::curve::{Limbs, ifma};
 
 /// The most lanes that any backend has.
-pub const MAX_LANES: usize = 8;
+pub(crate) const MAX_LANES: usize = 8;
 
 /// One bit for each lane. Bits beyond a backend's lanes mean nothing.
-pub type Mask = u8;
+pub(crate) type Mask = u8;
 
 /// A cache line, read as eight little-endian words.
-pub type CacheLine = [u8; 64];
+pub(crate) type CacheLine = [u8; 64];
 
 /// An operation on lanes that hold the bits of an `f64`.
 #[derive(Clone, Copy)]
-pub enum FloatOp {
+pub(crate) enum FloatOp {
     Add,
     Sub,
     Mul,
@@ -29,7 +29,7 @@ pub enum FloatOp {
 }
 
 /// A `u64` in each lane. The operators wrap; shifts are by less than 64.
-pub trait Vector:
+pub(crate) trait Vector:
     Copy
     + Send
     + Sync
@@ -177,7 +177,7 @@ pub trait Vector:
 
 /// `count` bits, from bit `start`, of a number in limbs of `radix` bits.
 #[inline(always)]
-pub fn bits<V: Vector>(limbs: &[V], radix: u32, start: u32, count: u32) -> V {
+pub(crate) fn bits<V: Vector>(limbs: &[V], radix: u32, start: u32, count: u32) -> V {
     let (index, offset) = ((start / radix) as usize, start % radix);
     let Some(&limb) = limbs.get(index) else {
         return V::splat(0);
@@ -191,12 +191,12 @@ pub fn bits<V: Vector>(limbs: &[V], radix: u32, start: u32, count: u32) -> V {
 
 /// A 256-bit constant in every lane.
 #[inline(always)]
-pub fn splat_words<V: Vector>(words: [u64; 4]) -> [V; 4] {
+pub(crate) fn splat_words<V: Vector>(words: [u64; 4]) -> [V; 4] {
     unrolled!(i in 0..4 => V::splat(words[i]))
 }
 
 /// Each lane's 32 bytes, as little-endian words.
 #[inline(always)]
-pub fn load_words<'a, V: Vector>(bytes: impl Fn(usize) -> &'a [u8; 32]) -> [V; 4] {
+pub(crate) fn load_words<'a, V: Vector>(bytes: impl Fn(usize) -> &'a [u8; 32]) -> [V; 4] {
     unrolled!(i in 0..4 => V::from_fn(|lane| u64::from_le_bytes(bytes(lane).as_chunks().0[i])))
 }

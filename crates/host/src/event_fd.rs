@@ -91,18 +91,6 @@ impl EventFd {
         // The read fails only if the counter was zero already.
         let _ = rustix::io::read(&self.0.event, &mut [0; 8]);
     }
-
-    /// The former name of [`Self::wake`].
-    #[deprecated(note = "renamed to `wake`")]
-    pub fn ring(&self) {
-        self.wake();
-    }
-
-    /// The former name of [`Self::clear`].
-    #[deprecated(note = "renamed to `clear`")]
-    pub fn silence(&self) {
-        self.clear();
-    }
 }
 
 impl AsFd for EventFd {

@@ -4,6 +4,8 @@
 //!
 //! CPUs always go by the kernel's numbers, as in `taskset` and `/proc/cpuinfo`.
 
+#![warn(unreachable_pub)]
+
 #[forbid(unsafe_code)]
 mod affinity;
 #[forbid(unsafe_code)]
@@ -27,7 +29,3 @@ pub use event_fd::EventFd;
 pub use huge_pages::on_huge_pages;
 pub use prefetch::prefetch;
 pub use topology::{Cpu, Topology};
-
-/// The former name of [`EventFd`].
-#[deprecated(note = "renamed to `EventFd`")]
-pub type Doorbell = EventFd;

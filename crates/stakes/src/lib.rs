@@ -1,6 +1,7 @@
 //! Solana stakes, from a JSON-RPC endpoint or Agave's overrides file.
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod overrides;
 mod rpc;

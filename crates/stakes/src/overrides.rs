@@ -22,7 +22,6 @@ const MAX_SEPARATORS: usize = 200_000;
 
 /// The content of an overrides file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Overrides {
     /// The stakes, as Agave reads them.
     pub lamports: Lamports,

@@ -104,7 +104,6 @@ impl<'de> Visitor<'de> for AccountList {
 
 /// An error of [`Rpc::call`] that a caller may want to tell from the rest, by downcasting.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Refusal {
     /// The endpoint does not serve this method.
     NotServed(String),

@@ -3,6 +3,7 @@
 //! barred system calls, transfers and a mock node.
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod network;
 mod node;

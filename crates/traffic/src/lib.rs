@@ -4,6 +4,7 @@
 //! tells apart by content. [`Generator`] makes signed traffic from a seed, and
 //! [`Writer`] records either.
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod encoding;
 mod generate;

@@ -74,70 +74,76 @@ pub(crate) struct Assembler {
 }
 
 impl Assembler {
-    pub fn label(&mut self) -> Label {
+    pub(crate) fn label(&mut self) -> Label {
         self.labels += 1;
         Label(self.labels)
     }
 
     /// Makes the earlier jumps to `label` come here. The program never jumps back.
-    pub fn place(&mut self, label: Label) {
+    pub(crate) fn place(&mut self, label: Label) {
         for (jump, _) in self.jumps.extract_if(.., |(_, to)| *to == label) {
             self.code[jump].offset = (self.code.len() - jump - 1) as i16;
         }
     }
 
     /// Whether an earlier jump goes to `label`. The verifier refuses code that nothing reaches.
-    pub fn is_used(&self, label: Label) -> bool {
+    pub(crate) fn is_used(&self, label: Label) -> bool {
         self.jumps.iter().any(|&(_, to)| to == label)
     }
 
-    pub fn alu(&mut self, operation: Alu, to: Register, operand: impl Into<Operand>) {
+    pub(crate) fn alu(&mut self, operation: Alu, to: Register, operand: impl Into<Operand>) {
         self.with_operand(operation as u8, to, operand.into());
     }
 
     /// `to = base + offset`
-    pub fn address(&mut self, to: Register, base: Register, offset: i16) {
+    pub(crate) fn address(&mut self, to: Register, base: Register, offset: i16) {
         self.alu(Alu::Mov, to, base);
         self.alu(Alu::Add, to, i32::from(offset));
     }
 
-    pub fn load(&mut self, size: Size, to: Register, base: Register, offset: i16) {
+    pub(crate) fn load(&mut self, size: Size, to: Register, base: Register, offset: i16) {
         self.emit(0x61 | size as u8, to, base, offset, 0);
     }
 
-    pub fn store(&mut self, size: Size, base: Register, offset: i16, value: Register) {
+    pub(crate) fn store(&mut self, size: Size, base: Register, offset: i16, value: Register) {
         self.emit(0x63 | size as u8, base, value, offset, 0);
     }
 
-    pub fn atomic_add(&mut self, base: Register, offset: i16, value: Register) {
+    pub(crate) fn atomic_add(&mut self, base: Register, offset: i16, value: Register) {
         self.emit(0xc3 | Size::U64 as u8, base, value, offset, 0);
     }
 
     /// A 64-bit load in two instructions, whose source of 1 marks a map's descriptor.
-    pub fn load_map(&mut self, to: Register, map: &Map) {
+    pub(crate) fn load_map(&mut self, to: Register, map: &Map) {
         self.emit(0x18, to, Register(1), 0, map.as_fd().as_raw_fd());
         self.code.push(Instruction::default());
     }
 
-    pub fn jump(&mut self, to: Label) {
+    pub(crate) fn jump(&mut self, to: Label) {
         self.jumps.push((self.code.len(), to));
         self.with_operand(0x05, Register(0), 0.into());
     }
 
-    pub fn jump_if(&mut self, left: Register, is: Condition, right: impl Into<Operand>, to: Label) {
+    pub(crate) fn jump_if(
+        &mut self,
+        left: Register,
+        is: Condition,
+        right: impl Into<Operand>,
+        to: Label,
+    ) {
         self.jumps.push((self.code.len(), to));
         self.with_operand(is as u8, left, right.into());
     }
 
-    pub fn call(&mut self, helper: Helper) {
+    pub(crate) fn call(&mut self, helper: Helper) {
         self.with_operand(0x85, Register(0), (helper as i32).into());
     }
 
-    pub fn exit(&mut self) {
+    pub(crate) fn exit(&mut self) {
         self.with_operand(0x95, Register(0), 0.into());
     }
 
-    pub fn finish(self) -> Vec<Instruction> {
+    pub(crate) fn finish(self) -> Vec<Instruction> {
         assert!(self.jumps.is_empty(), "a label was never placed");
         self.code
     }

@@ -31,7 +31,6 @@ const COUNTER_SIZE: usize = 64;
 
 /// How to set the sockets up.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// How many frames can wait in each queue's ring; a power of two.
     ring: usize,
@@ -70,7 +69,6 @@ impl Options {
 
 /// Where the program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Mode {
     /// In the driver, before the kernel has allocated anything for the frame.
     Driver,
@@ -90,7 +88,6 @@ impl Mode {
 
 /// What became of the frames that the program took from one interface.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Stats {
     /// Handed on by a [`Queue`].
     pub received: u64,
@@ -104,7 +101,6 @@ pub struct Stats {
 
 /// Datagrams from refused ranges.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Refused {
     /// How many there were.
     pub packets: u64,

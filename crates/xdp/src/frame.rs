@@ -15,7 +15,6 @@ pub(crate) const IPV4_FRAGMENT: [u8; 2] = [0x3f, 0xff];
 
 /// A UDP datagram, borrowed from its frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Datagram<'a> {
     /// The payload.
     pub bytes: &'a [u8],

@@ -7,6 +7,8 @@
 //!
 //! Opening needs `CAP_NET_ADMIN`, `CAP_NET_RAW` and `CAP_BPF`. Nothing after it needs any.
 
+#![warn(unreachable_pub)]
+
 mod assembler;
 mod attachment;
 mod frame;

@@ -79,7 +79,7 @@ pub(crate) struct Program<'a> {
 }
 
 impl Program<'_> {
-    pub fn assemble(&self) -> Vec<Instruction> {
+    pub(crate) fn assemble(&self) -> Vec<Instruction> {
         let mut code = Assembler::default();
         let [ipv4, ipv6, refuse, pass] = [(); 4].map(|()| code.label());
 

@@ -20,7 +20,7 @@ pub(crate) struct Hook {
 }
 
 impl Hook {
-    pub fn new(link: OwnedFd, sockets: Map) -> Self {
+    pub(crate) fn new(link: OwnedFd, sockets: Map) -> Self {
         Self {
             _link: link,
             sockets,
@@ -41,7 +41,7 @@ pub(crate) struct QueueCounters {
 
 impl QueueCounters {
     /// The kernel has one count for a full receive ring, and one for an empty fill ring.
-    pub fn ring_full(&self) -> u64 {
+    pub(crate) fn ring_full(&self) -> u64 {
         if let Some(Ok(kernel)) = self.socket.upgrade().map(xdp_statistics) {
             let count = kernel.rx_dropped + kernel.rx_ring_full.unwrap_or(0);
             self.ring_full.fetch_max(count, Relaxed);

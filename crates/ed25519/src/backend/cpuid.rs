@@ -12,17 +12,17 @@ const AVX2: u8 = 8;
 
 /// BMI1 and BMI2.
 #[inline(always)]
-pub fn has_bmi() -> bool {
+pub(crate) fn has_bmi() -> bool {
     features() & BMI != 0
 }
 
 /// AVX2, FMA, BMI1 and BMI2.
-pub fn has_avx2() -> bool {
+pub(crate) fn has_avx2() -> bool {
     features() & AVX2 != 0
 }
 
 /// AVX-512 F, DQ, IFMA, BW and VL, and all that they imply.
-pub fn has_avx512() -> bool {
+pub(crate) fn has_avx512() -> bool {
     features() & AVX512 != 0
 }
 

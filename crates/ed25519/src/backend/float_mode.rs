@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-pub use mxcsr::with_default_float_mode;
+pub(crate) use mxcsr::with_default_float_mode;
 
 /// Other CPUs run only the portable backend, which checks in integers all that
 /// it computes in floating point.
@@ -21,18 +21,18 @@ pub(crate) mod mxcsr {
     use core::arch::asm;
 
     /// Round to nearest, mask all exceptions, and keep denormals.
-    pub const DEFAULT: u32 = 0x1f80;
+    pub(crate) const DEFAULT: u32 = 0x1f80;
     /// The sticky exception flags, which any function may change.
     const FLAGS: u32 = 0x3f;
 
     /// Runs `body` in the mode that Rust assumes, then restores the caller's.
     #[inline]
-    pub fn with_default_float_mode<R>(body: impl FnOnce() -> R) -> R {
+    pub(crate) fn with_default_float_mode<R>(body: impl FnOnce() -> R) -> R {
         with_mode(DEFAULT, body)
     }
 
     #[inline]
-    pub fn with_mode<R>(mode: u32, body: impl FnOnce() -> R) -> R {
+    pub(crate) fn with_mode<R>(mode: u32, body: impl FnOnce() -> R) -> R {
         let _restore = (read() & !FLAGS != mode).then(|| {
             let before = Restore(read());
             write(mode);
@@ -58,7 +58,7 @@ pub(crate) mod mxcsr {
     }
 
     #[inline]
-    pub fn read() -> u32 {
+    pub(crate) fn read() -> u32 {
         let mut value = 0;
         // SAFETY: SSE is enabled, and the instruction writes the four bytes of `value`.
         unsafe { asm!("stmxcsr [{}]", in(reg) &mut value, options(nostack, preserves_flags)) };

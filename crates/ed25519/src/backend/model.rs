@@ -8,7 +8,7 @@ use crate::curve::{Limbs, ifma};
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 #[derive(Clone, Copy)]
-pub struct Model([U64x1; 8]);
+pub(crate) struct Model([U64x1; 8]);
 
 impl Model {
     #[inline(always)]

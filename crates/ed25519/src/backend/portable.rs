@@ -7,7 +7,7 @@ use crate::curve::serial::{self, Word};
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 #[derive(Clone, Copy)]
-pub struct U64x1(pub u64);
+pub(crate) struct U64x1(pub u64);
 
 operators!(U64x1 {
     Add::add(a, b: Self) => Self(a.0.wrapping_add(b.0));

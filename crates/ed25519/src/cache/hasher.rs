@@ -6,10 +6,10 @@ use crate::precheck::words;
 /// Speed Hashing for Integers and Strings"). It is pairwise independent, so a
 /// sender who lacks the seed cannot choose keys that collide.
 #[derive(Clone, Copy)]
-pub struct KeyHasher([u128; 5]);
+pub(crate) struct KeyHasher([u128; 5]);
 
 impl KeyHasher {
-    pub fn new(seed: [u8; 32]) -> Self {
+    pub(crate) fn new(seed: [u8; 32]) -> Self {
         let (seed, mut state) = (words(&seed), 0u64);
         let mut seed_words = seed.iter().cycle();
         let mut next = || {
@@ -23,7 +23,7 @@ impl KeyHasher {
     }
 
     #[inline]
-    pub fn hash(&self, key: &[u8; 32]) -> u64 {
+    pub(crate) fn hash(&self, key: &[u8; 32]) -> u64 {
         let [offset, factors @ ..] = self.0;
         let terms = factors
             .iter()
@@ -35,6 +35,6 @@ impl KeyHasher {
 
 /// Maps the high half of a hash to `0..count` without a division.
 #[inline]
-pub fn place(hash: u64, count: usize) -> usize {
+pub(crate) fn place(hash: u64, count: usize) -> usize {
     (((hash >> 32) * count as u64) >> 32) as usize
 }

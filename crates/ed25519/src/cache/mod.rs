@@ -12,20 +12,20 @@ use crate::backend::float_mode::with_default_float_mode;
 use crate::tables::store::{MAX_KEYS, Store};
 use crate::tables::{Arc, COPIES, KeyTables, Layout, TableEntry, TableMemory, build_base};
 use crate::{Config, HotKey};
-pub use hasher::KeyHasher;
-pub use policy::Policy;
+pub(crate) use hasher::KeyHasher;
+pub(crate) use policy::Policy;
 use policy::Usage;
 #[cfg(test)]
-pub use policy::{ADMISSION_COUNT, BUILD_COST, LARGE_COUNT};
+pub(crate) use policy::{ADMISSION_COUNT, BUILD_COST, LARGE_COUNT};
 
-pub type KeyStore = Store<KeyTables, Policy>;
+pub(crate) type KeyStore = Store<KeyTables, Policy>;
 
 /// A cache for fewer keys gives none of them large tables, and so does without the
 /// base point's further copies.
-pub const MIN_KEYS_FOR_LARGE: usize = 256;
+pub(crate) const MIN_KEYS_FOR_LARGE: usize = 256;
 
 /// A key's small tables and its share of the bookkeeping.
-pub const fn bytes_per_key(layout: Layout) -> usize {
+pub(crate) const fn bytes_per_key(layout: Layout) -> usize {
     layout.key.len() * size_of::<TableEntry>() + KeyStore::BYTES_PER_SLOT + Policy::BYTES_PER_SLOT
 }
 

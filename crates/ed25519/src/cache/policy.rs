@@ -25,15 +25,15 @@ type Writer<'a> = crate::tables::store::Writer<'a, KeyTables, Policy>;
 /// The valid signatures that qualify a key for tables. Building them costs what
 /// up to five hits save. A key is admitted once it has paid that much for going
 /// without, which at worst doubles that cost (the ski-rental rule).
-pub const ADMISSION_COUNT: u32 = 6;
+pub(crate) const ADMISSION_COUNT: u32 = 6;
 /// The valid signatures that qualify a key for large tables.
-pub const LARGE_COUNT: u32 = 128;
+pub(crate) const LARGE_COUNT: u32 = 128;
 /// A further copy of a key's tables saves about this many times less than the first.
 /// So large tables compete for memory with a count that is so much lower.
 const LARGE_DISCOUNT: u32 = 64;
 /// Each valid signature earns one credit, and each lane of building costs this
 /// many. So in the long run building adds at most about a tenth to the work.
-pub const BUILD_COST: usize = 32;
+pub(crate) const BUILD_COST: usize = 32;
 /// The most keys built after one chunk, which bounds the pause.
 const MAX_WAITING: usize = 32;
 /// Tables are built a full group of lanes at a time, unless keys have waited
@@ -46,7 +46,7 @@ const AGING_PERIOD: usize = 4;
 
 /// What one call did to the cache.
 #[derive(Clone, Copy, Default)]
-pub struct Changes {
+pub(crate) struct Changes {
     pub built: u64,
     pub evicted: u64,
 }
@@ -54,7 +54,7 @@ pub struct Changes {
 /// What the cache holds, for those who do not want to wait for its lock. Only the
 /// policy changes it.
 #[derive(Default)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub keys: AtomicUsize,
     pub copies: AtomicUsize,
 }
@@ -69,7 +69,7 @@ impl Usage {
     }
 }
 
-pub struct Policy {
+pub(crate) struct Policy {
     hasher: KeyHasher,
     lanes: usize,
     /// The recent valid signatures of the key in each slot.
@@ -93,12 +93,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub const BYTES_PER_SLOT: usize = size_of::<u32>()
+    pub(crate) const BYTES_PER_SLOT: usize = size_of::<u32>()
         + size_of::<bool>()
         + size_of::<TableMemory>()
         + FrequencySketch::BYTES_PER_SLOT;
 
-    pub fn new(
+    pub(crate) fn new(
         spare: Vec<TableMemory>,
         lanes: usize,
         hasher: KeyHasher,
@@ -129,14 +129,14 @@ impl Policy {
         2 * capacity.max(MAX_WAITING) * BUILD_COST
     }
 
-    pub fn uses(&self, slot: u32) -> u32 {
+    pub(crate) fn uses(&self, slot: u32) -> u32 {
         self.uses[slot as usize]
     }
 
     /// Records a valid signature by `key`, whose slot was `slot` at the lookup.
     /// If another key has the slot by now, that one gets the count.
     #[inline]
-    pub fn record(&mut self, key: &[u8; 32], slot: Option<u32>) {
+    pub(crate) fn record(&mut self, key: &[u8; 32], slot: Option<u32>) {
         self.credit = (self.credit + 1).min(Self::max_credit(self.uses.len()));
         self.since_aging += 1;
         self.waited += usize::from(!self.waiting.is_empty());
@@ -169,7 +169,11 @@ impl Policy {
     }
 
     /// Gives tables to the keys that are due. `build` must fill them in.
-    pub fn admit(&mut self, store: &mut Writer, build: impl FnOnce(&mut [AdmittedKey])) -> Changes {
+    pub(crate) fn admit(
+        &mut self,
+        store: &mut Writer,
+        build: impl FnOnce(&mut [AdmittedKey]),
+    ) -> Changes {
         self.age();
         // Another verifier may have admitted a key since this one looked it up.
         self.waiting
@@ -197,7 +201,7 @@ impl Policy {
 
     /// Gives tables to `keys` while there is room, outside the budget and
     /// without evicting. Returns how many were built.
-    pub fn preload<'a>(
+    pub(crate) fn preload<'a>(
         &mut self,
         store: &mut Writer,
         keys: &'a [[u8; 32]],

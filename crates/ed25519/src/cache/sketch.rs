@@ -23,34 +23,34 @@ struct Counter {
     count: u16,
 }
 
-pub struct FrequencySketch(Vec<[Counter; WAYS]>);
+pub(crate) struct FrequencySketch(Vec<[Counter; WAYS]>);
 
 impl FrequencySketch {
-    pub const BYTES_PER_SLOT: usize = SETS_PER_SLOT * WAYS * size_of::<Counter>();
+    pub(crate) const BYTES_PER_SLOT: usize = SETS_PER_SLOT * WAYS * size_of::<Counter>();
 
-    pub fn new(slots: usize) -> Self {
+    pub(crate) fn new(slots: usize) -> Self {
         Self(vec![
             Default::default();
             (SETS_PER_SLOT * slots).max(MIN_SETS)
         ])
     }
 
-    pub fn counters(&self) -> usize {
+    pub(crate) fn counters(&self) -> usize {
         self.0.len() * WAYS
     }
 
     /// Counts one more for a key, and returns its count.
-    pub fn increment(&mut self, hash: u64) -> u32 {
+    pub(crate) fn increment(&mut self, hash: u64) -> u32 {
         let counter = self.counter(hash);
         counter.count = counter.count.saturating_add(1);
         counter.count.into()
     }
 
-    pub fn set(&mut self, hash: u64, count: u32) {
+    pub(crate) fn set(&mut self, hash: u64, count: u32) {
         self.counter(hash).count = count.try_into().unwrap_or(u16::MAX);
     }
 
-    pub fn halve(&mut self) {
+    pub(crate) fn halve(&mut self) {
         for counter in self.0.as_flattened_mut() {
             counter.count /= 2;
         }

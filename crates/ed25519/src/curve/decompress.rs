@@ -25,7 +25,7 @@ const SQRT_MINUS_ONE: [u64; 4] = [
 ///
 /// As in the validator, a y of p or more is taken modulo p.
 #[inline(always)]
-pub fn decompress<V: Vector, const N: usize>(
+pub(crate) fn decompress<V: Vector, const N: usize>(
     encodings: &[[V; 4]; N],
 ) -> [(ExtendedPoint<V>, Mask); N] {
     outlined!(V, {

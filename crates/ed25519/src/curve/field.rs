@@ -10,7 +10,7 @@ const FULL_LIMB: u64 = (1 << 51) - 1;
 
 /// A field element in each lane. No limb exceeds that of 2p.
 #[derive(Clone, Copy)]
-pub struct FieldElement<V>(pub(super) Limbs<V>);
+pub(crate) struct FieldElement<V>(pub(super) Limbs<V>);
 
 /// An operand of a multiplication. Its limbs are integers below 2^52 for IFMA
 /// and below 2^54 for the portable backend, and floats of about ±2^50 for FMA.
@@ -29,43 +29,43 @@ pub(super) struct Minuend<V>(pub(super) Unreduced<V>);
 impl<V: Vector> FieldElement<V> {
     /// The low 255 bits of four words. The value may be p or more.
     #[inline(always)]
-    pub fn from_words(words: &[V; 4]) -> Self {
+    pub(crate) fn from_words(words: &[V; 4]) -> Self {
         Self(unrolled!(i in 0..5 => bits(words, 64, 51 * i as u32, 51)))
     }
 
     #[inline(always)]
-    pub fn constant(words: [u64; 4]) -> Self {
+    pub(crate) fn constant(words: [u64; 4]) -> Self {
         Self::from_words(&splat_words(words))
     }
 
     #[inline(always)]
-    pub fn small(value: u64) -> Self {
+    pub(crate) fn small(value: u64) -> Self {
         Self::constant([value, 0, 0, 0])
     }
 
     #[inline(always)]
-    pub fn plus(&self, other: &Self) -> Self {
+    pub(crate) fn plus(&self, other: &Self) -> Self {
         (self.unreduced() + other.unreduced()).element()
     }
 
     #[inline(always)]
-    pub fn minus(&self, other: &Self) -> Self {
+    pub(crate) fn minus(&self, other: &Self) -> Self {
         self.plus(&other.negated())
     }
 
     #[inline(always)]
-    pub fn negated(&self) -> Self {
+    pub(crate) fn negated(&self) -> Self {
         Self(unrolled!(i in 0..5 => V::splat(2 * P[i]) - self.0[i]))
     }
 
     #[inline(always)]
-    pub fn times(&self, other: &Self) -> Self {
+    pub(crate) fn times(&self, other: &Self) -> Self {
         outlined!(V, self.factor().carried_product(&other.factor()))
     }
 
     /// Squares each of one or two values `count` times.
     #[inline(always)]
-    pub fn square_each<const N: usize>(values: &mut [Self; N], count: u8) {
+    pub(crate) fn square_each<const N: usize>(values: &mut [Self; N], count: u8) {
         const { assert!(N == 1 || N == 2) };
         // The two chains are staggered, so that the CPU carries one while it
         // multiplies the other.
@@ -84,12 +84,12 @@ impl<V: Vector> FieldElement<V> {
     }
 
     #[inline(always)]
-    pub fn select(mask: Mask, if_set: &Self, if_clear: &Self) -> Self {
+    pub(crate) fn select(mask: Mask, if_set: &Self, if_clear: &Self) -> Self {
         Self(unrolled!(i in 0..5 => V::select(mask, if_set.0[i], if_clear.0[i])))
     }
 
     #[inline(always)]
-    pub fn negated_in(&self, lanes: Mask) -> Self {
+    pub(crate) fn negated_in(&self, lanes: Mask) -> Self {
         Self::select(lanes, &self.negated(), self)
     }
 
@@ -100,20 +100,20 @@ impl<V: Vector> FieldElement<V> {
     }
 
     #[inline(always)]
-    pub fn is_zero(&self) -> Mask {
+    pub(crate) fn is_zero(&self) -> Mask {
         let [a, b, c, d, e] = self.canonical();
         (a | b | c | d | e).is_zero()
     }
 
     #[inline(always)]
-    pub fn equals(&self, other: &Self) -> Mask {
+    pub(crate) fn equals(&self, other: &Self) -> Mask {
         self.minus(other).is_zero()
     }
 
     /// The lanes whose parity is not the top bit of `encoding`, which is how a
     /// point's encoding tells x from -x.
     #[inline(always)]
-    pub fn sign_differs(&self, encoding: &[V; 4]) -> Mask {
+    pub(crate) fn sign_differs(&self, encoding: &[V; 4]) -> Mask {
         !(self.canonical()[0] ^ encoding[3] >> 63).is_even()
     }
 
@@ -149,61 +149,61 @@ impl<V: Vector> FieldElement<V> {
 
 impl<V: Vector> Factor<V> {
     #[inline(always)]
-    pub fn product(&self, other: &Self) -> Unreduced<V> {
+    pub(crate) fn product(&self, other: &Self) -> Unreduced<V> {
         Unreduced(V::multiply(&self.0, &other.0))
     }
 
     #[inline(always)]
-    pub fn square(&self) -> Unreduced<V> {
+    pub(crate) fn square(&self) -> Unreduced<V> {
         Unreduced(V::square(&self.0))
     }
 
     #[inline(always)]
-    pub fn minuend_product(&self, other: &Self) -> Minuend<V> {
+    pub(crate) fn minuend_product(&self, other: &Self) -> Minuend<V> {
         Minuend(Unreduced(V::multiply_minuend(&self.0, &other.0)))
     }
 
     #[inline(always)]
-    pub fn minuend_square(&self) -> Minuend<V> {
+    pub(crate) fn minuend_square(&self) -> Minuend<V> {
         Minuend(Unreduced(V::square_minuend(&self.0)))
     }
 
     #[inline(always)]
-    pub fn product_inline(&self, other: &Self) -> Unreduced<V> {
+    pub(crate) fn product_inline(&self, other: &Self) -> Unreduced<V> {
         Unreduced(V::multiply_inline(&self.0, &other.0))
     }
 
     #[inline(always)]
-    pub fn square_inline(&self) -> Unreduced<V> {
+    pub(crate) fn square_inline(&self) -> Unreduced<V> {
         Unreduced(V::square_inline(&self.0))
     }
 
     /// The product as a field element.
     #[inline(always)]
-    pub fn carried_product(&self, other: &Self) -> FieldElement<V> {
+    pub(crate) fn carried_product(&self, other: &Self) -> FieldElement<V> {
         FieldElement(V::carry_product(&self.product(other).0))
     }
 
     #[inline(always)]
-    pub fn element(&self) -> FieldElement<V> {
+    pub(crate) fn element(&self) -> FieldElement<V> {
         Unreduced(V::factor_to_integers(&self.0)).element()
     }
 }
 
 impl<V: Vector> Unreduced<V> {
     #[inline(always)]
-    pub fn negated_in(&self, lanes: Mask) -> Self {
+    pub(crate) fn negated_in(&self, lanes: Mask) -> Self {
         let bias = unrolled!(i in 0..5 => V::splat(P[i] << (V::BIAS_SHIFT + 1)));
         Self(unrolled!(i in 0..5 => V::select(lanes, bias[i] - self.0[i], self.0[i])))
     }
 
     #[inline(always)]
-    pub fn reduce(&self) -> Factor<V> {
+    pub(crate) fn reduce(&self) -> Factor<V> {
         Factor(V::reduce(&self.0))
     }
 
     #[inline(always)]
-    pub fn element(&self) -> FieldElement<V> {
+    pub(crate) fn element(&self) -> FieldElement<V> {
         FieldElement(ifma::carry(&self.0))
     }
 }
@@ -213,19 +213,19 @@ macro_rules! lane_moves {
         $(impl<V: Vector> $type<V> {
             /// Lane `i` gets the value of lane `source(i)`.
             #[inline(always)]
-            pub fn rearranged(&self, source: impl Fn(usize) -> usize + Copy) -> Self {
+            pub(crate) fn rearranged(&self, source: impl Fn(usize) -> usize + Copy) -> Self {
                 Self(unrolled!(i in 0..5 => self.0[i].permute(source)))
             }
 
             /// In each quad, lane `i` gets the value of lane `order[i]`.
             #[inline(always)]
-            pub fn permuted(&self, order: [usize; 4]) -> Self {
+            pub(crate) fn permuted(&self, order: [usize; 4]) -> Self {
                 self.rearranged(|lane| lane / 4 * 4 + order[lane % 4])
             }
 
             /// Takes the lanes of `lanes` from `other`.
             #[inline(always)]
-            pub fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
+            pub(crate) fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
                 Self(unrolled!(i in 0..5 => V::select(lanes, other.0[i], self.0[i])))
             }
         })*

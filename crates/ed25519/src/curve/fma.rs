@@ -18,27 +18,27 @@ use super::field::P;
 use crate::vector::Vector;
 
 /// 2^9 p exceeds the sum of two products.
-pub const BIAS_SHIFT: u32 = 9;
+pub(crate) const BIAS_SHIFT: u32 = 9;
 /// A product's columns are signed, and adding 2^7 p makes them positive.
 const PRODUCT_BIAS_SHIFT: u32 = 7;
 
 /// A carried limb minus this is a limb of a factor.
-pub const CENTRE: u64 = 1 << 50;
+pub(crate) const CENTRE: u64 = 1 << 50;
 /// The middle of the binade in which an `f64` counts in units of 2^51.
-pub const HIGH_ZERO: f64 = (3u128 << 102) as f64;
+pub(crate) const HIGH_ZERO: f64 = (3u128 << 102) as f64;
 /// The middle of the binade in which an `f64` counts in units of 1.
-pub const LOW_ZERO: f64 = (3u64 << 51) as f64;
+pub(crate) const LOW_ZERO: f64 = (3u64 << 51) as f64;
 
 /// The product of two limbs of factors, or twice that.
 #[derive(Clone, Copy)]
-pub struct Term<V> {
+pub(crate) struct Term<V> {
     pub left: V,
     pub right: V,
     pub doubled: bool,
 }
 
 /// Lanes with a fused multiply-add.
-pub trait Fused: Vector {
+pub(crate) trait Fused: Vector {
     /// `self` - [`CENTRE`] as an `f64`. `self` must be below 2^52.
     fn to_signed_float(self) -> Self;
     /// The inverse of [`to_signed_float`](Self::to_signed_float).
@@ -66,7 +66,7 @@ pub trait Fused: Vector {
 /// inlined, a point addition and a doubling together overflow the CPU's cache of
 /// decoded instructions, and run a fifth slower.
 #[inline(always)]
-pub fn multiply<V: Fused, const INLINE: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn multiply<V: Fused, const INLINE: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
     let sums = if INLINE {
         product_sums(a, b)
     } else {
@@ -77,7 +77,7 @@ pub fn multiply<V: Fused, const INLINE: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Lim
 
 /// The square. See [`multiply`].
 #[inline(always)]
-pub fn square<V: Fused, const INLINE: bool>(a: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn square<V: Fused, const INLINE: bool>(a: &Limbs<V>) -> Limbs<V> {
     let sums = if INLINE {
         square_sums(a)
     } else {
@@ -142,7 +142,7 @@ fn corrected<V: Fused>(sums: &Limbs<V>, correction: Limbs<u64>) -> Limbs<V> {
 
 /// Carries all limbs at once, and centres them on zero.
 #[inline(always)]
-pub fn reduce<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn reduce<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
     let raised = unrolled!(i in 0..5 => a[i] + V::splat(CENTRE));
     unrolled!(i in 0..5 => {
         let carried = raised[(i + 4) % 5] >> 51;
@@ -157,7 +157,7 @@ pub fn reduce<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
 
 /// The unsigned limbs of a factor plus p.
 #[inline(always)]
-pub fn to_integers<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn to_integers<V: Fused>(a: &Limbs<V>) -> Limbs<V> {
     unrolled!(i in 0..5 => a[i].to_unsigned_integer() + V::splat(P[i] - CENTRE))
 }
 

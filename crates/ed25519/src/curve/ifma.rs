@@ -16,11 +16,11 @@ use crate::vector::Vector;
 
 /// 2^11 p exceeds the sum of two products, and three more fit into a limb
 /// beside it.
-pub const BIAS_SHIFT: u32 = 11;
+pub(crate) const BIAS_SHIFT: u32 = 11;
 
 /// If `BIASED`, the result has a multiple of p added that exceeds any product.
 #[inline(always)]
-pub fn multiply<V: Vector, const BIASED: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn multiply<V: Vector, const BIASED: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Limbs<V> {
     let mut columns = start::<V>(BIASED, 1);
     let top = V::splat(0).add_product_high(a[4], b[4]);
     unrolled!(i in 0..5 => unrolled!(j in 0..5 => if i + j < 8 {
@@ -36,7 +36,7 @@ pub fn multiply<V: Vector, const BIASED: bool>(a: &Limbs<V>, b: &Limbs<V>) -> Li
 /// The terms a[i] a[j] with i < j count twice, so they are added before one
 /// more doubling than the terms a[i]^2.
 #[inline(always)]
-pub fn square<V: Vector, const BIASED: bool>(a: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn square<V: Vector, const BIASED: bool>(a: &Limbs<V>) -> Limbs<V> {
     let mut columns = start::<V>(BIASED, 2);
     unrolled!(i in 0..5 => unrolled!(j in 0..5 => if i < j {
         columns[i + j + 1] = columns[i + j + 1].add_product_high(a[i], a[j]);
@@ -54,7 +54,7 @@ pub fn square<V: Vector, const BIASED: bool>(a: &Limbs<V>) -> Limbs<V> {
 
 /// Carries all limbs at once. Any input leaves them below 2^51 + 2^18.
 #[inline(always)]
-pub fn carry<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
+pub(crate) fn carry<V: Vector>(a: &Limbs<V>) -> Limbs<V> {
     unrolled!(i in 0..5 => match i.checked_sub(1) {
         Some(below) => a[i].low_bits(51) + (a[below] >> 51),
         None => a[0].low_bits(51).add_product_low(a[4] >> 51, V::splat(19)),

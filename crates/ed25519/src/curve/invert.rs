@@ -22,7 +22,7 @@ const MINUS_P_INVERSE: i64 = 0x4_a1af_286b_ca1b;
 /// Sets `quotients[i]` to `numerator / value(i)`. A zero among the values, in
 /// any lane, would make every result zero.
 #[inline(always)]
-pub fn batch_invert<'a, V: Vector>(
+pub(crate) fn batch_invert<'a, V: Vector>(
     numerator: &FieldElement<V>,
     value: impl Fn(usize) -> &'a FieldElement<V>,
     quotients: &mut [FieldElement<V>],

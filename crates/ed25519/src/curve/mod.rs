@@ -9,27 +9,27 @@ mod bounds;
 mod decompress;
 mod field;
 #[cfg(any(test, all(target_arch = "x86_64", target_feature = "sse2")))]
-pub mod fma;
-pub mod ifma;
+pub(crate) mod fma;
+pub(crate) mod ifma;
 mod invert;
 mod parallel;
 mod point;
 mod power;
-pub mod serial;
+pub(crate) mod serial;
 #[cfg(test)]
-pub mod tests;
+pub(crate) mod tests;
 
-pub use decompress::decompress;
-pub use field::FieldElement;
-pub use invert::batch_invert;
-pub use parallel::{CachedPoint, ParallelPoint};
-pub use point::{CompletedPoint, ExtendedPoint, NielsPoint};
+pub(crate) use decompress::decompress;
+pub(crate) use field::FieldElement;
+pub(crate) use invert::batch_invert;
+pub(crate) use parallel::{CachedPoint, ParallelPoint};
+pub(crate) use point::{CompletedPoint, ExtendedPoint, NielsPoint};
 
 /// A field element as five limbs; limb `i` has the weight 2^(51 i).
-pub type Limbs<V> = [V; 5];
+pub(crate) type Limbs<V> = [V; 5];
 
 /// The encoding of the base point B: y = 4/5, x even.
-pub const BASE_POINT: [u64; 4] = [
+pub(crate) const BASE_POINT: [u64; 4] = [
     0x6666_6666_6666_6658,
     0x6666_6666_6666_6666,
     0x6666_6666_6666_6666,

@@ -15,22 +15,22 @@ const LANE: [Mask; 4] = [0x11, 0x22, 0x44, 0x88];
 
 /// A [`CompletedPoint`] whose e, h, f and g are in lanes 0 to 3 of each quad.
 #[derive(Clone, Copy)]
-pub struct ParallelPoint<V>(pub(super) Unreduced<V>);
+pub(crate) struct ParallelPoint<V>(pub(super) Unreduced<V>);
 
 /// A point ready to be added: y - x, y + x, 2 d t and 2 z, or any multiple of
 /// these, in lanes 0 to 3 of each quad.
 #[derive(Clone, Copy)]
-pub struct CachedPoint<V>(pub(super) Factor<V>);
+pub(crate) struct CachedPoint<V>(pub(super) Factor<V>);
 
 impl<V: Vector> ParallelPoint<V> {
     #[inline(always)]
-    pub fn identity() -> Self {
+    pub(crate) fn identity() -> Self {
         Self::from_affine(&ExtendedPoint::identity(), 0)
     }
 
     /// The points in the lanes of `points` from `first` on, whose z must be 1.
     #[inline(always)]
-    pub fn from_affine(points: &ExtendedPoint<V>, first: usize) -> Self {
+    pub(crate) fn from_affine(points: &ExtendedPoint<V>, first: usize) -> Self {
         let x = points.x.unreduced().rearranged(|lane| first + lane / 4);
         let y = points.y.unreduced().rearranged(|lane| first + lane / 4);
         let one = FieldElement::small(1).unreduced();
@@ -39,13 +39,13 @@ impl<V: Vector> ParallelPoint<V> {
 
     /// The sums. Bit `i` of `negate` negates that of quad `i`.
     #[inline(always)]
-    pub fn add(&self, other: &CachedPoint<V>, negate: Mask) -> Self {
+    pub(crate) fn add(&self, other: &CachedPoint<V>, negate: Mask) -> Self {
         let sum = butterflies(self.addend().product_inline(&other.0));
         Self(sum.negated_in(negate & 1 | (negate & 2) << 3))
     }
 
     #[inline(always)]
-    pub fn double(&self) -> Self {
+    pub(crate) fn double(&self) -> Self {
         let point = self.extended();
         let x_plus_y = point.permuted([0; 4]) + point.permuted([1; 4]);
         // x^2, y^2, (x + y)^2 and z^2.
@@ -61,7 +61,7 @@ impl<V: Vector> ParallelPoint<V> {
     }
 
     #[inline(always)]
-    pub fn cached(&self) -> CachedPoint<V> {
+    pub(crate) fn cached(&self) -> CachedPoint<V> {
         outlined!(V, {
             let scale =
                 FieldElement::select(LANE[3], &FieldElement::small(2), &FieldElement::small(1));
@@ -72,7 +72,7 @@ impl<V: Vector> ParallelPoint<V> {
 
     /// The point of quad `i` in lane `i`. The other lanes repeat the last point.
     #[inline(always)]
-    pub fn completed(&self) -> CompletedPoint<V> {
+    pub(crate) fn completed(&self) -> CompletedPoint<V> {
         let quad = |lane: usize| 4 * lane.min(V::QUADS - 1);
         let reduced = self.0.reduce();
         CompletedPoint {
@@ -104,13 +104,13 @@ impl<V: Vector> ParallelPoint<V> {
 impl<V: Vector> CachedPoint<V> {
     /// Takes the second quad, if there is one, from `other`.
     #[inline(always)]
-    pub fn beside(&self, other: &Self) -> Self {
+    pub(crate) fn beside(&self, other: &Self) -> Self {
         Self(self.0.replaced_in(0xf0, &other.0))
     }
 
     /// `entry` must hold the same point in every lane.
     #[inline(always)]
-    pub fn from_niels(entry: &NielsPoint<V>) -> Self {
+    pub(crate) fn from_niels(entry: &NielsPoint<V>) -> Self {
         let one = FieldElement::small(1).factor();
         let lanes = entry.difference.replaced_in(LANE[1], &entry.sum);
         Self(

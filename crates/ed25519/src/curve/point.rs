@@ -40,7 +40,7 @@ const ONE_HALF: [u64; 4] = [
 /// multipliers busy. For the same reason, e and h are carried by the next
 /// operation.
 #[derive(Clone, Copy)]
-pub struct CompletedPoint<V> {
+pub(crate) struct CompletedPoint<V> {
     pub(super) e: Unreduced<V>,
     pub(super) f: Factor<V>,
     pub(super) g: Factor<V>,
@@ -49,7 +49,7 @@ pub struct CompletedPoint<V> {
 
 /// The point (x / z, y / z), with t = x y / z. Tables are built in this form.
 #[derive(Clone, Copy)]
-pub struct ExtendedPoint<V> {
+pub(crate) struct ExtendedPoint<V> {
     pub(super) x: FieldElement<V>,
     pub(super) y: FieldElement<V>,
     pub(super) z: FieldElement<V>,
@@ -60,7 +60,7 @@ pub struct ExtendedPoint<V> {
 /// x) / 2 and d x y. These are half the usual values, which saves each addition
 /// the doubling of z.
 #[derive(Clone, Copy)]
-pub struct NielsPoint<V> {
+pub(crate) struct NielsPoint<V> {
     pub(super) sum: Factor<V>,
     pub(super) difference: Factor<V>,
     pub(super) product: Factor<V>,
@@ -69,7 +69,7 @@ pub struct NielsPoint<V> {
 impl<V: Vector> CompletedPoint<V> {
     /// Converts a table entry, and negates it in the lanes of `negate`.
     #[inline(always)]
-    pub fn from_niels(entry: &NielsPoint<V>, negate: Mask) -> Self {
+    pub(crate) fn from_niels(entry: &NielsPoint<V>, negate: Mask) -> Self {
         let one = FieldElement::small(1).factor();
         let (sum, difference) = (entry.sum.element(), entry.difference.element());
         Self {
@@ -84,7 +84,7 @@ impl<V: Vector> CompletedPoint<V> {
     /// the lanes of `negate`. `entry` is called late, when registers are free
     /// for it. `meanwhile` is called with 0 to 7, between the multiplications.
     #[inline(always)]
-    pub fn add(
+    pub(crate) fn add(
         &self,
         entry: impl FnOnce() -> NielsPoint<V>,
         negate: Mask,
@@ -115,7 +115,7 @@ impl<V: Vector> CompletedPoint<V> {
 
     /// Three multiplications and four squarings.
     #[inline(always)]
-    pub fn double(&self) -> Self {
+    pub(crate) fn double(&self) -> Self {
         let z = self.f.product(&self.g);
         let (e, h) = (self.e.reduce(), self.h.reduce());
         let x = e.product(&self.f);
@@ -156,7 +156,7 @@ impl<V: Vector> CompletedPoint<V> {
     }
 
     #[inline(always)]
-    pub fn extended(&self) -> ExtendedPoint<V> {
+    pub(crate) fn extended(&self) -> ExtendedPoint<V> {
         outlined!(V, {
             let z = self.f.carried_product(&self.g);
             let (e, h) = (self.e.reduce(), self.h.reduce());
@@ -171,7 +171,7 @@ impl<V: Vector> CompletedPoint<V> {
 
     /// Takes the lanes of `lanes` from `other`.
     #[inline(always)]
-    pub fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
+    pub(crate) fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
         Self {
             e: self.e.replaced_in(lanes, &other.e),
             f: self.f.replaced_in(lanes, &other.f),
@@ -182,30 +182,30 @@ impl<V: Vector> CompletedPoint<V> {
 
     /// The numerator and the denominator of x.
     #[inline(always)]
-    pub fn x_fraction(&self) -> (FieldElement<V>, FieldElement<V>) {
+    pub(crate) fn x_fraction(&self) -> (FieldElement<V>, FieldElement<V>) {
         (self.e.element(), self.g.element())
     }
 
     #[inline(always)]
-    pub fn has_y(&self, y: &FieldElement<V>) -> Mask {
+    pub(crate) fn has_y(&self, y: &FieldElement<V>) -> Mask {
         self.h.element().equals(&self.f.element().times(y))
     }
 
     /// The lanes that hold the identity, which is the only point with y = 1.
     #[inline(always)]
-    pub fn is_identity(&self) -> Mask {
+    pub(crate) fn is_identity(&self) -> Mask {
         self.h.element().equals(&self.f.element())
     }
 
     /// The lanes in which eight times the point is the identity.
     #[inline(always)]
-    pub fn has_small_order(&self) -> Mask {
+    pub(crate) fn has_small_order(&self) -> Mask {
         self.doubled(3).is_identity()
     }
 
     /// The point times 2^`count`.
     #[inline(always)]
-    pub fn doubled(&self, count: u32) -> Self {
+    pub(crate) fn doubled(&self, count: u32) -> Self {
         outlined!(V, {
             let mut point = *self;
             for _ in 0..count {
@@ -218,7 +218,7 @@ impl<V: Vector> CompletedPoint<V> {
 
 impl<V: Vector> ExtendedPoint<V> {
     #[inline(always)]
-    pub fn identity() -> Self {
+    pub(crate) fn identity() -> Self {
         let (zero, one) = (FieldElement::small(0), FieldElement::small(1));
         Self {
             x: zero,
@@ -229,7 +229,7 @@ impl<V: Vector> ExtendedPoint<V> {
     }
 
     #[inline(always)]
-    pub fn from_affine(x: &FieldElement<V>, y: &FieldElement<V>) -> Self {
+    pub(crate) fn from_affine(x: &FieldElement<V>, y: &FieldElement<V>) -> Self {
         Self {
             x: *x,
             y: *y,
@@ -239,7 +239,7 @@ impl<V: Vector> ExtendedPoint<V> {
     }
 
     #[inline(always)]
-    pub fn negated_in(&self, lanes: Mask) -> Self {
+    pub(crate) fn negated_in(&self, lanes: Mask) -> Self {
         Self {
             x: self.x.negated_in(lanes),
             t: self.t.negated_in(lanes),
@@ -249,7 +249,7 @@ impl<V: Vector> ExtendedPoint<V> {
 
     /// Takes the lanes of `lanes` from `other`.
     #[inline(always)]
-    pub fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
+    pub(crate) fn replaced_in(&self, lanes: Mask, other: &Self) -> Self {
         Self {
             x: FieldElement::select(lanes, &other.x, &self.x),
             y: FieldElement::select(lanes, &other.y, &self.y),
@@ -259,7 +259,7 @@ impl<V: Vector> ExtendedPoint<V> {
     }
 
     #[inline(always)]
-    pub fn add(&self, other: &Self) -> CompletedPoint<V> {
+    pub(crate) fn add(&self, other: &Self) -> CompletedPoint<V> {
         outlined!(V, {
             let scaled_t = other
                 .t
@@ -285,7 +285,7 @@ impl<V: Vector> ExtendedPoint<V> {
     }
 
     #[inline(always)]
-    pub fn double(&self) -> CompletedPoint<V> {
+    pub(crate) fn double(&self) -> CompletedPoint<V> {
         outlined!(V, {
             let sum = (self.x.unreduced() + self.y.unreduced()).reduce();
             CompletedPoint::finish_double(
@@ -297,18 +297,18 @@ impl<V: Vector> ExtendedPoint<V> {
         })
     }
 
-    pub fn z(&self) -> &FieldElement<V> {
+    pub(crate) fn z(&self) -> &FieldElement<V> {
         &self.z
     }
 
     /// One half. [`niels`](Self::to_niels) takes this constant divided by z.
     #[inline(always)]
-    pub fn niels_scale() -> FieldElement<V> {
+    pub(crate) fn niels_scale() -> FieldElement<V> {
         FieldElement::constant(ONE_HALF)
     }
 
     #[inline(always)]
-    pub fn niels(&self, scale_over_z: &FieldElement<V>) -> NielsPoint<V> {
+    pub(crate) fn niels(&self, scale_over_z: &FieldElement<V>) -> NielsPoint<V> {
         let (half_x, half_y) = (self.x.times(scale_over_z), self.y.times(scale_over_z));
         NielsPoint {
             sum: half_y.plus(&half_x).factor(),
@@ -324,7 +324,7 @@ impl<V: Vector> ExtendedPoint<V> {
 impl<V: Vector> NielsPoint<V> {
     /// Reads what [`to_words`](Self::to_words) gave, or zeros.
     #[inline(always)]
-    pub fn from_words([low, high]: [[V; 8]; 2]) -> Self {
+    pub(crate) fn from_words([low, high]: [[V; 8]; 2]) -> Self {
         Self {
             sum: Factor([low[0], low[1], low[2], low[3], low[4]]),
             difference: Factor([low[5], low[6], low[7], high[0], high[1]]),
@@ -334,7 +334,7 @@ impl<V: Vector> NielsPoint<V> {
 
     /// Reads an entry that the portable backend wrote, which holds field elements.
     #[inline(always)]
-    pub fn from_portable_words(words: [[V; 8]; 2]) -> Self {
+    pub(crate) fn from_portable_words(words: [[V; 8]; 2]) -> Self {
         let entry = Self::from_words(words);
         Self {
             sum: FieldElement(entry.sum.0).factor(),
@@ -344,7 +344,7 @@ impl<V: Vector> NielsPoint<V> {
     }
 
     #[inline(always)]
-    pub fn to_words(self) -> [[V; 8]; 2] {
+    pub(crate) fn to_words(self) -> [[V; 8]; 2] {
         let (s, d, p) = (self.sum.0, self.difference.0, self.product.0);
         [
             [s[0], s[1], s[2], s[3], s[4], d[0], d[1], d[2]],

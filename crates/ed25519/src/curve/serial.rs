@@ -9,10 +9,10 @@ use crate::vector::Vector;
 
 /// 4p exceeds the sum of two carried products, and is small enough that a
 /// difference stays below 2^54.
-pub const BIAS_SHIFT: u32 = 2;
+pub(crate) const BIAS_SHIFT: u32 = 2;
 
 /// A lane with a full-width multiplier.
-pub trait Word: Vector {
+pub(crate) trait Word: Vector {
     type Double: Copy + Add<Output = Self::Double>;
 
     fn widen(self) -> Self::Double;
@@ -22,7 +22,7 @@ pub trait Word: Vector {
 }
 
 #[inline(always)]
-pub fn multiply<W: Word>(a: &Limbs<W>, b: &Limbs<W>) -> Limbs<W> {
+pub(crate) fn multiply<W: Word>(a: &Limbs<W>, b: &Limbs<W>) -> Limbs<W> {
     // 2^255 is 19 modulo p, so terms beyond the top limb wrap around,
     // multiplied by 19.
     let wrapped = b.map(W::times_19);
@@ -36,7 +36,7 @@ pub fn multiply<W: Word>(a: &Limbs<W>, b: &Limbs<W>) -> Limbs<W> {
 }
 
 #[inline(always)]
-pub fn square<W: Word>(a: &Limbs<W>) -> Limbs<W> {
+pub(crate) fn square<W: Word>(a: &Limbs<W>) -> Limbs<W> {
     let (twice, wrapped) = (a.map(|limb| limb + limb), a.map(W::times_19));
     carry(|column| match column {
         0 => a[0].product(a[0]) + twice[1].product(wrapped[4]) + twice[2].product(wrapped[3]),
@@ -50,7 +50,7 @@ pub fn square<W: Word>(a: &Limbs<W>) -> Limbs<W> {
 /// Does nothing: products are already carried, and a factor may be eight times
 /// as large.
 #[inline(always)]
-pub fn reduce<W: Word>(a: &Limbs<W>) -> Limbs<W> {
+pub(crate) fn reduce<W: Word>(a: &Limbs<W>) -> Limbs<W> {
     *a
 }
 

@@ -22,7 +22,7 @@ fn value<V: Vector>(element: &FieldElement<V>) -> BigUint {
         % prime()
 }
 
-pub fn matches_big_integers<V: Vector>() {
+pub(crate) fn matches_big_integers<V: Vector>() {
     const FULL: u64 = (1 << 51) - 1;
     let (mut random, p) = (Cases::new(12, 0).random, prime());
     let mut element = || {
@@ -78,7 +78,7 @@ pub fn matches_big_integers<V: Vector>() {
 }
 
 /// Powers of two and their neighbours give the longest runs of halvings, and the largest weights.
-pub fn inverses_differ_by_lane<V: Vector>() {
+pub(crate) fn inverses_differ_by_lane<V: Vector>() {
     let (p, mut random) = (prime(), Cases::new(13, 0).random);
     let mut values: Vec<BigUint> = Vec::new();
     for bit in 0..255 {

@@ -19,7 +19,7 @@ use crate::tables::{
 use crate::vector::{Mask, Vector, load_words};
 
 /// The cold path's working space.
-pub struct ColdScratch {
+pub(crate) struct ColdScratch {
     /// For each item of the chunk.
     half_size: [half_size::Stored; CHUNK],
     /// Groups whose joint tables wait for the batch inversion, with the lanes
@@ -30,7 +30,7 @@ pub struct ColdScratch {
 }
 
 impl ColdScratch {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             half_size: [[[0; 64]; 2]; CHUNK],
             prepared: Vec::with_capacity(CHUNK),

@@ -72,7 +72,7 @@ fn differs_by_small_order<V: Vector>(sum: &CompletedPoint<V>, r: &[V; 4]) -> Mas
 
 /// Results whose y equals that of R. Comparing the sign of x takes an
 /// inversion, which all groups of a chunk share.
-pub struct SignChecks<V> {
+pub(crate) struct SignChecks<V> {
     groups: Vec<SignCheck<V>>,
     inverses: Vec<FieldElement<V>>,
 }
@@ -86,7 +86,7 @@ struct SignCheck<V> {
 }
 
 impl<V: Vector> SignChecks<V> {
-    pub fn with_capacity(groups: usize) -> Self {
+    pub(crate) fn with_capacity(groups: usize) -> Self {
         Self {
             groups: Vec::with_capacity(groups),
             inverses: Vec::with_capacity(groups),

@@ -15,16 +15,16 @@ use crate::vector::{CacheLine, MAX_LANES, Mask, Vector, load_words};
 use crate::{Item, Rule, sha512};
 use schedule::Schedule;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-pub use two_widths::TwoWidths;
+pub(crate) use two_widths::TwoWidths;
 
 /// The most items that are sorted together and share an inversion.
-pub const CHUNK: usize = 64;
+pub(crate) const CHUNK: usize = 64;
 
 /// One bit for each item of a chunk.
-pub type ItemSet = u64;
+pub(crate) type ItemSet = u64;
 
 /// The items being verified, and what has been computed for each.
-pub struct Chunk<'a> {
+pub(crate) struct Chunk<'a> {
     pub items: &'a [Item<'a>],
     pub rule: Rule,
     pub challenges: &'a mut [CacheLine; CHUNK],
@@ -35,7 +35,7 @@ pub struct Chunk<'a> {
 }
 
 /// One copy of a key's tables that is to be built.
-pub struct AdmittedKey {
+pub(crate) struct AdmittedKey {
     pub key: [u8; 32],
     pub copy: usize,
     pub memory: TableMemory,
@@ -43,7 +43,7 @@ pub struct AdmittedKey {
 
 /// In each method, `picked` holds the indexes of items that passed the
 /// precheck.
-pub trait Engine: Send + Sync {
+pub(crate) trait Engine: Send + Sync {
     /// The lanes that a path computes for so many items, used or not.
     fn lanes_run(&self, items: usize) -> usize;
     /// Computes the challenges.
@@ -59,7 +59,7 @@ pub trait Engine: Send + Sync {
 }
 
 /// The engine for one backend, with all the working space that it needs.
-pub struct VectorEngine<V> {
+pub(crate) struct VectorEngine<V> {
     layout: Layout,
     schedule: Schedule,
     builder: TableBuilder<V>,
@@ -68,7 +68,7 @@ pub struct VectorEngine<V> {
 }
 
 impl<V: Vector> VectorEngine<V> {
-    pub fn new(layout: Layout) -> Self {
+    pub(crate) fn new(layout: Layout) -> Self {
         let groups = CHUNK / V::LANES;
         let points = layout.key.len().max(groups * JOINT_LEN);
         Self {

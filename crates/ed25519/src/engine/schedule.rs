@@ -20,7 +20,7 @@ const PREFETCH_DISTANCE: usize = 4;
 
 /// Whose entries a step reads.
 #[derive(Clone, Copy)]
-pub enum Source {
+pub(crate) enum Source {
     /// The base point's, in all lanes.
     Base,
     /// Each lane's own: those in one copy of a hot key's tables, or a joint table.
@@ -28,12 +28,12 @@ pub enum Source {
 }
 
 /// The entries of each [`Source`], for each lane.
-pub struct Tables<'a>([[&'a [TableEntry]; MAX_LANES]; 1 + COPIES]);
+pub(crate) struct Tables<'a>([[&'a [TableEntry]; MAX_LANES]; 1 + COPIES]);
 
 impl<'a> Tables<'a> {
     /// Takes each lane's own entries from `own(lane, copy)`.
     #[inline(always)]
-    pub fn new<V: Vector>(
+    pub(crate) fn new<V: Vector>(
         base: &'a [TableEntry],
         copies: usize,
         own: impl Fn(usize, usize) -> &'a [TableEntry],
@@ -64,13 +64,13 @@ struct Step {
     source: Source,
 }
 
-pub struct Schedule {
+pub(crate) struct Schedule {
     steps: Vec<Step>,
     doublings: u8,
 }
 
 impl Schedule {
-    pub fn new(layout: Layout) -> Self {
+    pub(crate) fn new(layout: Layout) -> Self {
         // A new key takes two bits a step, and there can be five corrections.
         let steps = layout.key.additions().max(128) + layout.base.additions() + 5;
         Self {
@@ -80,7 +80,7 @@ impl Schedule {
     }
 
     #[inline(always)]
-    pub fn double(&mut self) {
+    pub(crate) fn double(&mut self) {
         self.doublings += 1;
     }
 
@@ -88,7 +88,7 @@ impl Schedule {
     /// bits are set in `signs` and subtracts the others. The lanes of `negated`
     /// subtract that entry.
     #[inline(always)]
-    pub fn add_teeth<V: Vector>(
+    pub(crate) fn add_teeth<V: Vector>(
         &mut self,
         source: Source,
         start: usize,
@@ -105,7 +105,7 @@ impl Schedule {
 
     /// Adds one column of a multiple from each copy of its tables, if it has that many.
     #[inline(always)]
-    pub fn add_column<V: Vector>(&mut self, multiple: &CombMultiple<V>, column: usize) {
+    pub(crate) fn add_column<V: Vector>(&mut self, multiple: &CombMultiple<V>, column: usize) {
         let (teeth, negated) = (multiple.comb.teeth(), multiple.negated);
         if column >= multiple.columns_per_copy {
             return;
@@ -135,7 +135,7 @@ impl Schedule {
     /// even, this schedules a subtraction of the lane's own point to make up
     /// for that.
     #[inline(always)]
-    pub fn correct_if_even<V: Vector>(&mut self, scalar: &Scalar<V>) {
+    pub(crate) fn correct_if_even<V: Vector>(&mut self, scalar: &Scalar<V>) {
         let even = scalar.is_even();
         if even & V::ALL != 0 {
             self.push_in::<V>(even, Source::Own(0), POINT, even);
@@ -163,7 +163,7 @@ impl Schedule {
     /// Prefetches the entries of the first steps, which [`run`](Self::run)
     /// reaches too soon to prefetch.
     #[inline(always)]
-    pub fn prefetch_first<V: Vector>(&self, tables: &Tables) {
+    pub(crate) fn prefetch_first<V: Vector>(&self, tables: &Tables) {
         for step in self.steps.iter().take(PREFETCH_DISTANCE + 1) {
             step.prefetch(tables, 0..V::LANES);
         }
@@ -172,7 +172,7 @@ impl Schedule {
     /// Computes the sum and empties the schedule. Doublings before the first
     /// addition are skipped, as they would double the identity.
     #[inline(always)]
-    pub fn run<V: Vector>(&mut self, tables: &Tables) -> CompletedPoint<V> {
+    pub(crate) fn run<V: Vector>(&mut self, tables: &Tables) -> CompletedPoint<V> {
         outlined!(V, {
             let steps = self.steps.as_slice();
             let mut sum = CompletedPoint::from_niels(&steps[0].load(tables), sign_change(steps, 0));
@@ -205,7 +205,7 @@ impl Schedule {
     /// with a quad for each. Where `joint_table` gives tables for the items from a
     /// lane on, those replace the lanes' own entries.
     #[inline(always)]
-    pub fn run_in_quads<V: Vector>(
+    pub(crate) fn run_in_quads<V: Vector>(
         &mut self,
         count: usize,
         tables: &Tables,
@@ -299,7 +299,7 @@ impl Step {
 }
 
 /// A multiple of a point that has a comb.
-pub struct CombMultiple<V> {
+pub(crate) struct CombMultiple<V> {
     digits: CombDigits<V>,
     source: Source,
     comb: Comb,
@@ -315,7 +315,13 @@ impl<V: Vector> CombMultiple<V> {
     /// that in the lanes of `negated`. The scalar is at most L. If `large`, all
     /// [`COPIES`] of the tables are used.
     #[inline(always)]
-    pub fn new(scalar: &Scalar<V>, negated: Mask, comb: Comb, source: Source, large: bool) -> Self {
+    pub(crate) fn new(
+        scalar: &Scalar<V>,
+        negated: Mask,
+        comb: Comb,
+        source: Source,
+        large: bool,
+    ) -> Self {
         Self {
             digits: CombDigits::new(scalar, comb),
             source,
@@ -333,14 +339,14 @@ impl<V: Vector> CombMultiple<V> {
 
     /// `scalar` times the base point, whose order is L.
     #[inline(always)]
-    pub fn of_base(scalar: &Scalar<V>, comb: Comb, large: bool) -> Self {
+    pub(crate) fn of_base(scalar: &Scalar<V>, comb: Comb, large: bool) -> Self {
         let (odd, negated) = scalar.odd_or_negated();
         Self::new(&odd, negated, comb, Source::Base, large)
     }
 
     /// The columns to schedule, with a doubling between each and the next.
     #[inline(always)]
-    pub fn columns(&self) -> usize {
+    pub(crate) fn columns(&self) -> usize {
         self.columns_per_copy
     }
 }

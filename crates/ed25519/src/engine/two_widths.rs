@@ -5,13 +5,13 @@ use crate::tables::{Layout, TableEntry};
 use crate::vector::Vector;
 
 /// Both vectors must multiply limbs of the same form, as they read the same tables.
-pub struct TwoWidths<Wide, Narrow> {
+pub(crate) struct TwoWidths<Wide, Narrow> {
     wide: VectorEngine<Wide>,
     narrow: VectorEngine<Narrow>,
 }
 
 impl<Wide: Vector, Narrow: Vector> TwoWidths<Wide, Narrow> {
-    pub fn new(layout: Layout) -> Self {
+    pub(crate) fn new(layout: Layout) -> Self {
         Self {
             wide: VectorEngine::new(layout),
             narrow: VectorEngine::new(layout),

@@ -10,7 +10,7 @@ use crate::curve::{
 use crate::vector::{CacheLine, Vector, splat_words};
 
 /// Collects points, then converts them all to affine form with one inversion.
-pub struct TableBuilder<V> {
+pub(crate) struct TableBuilder<V> {
     points: Vec<ExtendedPoint<V>>,
     inverses: Vec<FieldElement<V>>,
     /// The teeth of the current table except the last, each with its double.
@@ -18,7 +18,7 @@ pub struct TableBuilder<V> {
 }
 
 impl<V: Vector> TableBuilder<V> {
-    pub fn with_capacity(points: usize, teeth: usize) -> Self {
+    pub(crate) fn with_capacity(points: usize, teeth: usize) -> Self {
         Self {
             points: Vec::with_capacity(points),
             inverses: Vec::with_capacity(points),
@@ -27,13 +27,13 @@ impl<V: Vector> TableBuilder<V> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, point: &ExtendedPoint<V>) {
+    pub(crate) fn push(&mut self, point: &ExtendedPoint<V>) {
         self.points.push(*point);
     }
 
     /// Adds a tooth to the current table, and returns its double.
     #[inline(always)]
-    pub fn push_tooth(&mut self, tooth: &ExtendedPoint<V>) -> ExtendedPoint<V> {
+    pub(crate) fn push_tooth(&mut self, tooth: &ExtendedPoint<V>) -> ExtendedPoint<V> {
         let twice = tooth.double().extended();
         self.teeth.push([*tooth, twice]);
         twice
@@ -42,7 +42,7 @@ impl<V: Vector> TableBuilder<V> {
     /// Ends a table. In entry `i`, tooth `j` is added if bit `j` of `i` is set,
     /// and subtracted if not.
     #[inline(always)]
-    pub fn finish_table(&mut self, last_tooth: &ExtendedPoint<V>) {
+    pub(crate) fn finish_table(&mut self, last_tooth: &ExtendedPoint<V>) {
         outlined!(V, {
             let mut first = *last_tooth;
             for [tooth, _] in &self.teeth {
@@ -61,7 +61,7 @@ impl<V: Vector> TableBuilder<V> {
 
     /// Adds all the entries for `point`, with tables for full-length scalars.
     #[inline(always)]
-    pub fn push_comb(&mut self, point: &ExtendedPoint<V>, comb: Comb) {
+    pub(crate) fn push_comb(&mut self, point: &ExtendedPoint<V>, comb: Comb) {
         outlined!(V, {
             self.points.extend([ExtendedPoint::identity(), *point]);
             let (mut tooth, rows) = (*point, comb.teeth() * comb.tables());
@@ -81,7 +81,7 @@ impl<V: Vector> TableBuilder<V> {
     /// Hands out the points so far as entries, through `write(point, lane, i, line)`
     /// for each cache line `i`.
     #[inline(always)]
-    pub fn store(&mut self, mut write: impl FnMut(usize, usize, usize, CacheLine)) {
+    pub(crate) fn store(&mut self, mut write: impl FnMut(usize, usize, usize, CacheLine)) {
         outlined!(V, {
             self.inverses
                 .resize(self.points.len(), FieldElement::small(0));
@@ -103,14 +103,14 @@ impl<V: Vector> TableBuilder<V> {
 
 /// The point of the next copy of `point`'s tables.
 #[inline(always)]
-pub fn next_copy<V: Vector>(point: &ExtendedPoint<V>, comb: Comb) -> ExtendedPoint<V> {
+pub(crate) fn next_copy<V: Vector>(point: &ExtendedPoint<V>, comb: Comb) -> ExtendedPoint<V> {
     let doublings = comb.columns_per_copy() as u32;
     point.double().doubled(doublings - 1).extended()
 }
 
 /// Fills in as many copies of the base point's tables as `entries` holds, in the portable
 /// backend's format.
-pub fn build_base(entries: &mut [TableEntry], comb: Comb) {
+pub(crate) fn build_base(entries: &mut [TableEntry], comb: Comb) {
     let [(mut base, _)] = decompress::<U64x1, 1>(&[splat_words(BASE_POINT)]);
     let mut builder = TableBuilder::with_capacity(comb.len(), comb.teeth());
     for copy in entries.chunks_exact_mut(comb.len()) {
@@ -123,7 +123,7 @@ pub fn build_base(entries: &mut [TableEntry], comb: Comb) {
 /// The joint table {1, 3} P ± {1, 3} Q of one signature in each quad, in the order that
 /// [`TableBuilder`] gives it. P and Q are in the lanes of `points` from `p` and from `q` on.
 #[inline(always)]
-pub fn parallel_joint_table<V: Vector>(
+pub(crate) fn parallel_joint_table<V: Vector>(
     points: &ExtendedPoint<V>,
     p: usize,
     q: usize,

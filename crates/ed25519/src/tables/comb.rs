@@ -86,14 +86,14 @@ impl Comb {
 }
 
 /// A scalar's signs, by column.
-pub struct CombDigits<V> {
+pub(crate) struct CombDigits<V> {
     words: [V; BLOCK],
     stride: usize,
 }
 
 impl<V: Vector> CombDigits<V> {
     #[inline(always)]
-    pub fn new(scalar: &Scalar<V>, comb: Comb) -> Self {
+    pub(crate) fn new(scalar: &Scalar<V>, comb: Comb) -> Self {
         let (columns, stride) = (comb.columns(), comb.stride());
         let (mut words, mut start) = ([V::splat(0); BLOCK], 0);
         for table in 0..comb.tables {
@@ -119,7 +119,7 @@ impl<V: Vector> CombDigits<V> {
 
     /// One bit for each tooth of a table.
     #[inline(always)]
-    pub fn signs(&self, table: usize, column: usize) -> V {
+    pub(crate) fn signs(&self, table: usize, column: usize) -> V {
         let offset = table * self.stride + column / BLOCK * BLOCK;
         (self.words[column % BLOCK] >> offset as u32).low_bits(BLOCK as u32)
     }

@@ -11,13 +11,13 @@ use super::Arc;
 use crate::vector::CacheLine;
 
 /// An entry as stored: fifteen limbs in two cache lines.
-pub type TableEntry = [CacheLine; 2];
+pub(crate) type TableEntry = [CacheLine; 2];
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// A slice of entries, zero until written. It is like a `Box<[TableEntry]>` that
 /// can be split, so that many owners' tables lie on the same huge pages.
-pub struct TableMemory {
+pub(crate) struct TableMemory {
     /// No other `TableMemory` overlaps these.
     entries: NonNull<[TableEntry]>,
     /// Keeps the memory allocated. The bytes are never accessed through it.
@@ -32,7 +32,7 @@ unsafe impl Sync for TableMemory {}
 
 impl TableMemory {
     /// The system backs the memory only as it is written.
-    pub fn new(entries: usize) -> Self {
+    pub(crate) fn new(entries: usize) -> Self {
         let len = entries * size_of::<TableEntry>();
         // A verifier without much of a cache should not cost whole huge pages.
         let huge = cfg!(feature = "std") && len >= HUGE_PAGE;
@@ -55,7 +55,7 @@ impl TableMemory {
     }
 
     /// Removes the last `len` entries, and returns them.
-    pub fn split_off_last(&mut self, len: usize) -> Self {
+    pub(crate) fn split_off_last(&mut self, len: usize) -> Self {
         let kept = self.len() - len;
         let (first, last) = self.split_at_mut(kept);
         let (first, last) = (NonNull::from(first), NonNull::from(last));
@@ -92,7 +92,7 @@ impl DerefMut for TableMemory {
     unused_unsafe,
     reason = "depends on the target and the compiler"
 )]
-pub fn prefetch(entries: &[TableEntry], number: usize) {
+pub(crate) fn prefetch(entries: &[TableEntry], number: usize) {
     let first = entries.as_ptr().wrapping_add(number).cast::<CacheLine>();
     for line in [first, first.wrapping_add(1)] {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]

@@ -10,38 +10,39 @@
 mod builder;
 mod comb;
 mod memory;
-pub mod store;
+pub(crate) mod store;
 mod sync;
 
 use alloc::vec::Vec;
 
-pub use builder::{TableBuilder, build_base, next_copy, parallel_joint_table};
-pub use comb::{Comb, CombDigits};
-pub use memory::{TableEntry, TableMemory, prefetch};
-pub use sync::Arc;
+pub(crate) use builder::{TableBuilder, build_base, next_copy, parallel_joint_table};
+pub use comb::Comb;
+pub(crate) use comb::CombDigits;
+pub(crate) use memory::{TableEntry, TableMemory, prefetch};
+pub(crate) use sync::Arc;
 
 // The entries for one point begin alike, be it B, a hot key or a new key.
 /// What a lane adds in a step that only other lanes need.
-pub const IDENTITY: usize = 0;
+pub(crate) const IDENTITY: usize = 0;
 /// The point itself, which is subtracted to correct for an even scalar.
-pub const POINT: usize = 1;
+pub(crate) const POINT: usize = 1;
 /// The first entry of the first table.
-pub const FIRST: usize = 2;
+pub(crate) const FIRST: usize = 2;
 
 /// The base point and the busiest keys have this many copies of their tables. Each
 /// further copy is for a multiple of the point, and so serves later columns without
 /// their doublings.
-pub const COPIES: usize = 3;
+pub(crate) const COPIES: usize = 3;
 
 /// A hot key's tables.
-pub enum KeyTables {
+pub(crate) enum KeyTables {
     Small([TableMemory; 1]),
     Large([TableMemory; COPIES]),
 }
 
 impl KeyTables {
     #[inline(always)]
-    pub fn copies(&self) -> &[TableMemory] {
+    pub(crate) fn copies(&self) -> &[TableMemory] {
         match self {
             Self::Small(copies) => copies,
             Self::Large(copies) => copies,
@@ -49,7 +50,7 @@ impl KeyTables {
     }
 
     /// Gives up the memory, for other keys' tables.
-    pub fn free_into(self, spare: &mut Vec<TableMemory>) {
+    pub(crate) fn free_into(self, spare: &mut Vec<TableMemory>) {
         match self {
             Self::Small(copies) => spare.extend(copies),
             Self::Large(copies) => spare.extend(copies),
@@ -59,24 +60,24 @@ impl KeyTables {
 
 /// The joint table of the cold path has 8 entries, and covers two bits of each
 /// half-size scalar.
-pub const JOINT_TEETH: usize = 4;
+pub(crate) const JOINT_TEETH: usize = 4;
 
 /// The entries in one table.
-pub const fn table_len(teeth: usize) -> usize {
+pub(crate) const fn table_len(teeth: usize) -> usize {
     1 << (teeth - 1)
 }
 
-pub const JOINT_LEN: usize = FIRST + table_len(JOINT_TEETH);
+pub(crate) const JOINT_LEN: usize = FIRST + table_len(JOINT_TEETH);
 
 /// The combs in use. Only the benchmarks that choose them try others.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub(crate) struct Layout {
     pub key: Comb,
     pub base: Comb,
 }
 
 impl Layout {
-    pub const DEFAULT: Self = Self {
+    pub(crate) const DEFAULT: Self = Self {
         key: Comb::KEY,
         base: Comb::BASE,
     };
@@ -84,7 +85,7 @@ impl Layout {
     /// The same layout, but a constant in builds that have no other. The compiler
     /// then unrolls the loops over its teeth and columns.
     #[inline(always)]
-    pub const fn constant(self) -> Self {
+    pub(crate) const fn constant(self) -> Self {
         if cfg!(any(test, feature = "instruments")) {
             self
         } else {

@@ -18,7 +18,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::sync::{Arc, AtomicBool, AtomicU32, UnsafeCell, fence, yield_now};
 
 /// 16 GiB of tables.
-pub const MAX_KEYS: usize = 1 << 20;
+pub(crate) const MAX_KEYS: usize = 1 << 20;
 
 /// A link holds its slot's number plus one in these bits, and bits of the key's
 /// hash in the others. Zero is no link.
@@ -44,7 +44,7 @@ struct Record<T> {
 }
 
 /// Values `T` by key, and a state `S` that belongs to whoever is the writer.
-pub struct Store<T, S> {
+pub(crate) struct Store<T, S> {
     buckets: Box<[Bucket]>,
     slots: Box<[UnsafeCell<Option<Record<T>>>]>,
     locked: Padded<AtomicBool>,
@@ -66,12 +66,12 @@ struct Slots {
 }
 
 impl<T, S> Store<T, S> {
-    pub const BYTES_PER_SLOT: usize = size_of::<Option<Record<T>>>()
+    pub(crate) const BYTES_PER_SLOT: usize = size_of::<Option<Record<T>>>()
         + size_of::<Bucket>() / KEYS_PER_BUCKET
         + 2 * size_of::<u32>()
         + size_of::<bool>();
 
-    pub fn new(capacity: usize, state: S) -> Self {
+    pub(crate) fn new(capacity: usize, state: S) -> Self {
         assert!(capacity <= MAX_KEYS);
         let bucket = |_| Bucket(core::array::from_fn(|_| AtomicU32::new(0)));
         let slots = Slots {
@@ -89,23 +89,30 @@ impl<T, S> Store<T, S> {
         }
     }
 
-    pub fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.slots.len()
     }
 
     /// Runs `change` as the writer, unless another thread is that now.
-    pub fn try_write<R>(&self, change: impl FnOnce(&mut Writer<T, S>, &mut S) -> R) -> Option<R> {
+    pub(crate) fn try_write<R>(
+        &self,
+        change: impl FnOnce(&mut Writer<T, S>, &mut S) -> R,
+    ) -> Option<R> {
         self.try_lock().map(|lock| self.write_with(lock, change))
     }
 
     /// Waits to become the writer, and runs `change`.
-    pub fn write<R>(&self, change: impl FnOnce(&mut Writer<T, S>, &mut S) -> R) -> R {
+    pub(crate) fn write<R>(&self, change: impl FnOnce(&mut Writer<T, S>, &mut S) -> R) -> R {
         self.write_with(self.lock(), change)
     }
 
     /// The key in `slot`, unless that is free or retired, and what `read` finds in the writer's
     /// state. Waits for the writer, so neither a writer nor `read` may call the other.
-    pub fn inspect<R>(&self, slot: u32, read: impl FnOnce(&S) -> R) -> Option<([u8; 32], R)> {
+    pub(crate) fn inspect<R>(
+        &self,
+        slot: u32,
+        read: impl FnOnce(&S) -> R,
+    ) -> Option<([u8; 32], R)> {
         #[cfg(target_has_atomic = "ptr")]
         let _lock = self.lock();
         self.guarded.0.with(|guarded| {
@@ -195,7 +202,7 @@ impl Drop for Lock<'_> {
 }
 
 /// One thread's right to read a store.
-pub struct Reader<T, S> {
+pub(crate) struct Reader<T, S> {
     store: Arc<Store<T, S>>,
     /// Odd while the reader is pinned, and new at each pinning. If it wraps round to
     /// the writer's snapshot, the grace period only lasts longer.
@@ -203,7 +210,7 @@ pub struct Reader<T, S> {
 }
 
 impl<T, S> Reader<T, S> {
-    pub fn new(store: Arc<Store<T, S>>) -> Self {
+    pub(crate) fn new(store: Arc<Store<T, S>>) -> Self {
         let epoch = Arc::new(Padded(AtomicU32::new(0)));
         store.write(|writer, _| {
             let readers = &mut writer.slots.readers;
@@ -216,7 +223,7 @@ impl<T, S> Reader<T, S> {
 
     /// Runs `read`. No value that it finds is changed or dropped until it returns.
     #[inline]
-    pub fn pinned<R>(&mut self, read: impl FnOnce(Pinned<T, S>) -> R) -> R {
+    pub(crate) fn pinned<R>(&mut self, read: impl FnOnce(Pinned<T, S>) -> R) -> R {
         let odd = self.epoch.0.load(Relaxed).wrapping_add(1) | 1;
         self.epoch.0.store(odd, Release);
         // With the fence in `reclaim`: either the writer sees this reader pinned, or this
@@ -236,46 +243,46 @@ impl Drop for Unpin<'_> {
 }
 
 /// A pinned reader's view of the store.
-pub struct Pinned<'a, T, S>(&'a Store<T, S>);
+pub(crate) struct Pinned<'a, T, S>(&'a Store<T, S>);
 
 impl<'a, T, S> Pinned<'a, T, S> {
     /// The key's slot and value.
     #[inline]
-    pub fn find(&self, key: &[u8; 32], hash: u64) -> Option<(u32, &'a T)> {
+    pub(crate) fn find(&self, key: &[u8; 32], hash: u64) -> Option<(u32, &'a T)> {
         // SAFETY: `'a` cannot outlive the closure that `Reader::pinned` runs.
         unsafe { self.0.find(key, hash) }
     }
 }
 
 /// The right to change a store.
-pub struct Writer<'a, T, S> {
+pub(crate) struct Writer<'a, T, S> {
     store: &'a Store<T, S>,
     slots: &'a mut Slots,
 }
 
 impl<T, S> Writer<'_, T, S> {
-    pub fn slot_of(&self, key: &[u8; 32], hash: u64) -> Option<u32> {
+    pub(crate) fn slot_of(&self, key: &[u8; 32], hash: u64) -> Option<u32> {
         // SAFETY: this is the writer.
         unsafe { self.store.find(key, hash) }.map(|(slot, _)| slot)
     }
 
-    pub fn contains(&self, key: &[u8; 32], hash: u64) -> bool {
+    pub(crate) fn contains(&self, key: &[u8; 32], hash: u64) -> bool {
         self.slot_of(key, hash).is_some()
     }
 
     /// Whether `slot` has a key, rather than being free or retired.
-    pub fn is_linked(&self, slot: u32) -> bool {
+    pub(crate) fn is_linked(&self, slot: u32) -> bool {
         self.slots.is_linked[slot as usize]
     }
 
     /// How many slots wait for their grace period to end.
-    pub fn retired(&self) -> usize {
+    pub(crate) fn retired(&self) -> usize {
         self.slots.retired.len()
     }
 
     /// Adds a key that is not in the store, and returns its slot. Gives the
     /// value back if no slot is free or the key's bucket is full.
-    pub fn insert(&mut self, key: [u8; 32], hash: u64, value: T) -> Result<u32, T> {
+    pub(crate) fn insert(&mut self, key: [u8; 32], hash: u64, value: T) -> Result<u32, T> {
         let bucket = self.store.bucket(hash);
         let links = &self.store.buckets[bucket].0;
         let Some(way) = links.iter().position(|link| link.load(Relaxed) == 0) else {
@@ -295,7 +302,7 @@ impl<T, S> Writer<'_, T, S> {
 
     /// Unlinks and returns the key in `slot`, if there is one. Pinned readers may go on using
     /// its value.
-    pub fn remove(&mut self, slot: u32) -> Option<[u8; 32]> {
+    pub(crate) fn remove(&mut self, slot: u32) -> Option<[u8; 32]> {
         if core::mem::take(&mut self.slots.is_linked[slot as usize])
             // SAFETY: this is the writer.
             && let Some(&Record { key, link: (bucket, way), .. }) = unsafe { self.store.record(slot) }
@@ -309,7 +316,7 @@ impl<T, S> Writer<'_, T, S> {
     }
 
     /// If the retired slots' grace period is over, frees them and hands out their values.
-    pub fn reclaim(&mut self, mut reuse: impl FnMut(T)) {
+    pub(crate) fn reclaim(&mut self, mut reuse: impl FnMut(T)) {
         let slots = &mut *self.slots;
         if core::mem::take(&mut slots.removed_since_snapshot) {
             fence(SeqCst);

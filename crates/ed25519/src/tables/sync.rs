@@ -9,8 +9,8 @@
 #[cfg(not(target_has_atomic = "ptr"))]
 pub use alloc::rc::Rc as Arc;
 #[cfg(target_has_atomic = "ptr")]
-pub use alloc::sync::Arc;
-pub use core::sync::atomic::{AtomicBool, AtomicU32, fence};
+pub(crate) use alloc::sync::Arc;
+pub(crate) use core::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 // SAFETY: all clones of each `Rc` are inside the verifier, and move with it.
 #[cfg(not(target_has_atomic = "ptr"))]
@@ -20,26 +20,26 @@ unsafe impl Send for crate::Verifier {}
 unsafe impl Sync for crate::Verifier {}
 
 /// `core::cell::UnsafeCell` with the interface of loom's.
-pub struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
+pub(crate) struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
-    pub fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         Self(core::cell::UnsafeCell::new(value))
     }
 
     #[inline(always)]
-    pub fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+    pub(crate) fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
         read(self.0.get())
     }
 
     #[inline(always)]
-    pub fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+    pub(crate) fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
         write(self.0.get())
     }
 }
 
 /// Lets the holder of a lock run.
-pub fn yield_now() {
+pub(crate) fn yield_now() {
     #[cfg(feature = "std")]
     std::thread::yield_now();
     #[cfg(not(feature = "std"))]

@@ -16,14 +16,14 @@ use sha2::{Digest, Sha512};
 use crate::{Item, Rule};
 
 #[derive(Clone)]
-pub struct Case {
+pub(crate) struct Case {
     pub key: [u8; 32],
     pub signature: [u8; 64],
     pub message: Vec<u8>,
 }
 
 impl Case {
-    pub fn item(&self) -> Item<'_> {
+    pub(crate) fn item(&self) -> Item<'_> {
         Item {
             public_key: &self.key,
             signature: &self.signature,
@@ -31,7 +31,7 @@ impl Case {
         }
     }
 
-    pub fn oracle(&self, rule: Rule) -> bool {
+    pub(crate) fn oracle(&self, rule: Rule) -> bool {
         match rule {
             Rule::Strict => ed25519_dalek::VerifyingKey::from_bytes(&self.key).is_ok_and(|key| {
                 key.verify_strict(&self.message, &self.signature.into())
@@ -46,7 +46,7 @@ impl Case {
     }
 
     /// The same signature on another message.
-    pub fn forged(mut self) -> Self {
+    pub(crate) fn forged(mut self) -> Self {
         self.message.push(0);
         self
     }
@@ -61,14 +61,14 @@ impl fmt::Debug for Case {
 
 /// A key or a nonce: an encoding, and the secret that signing uses for it.
 #[derive(Clone, Copy)]
-pub struct Secret {
+pub(crate) struct Secret {
     pub scalar: Scalar,
     pub encoding: [u8; 32],
 }
 
 impl Secret {
     /// [scalar]B plus one of the eight points of small order; 0 adds nothing.
-    pub fn new(scalar: Scalar, torsion: usize) -> Self {
+    pub(crate) fn new(scalar: Scalar, torsion: usize) -> Self {
         let point = EdwardsPoint::mul_base(&scalar) + EIGHT_TORSION[torsion];
         Self {
             scalar,
@@ -82,21 +82,21 @@ impl Secret {
     }
 }
 
-pub fn order() -> BigUint {
+pub(crate) fn order() -> BigUint {
     BigUint::from_bytes_le((-Scalar::ONE).as_bytes()) + 1u8
 }
 
-pub fn prime() -> BigUint {
+pub(crate) fn prime() -> BigUint {
     (BigUint::from(1u8) << 255) - 19u8
 }
 
-pub fn to_bytes(value: &BigUint) -> [u8; 32] {
+pub(crate) fn to_bytes(value: &BigUint) -> [u8; 32] {
     let mut bytes = value.to_bytes_le();
     bytes.resize(32, 0);
     bytes.try_into().unwrap()
 }
 
-pub struct Cases {
+pub(crate) struct Cases {
     pub random: ChaCha8Rng,
     /// Keys and nonces recur, as making them would take longer than verifying.
     prime_order: Vec<Secret>,
@@ -106,7 +106,7 @@ pub struct Cases {
 }
 
 impl Cases {
-    pub fn new(seed: u64, pool: usize) -> Self {
+    pub(crate) fn new(seed: u64, pool: usize) -> Self {
         let small = EIGHT_TORSION.map(|point| point.compress().0);
         let high = (0..19u8).map(|excess| to_bytes(&(prime() + excess)));
         let edges = small.into_iter().cycle().take(24).chain(high);
@@ -124,11 +124,11 @@ impl Cases {
         cases
     }
 
-    pub fn scalar(&mut self) -> Scalar {
+    pub(crate) fn scalar(&mut self) -> Scalar {
         Scalar::from_bytes_mod_order_wide(&std::array::from_fn(|_| self.random.random()))
     }
 
-    pub fn new_secret(&mut self, torsion: usize) -> Secret {
+    pub(crate) fn new_secret(&mut self, torsion: usize) -> Secret {
         Secret::new(self.scalar(), torsion)
     }
 
@@ -169,7 +169,7 @@ impl Cases {
         }
     }
 
-    pub fn sign(&mut self, key: &Secret, length: usize) -> Case {
+    pub(crate) fn sign(&mut self, key: &Secret, length: usize) -> Case {
         let nonce = self.plain();
         self.sign_with(key, &nonce, length)
     }
@@ -180,7 +180,7 @@ impl Cases {
         Self::sign_message(key, nonce, message)
     }
 
-    pub fn sign_message(key: &Secret, nonce: &Secret, message: Vec<u8>) -> Case {
+    pub(crate) fn sign_message(key: &Secret, nonce: &Secret, message: Vec<u8>) -> Case {
         let hash = Sha512::new()
             .chain_update(nonce.encoding)
             .chain_update(key.encoding);
@@ -194,15 +194,15 @@ impl Cases {
         }
     }
 
-    pub fn valid(&mut self, length: usize) -> Case {
+    pub(crate) fn valid(&mut self, length: usize) -> Case {
         let key = self.plain();
         self.sign(&key, length)
     }
 
-    pub const KINDS: usize = 16;
+    pub(crate) const KINDS: usize = 16;
 
     /// A case of one of `KINDS` kinds. Only the oracle knows its verdict.
-    pub fn hard(&mut self, kind: usize) -> Case {
+    pub(crate) fn hard(&mut self, kind: usize) -> Case {
         let (key, nonce) = match kind {
             0 => (self.mixed(), self.plain()),
             1 => (self.plain(), self.mixed()),
@@ -254,7 +254,7 @@ impl Cases {
         case.signature[32..].copy_from_slice(&to_bytes(&s));
     }
 
-    pub fn any(&mut self) -> Case {
+    pub(crate) fn any(&mut self) -> Case {
         let kind = self.random.random_range(0..Self::KINDS);
         self.hard(kind)
     }

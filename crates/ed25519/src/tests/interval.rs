@@ -14,13 +14,13 @@ use crate::curve::{Limbs, ifma};
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 // The field multiplications of the AVX-512, the AVX2 and the portable backend.
-pub const IFMA: u8 = 0;
-pub const FMA: u8 = 1;
-pub const SERIAL: u8 = 2;
+pub(crate) const IFMA: u8 = 0;
+pub(crate) const FMA: u8 = 1;
+pub(crate) const SERIAL: u8 = 2;
 
 /// `METHOD` is one of the three multiplications.
 #[derive(Clone, Copy, Debug)]
-pub struct Interval<const METHOD: u8> {
+pub(crate) struct Interval<const METHOD: u8> {
     pub min: u64,
     pub max: u64,
 }
@@ -33,7 +33,7 @@ std::thread_local! {
 const IFMA_MAX: u64 = (1 << 52) - 1;
 
 impl<const METHOD: u8> Interval<METHOD> {
-    pub fn up_to(max: u64) -> Self {
+    pub(crate) fn up_to(max: u64) -> Self {
         Self { min: 0, max }
     }
 
@@ -264,7 +264,7 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
 
 /// The most that a double word can hold.
 #[derive(Clone, Copy)]
-pub struct DoubleBound(u128);
+pub(crate) struct DoubleBound(u128);
 
 impl Add for DoubleBound {
     type Output = Self;

@@ -5,8 +5,8 @@
 
 mod cache;
 mod campaign;
-pub mod cases;
-pub mod interval;
+pub(crate) mod cases;
+pub(crate) mod interval;
 mod scalars;
 mod verdicts;
 

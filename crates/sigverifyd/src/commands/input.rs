@@ -50,12 +50,9 @@ impl InputArgs {
         let options = ReadOptions {
             ports: self.ports.clone(),
             encoding: self.encoding,
+            column: self.column.clone(),
         };
-        let reader = Reader::open(&files, &options)?;
-        Ok(match &self.column {
-            Some(column) => reader.with_column(column),
-            None => reader,
-        })
+        Ok(Reader::open(&files, &options)?)
     }
 }
 

@@ -49,6 +49,9 @@ pub struct ReadOptions {
     pub ports: Vec<u16>,
     /// The encoding of text that does not state its own; detected if `None`.
     pub encoding: Option<Encoding>,
+    /// The column of CSV or TSV that holds the transactions, by its name in the header or by
+    /// its number from 1. If `None`, it is the only column that has any.
+    pub column: Option<String>,
 }
 
 /// The packets of several files, one file after another, in bounded memory.
@@ -57,7 +60,6 @@ pub struct Reader {
     waiting: VecDeque<PathBuf>,
     current: Option<OpenFile>,
     options: ReadOptions,
-    column: Option<String>,
     summary: Summary,
     position: Arc<AtomicU64>,
     size: Option<u64>,
@@ -88,18 +90,10 @@ impl Reader {
             waiting: paths.iter().cloned().collect(),
             current: None,
             options: options.clone(),
-            column: None,
             summary: Summary::default(),
             position: Arc::default(),
             size,
         })
-    }
-
-    /// Chooses the column of CSV or TSV that holds the transactions: by its name in the
-    /// header, or by its number from 1. Otherwise it is the only column that has any.
-    pub fn with_column(mut self, column: impl Into<String>) -> Self {
-        self.column = Some(column.into());
-        self
     }
 
     /// Bytes read from the files so far, before decompression.
@@ -155,7 +149,11 @@ impl Reader {
             Box::new(File::open(path)?)
         };
         let mut input = Input::new(Counted(source, self.position.clone())).decompressed()?;
-        let ReadOptions { ports, encoding } = &self.options;
+        let ReadOptions {
+            ports,
+            encoding,
+            column,
+        } = &self.options;
         let content = if capture::is_capture(input.peek(4)?) {
             Content::Capture(Box::new(Capture::new(input, ports.clone())))
         } else if is_one_transaction(&mut input)? {
@@ -167,13 +165,13 @@ impl Reader {
         } else {
             let expected = "a pcap or pcapng capture, nor text, nor one well-formed transaction";
             let lines = Lines::new(input, expected)?;
-            Content::Text(Box::new(Text::new(lines, *encoding, self.column.clone())))
+            Content::Text(Box::new(Text::new(lines, *encoding, column.clone())))
         };
         if !ports.is_empty() && !matches!(content, Content::Capture(_)) {
             let warning = Problem::new("only a capture has ports, so --port left nothing out");
             findings.warnings.push(warning);
         }
-        if self.column.is_some() && !matches!(content, Content::Text(_)) {
+        if column.is_some() && !matches!(content, Content::Text(_)) {
             findings.warnings.push(Problem::new(NO_COLUMNS));
         }
         Ok(content)

@@ -1,10 +1,10 @@
 //! Header lines, CSV and TSV.
 
 use sigverify_traffic::Encoding::{self, Base58, Base64, Hex};
-use sigverify_traffic::{ReadOptions, Reader};
+use sigverify_traffic::ReadOptions;
 
 use crate::text::lines;
-use crate::{Outcome, file, read, read_all, read_with, saved_forms, transactions};
+use crate::{Outcome, read, read_with, saved_forms, transactions};
 
 /// A row for each packet, in which `@` stands for it.
 fn rows(pattern: &str, packets: &[Vec<u8>]) -> String {
@@ -13,9 +13,11 @@ fn rows(pattern: &str, packets: &[Vec<u8>]) -> String {
 }
 
 fn read_column(content: &str, column: &str) -> Outcome {
-    let file = file(content);
-    let reader = Reader::open(&[file.path().into()], &ReadOptions::default());
-    read_all(reader.unwrap().with_column(column))
+    let options = ReadOptions {
+        column: Some(column.into()),
+        ..ReadOptions::default()
+    };
+    read_with(content, &options)
 }
 
 #[test]
@@ -35,7 +37,7 @@ fn a_header_is_skipped_and_reported_but_a_short_packet_is_not() {
             for encoding in [None, Some(encoding)] {
                 let options = ReadOptions {
                     encoding,
-                    ports: vec![],
+                    ..ReadOptions::default()
                 };
                 let outcome = read_with(text.repeat(2), &options);
                 assert_eq!(

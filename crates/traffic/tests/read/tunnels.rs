@@ -8,7 +8,7 @@ use crate::{read, read_with, transactions};
 fn to_port(port: u16) -> ReadOptions {
     ReadOptions {
         ports: vec![port],
-        encoding: None,
+        ..ReadOptions::default()
     }
 }
 

@@ -24,7 +24,7 @@ const NAME_SIZE: usize = 16;
 /// `struct bpf_insn`
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Instruction {
+pub(crate) struct Instruction {
     pub opcode: u8,
     pub registers: u8,
     pub offset: i16,
@@ -50,13 +50,13 @@ unsafe fn open<T>(command: u32, attributes: T) -> io::Result<OwnedFd> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum MapKind {
+pub(crate) enum MapKind {
     Array = 2,
     LpmTrie = 11,
     XskMap = 17,
 }
 
-pub struct Map {
+pub(crate) struct Map {
     descriptor: OwnedFd,
     key_size: usize,
     value_size: usize,
@@ -71,7 +71,7 @@ struct Element {
 }
 
 impl Map {
-    pub fn new(
+    pub(crate) fn new(
         kind: MapKind,
         key_size: usize,
         value_size: usize,
@@ -90,7 +90,7 @@ impl Map {
         })
     }
 
-    pub fn lookup(&self, key: &[u8], value: &mut [u8]) -> io::Result<()> {
+    pub(crate) fn lookup(&self, key: &[u8], value: &mut [u8]) -> io::Result<()> {
         assert_eq!(value.len(), self.value_size);
         // SAFETY: the kernel reads one key and writes one value, whose sizes were checked.
         unsafe {
@@ -102,7 +102,7 @@ impl Map {
         .map(drop)
     }
 
-    pub fn update(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
+    pub(crate) fn update(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
         assert_eq!(value.len(), self.value_size);
         // SAFETY: the kernel reads one key and one value, whose sizes were checked.
         unsafe {
@@ -114,7 +114,7 @@ impl Map {
         .map(drop)
     }
 
-    pub fn delete(&self, key: &[u8]) -> io::Result<()> {
+    pub(crate) fn delete(&self, key: &[u8]) -> io::Result<()> {
         // SAFETY: the kernel reads one key, whose size was checked.
         unsafe { bpf(BPF_MAP_DELETE_ELEM, self.element(key, 0)) }.map(drop)
     }
@@ -137,7 +137,7 @@ impl AsFd for Map {
 }
 
 /// Loads an XDP program that allows frames of several buffers, as a large MTU needs.
-pub fn load_xdp(name: &str, code: &[Instruction]) -> io::Result<OwnedFd> {
+pub(crate) fn load_xdp(name: &str, code: &[Instruction]) -> io::Result<OwnedFd> {
     #[derive(Default)]
     #[repr(C)]
     struct Load {
@@ -166,7 +166,7 @@ pub fn load_xdp(name: &str, code: &[Instruction]) -> io::Result<OwnedFd> {
 }
 
 /// Attaches through a link, which never replaces a program and lasts as long as its descriptor.
-pub fn attach_xdp(program: BorrowedFd, device: u32, in_driver: bool) -> io::Result<OwnedFd> {
+pub(crate) fn attach_xdp(program: BorrowedFd, device: u32, in_driver: bool) -> io::Result<OwnedFd> {
     let mode = match in_driver {
         true => XDP_FLAGS_DRV_MODE,
         false => XDP_FLAGS_SKB_MODE,
@@ -177,7 +177,7 @@ pub fn attach_xdp(program: BorrowedFd, device: u32, in_driver: bool) -> io::Resu
 }
 
 /// The name of any loaded program, padded with zeros.
-pub fn program_name(id: u32) -> io::Result<[u8; NAME_SIZE]> {
+pub(crate) fn program_name(id: u32) -> io::Result<[u8; NAME_SIZE]> {
     /// The start of `struct bpf_prog_info`.
     #[derive(Default)]
     #[repr(C)]

@@ -1,9 +1,9 @@
 //! The system calls and the frames' memory, behind safe interfaces. All of the crate's `unsafe`
 //! is here.
 
-pub mod bpf;
+pub(crate) mod bpf;
 mod ring;
-pub mod socket;
+pub(crate) mod socket;
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -26,7 +26,7 @@ struct Channels {
 }
 
 /// How many queues the device receives on, as `ethtool -l` shows.
-pub fn receive_queues(device: u32) -> io::Result<u32> {
+pub(crate) fn receive_queues(device: u32) -> io::Result<u32> {
     let (family, flags) = (AddressFamily::INET, SocketFlags::CLOEXEC);
     let socket = rustix::net::socket_with(family, SocketType::DGRAM, flags, None)?;
     let mut channels = Channels {

@@ -7,7 +7,7 @@ use std::{io, ptr};
 
 use rustix::net::xdp::XdpRingOffset;
 
-pub struct Mapping {
+pub(crate) struct Mapping {
     pub start: *mut u8,
     pub length: usize,
 }
@@ -17,7 +17,7 @@ unsafe impl Send for Mapping {}
 
 impl Mapping {
     /// Zeroed memory, on huge pages where the kernel gives them.
-    pub fn anonymous(length: usize) -> io::Result<Self> {
+    pub(crate) fn anonymous(length: usize) -> io::Result<Self> {
         let mapping = Self::new(length, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)?;
         // SAFETY: the range is this mapping's, and the advice leaves its contents alone.
         unsafe { libc::madvise(mapping.start.cast(), length, libc::MADV_HUGEPAGE) };
@@ -55,7 +55,7 @@ impl Drop for Mapping {
 
 /// A ring with one producer and one consumer, one of which is the kernel. Their positions count
 /// up for ever, and wrap.
-pub struct Ring<T> {
+pub(crate) struct Ring<T> {
     mapping: Mapping,
     offsets: XdpRingOffset,
     mask: u32,
@@ -65,7 +65,7 @@ pub struct Ring<T> {
 impl<T> Ring<T> {
     /// # Safety
     /// The socket's ring at `page` must have these `offsets`, and `size` entries of type `T`.
-    pub unsafe fn map(
+    pub(crate) unsafe fn map(
         socket: BorrowedFd,
         page: u64,
         offsets: XdpRingOffset,
@@ -81,23 +81,23 @@ impl<T> Ring<T> {
     }
 
     #[inline]
-    pub fn producer(&self) -> &AtomicU32 {
+    pub(crate) fn producer(&self) -> &AtomicU32 {
         self.word(self.offsets.producer)
     }
 
     #[inline]
-    pub fn consumer(&self) -> &AtomicU32 {
+    pub(crate) fn consumer(&self) -> &AtomicU32 {
         self.word(self.offsets.consumer)
     }
 
     #[inline]
-    pub fn flags(&self) -> Option<&AtomicU32> {
+    pub(crate) fn flags(&self) -> Option<&AtomicU32> {
         self.offsets.flags.map(|offset| self.word(offset))
     }
 
     /// The entry at `position`, which the two positions say who may use.
     #[inline]
-    pub fn entry(&self, position: u32) -> *mut T {
+    pub(crate) fn entry(&self, position: u32) -> *mut T {
         let first = self.mapping.start.wrapping_add(self.offsets.desc as usize);
         (first.cast::<T>()).wrapping_add((position & self.mask) as usize)
     }

@@ -18,16 +18,16 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use super::ring::{Mapping, Ring};
 
 /// The smallest that the kernel allows.
-pub const FRAME_SIZE: usize = 2048;
+pub(crate) const FRAME_SIZE: usize = 2048;
 
 /// The longest Ethernet frame that fits, after the kernel's `XDP_PACKET_HEADROOM`.
-pub const MAX_FRAME: usize = FRAME_SIZE - 256;
+pub(crate) const MAX_FRAME: usize = FRAME_SIZE - 256;
 
 /// How many frames ahead of the one being read are fetched into the cache. Another CPU or the
 /// device wrote them, so each would otherwise miss.
 const PREFETCH_DISTANCE: u32 = 4;
 
-pub struct Socket {
+pub(crate) struct Socket {
     descriptor: Arc<OwnedFd>,
     received: Ring<XdpDesc>,
     /// It has room for every frame, so it is never full.
@@ -39,7 +39,7 @@ pub struct Socket {
 
 impl Socket {
     /// `ring_size` is a power of two. The `spare` frames are used only with zero-copy.
-    pub fn new(ring_size: usize, spare: usize) -> io::Result<Self> {
+    pub(crate) fn new(ring_size: usize, spare: usize) -> io::Result<Self> {
         let (family, flags) = (AddressFamily::XDP, SocketFlags::CLOEXEC);
         let socket = rustix::net::socket_with(family, SocketType::RAW, flags, None)?;
         let frames = Mapping::anonymous((ring_size + spare) * FRAME_SIZE)?;
@@ -78,7 +78,7 @@ impl Socket {
     }
 
     /// Without `XDP_COPY`, the kernel tries zero-copy first. It succeeds only once.
-    pub fn bind(&mut self, device: u32, queue: u32, may_zero_copy: bool) -> io::Result<()> {
+    pub(crate) fn bind(&mut self, device: u32, queue: u32, may_zero_copy: bool) -> io::Result<()> {
         let mut flags = SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP;
         flags.set(SocketAddrXdpFlags::XDP_COPY, !may_zero_copy);
         rustix::net::bind(&self.descriptor, &SocketAddrXdp::new(flags, device, queue))?;
@@ -90,17 +90,17 @@ impl Socket {
         Ok(())
     }
 
-    pub fn descriptor(&self) -> &Arc<OwnedFd> {
+    pub(crate) fn descriptor(&self) -> &Arc<OwnedFd> {
         &self.descriptor
     }
 
-    pub fn is_zero_copy(&self) -> bool {
+    pub(crate) fn is_zero_copy(&self) -> bool {
         self.is_zero_copy
     }
 
     /// Lends up to `max` waiting frames to `each`, and returns how many.
     #[inline]
-    pub fn receive(&mut self, max: usize, mut each: impl FnMut(&[u8])) -> usize {
+    pub(crate) fn receive(&mut self, max: usize, mut each: impl FnMut(&[u8])) -> usize {
         let first = self.received.consumer().load(Relaxed);
         let waiting = (self.received.producer().load(Acquire)).wrapping_sub(first);
         let count = max.min(waiting as usize) as u32;

@@ -18,14 +18,14 @@ use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 /// Proof that the CPU and the operating system support this backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Avx2(());
+pub(crate) struct Avx2(());
 
 impl Avx2 {
-    pub fn detect() -> Option<Self> {
+    pub(crate) fn detect() -> Option<Self> {
         super::cpuid::has_avx2().then_some(Self(()))
     }
 
-    pub fn engine(self, layout: Layout) -> Box<dyn Engine> {
+    pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
         Box::new(VectorEngine::<U64x4>::new(layout))
     }
 }

@@ -17,14 +17,14 @@ use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 /// Proof that the CPU and the operating system support this backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Avx512(());
+pub(crate) struct Avx512(());
 
 impl Avx512 {
-    pub fn detect() -> Option<Self> {
+    pub(crate) fn detect() -> Option<Self> {
         super::cpuid::has_avx512().then_some(Self(()))
     }
 
-    pub fn engine(self, layout: Layout) -> Box<dyn Engine> {
+    pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
         Box::new(TwoWidths::<U64x8, narrow::Ifma256>::new(layout))
     }
 }

@@ -12,7 +12,7 @@ use crate::curve::{Limbs, ifma};
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 #[derive(Clone, Copy)]
-pub struct Ifma256(U64x4);
+pub(crate) struct Ifma256(U64x4);
 
 /// Unlike AVX2's barrier, this one may use all 32 registers.
 #[inline]
