@@ -49,8 +49,8 @@ pub use driver::Driver;
 pub use identity::{Identity, ResetSecret, boot_id};
 pub use ping::ping;
 pub use server::{
-    BadDatagram, CONNECTION_ID_PREFIX, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal,
-    Resetter, Server, ServerEndpoint, ServerState, ServerStats,
+    BadDatagram, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal, Resetter, Server,
+    ServerEndpoint, ServerState, ServerStats, connection_id_prefix,
 };
 pub use stakes::Stakes;
 

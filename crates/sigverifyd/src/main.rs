@@ -28,7 +28,8 @@ struct Cli {
 /// Commands return `Err` for bad usage, configuration or input, and
 /// `Ok(ExitCode::FAILURE)` for a negative result.
 fn main() -> ExitCode {
-    let matches = config::options::ignoring_case(Cli::command()).get_matches();
+    let matches = config::options::ignoring_case(Cli::command()).try_get_matches();
+    let matches = matches.unwrap_or_else(|error| exit_without_urls(&error));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = cli.command.run(Cli::command);
     result.unwrap_or_else(|error| {
@@ -36,4 +37,20 @@ fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "error: {error:#}");
         ExitCode::from(2)
     })
+}
+
+/// clap's errors quote the argument at fault, which may be an RPC's URL with a token in it.
+fn exit_without_urls(error: &clap::Error) -> ! {
+    let shown = error.render().to_string();
+    let hidden = std::env::args_os().fold(shown.clone(), |text, argument| {
+        match config::find_url(&argument.to_string_lossy()) {
+            Some(url) => text.replace(url, config::HIDDEN),
+            None => text,
+        }
+    });
+    if hidden == shown {
+        error.exit();
+    }
+    let _ = write!(io::stderr(), "{hidden}");
+    std::process::exit(error.exit_code())
 }

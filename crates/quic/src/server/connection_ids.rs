@@ -8,7 +8,7 @@
 //! the others' live connections (section 21.11). To prevent that, an ID
 //! authenticates the peer's address, and only a packet from there gets a reset.
 //!
-//! Every ID starts with a fixed prefix. A host that gives one port to both us and a
+//! Every ID starts with a prefix that anyone can work out. A host that gives one port to both us and a
 //! validator steers packets by it, as a QUIC load balancer would.
 
 use std::net::{IpAddr, SocketAddr};
@@ -21,15 +21,19 @@ use ring::hmac::{self, HMAC_SHA256, Key};
 use crate::identity::ResetSecret;
 use crate::lock;
 
-/// What every connection ID of our servers starts with. The IDs of Agave are random, so one
-/// in four billion has it too.
-pub const CONNECTION_ID_PREFIX: [u8; PART] = *b"sgvd";
+/// What every connection ID of our server on `port` starts with. The IDs of Agave are random,
+/// so one in four billion has it too.
+pub fn connection_id_prefix(port: u16) -> [u8; PART] {
+    let [high, low] = port.to_be_bytes();
+    [b's', b'v', high, low]
+}
 
 /// An ID is the prefix, a nonce and a tag, each of this many bytes.
 const PART: usize = 4;
 const LENGTH: usize = 3 * PART;
 
 pub struct ConnectionIds {
+    prefix: [u8; PART],
     tag_key: Key,
     nonce_key: Key,
     /// The peer that the next IDs are for, which quinn does not tell its generator.
@@ -45,6 +49,7 @@ impl ConnectionIds {
             Key::new(HMAC_SHA256, key.as_ref())
         };
         let ids = Arc::new(Self {
+            prefix: connection_id_prefix(port),
             tag_key: derive("connection id"),
             nonce_key: Key::new(HMAC_SHA256, seed),
             remote: Mutex::new(([0; 4], 0).into()),
@@ -76,7 +81,7 @@ impl ConnectionIds {
         };
         let message = [nonce, &ip.octets(), &remote.port().to_be_bytes()].concat();
         let tag = hmac::sign(&self.tag_key, &message);
-        ConnectionId::new(&[&CONNECTION_ID_PREFIX, nonce, &tag.as_ref()[..PART]].concat())
+        ConnectionId::new(&[&self.prefix, nonce, &tag.as_ref()[..PART]].concat())
     }
 }
 

@@ -31,7 +31,7 @@ use tokio::time::sleep_until;
 use crate::Datagram;
 use crate::identity::random_seed;
 use crate::socket::{RecvBatch, Socket};
-pub use connection_ids::CONNECTION_ID_PREFIX;
+pub use connection_ids::connection_id_prefix;
 pub use consumer::{Consumer, Peer};
 pub use diagnosis::{BadDatagram, HandshakeFailure, Hint};
 pub use endpoint::ServerEndpoint;

@@ -88,10 +88,14 @@ pub enum Command {
     /// Beside the validator: send its traffic through the daemon while that works, and
     /// around it otherwise.
     ///
-    /// Gives the daemon its stake through the validator's admin socket, and redirects the
-    /// validator's ports or advertises the daemon's. Undoes both when the daemon stops
-    /// forwarding, and when it is stopped itself.
+    /// Gives the daemon its stake through the validator's admin socket, and steers new
+    /// connections to it or advertises its address. Undoes both when the daemon stops
+    /// forwarding, and when it is stopped itself. SIGUSR1 ends it without undoing anything,
+    /// for the next guard to take over.
     Guard(guard::Args),
+    /// Reset the connections of a dead daemon. The guard runs this as its child
+    #[command(hide = true)]
+    Resetter,
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -114,6 +118,7 @@ impl Command {
             Self::Identity(command) => identity::run(command),
             Self::Bench(args) => bench::run(args),
             Self::Guard(args) => guard::run(args),
+            Self::Resetter => guard::resetter::run(),
             Self::Manual(command) => command.run(cli()),
         }
     }

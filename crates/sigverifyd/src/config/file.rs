@@ -131,6 +131,7 @@ table!(Quic {
 table!(Stakes {
     rpc: Option<Secret> = None,
     overrides: Option<PathBuf> = None,
+    save: Option<PathBuf> = None,
     #[serde(deserialize_with = "count::deserialize")]
     threshold: u32 = sigverify_quic::Stakes::DEFAULT_THRESHOLD,
     #[serde(with = "humantime_serde")]
@@ -262,6 +263,7 @@ impl Config {
             &mut config.identity,
             &mut config.rejects.file,
             &mut config.stakes.overrides,
+            &mut config.stakes.save,
         ];
         for file in files.into_iter().flatten() {
             *file = folder.join(&file);

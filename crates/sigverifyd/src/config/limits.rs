@@ -1,6 +1,5 @@
 //! Each listener's limits: those of `[quic]`, with any that its `[[listener]]` table replaces.
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -11,10 +10,7 @@ use sigverify_runtime::{ListenerLimits, Scheme};
 use super::file::{Config, Quic};
 use super::ranges::{count_in, time_in};
 use super::url::Url;
-use super::{RateLimit, count};
-
-/// What Agave allows each unstaked address.
-const AGAVE_UNSTAKED_RATE: RateLimit = RateLimit(NonZeroU32::new(200));
+use super::{AgaveVersion, RateLimit, count};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -59,11 +55,7 @@ impl ListenerTable {
 pub fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>> {
     // Without stakes everybody is unstaked, and a replay or a benchmark should run at full speed.
     let has_stakes = config.stakes.rpc.is_some() || config.stakes.overrides.is_some();
-    let default_rate = if has_stakes {
-        AGAVE_UNSTAKED_RATE
-    } else {
-        RateLimit(None)
-    };
+    let default_rate = RateLimit(has_stakes.then(|| AgaveVersion::OLDEST_KNOWN.unstaked_rate()));
     let mut all = vec![limits(&config.quic, default_rate)?; config.listen.len()];
     for (index, table) in config.listener.iter().enumerate() {
         let url = &table.listen;
@@ -85,6 +77,19 @@ pub fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>> {
             limits(&table.applied_to(&config.quic), default_rate).with_context(context)?;
     }
     Ok(all)
+}
+
+/// The numbers of the listeners whose unstaked rate is left to the version of `stakes.rpc`.
+pub fn following_agave(config: &Config) -> Vec<usize> {
+    let has_own_rate = |url: &Url| {
+        let mut tables = config.listener.iter();
+        tables.any(|table| table.listen == *url && table.unstaked_rate.is_some())
+    };
+    let follows = config.stakes.rpc.is_some() && config.quic.unstaked_rate.is_none();
+    let numbers = 0..config.listen.len();
+    numbers
+        .filter(|&number| follows && !has_own_rate(&config.listen[number]))
+        .collect()
 }
 
 pub fn quic_time(key: &str, value: Duration) -> anyhow::Result<Duration> {

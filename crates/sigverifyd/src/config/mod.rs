@@ -6,6 +6,7 @@
 //!
 //! No step logs or starts anything, so `run`, `check` and a reload share them.
 
+mod agave;
 pub mod capture_file;
 mod chain;
 mod changes;
@@ -30,6 +31,7 @@ pub mod url;
 mod validate;
 mod warnings;
 
+pub use agave::AgaveVersion;
 pub use choices::{IoChoice, LogFormat, LogLevel};
 pub use file::{Config, HotKeys, Log, size};
 pub use flags::Flags;
@@ -38,4 +40,5 @@ pub use public_key::PublicKey;
 pub use rate_limit::RateLimit;
 pub use rejects::RejectSettings;
 pub use resolve::{Plan, Problem, Reloadable, Topic};
+pub use secret::{HIDDEN, find_url};
 pub use validate::Settings;

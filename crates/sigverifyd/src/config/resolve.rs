@@ -13,7 +13,9 @@ use sigverify_xdp::Interface;
 use super::options::BackendChoice;
 use super::stakes::{Overrides, StakeSettings};
 use super::url::Url;
-use super::{Host, IoChoice, RejectSettings, Settings, capture_file, host, hot_keys, warnings};
+use super::{
+    Host, IoChoice, RejectSettings, Settings, capture_file, host, hot_keys, limits, warnings,
+};
 
 /// All that a start needs, and what stands in its way.
 pub struct Plan {
@@ -23,6 +25,8 @@ pub struct Plan {
     pub overrides: Option<Overrides>,
     pub rejects: Option<RejectSettings>,
     pub allow_remote_activity: bool,
+    /// The numbers of the listeners whose unstaked rate follows the version of `stakes.rpc`.
+    pub following_agave: Vec<usize>,
     /// Where one is fatal, the plan has a default in place of that setting, so that
     /// `check` can go on to the rest.
     pub problems: Vec<Problem>,
@@ -34,6 +38,8 @@ pub struct Reloadable {
     pub overrides: Option<Overrides>,
     pub rejects: Option<RejectSettings>,
     pub allow_remote_activity: bool,
+    /// The numbers of the listeners whose unstaked rate follows the version of `stakes.rpc`.
+    pub following_agave: Vec<usize>,
 }
 
 /// A way in which this host falls short of the settings.
@@ -94,6 +100,7 @@ impl Settings<'_> {
             overrides,
             rejects,
             allow_remote_activity,
+            following_agave,
         } = self.resolve_reloadable()?;
         policy.check(&Vec::from_iter(listen.iter().map(|own| own.address)))?;
         let file_warnings = overrides.iter().flat_map(|file| file.warnings.clone());
@@ -148,6 +155,7 @@ impl Settings<'_> {
             overrides,
             rejects,
             allow_remote_activity,
+            following_agave,
             problems: Vec::new(),
         };
         problems.0.extend(host::memory_problem(&plan));
@@ -185,6 +193,7 @@ impl Settings<'_> {
                 .transpose()?,
             rejects: self.rejects.clone(),
             allow_remote_activity: config.activity.allow_remote,
+            following_agave: limits::following_agave(config),
         })
     }
 

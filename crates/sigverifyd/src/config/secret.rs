@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-const HIDDEN: &str = "(hidden)";
+pub const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(transparent)]
@@ -34,15 +34,18 @@ impl Serialize for Secret {
     }
 }
 
+/// The rest of `line`, from where a web address begins.
+pub fn find_url(line: &str) -> Option<&str> {
+    let lowercase = line.to_ascii_lowercase();
+    let starts = ["http:", "https:", "ws:/", "wss:/"].map(|scheme| lowercase.find(scheme));
+    Some(&line[starts.into_iter().flatten().min()?..])
+}
+
 /// Cuts each line off where a web address begins, for errors that quote the file.
 pub fn hide_urls(text: &str) -> String {
-    let hide = |line: &str| {
-        let lowercase = line.to_ascii_lowercase();
-        let starts = ["http:", "https:"].map(|scheme| lowercase.find(scheme));
-        match starts.into_iter().flatten().min() {
-            Some(start) => format!("{}{HIDDEN}", &line[..start]),
-            None => line.to_owned(),
-        }
+    let hide = |line: &str| match find_url(line) {
+        Some(url) => line.replace(url, HIDDEN),
+        None => line.to_owned(),
     };
     Vec::from_iter(text.lines().map(hide)).join("\n")
 }

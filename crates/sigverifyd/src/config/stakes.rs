@@ -1,5 +1,7 @@
 //! Where stakes come from.
 
+use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -7,14 +9,38 @@ use anyhow::Context;
 use sigverify_runtime::Warning;
 use sigverify_stakes::{Lamports, Rpc};
 
+use super::PublicKey;
 use super::file::Stakes;
 use super::ranges::{count_in, time_in};
+
+/// The usual name of the file that `stakes.save` names.
+pub const SAVED_STAKES: &str = "stakes.yml";
+
+/// Lamports by identity, in a fixed order.
+pub type StakeMap = BTreeMap<PublicKey, u64>;
+
+pub fn stake_map(lamports: &Lamports) -> StakeMap {
+    let entries = lamports.iter();
+    entries
+        .map(|(&key, &stake)| (PublicKey(key), stake))
+        .collect()
+}
+
+/// The text of an overrides file. It is in YAML's flow style, in which an empty map is still a
+/// map, as Agave insists, and a file that was cut short is an error.
+pub fn overrides_text(stakes: &StakeMap) -> String {
+    let line = |(key, stake)| format!("  \"{key}\": {stake},\n");
+    let lines: String = stakes.iter().map(line).collect();
+    format!("staked_map_id: {{\n{lines}  }}\n")
+}
 
 #[derive(Clone)]
 pub struct StakeSettings {
     pub rpc: Option<Rpc>,
     pub interval: Duration,
     pub threshold: u32,
+    /// Where the endpoint's last answer is kept for the next start.
+    pub save: Option<PathBuf>,
 }
 
 impl StakeSettings {
@@ -23,7 +49,13 @@ impl StakeSettings {
         let range = Duration::from_millis(100)..=Duration::from_secs(86_400);
         let timeout = time_in("stakes.timeout", settings.timeout, range.clone())?;
         let rpc = (settings.rpc.as_ref()).map(|url| Rpc::new(url.reveal(), timeout));
+        // systemd names the service's own folder in this variable.
+        let default_file = || {
+            let folder = env::split_paths(&env::var_os("STATE_DIRECTORY")?).next()?;
+            Some(folder.join(SAVED_STAKES))
+        };
         Ok(Self {
+            save: settings.save.clone().or_else(default_file),
             rpc: rpc.transpose().context("stakes.rpc")?,
             interval: time_in("stakes.interval", settings.interval, range)?,
             threshold: count_in("stakes.threshold", settings.threshold, 1..=u32::MAX)?,

@@ -48,7 +48,7 @@ impl Url {
 pub fn resolve_host_port(text: &str) -> anyhow::Result<SocketAddr> {
     ensure!(
         !text.contains("://"),
-        "{text:?} should be a plain HOST:PORT, without a scheme"
+        "it should be a plain HOST:PORT, without a scheme"
     );
     text.trim().parse::<HostPort>()?.resolve()
 }

@@ -41,7 +41,7 @@ pub fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {
                 && to.listeners.includes(number)
         })?;
         Some(format!(
-            "anybody can send without limit through {own} to {}, where a validator would allow 200 a second; {fix}",
+            "anybody can send without limit through {own} to {}, where a validator would allow a few hundred a second; {fix}",
             to.endpoint
         ))
     };

@@ -4,12 +4,15 @@ mod chain;
 mod hot_keys;
 mod reload;
 mod reload_socket;
+mod saved_stakes;
 mod service;
 mod stakes;
 mod systemd;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use rustix::process::Signal;
@@ -18,12 +21,16 @@ use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
 use crate::config::{self, Config, Flags, Host, HotKeys, IoChoice};
+use crate::observe::status::Status;
 use crate::observe::{self, http, log};
 use reload::ConfigSource;
 use reload_socket::ReloadSocket;
 pub use reload_socket::request_reload;
 use service::{Service, drop_capabilities};
 use systemd::{InheritedSockets, ServiceManager};
+
+/// The longest that a stop waits for the guard, which looks four times a second.
+const BYPASS_TIME: Duration = Duration::from_millis(1500);
 
 /// Runs the daemon until a signal stops it.
 pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
@@ -32,13 +39,12 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         inherited: InheritedSockets::from_env()?,
         host: Host::default(),
     };
-    let (config, warnings) = source.read()?;
+    let config = source.read()?;
     let _log = match config.udp.io {
         // Where this fails, it fails for the other threads too, which report it.
         IoChoice::Xdp => log::start_with(&config.log, || drop(drop_capabilities()))?,
         _ => log::start(&config.log)?,
     };
-    warnings.iter().for_each(|warning| warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_name("control")
@@ -110,8 +116,9 @@ async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<E
             tokio::join!(
                 log::rates(monitor, config.log.stats_interval),
                 log::losses(monitor),
-                log::quic_destinations(daemon, config.identity.is_some()),
+                log::quic_destinations(&service.status, config.identity.is_some()),
                 log::quic_hints(monitor),
+                service.follow_agave(),
                 hot_keys::save_periodically(daemon, &config.hot_keys),
                 manager.feed_watchdog(monitor),
                 reload::serve(hangup, socket.ok(), source, config.clone(), &service, &manager),
@@ -135,6 +142,7 @@ async fn stop(
 ) -> anyhow::Result<()> {
     info!("stopping");
     manager.stopping();
+    await_bypass(&service.status).await;
     let (service, path) = (Arc::clone(service), settings.save.clone());
     let drain = move || {
         let hot_keys = path.map(|path| (path, service.daemon.hot_keys()));
@@ -145,4 +153,20 @@ async fn stop(
         result
     };
     spawn_blocking(drain).await?
+}
+
+/// Goes on serving until the guard sends new senders to the validator. A sender whose connection
+/// was closed before that would reconnect to a port where nobody answers.
+async fn await_bypass(status: &Status) {
+    status.is_stopping.store(true, Relaxed);
+    let start = Instant::now();
+    let is_diverted = || {
+        status
+            .guard
+            .status()
+            .is_some_and(|guard| guard.is_diverting())
+    };
+    while is_diverted() && start.elapsed() < BYPASS_TIME {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
 }

@@ -44,21 +44,21 @@ struct Change {
 }
 
 impl ConfigSource {
-    pub fn read(&self) -> anyhow::Result<(Config, Vec<Warning>)> {
+    pub fn read(&self) -> anyhow::Result<Config> {
         let mut config = self.flags.clone().into_config()?;
-        let warnings = self.inherited.replace_listen(&mut config)?;
-        Ok((config, warnings))
+        self.inherited.merge_into(&mut config)?;
+        Ok(config)
     }
 
     /// A spent pipe, or a file that is caught while it is rewritten, can be a valid
     /// configuration that nobody meant.
-    fn read_again(&self, running: &Config) -> anyhow::Result<(Config, Vec<Warning>)> {
+    fn read_again(&self, running: &Config) -> anyhow::Result<Config> {
         let path = self.flags.config.as_ref();
         ensure!(
             !path.is_some_and(|path| fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo())),
             "--config is a pipe, which can be read only once; use a file, or restart"
         );
-        let (wanted, warnings) = self.read()?;
+        let wanted = self.read()?;
         let is_blank = |path| fs::read(path).is_ok_and(|bytes| bytes.trim_ascii().is_empty());
         ensure!(
             wanted == *running || !path.is_some_and(is_blank),
@@ -69,16 +69,16 @@ impl ConfigSource {
             "the configuration no longer has `forward`, so traffic would move to the default, {}; if that is meant, write it",
             wanted.forward()[0]
         );
-        Ok((wanted, warnings))
+        Ok(wanted)
     }
 
     fn change_from(&self, running: &Config, identity: [u8; 32]) -> anyhow::Result<Change> {
-        let (wanted, mut warnings) = self.read_again(running)?;
+        let wanted = self.read_again(running)?;
         // A file that the next start would refuse is bad now too.
         let next_start = wanted.validate()?.resolve(&self.host)?;
         next_start.require()?;
         let problems = next_start.problems_with(Topic::Configuration);
-        warnings.extend(problems.map(|problem| problem.text.clone()));
+        let warnings = problems.map(|problem| problem.text.clone()).collect();
 
         let config = running.reloaded(&wanted);
         let mut pending = config.changed_keys(&wanted);

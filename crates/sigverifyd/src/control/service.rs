@@ -1,24 +1,42 @@
 //! The daemon together with the stake poller, the chain feed and the capture of rejected packets.
 
+use std::future::pending;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::Context;
 use sigverify_chain_feed::Feed;
-use sigverify_runtime::Daemon;
-use tracing::warn;
+use sigverify_runtime::{Daemon, Policy};
+use sigverify_stakes::Rpc;
+use tokio::task::spawn_blocking;
+use tracing::{info, warn};
 
 use super::chain;
 use super::stakes::StakeUpdater;
-use crate::config::{Plan, RejectSettings, Reloadable};
+use crate::config::{AgaveVersion, Plan, RejectSettings, Reloadable};
 use crate::observe::rejects::Recorder;
 use crate::observe::status::Status;
+
+/// How often the node is asked for its version, and how often until it has answered.
+const VERSION_INTERVAL: Duration = Duration::from_secs(60);
+const FIRST_VERSION_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Service {
     pub daemon: Arc<Daemon>,
     pub status: Arc<Status>,
     stakes: StakeUpdater,
     recorder: Mutex<Recorder>,
+    rpc: Option<Rpc>,
+    inputs: Mutex<PolicyInputs>,
+}
+
+/// What the policy in force was made from.
+#[derive(Clone)]
+struct PolicyInputs {
+    configured: Policy,
+    following_agave: Vec<usize>,
+    agave: AgaveVersion,
 }
 
 impl Service {
@@ -36,10 +54,16 @@ impl Service {
         if let Some(feed) = &feed {
             chain::start(feed, monitor.clock())?;
         }
+        let daemon = Arc::new(daemon);
         let status = Arc::new(Status::new(&daemon, feed));
         (status.allow_remote_activity).store(plan.allow_remote_activity, Relaxed);
-        let daemon = Arc::new(daemon);
         let service = Self {
+            rpc: plan.stakes.rpc.clone(),
+            inputs: Mutex::new(PolicyInputs {
+                configured: daemon.spec().policy.clone(),
+                following_agave: plan.following_agave,
+                agave: AgaveVersion::OLDEST_KNOWN,
+            }),
             stakes: StakeUpdater::start(&daemon, &status, plan.stakes, plan.overrides)?,
             recorder: Mutex::new(Recorder::new(&status.monitor, Arc::clone(&status.rejects))),
             daemon,
@@ -52,32 +76,81 @@ impl Service {
 
     /// Returns when the change is in force.
     pub fn update(&self, wanted: Reloadable) -> anyhow::Result<()> {
-        let warnings = self.daemon.update(&wanted.policy)?;
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+        self.change_policy(|inputs| {
+            inputs.configured = wanted.policy;
+            inputs.following_agave = wanted.following_agave;
+        })?;
         (self.status.allow_remote_activity).store(wanted.allow_remote_activity, Relaxed);
         self.stakes.set_overrides(wanted.overrides);
         self.record_rejects(wanted.rejects.as_ref())
     }
 
+    /// Keeps the default for the unstaked rate at that of the node's version, which changes
+    /// when the validator is upgraded; for ever.
+    pub async fn follow_agave(self: &Arc<Self>) {
+        let Some(rpc) = &self.rpc else {
+            return pending().await;
+        };
+        loop {
+            let (service, rpc) = (Arc::clone(self), rpc.clone());
+            let followed = spawn_blocking(move || service.read_version(&rpc)).await;
+            // The thread that polls the stakes logs why the node does not answer.
+            tokio::time::sleep(match followed {
+                Ok(Ok(())) => VERSION_INTERVAL,
+                _ => FIRST_VERSION_INTERVAL,
+            })
+            .await;
+        }
+    }
+
+    fn read_version(&self, rpc: &Rpc) -> anyhow::Result<()> {
+        let known = lock(&self.inputs).clone();
+        if known.following_agave.is_empty() {
+            return Ok(());
+        }
+        let version = AgaveVersion::fetch(rpc)?;
+        if version.unstaked_rate() != known.agave.unstaked_rate() {
+            self.change_policy(|inputs| inputs.agave = version)?;
+            info!(%version, rate = version.unstaked_rate(), "unstaked senders get Agave's rate");
+        }
+        Ok(())
+    }
+
+    /// After an error the inputs are as they were.
+    fn change_policy(&self, change: impl FnOnce(&mut PolicyInputs)) -> anyhow::Result<()> {
+        let mut inputs = lock(&self.inputs);
+        let mut next = inputs.clone();
+        change(&mut next);
+        let mut policy = next.configured.clone();
+        for &listener in &next.following_agave {
+            policy.limits[listener].unstaked_rate = Some(next.agave.unstaked_rate());
+        }
+        let warnings = self.daemon.update(&policy)?;
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        self.status.limits.store(Arc::new(policy.limits));
+        *inputs = next;
+        Ok(())
+    }
+
     /// Waits until every packet has its outcome.
     pub fn stop(&self) -> anyhow::Result<()> {
         self.daemon.stop()?;
-        self.recorder().finish();
+        lock(&self.recorder).finish();
         Ok(())
     }
 
     fn record_rejects(&self, settings: Option<&RejectSettings>) -> anyhow::Result<()> {
-        let mut recorder = self.recorder();
+        let mut recorder = lock(&self.recorder);
         if recorder.settings() != settings {
             self.daemon
                 .set_reject_observer(recorder.restart(settings)?)?;
         }
         Ok(())
     }
+}
 
-    fn recorder(&self) -> MutexGuard<'_, Recorder> {
-        self.recorder.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Gives up the calling thread's capabilities, which XDP needs only while it is set up.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use sigverify_quic::Stakes;
@@ -12,7 +12,8 @@ use sigverify_runtime::{Daemon, Scheme, Warning};
 use sigverify_stakes::{Lamports, Rpc};
 use tracing::{info, warn};
 
-use crate::config::stakes::{Overrides, StakeSettings};
+use super::saved_stakes;
+use crate::config::stakes::{Overrides, StakeSettings, stake_map};
 use crate::observe::status::{StakeSourceStatus, Status};
 
 /// Until the endpoint's first good answer, it is asked at least this often.
@@ -42,7 +43,7 @@ struct StakeSource {
 }
 
 impl StakeUpdater {
-    /// Applies the overrides at once, and then polls on a thread that ends with the process.
+    /// Applies the saved stakes and the overrides at once, and then polls on a thread that ends with the process.
     pub fn start(
         daemon: &Arc<Daemon>,
         status: &Arc<Status>,
@@ -51,11 +52,22 @@ impl StakeUpdater {
     ) -> anyhow::Result<Self> {
         let has_source = settings.rpc.is_some() || overrides.is_some();
         (status.stakes.rpc.in_use).store(settings.rpc.is_some(), Relaxed);
+        status.stakes.threshold.set(settings.threshold.into());
+        let mut cluster = StakeSource::new("rpc");
+        let saved = settings.save.as_deref().filter(|_| settings.rpc.is_some());
+        if let Some((lamports, time)) = saved.and_then(saved_stakes::load) {
+            info!(
+                nodes = lamports.len(),
+                "using the saved stakes until the RPC answers"
+            );
+            cluster.lamports = lamports;
+            status.stakes.rpc.last_success.store(Some(Arc::new(time)));
+        }
         let updater = Self(Arc::new(Mutex::new(State {
             daemon: Arc::clone(daemon),
             status: Arc::clone(status),
             threshold: settings.threshold,
-            cluster: StakeSource::new("rpc"),
+            cluster,
             overrides: StakeSource::new("overrides"),
             overrides_path: None,
             warnings: Vec::new(),
@@ -91,15 +103,24 @@ impl StakeUpdater {
 
     /// The endpoint and the file may both be slow, so neither is read under the lock.
     fn poll(&self, settings: &StakeSettings) {
+        let (status, mut has_warned) = (Arc::clone(&self.lock().status), false);
         loop {
-            let mut pause = settings.interval;
             if let Some(answer) = settings.rpc.as_ref().map(Rpc::fetch) {
-                let state = &mut *self.lock();
-                state.cluster.update(answer, &state.status.stakes.rpc);
+                let save = settings.save.as_ref().filter(|_| answer.is_ok());
+                let mut state = self.lock();
+                state.cluster.update(answer, &status.stakes.rpc);
                 state.publish();
-                if state.cluster.lamports.is_empty() {
-                    pause = pause.min(FIRST_RETRY);
+                drop(state);
+                if let Some(path) = save
+                    && let Err(error) = saved_stakes::save(path, &status.stakes.cluster.load())
+                    && !std::mem::replace(&mut has_warned, true)
+                {
+                    warn!(?path, %error, "cannot save the stakes; correct stakes.save");
                 }
+            }
+            let mut pause = settings.interval;
+            if settings.rpc.is_some() && status.stakes.rpc.successes.get() == 0 {
+                pause = pause.min(FIRST_RETRY);
             }
             thread::sleep(pause);
             let path = self.lock().overrides_path.clone();
@@ -146,7 +167,12 @@ impl State {
         let stakes = Stakes::new(others(cluster), others(overrides), self.threshold);
         let peers = stakes.peers() as u64;
         self.daemon.set_stakes(Arc::new(stakes));
-        self.status.stakes.peers.set(peers);
+        let status = &self.status.stakes;
+        status.peers.set(peers);
+        status.override_count.set(others(overrides).len() as u64);
+        status.cluster.store(Arc::new(stake_map(cluster)));
+        let total = cluster.values().copied().fold(0, u64::saturating_add);
+        status.total.set(total);
     }
 }
 
@@ -172,7 +198,7 @@ impl StakeSource {
             ),
         }
         if outcome.is_ok() {
-            status.last_success.store(Some(Arc::new(Instant::now())));
+            status.last_success.store(Some(Arc::new(SystemTime::now())));
             status.successes.add(1);
         } else {
             status.failures.add(1);

@@ -1,8 +1,8 @@
-//! The HTTP port: the metrics, the health checks, and the senders and signatures.
+//! The HTTP port: the metrics, the health checks, the status, the senders and signatures, and
+//! the guard's reports.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::future::ready;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -23,6 +25,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::status::Status;
+use super::status_page::StatusPage;
 use super::{activity, health, metrics};
 use crate::config::url::resolve_host_port;
 
@@ -81,13 +84,16 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usiz
             continue;
         };
         let (status, registry) = (Arc::clone(&status), Arc::clone(&registry));
-        let service = service_fn(move |request| {
-            ready(Ok::<_, Infallible>(respond(
-                &request,
-                client.ip(),
-                &status,
-                &registry,
-            )))
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (status, registry) = (Arc::clone(&status), Arc::clone(&registry));
+            async move {
+                let is_report = request.method() == Method::POST && request.uri() == "/guard";
+                Ok::<_, Infallible>(if is_report {
+                    receive_report(request.into_body(), &status).await
+                } else {
+                    respond(&request, client.ip(), &status, &registry)
+                })
+            }
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -100,6 +106,15 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usiz
         }));
         // Lets it be answered before a crowd behind it can push it out.
         tokio::task::yield_now().await;
+    }
+}
+
+async fn receive_report(body: Incoming, status: &Status) -> Response<String> {
+    let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
+    let request = body.map(|body| serde_json::from_slice(&body.to_bytes()));
+    match request {
+        Ok(Ok(request)) => json(&status.guard.receive(request, &status.daemon)),
+        _ => text(StatusCode::BAD_REQUEST, "that is not a report of the guard"),
     }
 }
 
@@ -131,6 +146,8 @@ fn respond<B>(
     }
     match path {
         "/sources" => json(&activity::sources(monitor)),
+        "/status" => json(&StatusPage::new(status)),
+        "/stakes" => json(&**status.stakes.cluster.load()),
         "/metrics" => {
             let mut body = String::new();
             match prometheus_text::encode(&mut body, registry) {
@@ -146,7 +163,7 @@ fn respond<B>(
         "/forwardingz" => verdict(health::forwarding(monitor)),
         _ => text(
             StatusCode::NOT_FOUND,
-            "try /metrics, /sources, /signatures/SIGNATURE, /healthz, /readyz or /forwardingz",
+            "try /metrics, /status, /stakes, /sources, /signatures/SIGNATURE, /healthz, /readyz or /forwardingz",
         ),
     }
 }

@@ -1,12 +1,14 @@
 //! What the daemon shows of itself: the log, the HTTP port, and a capture of rejected packets.
 
 pub mod activity;
+pub mod guard;
 mod health;
 pub mod http;
 pub mod log;
 mod metrics;
 pub mod rejects;
 pub mod status;
+pub mod status_page;
 
 /// With this much niceness, a crowd of scrapers gets about a tenth of a CPU
 /// that a packet thread wants.

@@ -2,18 +2,26 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, SystemTime};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use sigverify_chain_feed::Feed;
 use sigverify_pipeline::Counter;
-use sigverify_runtime::{Daemon, Monitor};
+use sigverify_runtime::{Daemon, ListenerLimits, Monitor};
 
+use super::guard::GuardLink;
 use super::rejects::RejectCounts;
+use crate::config::stakes::StakeMap;
 
 /// All that the metrics and the health checks read.
 pub struct Status {
+    pub daemon: Arc<Daemon>,
     pub monitor: Arc<Monitor>,
+    pub guard: GuardLink,
+    /// Set as soon as a signal asks for the stop, while senders are still served.
+    pub is_stopping: AtomicBool,
+    /// Each listener's limits, as they are in force.
+    pub limits: ArcSwap<Vec<ListenerLimits>>,
     pub backend: &'static str,
     pub rule: &'static str,
     /// The public key of the daemon's QUIC identity, in base58.
@@ -28,9 +36,13 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn new(daemon: &Daemon, chain: Option<Arc<Feed>>) -> Self {
+    pub fn new(daemon: &Arc<Daemon>, chain: Option<Arc<Feed>>) -> Self {
         Self {
+            daemon: Arc::clone(daemon),
             monitor: Arc::clone(daemon.monitor()),
+            guard: GuardLink::default(),
+            is_stopping: AtomicBool::new(false),
+            limits: ArcSwap::from_pointee(daemon.spec().policy.limits.clone()),
             backend: daemon.spec().backend.name(),
             rule: daemon.spec().rule.name(),
             identity: daemon.spec().identity.to_string(),
@@ -62,6 +74,11 @@ impl Reloads {
 pub struct StakeStatus {
     /// Keys that count as staked.
     pub peers: Counter,
+    /// The cluster's stakes without overrides, and their sum.
+    pub cluster: ArcSwap<StakeMap>,
+    pub total: Counter,
+    pub override_count: Counter,
+    pub threshold: Counter,
     pub rpc: StakeSourceStatus,
     pub overrides: StakeSourceStatus,
 }
@@ -79,5 +96,11 @@ pub struct StakeSourceStatus {
     pub in_use: AtomicBool,
     pub successes: Counter,
     pub failures: Counter,
-    pub last_success: ArcSwapOption<Instant>,
+    pub last_success: ArcSwapOption<SystemTime>,
+}
+
+impl StakeSourceStatus {
+    pub fn age(&self) -> Option<Duration> {
+        Some(self.last_success.load_full()?.elapsed().unwrap_or_default())
+    }
 }

@@ -174,15 +174,13 @@ fn packets_sent_between_two_runs_wait_in_the_inherited_socket() {
             let (socket, validator) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Peer::new());
             let address = socket.local_addr().unwrap();
             // It could not start if it tried to bind this.
-            let taken = Peer::new();
-            let flags = format!("--io {io} {layout} --listen {}", taken.address());
+            let flags = format!("--io {io} {layout} --listen {address}");
             let launch = Launch::to(&[&validator]).args(&flags);
             for packets in valid(4 * BURST as u64).chunks(2 * BURST) {
                 let (early, late) = packets.split_at(BURST);
                 Peer::new().send(address, early);
                 let mut daemon = Service::spawn(inheriting(&launch, &[&socket])).daemon;
                 assert_eq!(daemon.fact("listen"), format!("udp://{address}"));
-                daemon.logged(&format!("not listening on udp://{}", taken.address()));
                 validator.expect(early);
                 Peer::new().relay(address, late, &[&validator]);
                 daemon.assert_outcomes(packets);
@@ -190,6 +188,20 @@ fn packets_sent_between_two_runs_wait_in_the_inherited_socket() {
             }
         }
     }
+}
+
+#[test]
+fn a_socket_for_another_port_leaves_the_configured_listeners_as_they_are() {
+    let (socket, validator) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Peer::new());
+    let launch = Launch::to(&[&validator]).args("--listen quic://127.0.0.2:0");
+    let daemon = Service::spawn(inheriting(&launch, &[&socket])).daemon;
+    let inherited = socket.local_addr().unwrap();
+    let expected = format!(
+        "udp://{inherited},quic://127.0.0.2:{}",
+        daemon.listener(1).port()
+    );
+    assert_eq!(daemon.fact("listen"), expected);
+    sigverify_quic::ping(daemon.listener(1), DEADLINE).unwrap();
 }
 
 #[test]

@@ -1,86 +1,19 @@
 //! `check --live`, with a real daemon in front of the mock.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::Command;
 
 use sigverify_quic::Identity;
-use tempfile::TempDir;
 
-use crate::harness::{Daemon, Launch, Ran, sigverifyd};
+use crate::harness::{Ran, sigverifyd, wait_for};
+use crate::site::{Site, quic};
 use crate::validator::{FIRST_SLOT, Validator, identity};
 
-struct Site<'a> {
-    validator: &'a Validator,
-    daemon: Daemon,
-    folder: TempDir,
-}
-
-impl<'a> Site<'a> {
-    /// A daemon whose TPU and forwards listeners feed these two destinations.
-    fn new(validator: &'a Validator, to: [String; 2]) -> Self {
-        let settings = |listen: [String; 2]| {
-            let route =
-                |n: usize| format!("{{ listen = '{}', forward = ['{}'] }}", listen[n], to[n]);
-            [
-                format!("route = [{}, {}]", route(0), route(1)),
-                format!("forward = {to:?}"),
-                format!("stakes.rpc = '{}'", validator.url()),
-                format!("listen = {listen:?}"),
-            ]
-        };
-        let any_ports = [1, 2].map(|host| format!("quic://127.0.0.{host}:0"));
-        let flags = format!("--listen {} --listen {}", any_ports[0], any_ports[1]);
-        let launch = Launch::to(&[]).args(&flags);
-        let daemon = (settings(any_ports)
-            .iter()
-            .fold(launch, |launch, line| launch.set(line)))
-        .start();
-
-        let lines = settings([0, 1].map(|n| format!("quic://{}", daemon.listener(n))));
-        let config = format!(
-            "{}\nmetrics = '{}'",
-            lines.join("\n"),
-            daemon.fact("metrics")
-        );
-        let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("config.toml"), config).unwrap();
-        Identity::generate()
-            .create(&folder.path().join("payer.json"))
-            .unwrap();
-        Self {
-            validator,
-            daemon,
-            folder,
-        }
-    }
-
-    fn correct(validator: &'a Validator) -> Self {
-        Self::new(validator, [validator.tpu, validator.forwards].map(quic))
-    }
-
+impl Site<'_> {
+    /// As an operator might, without a guard.
     fn advertise(&self) {
-        (self.validator).advertise(self.daemon.listener(0), self.daemon.listener(1));
+        let [tpu, forwards] = self.daemon_addresses();
+        self.validator.advertise(tpu, forwards);
     }
-
-    /// Without a `PATH` it finds no nft, and so no redirect, whoever runs the test.
-    fn command(&self, flags: &str) -> Command {
-        let mut command = sigverifyd(&format!("check --live --config config.toml {flags}"));
-        command
-            .current_dir(&self.folder)
-            .env("PATH", self.folder.path());
-        command
-    }
-
-    fn check(&self, flags: &str) -> Ran {
-        let ran = Ran::new(&mut self.command(flags));
-        assert!(!ran.text().contains("TOKEN") && !ran.stderr.contains("TOKEN"));
-        ran
-    }
-}
-
-fn quic(address: std::net::SocketAddr) -> String {
-    format!("quic://{address}")
 }
 
 #[test]
@@ -102,7 +35,7 @@ fn it_waits_for_the_guard_and_then_passes() {
         .has("FAIL", "stake", &["seems unstaked"])
         .has("FAIL", "probe", &["not sent"]);
 
-    let mut waiting = site.command("").spawn().unwrap();
+    let mut waiting = site.check_command("").spawn().unwrap();
     let mut notes = BufReader::new(waiting.stderr.take().unwrap()).lines();
     assert!(notes.next().unwrap().unwrap().contains("waiting up to"));
     validator.open_forwards();
@@ -116,7 +49,40 @@ fn it_waits_for_the_guard_and_then_passes() {
             &["seems to be the validator's TPU port"],
         )
         .has("ok", "stake", &["seems staked"])
+        .has("warn", "guard", &["none has reported"])
         .has("warn", "senders", &["firewall"]);
+}
+
+#[test]
+fn a_newer_validator_is_named_and_one_that_uses_bam_fails() {
+    let validator = Validator::start();
+    validator.open_forwards();
+    let site = Site::correct(&validator);
+    site.advertise();
+    let rate = || {
+        let status: serde_json::Value =
+            serde_json::from_str(&site.daemon.get("/status").body).unwrap();
+        status["listeners"][0]["limits"]["unstaked_rate"].as_u64()
+    };
+    site.check("").exits(0).has("ok", "validator", &[]);
+    assert_eq!(rate(), Some(200));
+    validator.state().node["version"] = "4.5.0-alpha.4".into();
+    site.check("")
+        .exits(0)
+        .has("warn", "validator", &["4.5", "newer than 4.4"])
+        .has("warn", "senders", &["200 a second", "400"]);
+
+    // The daemon asks for the version only once a minute, and at its start.
+    let daemon = site.launch.start();
+    wait_for("the rate of the new version", || {
+        daemon
+            .get("/status")
+            .body
+            .contains("\"unstaked_rate\": 400")
+            .then_some(())
+    });
+    validator.state().node["clientId"] = "AgaveBam".into();
+    site.check("").exits(1).has("FAIL", "validator", &["BAM"]);
 }
 
 #[test]
@@ -136,9 +102,12 @@ fn the_probe_goes_through_the_daemon_shortly_before_the_leader_slot() {
 
     validator.state().leader_slots.push(FIRST_SLOT + 20);
     let ran = probe().exits(0).says("next leader slot, in about 8s");
-    let [(signature, slot)] = <[_; 1]>::try_from(validator.state().received.clone()).unwrap();
-    ran.has("ok", "probe", &["confirmed", &signature]);
-    assert_eq!(slot, FIRST_SLOT + 12);
+    let [arrival] = <[_; 1]>::try_from(validator.state().received.clone()).unwrap();
+    ran.has("ok", "probe", &["confirmed", &arrival.signature]);
+    assert_eq!(
+        (arrival.slot, arrival.port),
+        (FIRST_SLOT + 12, validator.tpu.port())
+    );
     assert_eq!(site.daemon.settle(1).outcome("forwarded"), 1);
 }
 

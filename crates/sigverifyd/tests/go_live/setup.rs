@@ -60,15 +60,15 @@ impl Host {
     fn setup(&self, flags: &str) -> Ran {
         let flags = flags.replace("RPC", &self.validator.url());
         let flags = flags.replace("LEDGER", self.validator.ledger.path().to_str().unwrap());
-        let mut command = sigverifyd(&format!(
-            "setup --config-dir . --identity identity.json {flags}"
-        ));
+        let mut command = sigverifyd("setup --config-dir . --identity identity.json");
         if !flags.contains("--metrics") {
             // It looks for a running daemon there, and the mock gives no answer to that.
             command.arg(format!("--metrics={}", self.validator.rpc));
         }
+        command.args(flags.split_whitespace());
         let ran = Ran::new(command.current_dir(&self.folder));
         assert!(!ran.stderr.contains("TOKEN"), "{}", ran.stderr);
+        assert_eq!(self.validator.state().changes, [""; 0]);
         ran
     }
 
@@ -131,9 +131,12 @@ fn on_two_hosts_each_gets_its_own_file() {
         &["start that first"],
     );
 
-    host.setup(&format!("--rpc RPC {both}"))
-        .exits(0)
-        .says("token");
+    host.setup(&format!("--rpc RPC {both}")).exits(0);
+    let mode = fs::metadata(host.path("sigverifyd.toml"))
+        .unwrap()
+        .permissions()
+        .mode();
+    assert_eq!(mode & 0o007, 0, "others can read the token");
     assert_eq!(host.config()["metrics"], daemon.fact("metrics"));
     assert_eq!(host.config()["threads"], Value::Null);
     assert_eq!(host.read("guard.env"), PACKAGED[1].1);
@@ -150,6 +153,82 @@ fn on_two_hosts_each_gets_its_own_file() {
         host.read("guard.env")
     );
     assert_eq!(host.config(), config);
+}
+
+#[test]
+fn the_limits_follow_the_validators_version_and_flags() {
+    let mut host = Host::new();
+    host.setup("--ledger LEDGER").exits(0);
+    let quic = json!({
+        "staked_connections": 2000, "unstaked_connections": 2000, "connections_per_minute": 8,
+        "connections_per_staked_peer": 16, "connections_per_unstaked_peer": 8,
+    });
+    assert_eq!(host.config()["quic"], quic);
+    assert_eq!(host.config()["listener"][0]["staked_connections"], 4000);
+
+    let flags = "--tpu-max-staked-connections=2500 --tpu-max-connections-per-peer 32 \
+        --tpu-max-connections-per-ipaddr-per-minute 60 --tpu-max-fwd-unstaked-connections 5 \
+        --tpu-max-streams-per-ms 2000";
+    host.validator.set_flags(flags);
+    host.validator.state().node["version"] = "4.4.0".into();
+    host.validator.state().rpc_identity = Identity::generate().to_string();
+    let two_hosts = format!(
+        "--rpc RPC --advertise 203.0.113.10 --validator {} --replace",
+        identity()
+    );
+    for words in [
+        "--ledger LEDGER --rpc RPC --replace",
+        &format!("{two_hosts} -- {flags}"),
+    ] {
+        host.setup(words).exits(0);
+        let quic = json!({
+            "unstaked_rate": 400,
+            "staked_connections": 2500, "unstaked_connections": 3000, "connections_per_minute": 60,
+            "connections_per_staked_peer": 32, "connections_per_unstaked_peer": 32,
+        });
+        let config = host.config();
+        assert_eq!(config["quic"], quic);
+        assert_eq!(config["listener"][0]["unstaked_connections"], 5);
+        assert_eq!(config["stakes"]["threshold"], 200_000);
+    }
+
+    // With two hosts, the validator's own notices that the daemon was not told of the flags.
+    let daemon = Launch::to(&[&Peer::new()])
+        .args("--listen quic://127.0.0.1:0")
+        .start();
+    host.setup(&format!(
+        "--ledger LEDGER --advertise 203.0.113.10 --metrics {}",
+        daemon.fact("metrics")
+    ))
+    .exits(2)
+    .says("--replace -- --tpu-max-staked-connections");
+}
+
+#[test]
+fn overrides_that_the_daemon_may_not_read_are_copied_and_only_staked_peers_are_passed_on() {
+    let mut host = Host::new();
+    let (partner, file) = (
+        Identity::generate(),
+        host.validator.ledger.path().join("mine.yml"),
+    );
+    fs::write(&file, format!("staked_map_id:\n  {partner}: 5000000000\n")).unwrap();
+    host.validator
+        .set_flags("--staked-nodes-overrides mine.yml");
+    let ran = host.setup("--ledger LEDGER").exits(0);
+    assert!(!ran.stderr.contains("overrides"), "{}", ran.stderr);
+
+    let (config, copy) = (host.config(), host.path("overrides-copy.yml"));
+    assert_eq!(config["stakes"]["overrides"], json!(copy));
+    let copied = sigverify_stakes::parse_overrides(&host.read("overrides-copy.yml")).unwrap();
+    assert_eq!(copied, [(partner.public_key(), 5_000_000_000)].into());
+    let flags = format!(
+        "--overrides {} --copy-overrides-to {}",
+        file.display(),
+        copy.display()
+    );
+    assert!(host.read("guard.env").contains(&flags));
+    let forwards = format!("quic://{}", host.validator.forwards);
+    assert_eq!(config["route"][0]["forward_unstaked"], json!([forwards]));
 }
 
 #[test]
@@ -250,16 +329,13 @@ fn it_never_takes_an_advertised_daemon_for_the_validator() {
 }
 
 #[test]
-fn it_refuses_firedancer_and_the_validators_own_key_and_warns_of_bam() {
+fn it_refuses_firedancer_and_bam_and_the_validators_own_key() {
     let host = Host::new();
     host.validator.state().node["clientId"] = "Frankendancer".into();
     host.assert_refused("--ledger LEDGER", &["firedancer.md"]);
     host.validator.state().node["clientId"] = "AgaveBam\x1b[2J".into();
-    let ran = host
-        .setup("--ledger LEDGER --print")
-        .exits(0)
-        .says("connected to BAM");
-    assert!(!ran.stderr.contains('\x1b'));
+    host.assert_refused("--ledger LEDGER", &["connected to BAM"]);
+    host.validator.state().node["clientId"] = "JitoLabs".into();
 
     fs::remove_file(host.path("identity.json")).unwrap();
     identity().create(&host.path("identity.json")).unwrap();

@@ -3,28 +3,34 @@
 use std::fmt::Display;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{anyhow, ensure};
-use clap::ArgGroup;
+use anyhow::{Context, anyhow, ensure};
+use serde::{Deserialize, Serialize};
 
 use crate::commands::remote::node::Service;
 use crate::config::PublicKey;
-use crate::observe::log::OVERRIDE_LAMPORTS;
+
+const NO_FLAGS: &str = "the guard needs --ledger, and --redirect-tpu or --advertise-tpu; \
+    `sigverifyd setup --ledger FOLDER` writes them to /etc/sigverifyd/guard.env";
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("method").required(true).args(["redirect_tpu", "advertise_tpu"]))]
 pub struct Args {
     /// The validator's ledger folder, which holds its admin socket
     #[arg(long, value_name = "FOLDER")]
-    pub ledger: PathBuf,
+    ledger: Option<PathBuf>,
     /// Where the daemon serves its metrics
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464")]
     pub metrics: String,
 
-    /// On one host: redirect the validator's QUIC TPU port to the daemon's, like 8009=9009
-    #[arg(long, value_name = "PORT=DAEMON_PORT")]
+    /// On one host: steer new connections from the validator's QUIC TPU port to the daemon's,
+    /// like 8009=9009
+    #[arg(
+        long,
+        value_name = "PORT=DAEMON_PORT",
+        conflicts_with = "advertise_tpu"
+    )]
     redirect_tpu: Option<Pair<NonZeroU16>>,
     /// Likewise for its QUIC forwards port
     #[arg(
@@ -33,8 +39,8 @@ pub struct Args {
         conflicts_with = "advertise_tpu"
     )]
     redirect_forwards: Option<Pair<NonZeroU16>>,
-    /// Also redirect senders that are connected to the validator. Each then loses up to
-    /// 30 s of transactions before it reconnects
+    /// Also cut off the senders that are connected to the validator, so that they reconnect
+    /// through the daemon. Each loses up to 30 s of transactions
     #[arg(long, conflicts_with = "advertise_tpu")]
     pub redirect_connected: bool,
 
@@ -50,13 +56,15 @@ pub struct Args {
     )]
     advertise_forwards: Option<Pair<SocketAddrV4>>,
 
-    /// Your own staked-nodes overrides, which are kept. The validator can't be asked for
-    /// those that it has, so any that are not in this file are lost
+    /// Staked-nodes overrides of yours, to load besides those of the validator's own flag
     #[arg(long, value_name = "FILE")]
     pub overrides: Option<PathBuf>,
-    /// The daemon's stake. The default is many times the cluster's
-    #[arg(long, value_name = "LAMPORTS", default_value_t = OVERRIDE_LAMPORTS)]
-    pub stake: u64,
+    /// A file to keep equal to your overrides, for a daemon that may not read the originals
+    #[arg(long, value_name = "FILE")]
+    pub copy_overrides_to: Option<PathBuf>,
+    /// The daemon's stake [default: 0.4% of all stake]
+    #[arg(long, value_name = "LAMPORTS")]
+    pub stake: Option<u64>,
     /// Give stake to this identity only, instead of the one that the daemon reports
     #[arg(long, value_name = "PUBLIC_KEY")]
     pub daemon_key: Option<PublicKey>,
@@ -78,7 +86,7 @@ impl<T: FromStr<Err: Display> + PartialEq> FromStr for Pair<T> {
     fn from_str(text: &str) -> Result<Self, String> {
         let halves = text.split_once('=');
         let (validator, daemon) = halves.ok_or("write the validator's, `=`, and the daemon's")?;
-        let parse = |half: &str| half.parse().map_err(|error| format!("{half:?}: {error}"));
+        let parse = |half: &str| half.parse().map_err(|error| format!("{error}"));
         let (validator, daemon) = (parse(validator)?, parse(daemon)?);
         match validator == daemon {
             true => Err("the validator's and the daemon's must differ".into()),
@@ -89,19 +97,30 @@ impl<T: FromStr<Err: Display> + PartialEq> FromStr for Pair<T> {
 
 /// Where senders reach a service directly, and where they reach it through the daemon.
 /// A redirect concerns ports only, so its IP addresses are unspecified.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub struct Route {
     pub service: Service,
     pub validator: SocketAddr,
     pub daemon: SocketAddr,
 }
 
+impl Route {
+    pub fn is_redirect(&self) -> bool {
+        self.daemon.ip().is_unspecified()
+    }
+}
+
 impl Args {
-    pub fn redirects(&self) -> bool {
-        self.redirect_tpu.is_some()
+    pub fn ledger(&self) -> anyhow::Result<&Path> {
+        self.ledger.as_deref().context(NO_FLAGS)
     }
 
+    /// The TPU's comes first.
     pub fn routes(&self) -> anyhow::Result<Vec<Route>> {
+        ensure!(
+            self.redirect_tpu.is_some() || self.advertise_tpu.is_some(),
+            NO_FLAGS
+        );
         let mut routes = Vec::new();
         for (service, ports, addresses) in [
             (Service::Tpu, self.redirect_tpu, self.advertise_tpu),

@@ -1,149 +1,218 @@
-//! Asking the daemon how it is, over its metrics port.
+//! Asking the daemon how it is, and judging whether senders would lose by it.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
-use ureq::Agent;
+use anyhow::{Context, anyhow, ensure};
+use sigverify_quic::{ResetSecret, boot_id, ping};
 
-use super::args::Route;
+use super::args::{Args, Route};
 use super::policy::Health;
-use crate::commands::output::printable;
-use crate::commands::remote::scrape::Scrape;
-use crate::commands::remote::scraper::{MAX_PAGE, agent};
+use super::validator::Validator;
+use crate::commands::remote::scraper::Scraper;
 use crate::config::PublicKey;
+use crate::config::stakes::StakeMap;
 use crate::config::url::resolve_host_port;
+use crate::observe::guard::{GuardReport, GuardRequest};
+use crate::observe::status_page::{DestinationStatus, StatusPage};
 
-/// The time for all the requests of one look.
-const TIMEOUT: Duration = Duration::from_secs(2);
+/// A daemon that doesn't answer, or whose packet threads stand still, for this long is frozen.
+/// A sender that hears nothing probes at doubling intervals, so it may take as long again until
+/// its connection is reset.
+const FROZEN: Duration = Duration::from_millis(1500);
 
-/// How often the metrics are read while the daemon forwards.
-const SCRAPE_INTERVAL: Duration = Duration::from_secs(1);
+/// An advertised address must have answered a ping this recently.
+const UNREACHABLE: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub struct Report {
-    pub health: Health,
-    /// Why it is not forwarding.
-    pub reason: String,
+const RUN_SETUP: &str = "run `sigverifyd setup` again with --replace, and restart the daemon";
+
+/// The daemon that was last found fit.
+pub struct KnownDaemon {
+    pub key: PublicKey,
+    /// The cluster's stakes, as it has them.
+    pub cluster: StakeMap,
+    total: u64,
 }
 
-/// The daemon, as its metrics port shows it.
 pub struct Daemon {
     address: SocketAddr,
-    agent: Agent,
-    routes: Vec<Route>,
+    client: Scraper,
+    /// Each with the time at which its advertised address last answered.
+    routes: Vec<(Route, Option<Instant>)>,
     required_key: Option<PublicKey>,
-    /// The daemon's identity, as last reported.
-    pub key: Option<PublicKey>,
-    /// When the metrics last showed the daemon that the flags describe.
-    recognised: Option<Instant>,
+    known: Option<KnownDaemon>,
 }
 
 impl Daemon {
-    pub fn new(
-        address: &str,
-        routes: &[Route],
-        required_key: Option<PublicKey>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(args: &Args, routes: &[Route]) -> anyhow::Result<Self> {
+        let address = resolve_host_port(&args.metrics).context("--metrics")?;
         Ok(Self {
-            address: resolve_host_port(address).context("--metrics")?,
-            agent: agent(TIMEOUT),
-            routes: routes.to_vec(),
-            required_key,
-            key: None,
-            recognised: None,
+            address,
+            client: Scraper::with_timeout(&address.to_string(), FROZEN)?,
+            routes: routes.iter().map(|&route| (route, None)).collect(),
+            required_key: args.daemon_key,
+            known: None,
         })
     }
 
-    pub fn look(&mut self) -> Report {
-        self.ask(Instant::now() + TIMEOUT).unwrap_or_else(|error| {
-            self.recognised = None;
-            let health = match error.downcast_ref() {
-                Some(ureq::Error::Timeout(_)) => Health::Silent,
-                _ => Health::Down,
-            };
-            let reason = format!(
-                "the daemon at {}: {}",
-                self.address,
-                printable(&format!("{error:#}"))
-            );
-            Report { health, reason }
-        })
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
-    fn ask(&mut self, deadline: Instant) -> anyhow::Result<Report> {
-        let (status, reason) = self.get("forwardingz", deadline)?;
-        let reason = format!("{:.200}", reason.lines().next().unwrap_or_default());
-        let health = match status {
-            200 => {
-                if self
-                    .recognised
-                    .is_none_or(|time| time.elapsed() >= SCRAPE_INTERVAL)
-                {
-                    self.scrape(deadline)?;
-                }
-                Health::Forwarding
+    pub fn known(&self) -> Option<&KnownDaemon> {
+        self.known.as_ref()
+    }
+
+    /// For how long `validator` has given this daemon's new connections their stake.
+    pub fn staked_for(&self, validator: &Validator) -> Option<Duration> {
+        validator.stake.counted_for(self.known.as_ref()?.key)
+    }
+
+    /// Its health, and the reason if an operator should hear of one.
+    pub fn look(&mut self, validator: Option<&Validator>) -> (Health, anyhow::Result<()>) {
+        let (health, result) = match self.client.status() {
+            Err(error) => (Health::Gone, Err(error)),
+            Ok(page) if page.is_stopping => (Health::Stopping, Ok(())),
+            Ok(page) if page.since_progress >= FROZEN => {
+                (Health::Gone, Err(anyhow!("a packet thread has stalled")))
             }
-            503 => {
-                ensure!(
-                    self.get("readyz", deadline)?.0 == 200,
-                    "it is not ready: {reason}"
-                );
-                let page = self.scrape(deadline)?;
-                match page.sum("destination_connections") > 0.0 {
-                    true => Health::Connected,
-                    false => Health::Ready,
-                }
-            }
-            _ => bail!(
-                "/forwardingz has status {status}; is it an older release, or another program?"
-            ),
+            Ok(page) => match self.ensure_fit(&page, validator) {
+                Ok(()) => self.readiness(&page, validator),
+                Err(error) => (Health::Unfit, Err(error)),
+            },
         };
-        let reason = format!("the daemon is not forwarding: {}", printable(&reason));
-        Ok(Report { health, reason })
+        let context = || format!("the daemon at {}", self.address);
+        (health, result.with_context(context))
     }
 
-    /// Reads the metrics, and checks that the daemon's identity and ports fit the flags.
-    fn scrape(&mut self, deadline: Instant) -> anyhow::Result<Scrape> {
-        let (_, page) = self.get("metrics", deadline)?;
-        let page = Scrape::parse(&page)?;
-        let key = page.identity()?;
+    /// Returns the secret for resetting its connections, if it is on this host.
+    pub fn report(&self, report: GuardReport) -> anyhow::Result<Option<ResetSecret>> {
+        let is_local = self.routes[0].0.is_redirect();
+        let boot_id = is_local.then(boot_id).transpose()?;
+        let reply = self.client.report(&GuardRequest { report, boot_id });
+        Ok(reply.context("cannot report to the daemon")?.reset_secret)
+    }
+
+    fn ensure_fit(
+        &mut self,
+        page: &StatusPage,
+        validator: Option<&Validator>,
+    ) -> anyhow::Result<()> {
+        let key = page.identity;
         if let Some(required) = self.required_key {
             ensure!(
                 key == required,
                 "its identity is {key}, but --daemon-key is {required}"
             );
         }
-        for route in &self.routes {
-            let (port, is_redirect) = (route.daemon.port(), route.daemon.ip().is_unspecified());
-            // A redirected packet keeps its destination address, which may be any of the host's.
-            let fits =
-                |at: SocketAddr| at.port() == port && (!is_redirect || at.ip().is_unspecified());
-            let host = if is_redirect { "0.0.0.0" } else { "ADDRESS" };
+        for (route, answered) in &mut self.routes {
+            destination(page, route)?;
+            if !route.is_redirect() {
+                ensure_reachable(route.daemon, answered)?;
+            }
+        }
+        if validator.is_some_and(|validator| validator.flags.passes_staked_traffic_on()) {
+            let (listener, tpu) = destination(page, &self.routes[0].0)?;
             ensure!(
-                page.quic_listeners().any(fits),
-                "it does not listen on quic://{host}:{port}"
-            );
-            // Forwarding over UDP, or to the QUIC vote port, looks healthy and lands nothing.
-            let destinations = page.by("destination_connections", "destination");
-            let port = format!(":{}", route.validator.port());
-            ensure!(
-                destinations.keys().any(|url| url.ends_with(&port)),
-                "it does not forward to quic://VALIDATOR{port}"
+                !tpu.unstaked_from.contains(&listener),
+                "the validator has --staked-nodes-overrides, so it would pass the traffic of \
+                 unstaked senders on to other leaders; {RUN_SETUP}"
             );
         }
-        (self.key, self.recognised) = (Some(key), Some(Instant::now()));
-        Ok(page)
+
+        ensure!(
+            page.stakes.has_rpc,
+            "it would take staked senders for unstaked; set its stakes.rpc"
+        );
+        let total = page.stakes.total;
+        ensure!(total > 0, "it has not read the cluster's stakes yet");
+        let is_known = |known: &KnownDaemon| (known.key, known.total) == (key, total);
+        if !self.known.as_ref().is_some_and(is_known) {
+            let cluster = self.client.stakes()?;
+            self.known = Some(KnownDaemon {
+                key,
+                cluster,
+                total,
+            });
+        }
+        Ok(())
     }
 
-    fn get(&self, path: &str, deadline: Instant) -> Result<(u16, String), ureq::Error> {
-        let left = deadline.saturating_duration_since(Instant::now());
-        let request = self.agent.get(format!("http://{}/{path}", self.address));
-        let mut response = request.config().timeout_global(Some(left)).build().call()?;
-        let body = response
-            .body_mut()
-            .with_config()
-            .limit(MAX_PAGE)
-            .read_to_string()?;
-        Ok((response.status().as_u16(), body))
+    fn readiness(
+        &self,
+        page: &StatusPage,
+        validator: Option<&Validator>,
+    ) -> (Health, anyhow::Result<()>) {
+        let routes = self.routes.iter();
+        let destinations = routes.filter_map(|(route, _)| Some(destination(page, route).ok()?.1));
+        let destinations: Vec<_> = destinations.collect();
+        let staked_for = validator.and_then(|validator| self.staked_for(validator));
+        if let Some(index) = destinations.iter().position(|to| !to.is_up) {
+            let problem = anyhow!("it has no connection to {}", destinations[index].endpoint());
+            return match index {
+                0 => (Health::Ready, Err(problem)),
+                // Until the stake counts, the forwards port is expected to refuse it.
+                _ => (
+                    Health::Connected,
+                    staked_for.map_or(Ok(()), |_| Err(problem)),
+                ),
+            };
+        }
+        let expected = validator.map_or(0, |validator| validator.overrides.peers(page.identity));
+        if page.stakes.overrides < expected {
+            let problem = anyhow!("it lacks some of the validator's overrides; {RUN_SETUP}");
+            return (Health::Forwarding, Err(problem));
+        }
+        let is_staked = |to: &&DestinationStatus| {
+            let ages = to.oldest_connection.zip(staked_for);
+            ages.is_some_and(|(connection, stake)| connection <= stake)
+        };
+        if destinations.iter().all(is_staked) {
+            (Health::Proven, Ok(()))
+        } else {
+            (Health::Forwarding, Ok(()))
+        }
     }
+}
+
+/// The number of the route's listener, and its destination at the validator.
+fn destination<'a>(
+    page: &'a StatusPage,
+    route: &Route,
+) -> anyhow::Result<(usize, &'a DestinationStatus)> {
+    let port = route.daemon.port();
+    // A steered packet keeps its destination address, which may be any of the host's.
+    let fits = |&number: &usize| {
+        !route.is_redirect() || page.listeners[number].address.ip().is_unspecified()
+    };
+    let host = if route.is_redirect() {
+        "0.0.0.0"
+    } else {
+        "ADDRESS"
+    };
+    let listener = page.quic_listener(port).filter(fits);
+    let listener =
+        listener.with_context(|| format!("it does not listen on quic://{host}:{port}"))?;
+
+    // Forwarding over UDP, or to the QUIC vote port, looks healthy and lands nothing.
+    let port = route.validator.port();
+    let found = page
+        .destinations
+        .iter()
+        .find(|to| to.is_quic && to.address.port() == port && to.staked_from.contains(&listener));
+    let found = found.with_context(|| format!("it does not forward to quic://VALIDATOR:{port}"))?;
+    Ok((listener, found))
+}
+
+/// This host is outside the daemon's firewall, as the senders are.
+fn ensure_reachable(address: SocketAddr, answered: &mut Option<Instant>) -> anyhow::Result<()> {
+    if ping(address, PING_TIMEOUT).is_ok() {
+        *answered = Some(Instant::now());
+    }
+    ensure!(
+        answered.is_some_and(|time| time.elapsed() < UNREACHABLE),
+        "it does not answer on {address}; allow UDP to that port in its host's firewall"
+    );
+    Ok(())
 }

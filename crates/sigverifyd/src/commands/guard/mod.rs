@@ -1,76 +1,78 @@
 //! `sigverifyd guard`: sends a validator's traffic through the daemon while that works, and
 //! around it otherwise.
 //!
-//! Four times a second it asks the daemon and the validator how they are, lets the
-//! [`Policy`] choose a target, and sets whatever differs from it. A step that fails is
-//! simply tried again in the next round.
+//! A connection never changes sides, and whoever gives one up says so. The guard chooses only
+//! where new connections go. A daemon that is bypassed closes its connections, and those of a
+//! dead one are reset by the [`Resetter`].
+//!
+//! Four times a second the guard asks the daemon and the validator how they are, lets the
+//! [`Policy`] choose a target, sets whatever differs from it, and tells the daemon. A step that
+//! fails is simply tried again in the next round.
 
+mod addresses;
 mod args;
-mod checks;
 mod daemon;
 mod overrides;
 mod policy;
-mod redirect;
+pub mod resetter;
+mod stake;
+mod state_dir;
+mod steering;
 mod validator;
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{self, Path};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use anyhow::{Context, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tracing::{error, info, warn};
 
 use super::interrupt::Interrupt;
+use super::output::printable;
 use super::remote::admin::Admin;
-use crate::config::PublicKey;
+use crate::observe::guard::GuardReport;
 use crate::observe::log;
 pub use args::Args;
 use args::Route;
 use daemon::Daemon;
-use overrides::Overrides;
-use policy::{Health, Observation, Policy, Target};
-use redirect::Redirect;
-pub use redirect::redirected_port;
+use policy::{Health, Policy, Target};
+use resetter::Resetter;
+use state_dir::StateDir;
+pub use steering::PROBE_ADDRESS;
+use steering::Steering;
 use validator::Validator;
 
 const ROUND: Duration = Duration::from_millis(250);
 
+/// How long the steering outlasts a bypass. A sender that missed the daemon's CONNECTION_CLOSE
+/// gets a reset a second later, in answer to a keep-alive, which Agave's clients send each second.
+const LINGER: Duration = Duration::from_millis(2500);
+
 /// How long a guard that is stopping tries to reach a validator that doesn't answer.
 const UNDO_TIME: Duration = Duration::from_secs(10);
 
-pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::catch_these(&[SIGINT, SIGTERM, SIGHUP])?;
-    // The validator would resolve a relative path from its own folder.
-    args.state_dir = path::absolute(&args.state_dir).context("--state-dir")?;
     let routes = args.routes()?;
-    let admin = Admin::new(&args.ledger)?;
-    let daemon = Daemon::new(&args.metrics, &routes, args.daemon_key)?;
-    let overrides = Overrides::new(args.overrides.clone(), args.stake)?;
-    let _lock = lock(&args.state_dir)?;
-    let install = || Redirect::install(&routes, args.redirect_connected);
-    let mut guard = Guard {
-        redirect: args.redirects().then(install).transpose()?,
-        policy: Policy::new(Instant::now()),
-        validator: None,
-        key: None,
-        diverted: None,
-        logged: (None, Vec::new()),
-        args,
-        routes,
-        admin,
-        daemon,
-        overrides,
-    };
+    overrides::check_flags(&args)?;
+    let state = StateDir::lock(&args.state_dir)?;
+    let mut guard = Guard::new(&args, &state, routes.clone())?;
     let _log = log::start(&Default::default())?;
 
+    if let Some(earlier) = state.routes().filter(|earlier| *earlier != routes) {
+        info!("undoing what a guard with other flags has left");
+        let undone = Guard::new(&args, &state, earlier).and_then(|mut earlier| {
+            earlier.has_diverted = true;
+            earlier.stop()
+        });
+        if let Err(error) = undone {
+            warn!("{error:#}");
+        }
+    }
+    state.save_routes(&routes)?;
+
     while !interrupt.is_raised() {
-        let start = Instant::now();
-        guard.round();
-        thread::sleep(ROUND.saturating_sub(start.elapsed()));
+        guard.round(false);
     }
     if let Err(error) = guard.stop() {
         error!(
@@ -78,81 +80,90 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         );
         return Ok(ExitCode::FAILURE);
     }
+    state.forget_routes();
     info!("stopped; traffic goes directly to the validator");
     Ok(ExitCode::SUCCESS)
 }
 
-/// Makes the state folder if need be, and keeps a second guard out of it.
-fn lock(folder: &Path) -> anyhow::Result<File> {
-    let made = DirBuilder::new().recursive(true).mode(0o755).create(folder);
-    let file = made
-        .and_then(|()| File::open(folder))
-        .with_context(|| format!("cannot use --state-dir {folder:?}"))?;
-    let metadata = file.metadata()?;
-    ensure!(
-        metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0,
-        "another user can write to --state-dir {folder:?}, and could give anyone stake; \
-         choose a folder that only the guard can write to"
-    );
-    ensure!(
-        file.try_lock().is_ok(),
-        "another guard is using --state-dir {folder:?}"
-    );
-    Ok(file)
+/// What has gone wrong in one round.
+#[derive(Default)]
+struct Problems(Vec<String>);
+
+impl Problems {
+    /// Records an error, and returns whether there was none.
+    fn passes(&mut self, result: anyhow::Result<()>) -> bool {
+        let record = |error| self.0.push(printable(&format!("{error:#}")));
+        result.map_err(record).is_ok()
+    }
 }
 
-struct Guard {
-    args: Args,
+struct Guard<'a> {
+    args: &'a Args,
+    state: &'a StateDir,
     routes: Vec<Route>,
     admin: Admin,
     daemon: Daemon,
-    overrides: Overrides,
-    /// Without one, the daemon's address is advertised instead.
-    redirect: Option<Redirect>,
+    steering: Steering,
+    resetter: Resetter,
     policy: Policy,
     /// The run of the validator that was seen last.
     validator: Option<Validator>,
-    /// The identity of the daemon that the policy's state is about.
-    key: Option<PublicKey>,
-    /// Whether traffic goes to the daemon. `None` means unknown.
-    diverted: Option<bool>,
+    has_diverted: bool,
     /// The state and the problems of the last round, which are not logged again.
-    logged: (Option<Target>, Vec<String>),
+    logged_target: Option<Target>,
+    logged_problems: Problems,
 }
 
-impl Guard {
-    fn round(&mut self) {
-        let mut problems = Vec::new();
-        let mut passes = |result: anyhow::Result<()>| {
-            result
-                .map_err(|error| problems.push(format!("{error:#}")))
-                .is_ok()
-        };
-        passes(self.overrides.refresh());
-        let validator_answers = passes(self.follow_validator());
-        let validator = self.validator.as_ref();
-        let usable = passes(self.admin.ensure_private())
-            && validator.is_some_and(|validator| passes(validator.ensure_usable()));
+impl<'a> Guard<'a> {
+    fn new(args: &'a Args, state: &'a StateDir, routes: Vec<Route>) -> anyhow::Result<Self> {
+        let admin = Admin::new(args.ledger()?)?;
+        let daemon = Daemon::new(args, &routes)?;
+        Ok(Self {
+            steering: Steering::new(&routes, args.redirect_connected, daemon.address().ip())?,
+            resetter: Resetter::new(&routes),
+            policy: Policy::new(Instant::now()),
+            validator: None,
+            has_diverted: false,
+            logged_target: None,
+            logged_problems: Problems::default(),
+            args,
+            state,
+            routes,
+            admin,
+            daemon,
+        })
+    }
 
-        let report = self.daemon.look();
-        let now = Instant::now();
-        let new_identity = self.daemon.key.is_some() && self.daemon.key != self.key;
-        if !usable || new_identity {
-            self.policy.fail(now);
-            self.key = self.daemon.key.or(self.key);
-        }
-        let seen = Observation {
-            daemon: if usable { report.health } else { Health::Down },
-            validator_starting: validator_answers && validator.is_some_and(|run| !run.has_started),
-            staked: self.key.is_some() && validator.and_then(Validator::staked) == self.key,
+    /// Takes at least [`ROUND`], and returns whether everything is now as it should be.
+    fn round(&mut self, is_stopping: bool) -> bool {
+        let (start, mut problems) = (Instant::now(), Problems::default());
+        problems.passes(self.follow_validator());
+        let is_usable = match &mut self.validator {
+            Some(validator) => {
+                problems.passes(validator.overrides.refresh());
+                problems.passes(validator.ensure_usable(&self.admin))
+                    && problems.passes(self.resetter.ensure_works())
+            }
+            None => false,
         };
-        let target = self.policy.step(seen, now);
-        let reached = passes(self.apply(target));
+        let (health, fitness) = self.daemon.look(self.validator.as_ref());
+        problems.passes(fitness);
 
-        if report.health != Health::Forwarding {
-            problems.push(report.reason);
+        let is_starting = self.validator.as_ref().is_some_and(Validator::is_starting);
+        let target = if is_usable && !is_stopping {
+            self.policy.step(health, is_starting, Instant::now())
+        } else {
+            self.policy.withdraw(Instant::now())
+        };
+        // The daemon gets its stake before its traffic, and loses its traffic before its stake.
+        let is_set = problems.passes(self.set_traffic(target == Target::Diverted, health))
+            & problems.passes(self.set_stake(target >= Target::Staked));
+        if health != Health::Gone {
+            problems.passes(self.report(&problems));
         }
-        self.log(reached.then_some(target), problems);
+        self.log(is_set.then_some(target), problems);
+        thread::sleep(ROUND.saturating_sub(start.elapsed()));
+        is_set
     }
 
     fn follow_validator(&mut self) -> anyhow::Result<()> {
@@ -160,92 +171,87 @@ impl Guard {
         let validator = match &mut self.validator {
             Some(known) if known.start_time == start_time => known,
             known => {
-                let mut new = Validator::new(&self.admin, start_time, &self.args)?;
                 if known.is_some() {
                     info!("the validator has restarted");
+                    self.state.forget_overrides();
                 }
-                (self.policy, self.diverted) = (Policy::new(Instant::now()), None);
-                if let Some(key) = new.resume() {
-                    info!("taking over from a guard that did not stop in good order");
-                    (self.policy, self.key) = (Policy::resume(Instant::now()), Some(key));
-                }
+                let new = Validator::new(&self.admin, start_time, self.args, self.state)?;
+                self.policy = Policy::new(Instant::now());
                 known.insert(new)
             }
         };
-        validator.follow_start(&self.admin, &self.routes)
+        validator.follow(&self.admin, &self.routes)
     }
 
-    /// The daemon gets its stake before its traffic, and loses its traffic before its stake.
-    fn apply(&mut self, target: Target) -> anyhow::Result<()> {
-        let left = match target {
-            Target::Diverted => Ok(()),
-            _ => self.divert(false),
-        };
+    fn set_traffic(&mut self, to_daemon: bool, health: Health) -> anyhow::Result<()> {
+        self.has_diverted |= to_daemon;
+        let resetter = self.resetter.ports().filter(|_| health == Health::Gone);
+        let steered = self.steering.set(to_daemon, resetter);
+        match &mut self.validator {
+            Some(validator) if !self.routes[0].is_redirect() => {
+                validator.advertise(&self.admin, &self.routes, to_daemon)
+            }
+            _ => steered,
+        }
+    }
+
+    fn set_stake(&mut self, is_wanted: bool) -> anyhow::Result<()> {
         let Some(validator) = &mut self.validator else {
-            return left;
+            return Ok(());
         };
-        let daemon = self.key.filter(|_| target >= Target::Staked);
-        let loaded = validator.set_stake(&self.admin, &self.overrides, daemon);
-        if target == Target::Diverted && validator.staked().is_some() {
-            self.divert(true)?;
-        }
-        left.and(loaded)
+        let daemon = self.daemon.known().filter(|_| is_wanted);
+        validator.set_stake(&self.admin, daemon)
     }
 
-    fn divert(&mut self, to_daemon: bool) -> anyhow::Result<()> {
-        let changes = self.diverted.take() != Some(to_daemon);
-        if let Some(validator) = self.validator.as_ref().filter(|_| changes && to_daemon) {
-            validator.mark(self.key)?;
-        }
-        match (&mut self.redirect, &mut self.validator) {
-            (Some(redirect), _) if to_daemon => redirect.renew()?,
-            (Some(redirect), _) if changes => redirect.end()?,
-            (None, Some(validator)) => validator.advertise(&self.admin, &self.routes, to_daemon)?,
-            _ => {}
-        }
-        if let Some(validator) = self.validator.as_ref().filter(|_| changes && !to_daemon) {
-            validator.mark(None)?;
-        }
-        self.diverted = Some(to_daemon);
+    /// Tells the daemon how things stand, and keeps the resetter up to date with the answer.
+    fn report(&mut self, problems: &Problems) -> anyhow::Result<()> {
+        let validator = self.validator.as_ref();
+        let redirects = self.routes.iter().filter(|route| route.is_redirect());
+        let ports = |route: &Route| (route.validator.port(), route.daemon.port());
+        let secret = self.daemon.report(GuardReport {
+            diverted: self.steering.has_lease() || validator.is_some_and(Validator::advertises),
+            problem: problems.0.first().map(|problem| format!("{problem:.500}")),
+            steered_ports: redirects.map(ports).collect(),
+            staked_for: validator.and_then(|validator| self.daemon.staked_for(validator)),
+            packets: self.steering.counts(),
+        })?;
+        self.resetter.follow(secret);
         Ok(())
     }
 
-    fn log(&mut self, reached: Option<Target>, problems: Vec<String>) {
-        let before = mem::replace(&mut self.logged.1, problems);
-        for problem in self
-            .logged
-            .1
-            .iter()
-            .filter(|problem| !before.contains(problem))
-        {
-            warn!("{problem}");
+    fn log(&mut self, reached: Option<Target>, problems: Problems) {
+        let before = mem::replace(&mut self.logged_problems, problems);
+        for problem in &self.logged_problems.0 {
+            if !before.0.contains(problem) {
+                warn!("{problem}");
+            }
         }
-        let Some(target) = reached.filter(|&target| self.logged.0 != Some(target)) else {
+        let Some(target) = reached.filter(|_| reached != self.logged_target) else {
             return;
         };
-        self.logged.0 = reached;
-        match (target, self.key) {
+        self.logged_target = reached;
+        match (target, self.daemon.known().map(|daemon| daemon.key)) {
             (Target::Diverted, Some(daemon)) => info!(%daemon, "traffic goes through the daemon"),
-            (Target::Staked, Some(daemon)) => {
-                info!(%daemon, "the daemon has stake, and gets traffic once it forwards")
-            }
+            (Target::Staked, Some(daemon)) => info!(
+                %daemon,
+                "the daemon has stake, but new senders go to the validator until it is ready"
+            ),
             _ => info!("traffic goes directly to the validator, and the daemon has no stake"),
         }
     }
 
     fn stop(&mut self) -> anyhow::Result<()> {
-        let deadline = Instant::now() + UNDO_TIME;
+        let start = Instant::now();
+        let lingers = self.has_diverted && self.routes[0].is_redirect();
         let undone = loop {
-            // The validator may have restarted since the last round.
-            let followed = self.follow_validator();
-            match self.apply(Target::Direct) {
-                // A validator that has ended keeps no setting.
-                Err(_) if followed.is_err() && self.admin.is_closed() => break Ok(()),
-                Err(_) if Instant::now() < deadline => thread::sleep(ROUND),
-                result => break result,
+            // A validator that has ended keeps no setting.
+            let is_undone = self.round(true) && self.validator.is_some() || self.admin.is_closed();
+            if is_undone && (!lingers || start.elapsed() >= LINGER) {
+                break Ok(());
+            } else if start.elapsed() >= UNDO_TIME {
+                break Err(anyhow::anyhow!("{}", self.logged_problems.0.join("; ")));
             }
         };
-        let uninstalled = self.redirect.as_ref().map_or(Ok(()), Redirect::uninstall);
-        undone.and(uninstalled)
+        undone.and(self.steering.uninstall())
     }
 }

@@ -1,100 +1,96 @@
-//! The overrides that the validator is given: the operator's, with or without the daemon.
+//! The operator's own overrides. The admin socket can only replace the validator's whole map,
+//! and cannot show it, so the guard must load these again with the daemon's stake.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
+use super::args::Args;
+use super::stake::ensure_total_fits;
+use crate::commands::remote::flags::ValidatorFlags;
 use crate::config::PublicKey;
+use crate::config::stakes::{self, StakeMap, overrides_text, stake_map};
 
-/// More than all the SOL that exists. Agave adds real stake and the overrides up in a u64.
-const CLUSTER_LAMPORTS: u64 = 1_000_000_000_000_000_000;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
-
-/// The time and size of the operator's file when it was last read.
-pub type Version = Option<(SystemTime, u64)>;
+/// Fails if the flags name overrides or a stake that the validator could never be given.
+pub fn check_flags(args: &Args) -> anyhow::Result<()> {
+    let mut overrides = Overrides::new(args, &ValidatorFlags::new(Vec::new()));
+    overrides.copy = None;
+    overrides.refresh()
+}
 
 pub struct Overrides {
-    source: Option<PathBuf>,
-    version: Version,
-    entries: BTreeMap<PublicKey, u64>,
-    stake: u64,
+    /// The file of the validator's flag, and then that of ours, whose entries win.
+    files: Result<Vec<PathBuf>, String>,
+    copy: Option<PathBuf>,
+    daemon_stake: u64,
+    /// Whether the validator has some of them only if the guard loads them.
+    pub need_loading: bool,
+    /// The time and size of each file when all were last read without an error.
+    versions: Option<Vec<(SystemTime, u64)>>,
+    is_copied: bool,
+    pub entries: StakeMap,
 }
 
 impl Overrides {
-    pub fn new(source: Option<PathBuf>, stake: u64) -> anyhow::Result<Self> {
-        let mut overrides = Self {
-            source,
-            version: None,
-            entries: BTreeMap::new(),
-            stake,
+    pub fn new(args: &Args, flags: &ValidatorFlags) -> Self {
+        let (own, given) = (flags.overrides(), args.overrides.clone());
+        let need_loading = given.is_some() && own.as_ref().is_ok_and(|own| *own != given);
+        let files = match own {
+            Ok(own) => Ok(own.into_iter().chain(given).collect()),
+            // The operator was asked to give that file by its full path.
+            Err(error) => given.map(|file| vec![file]).ok_or(error.to_string()),
         };
-        overrides.ensure_total_fits(&BTreeMap::new())?;
-        overrides.refresh()?;
-        Ok(overrides)
+        Self {
+            files,
+            copy: args.copy_overrides_to.clone(),
+            daemon_stake: args.stake.unwrap_or(0),
+            need_loading,
+            versions: None,
+            is_copied: false,
+            entries: StakeMap::new(),
+        }
     }
 
-    /// Reads the operator's file if it has changed. After an error the last good entries stay.
+    pub fn are_known(&self) -> bool {
+        self.versions.is_some()
+    }
+
+    /// How many keys they have, besides the daemon's.
+    pub fn peers(&self, daemon: PublicKey) -> u64 {
+        self.entries.keys().filter(|&&key| key != daemon).count() as u64
+    }
+
+    /// Reads the files if they have changed. After an error the last good entries stay.
     pub fn refresh(&mut self) -> anyhow::Result<()> {
-        let Some(path) = self.source.clone() else {
-            return Ok(());
-        };
-        self.read(&path)
-            .with_context(|| format!("cannot use --overrides {path:?}"))
-    }
-
-    pub fn version(&self) -> Version {
-        self.version
-    }
-
-    fn read(&mut self, path: &Path) -> anyhow::Result<()> {
-        let file = fs::metadata(path)?;
-        ensure!(
-            file.is_file() && file.len() <= MAX_FILE_BYTES,
-            "it must be a regular file of at most 1 MiB"
-        );
-        let version = Some((file.modified()?, file.len()));
-        if version == self.version {
-            return Ok(());
+        let files = self.files.as_ref().map_err(|error| anyhow!("{error}"))?;
+        let versions = files.iter().map(|file| version(file));
+        let versions = Some(versions.collect::<anyhow::Result<_>>()?);
+        if versions != self.versions {
+            let mut entries = StakeMap::new();
+            for file in files {
+                entries.extend(stake_map(&stakes::Overrides::read(file)?.lamports));
+            }
+            ensure_total_fits(entries.values().copied().chain([self.daemon_stake]))?;
+            (self.versions, self.entries, self.is_copied) = (versions, entries, false);
         }
-        let entries = sigverify_stakes::parse_overrides(&fs::read_to_string(path)?)?;
-        let entries = entries
-            .into_iter()
-            .map(|(key, stake)| (PublicKey(key), stake))
-            .collect();
-        self.ensure_total_fits(&entries)?;
-        (self.version, self.entries) = (version, entries);
+        if let Some(copy) = self.copy.as_ref().filter(|_| !self.is_copied) {
+            // The unit lets the guard write to this one file, but not replace it.
+            fs::write(copy, overrides_text(&self.entries))
+                .with_context(|| format!("cannot write --copy-overrides-to {copy:?}"))?;
+            self.is_copied = true;
+        }
         Ok(())
     }
+}
 
-    fn ensure_total_fits(&self, entries: &BTreeMap<PublicKey, u64>) -> anyhow::Result<()> {
-        let mut stakes = entries.values().copied().chain([self.stake]);
-        ensure!(
-            stakes
-                .try_fold(CLUSTER_LAMPORTS, u64::checked_add)
-                .is_some(),
-            "the overrides, the daemon's stake and the cluster's would overflow the validator's \
-             total; lower them, or --stake"
-        );
-        Ok(())
-    }
-
-    /// Writes the file for the validator, which may run as another user.
-    pub fn write(&self, path: &Path, daemon: Option<PublicKey>) -> anyhow::Result<()> {
-        let mut entries = self.entries.clone();
-        entries.extend(daemon.map(|key| (key, self.stake)));
-        // In flow style an empty map is still a map, which Agave insists on.
-        let mut text = String::from("staked_map_id: {\n");
-        for (key, stake) in entries {
-            writeln!(text, "  \"{key}\": {stake},")?;
-        }
-        fs::write(path, text + "  }\n")
-            .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
-            .with_context(|| format!("cannot write {path:?}"))
-    }
+fn version(file: &Path) -> anyhow::Result<(SystemTime, u64)> {
+    let read = || {
+        let metadata = fs::metadata(file)?;
+        // Reading a pipe could block the guard for ever.
+        ensure!(metadata.is_file(), "it must be a regular file");
+        Ok((metadata.modified()?, metadata.len()))
+    };
+    read().with_context(|| format!("cannot read the stake overrides in {file:?}"))
 }

@@ -1,57 +1,44 @@
-//! When the daemon has its stake, and when traffic goes through it. There is no I/O and no
+//! When the daemon has its stake, and when new senders go to it. There is no I/O and no
 //! clock here.
 
 use std::time::{Duration, Instant};
 
-/// Agave reads its overrides every 5 s, so by this time it has seen new ones.
-const STAKE_DELAY: Duration = Duration::from_secs(7);
+/// A daemon that has lost its connection to the validator keeps its traffic for this long. It
+/// acknowledges nothing meanwhile, so senders lose nothing.
+const RECONNECTION_TIME: Duration = Duration::from_millis(500);
 
-/// The daemon must forward for this long, without a break, before it gets traffic.
-const PROVING_TIME: Duration = Duration::from_secs(3);
+/// A daemon that is away keeps its stake for this long, so that after a restart its first
+/// connection is staked.
+const ABSENCE: Duration = Duration::from_secs(10);
 
-/// A daemon that has stake for this long and still gets no traffic loses it again, because
-/// the override shrinks the share of every staked peer that connects directly.
+/// A daemon that has stake for this long and still gets no traffic loses it again.
 const TRIAL_TIME: Duration = Duration::from_secs(30);
 
-/// An outage of this length is waited out. It covers a restart by systemd, and ends before
-/// a QUIC client sends its Initial packet for the third time, 3 s after the first.
-const OUTAGE_GRACE: Duration = Duration::from_millis(2250);
-
-/// A daemon that doesn't answer gets longer, since a flood can delay its HTTP thread.
-const SILENCE_GRACE: Duration = Duration::from_secs(4);
-
-/// The time that the daemon has to connect once a validator has started.
-const STARTUP_GRACE: Duration = Duration::from_secs(3);
-
-/// After a failure the daemon is left out for a time that doubles between these bounds. That
+/// After a failure the daemon gets no traffic for a time that doubles between these bounds. That
 /// time starts afresh once the daemon has carried traffic for the longer one.
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 
-/// What the daemon reports, from worst to best.
+/// A daemon that waits out its backoff has stake only for this much of the end of it.
+const STAKE_LEAD: Duration = Duration::from_secs(10);
+
+/// How the daemon is, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
-    /// It is dead, stopping or stalled, or is not the daemon that the flags describe.
-    Down,
-    /// It didn't answer in time.
-    Silent,
-    /// It is ready, but has no connection to the validator.
+    /// It is dead or frozen, so it cannot close its connections.
+    Gone,
+    /// It runs, but senders would fare worse with it than without.
+    Unfit,
+    /// It waits to be bypassed before it stops.
+    Stopping,
+    /// It has no connection to the validator.
     Ready,
-    /// It has a connection, but some listener has no working destination. The validator's
-    /// forwards port stays closed to it until it has stake.
+    /// It reaches the TPU port, but not the forwards port, which admits it only with stake.
     Connected,
-    /// Every listener has a working destination.
+    /// It reaches every port, but may not be treating each sender as the validator would yet.
     Forwarding,
-}
-
-/// What one round of questions has shown.
-#[derive(Clone, Copy)]
-pub struct Observation {
-    pub daemon: Health,
-    /// The validator answers, and says that it has not finished starting.
-    pub validator_starting: bool,
-    /// The validator has accepted overrides that list the daemon.
-    pub staked: bool,
+    /// It does so over connections that are staked.
+    Proven,
 }
 
 /// What the validator's host should be set to.
@@ -65,120 +52,79 @@ pub enum Target {
     Diverted,
 }
 
-#[derive(Clone, Copy)]
-enum State {
-    Direct {
-        until: Instant,
-    },
-    Staked {
-        since: Instant,
-        last_bad: Instant,
-        last_connected: Instant,
-    },
-    Diverted {
-        since: Instant,
-        last_good: Instant,
-    },
-}
-
 pub struct Policy {
-    state: State,
+    diverted_since: Option<Instant>,
+    /// Since when the daemon has had stake, and could have had traffic but for itself.
+    trial_since: Instant,
+    last_forwarding: Instant,
+    last_connected: Option<Instant>,
+    /// The daemon gets no traffic before this time.
+    not_before: Instant,
     backoff: Duration,
 }
 
 impl Policy {
     pub fn new(now: Instant) -> Self {
         Self {
-            state: State::Direct { until: now },
+            diverted_since: None,
+            trial_since: now,
+            last_forwarding: now,
+            last_connected: None,
+            not_before: now,
             backoff: FIRST_BACKOFF,
         }
     }
 
-    /// Takes over from a guard that died while traffic went through the daemon.
-    pub fn resume(now: Instant) -> Self {
-        Self {
-            state: State::Diverted {
-                since: now,
-                last_good: now,
-            },
-            ..Self::new(now)
-        }
+    /// For a round in which the daemon must have nothing, however well it is.
+    pub fn withdraw(&mut self, now: Instant) -> Target {
+        self.last_connected = None;
+        self.step(Health::Unfit, false, now)
     }
 
-    /// Leaves the daemon out at once, for the current backoff.
-    pub fn fail(&mut self, now: Instant) {
-        match self.state {
-            State::Direct { .. } => return,
-            State::Diverted { since, .. } if now - since >= LONGEST_BACKOFF => {
+    pub fn step(&mut self, daemon: Health, validator_is_starting: bool, now: Instant) -> Target {
+        // Nobody can connect to a validator that is starting. Stake that is loaded then counts
+        // for the daemon's first connection.
+        if daemon >= Health::Connected || (daemon == Health::Ready && validator_is_starting) {
+            self.last_connected = Some(now);
+        }
+        if daemon >= Health::Forwarding {
+            self.last_forwarding = now;
+        }
+
+        if let Some(since) = self.diverted_since {
+            self.trial_since = now;
+            if daemon >= Health::Ready && now - self.last_forwarding < RECONNECTION_TIME {
+                return Target::Diverted;
+            }
+            self.diverted_since = None;
+            if now - since >= LONGEST_BACKOFF {
                 self.backoff = FIRST_BACKOFF;
             }
-            _ => {}
+            if daemon != Health::Stopping {
+                self.leave_out(now);
+            }
+        } else if daemon == Health::Proven && !validator_is_starting && now >= self.not_before {
+            self.diverted_since = Some(now);
+            return Target::Diverted;
+        } else if now - self.trial_since >= TRIAL_TIME {
+            self.leave_out(now + STAKE_LEAD);
         }
-        self.state = State::Direct {
-            until: now + self.backoff,
-        };
-        self.backoff = (2 * self.backoff).min(LONGEST_BACKOFF);
+
+        let is_present = self.last_connected.is_some_and(|time| now - time < ABSENCE);
+        let has_stake = is_present && now + STAKE_LEAD >= self.not_before;
+        if !has_stake || validator_is_starting {
+            self.trial_since = now;
+        }
+        if has_stake {
+            Target::Staked
+        } else {
+            Target::Direct
+        }
     }
 
-    pub fn step(&mut self, seen: Observation, now: Instant) -> Target {
-        let forwarding = seen.daemon == Health::Forwarding;
-        let connected = seen.daemon >= Health::Connected;
-        let grace = match seen.daemon {
-            Health::Silent => SILENCE_GRACE,
-            _ => OUTAGE_GRACE,
-        };
-        match &mut self.state {
-            // A validator that is starting takes no transactions, so nothing can be lost yet.
-            // Acting now gives the daemon's first connection its stake, and keeps senders
-            // from connecting to the validator first.
-            _ if seen.validator_starting && seen.daemon >= Health::Ready => {
-                self.state = State::Diverted {
-                    since: now,
-                    last_good: now + STARTUP_GRACE,
-                };
-            }
-            State::Direct { until } if connected && now >= *until => {
-                self.state = State::Staked {
-                    since: now,
-                    last_bad: now,
-                    last_connected: now,
-                };
-            }
-            State::Direct { .. } => {}
-            State::Staked {
-                since,
-                last_bad,
-                last_connected,
-            } => {
-                for (time, applies) in [
-                    (&mut *since, !seen.staked),
-                    (&mut *last_bad, !forwarding),
-                    (&mut *last_connected, connected),
-                ] {
-                    if applies {
-                        *time = now;
-                    }
-                }
-                if now - *since >= STAKE_DELAY && now - *last_bad >= PROVING_TIME {
-                    self.state = State::Diverted {
-                        since: now,
-                        last_good: now,
-                    };
-                } else if now - *since >= TRIAL_TIME || now - *last_connected >= grace {
-                    self.fail(now);
-                }
-            }
-            State::Diverted { last_good, .. } if forwarding && seen.staked => {
-                *last_good = now.max(*last_good);
-            }
-            State::Diverted { last_good, .. } if now >= *last_good + grace => self.fail(now),
-            State::Diverted { .. } => {}
-        }
-        match self.state {
-            State::Direct { .. } => Target::Direct,
-            State::Staked { .. } => Target::Staked,
-            State::Diverted { .. } => Target::Diverted,
-        }
+    fn leave_out(&mut self, from: Instant) {
+        self.not_before = from + self.backoff;
+        self.backoff = (2 * self.backoff).min(LONGEST_BACKOFF);
     }
 }
 
@@ -188,48 +134,40 @@ mod tests {
     use super::Target::*;
     use super::*;
 
-    /// A policy that is asked four times a second, and whose targets take effect at once.
+    /// A policy that is asked four times a second.
     struct Run {
         policy: Policy,
         now: Instant,
         target: Target,
-        validator_starting: bool,
-        admin_works: bool,
+        validator_is_starting: bool,
     }
 
     impl Run {
         fn new() -> Self {
             let now = Instant::now();
-            let policy = Policy::new(now);
             Self {
-                policy,
+                policy: Policy::new(now),
                 now,
                 target: Direct,
-                validator_starting: false,
-                admin_works: true,
+                validator_is_starting: false,
             }
         }
 
         fn diverted() -> Self {
             let mut run = Self::new();
-            assert_eq!(
-                run.changes(Forwarding, 60),
-                [(0.25, Staked), (7.25, Diverted)]
-            );
+            assert_eq!(run.changes(Forwarding, 6.0), [(0.25, Staked)]);
+            assert_eq!(run.changes(Proven, 60.0), [(0.25, Diverted)]);
             run
         }
 
         /// Each change of the target during the next `seconds`, with its time.
-        fn changes(&mut self, daemon: Health, seconds: u32) -> Vec<(f64, Target)> {
+        fn changes(&mut self, daemon: Health, seconds: f64) -> Vec<(f64, Target)> {
             let (start, mut changes) = (self.now, Vec::new());
-            for _ in 0..4 * seconds {
+            while (self.now - start).as_secs_f64() < seconds {
                 self.now += Duration::from_millis(250);
-                let seen = Observation {
-                    daemon,
-                    validator_starting: self.validator_starting,
-                    staked: self.target >= Staked && self.admin_works,
-                };
-                let target = self.policy.step(seen, self.now);
+                let target = self
+                    .policy
+                    .step(daemon, self.validator_is_starting, self.now);
                 if std::mem::replace(&mut self.target, target) != target {
                     changes.push(((self.now - start).as_secs_f64(), target));
                 }
@@ -239,74 +177,78 @@ mod tests {
     }
 
     #[test]
-    fn a_short_outage_changes_nothing_and_a_long_one_undoes_everything() {
-        for (health, limit) in [
-            (Down, 2.25),
-            (Ready, 2.25),
-            (Connected, 2.25),
-            (Silent, 4.0),
-        ] {
-            let mut run = Run::diverted();
-            assert_eq!(run.changes(health, 2), []);
-            assert_eq!(run.changes(Forwarding, 1), []);
-            assert_eq!(run.changes(health, 6), [(limit, Direct)]);
+    fn a_daemon_that_fails_loses_its_traffic_at_once_and_its_stake_soon() {
+        for health in [Gone, Unfit, Stopping] {
+            let changes = Run::diverted().changes(health, 3600.0);
+            assert_eq!(changes, [(0.25, Staked), (10.0, Direct)]);
         }
     }
 
     #[test]
-    fn a_daemon_that_is_cut_off_gets_no_stake() {
-        assert_eq!(Run::new().changes(Ready, 3600), []);
+    fn a_lost_connection_is_waited_for_only_briefly() {
+        for health in [Ready, Connected] {
+            let mut run = Run::diverted();
+            assert_eq!(run.changes(health, 0.25), []);
+            assert_eq!(run.changes(Forwarding, 100.0), []);
+            assert_eq!(run.changes(health, 5.0), [(0.5, Staked)]);
+        }
     }
 
     #[test]
-    fn a_daemon_that_needs_stake_to_forward_gets_a_bounded_trial() {
-        let mut run = Run::new();
-        assert_eq!(
-            run.changes(Connected, 32),
-            [(0.25, Staked), (30.25, Direct)]
-        );
-        assert_eq!(run.changes(Connected, 20), [(3.25, Staked)]);
-        assert_eq!(run.changes(Forwarding, 20), [(3.0, Diverted)]);
+    fn a_planned_restart_costs_no_backoff_and_a_crash_does() {
+        let mut run = Run::diverted();
+        for _ in 0..20 {
+            run.changes(Stopping, 0.25);
+            assert_eq!(run.changes(Gone, 1.0), []);
+            assert_eq!(run.changes(Proven, 1.0), [(0.25, Diverted)]);
+        }
+        run.changes(Gone, 1.0);
+        assert_eq!(run.changes(Proven, 10.0), [(4.25, Diverted)]);
     }
 
     #[test]
-    fn no_traffic_is_diverted_until_the_validator_has_accepted_the_stake() {
-        let mut run = Run::new();
-        run.admin_works = false;
-        assert_eq!(run.changes(Forwarding, 100), [(0.25, Staked)]);
-        run.admin_works = true;
-        assert_eq!(run.changes(Forwarding, 100), [(7.0, Diverted)]);
+    fn a_daemon_that_is_cut_off_or_unfit_gets_no_stake() {
+        for health in [Gone, Unfit, Ready] {
+            assert_eq!(Run::new().changes(health, 3600.0), []);
+        }
+    }
+
+    #[test]
+    fn a_daemon_whose_connections_never_show_stake_gets_bounded_trials_and_no_traffic() {
+        for health in [Connected, Forwarding] {
+            let expected = [
+                (0.25, Staked),
+                (30.0, Direct),
+                (35.0, Staked),
+                (64.75, Direct),
+            ];
+            assert_eq!(Run::new().changes(health, 70.0), expected);
+        }
     }
 
     #[test]
     fn a_daemon_that_keeps_failing_is_tried_ever_more_rarely_until_it_has_lasted() {
         let mut run = Run::diverted();
         let mut diversions_in_an_hour = || {
-            let cycles = (0..120).flat_map(|_| [run.changes(Down, 5), run.changes(Forwarding, 25)]);
-            cycles
-                .flatten()
-                .filter(|change| change.1 == Diverted)
-                .count()
+            let cycles = (0..120).flat_map(|_| [run.changes(Gone, 5.0), run.changes(Proven, 25.0)]);
+            let changes = cycles.flatten();
+            changes.filter(|change| change.1 == Diverted).count()
         };
         assert!(diversions_in_an_hour() <= 12);
         assert!((1..=6).contains(&diversions_in_an_hour()));
-        run.changes(Forwarding, 1300);
-        assert_eq!(run.changes(Down, 3), [(2.25, Direct)]);
-        assert_eq!(
-            run.changes(Forwarding, 20),
-            [(4.25, Staked), (11.25, Diverted)]
-        );
+        run.changes(Proven, 1300.0);
+        run.changes(Gone, 1.0);
+        assert_eq!(run.changes(Proven, 20.0), [(4.25, Diverted)]);
     }
 
     #[test]
-    fn a_starting_validator_is_set_up_at_once_but_only_for_a_daemon_that_then_connects() {
-        for (afterwards, expected) in [(Forwarding, &[][..]), (Ready, &[(5.25, Direct)])] {
-            let mut run = Run::new();
-            run.validator_starting = true;
-            assert_eq!(run.changes(Down, 10), []);
-            assert_eq!(run.changes(Ready, 100), [(0.25, Diverted)]);
-            run.validator_starting = false;
-            assert_eq!(run.changes(afterwards, 100), expected);
-        }
+    fn a_starting_validator_gives_stake_at_once_and_traffic_only_afterwards() {
+        let mut run = Run::new();
+        run.validator_is_starting = true;
+        assert_eq!(run.changes(Gone, 10.0), []);
+        assert_eq!(run.changes(Ready, 100.0), [(0.25, Staked)]);
+        assert_eq!(run.changes(Proven, 1.0), []);
+        run.validator_is_starting = false;
+        assert_eq!(run.changes(Proven, 100.0), [(0.25, Diverted)]);
     }
 }

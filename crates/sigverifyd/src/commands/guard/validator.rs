@@ -1,110 +1,88 @@
 //! One run of the validator, and what the guard has set in it. A restart forgets all of that.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow};
+use anyhow::{bail, ensure};
 use serde_json::Value;
 
+use super::addresses::Addresses;
 use super::args::{Args, Route};
-use super::checks;
-use super::overrides::{Overrides, Version};
+use super::daemon::KnownDaemon;
+use super::overrides::Overrides;
+use super::stake::Stake;
+use super::state_dir::StateDir;
 use crate::commands::remote::admin::Admin;
-use crate::config::PublicKey;
+use crate::commands::remote::flags::ValidatorFlags;
 
 pub struct Validator {
     pub start_time: Value,
-    pub has_started: bool,
-    routes_checked: bool,
-    /// Why its overrides must be left alone.
-    overrides_problem: Option<String>,
-    /// Why the flags don't fit it.
-    routes_problem: Option<String>,
-    /// The daemon that its overrides list, if any, and the version of the operator's.
-    /// The outer `None` means unknown.
-    loaded: Option<(Option<PublicKey>, Version)>,
-    /// Whether it advertises the daemon. `None` means unknown.
-    advertises_daemon: Option<bool>,
-    overrides_file: PathBuf,
-    /// Exists while traffic may be diverted, so that the next guard knows if this one dies.
-    marker_file: PathBuf,
+    pub flags: ValidatorFlags,
+    pub overrides: Overrides,
+    pub stake: Stake,
+    has_started: bool,
+    addresses: Addresses,
 }
 
 impl Validator {
-    pub fn new(admin: &Admin, start_time: Value, args: &Args) -> anyhow::Result<Self> {
-        let checked = checks::startup_overrides(admin.pid()?, args.overrides.is_some());
+    pub fn new(
+        admin: &Admin,
+        start_time: Value,
+        args: &Args,
+        state: &StateDir,
+    ) -> anyhow::Result<Self> {
+        let pid = admin.pid()?;
+        let flags = ValidatorFlags::of_process(pid);
+        let seconds = start_time["secs_since_epoch"].as_u64().unwrap_or(0);
+        let started = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds));
+        let stake = Stake::new(state.overrides_file(), args.stake, started);
         Ok(Self {
             start_time,
+            overrides: Overrides::new(args, &flags),
+            addresses: Addresses::new(pid, stake.is_set()),
             has_started: false,
-            routes_checked: false,
-            overrides_problem: checked.err().map(|error| error.to_string()),
-            routes_problem: None,
-            loaded: None,
-            advertises_daemon: Some(false),
-            overrides_file: args.state_dir.join("overrides.yml"),
-            marker_file: args.state_dir.join("diverted"),
+            flags,
+            stake,
         })
     }
 
-    /// If an earlier guard left this run's traffic diverted, adopts that, and returns the
-    /// daemon's identity.
-    pub fn resume(&mut self) -> Option<PublicKey> {
-        let marker = fs::read_to_string(&self.marker_file).ok()?;
-        let key = marker
-            .strip_prefix(&format!("{}\n", self.start_time))?
-            .parse()
-            .ok()?;
-        self.advertises_daemon = None;
-        Some(key)
+    pub fn is_starting(&self) -> bool {
+        !self.has_started
     }
 
-    /// Follows its start, and checks the routes once it is over.
-    pub fn follow_start(&mut self, admin: &Admin, routes: &[Route]) -> anyhow::Result<()> {
+    /// Follows its start, and then its addresses.
+    pub fn follow(&mut self, admin: &Admin, routes: &[Route]) -> anyhow::Result<()> {
         self.has_started = self.has_started || admin.has_started()?;
-        if self.has_started && !self.routes_checked {
-            match checks::routes(admin, &admin.contact_info()?, routes) {
-                Ok(true) => self.advertises_daemon = None,
-                Ok(false) => {}
-                Err(problem) => self.routes_problem = Some(problem.to_string()),
-            }
-            self.routes_checked = true;
+        if self.has_started {
+            self.addresses.follow(admin, &self.flags, routes, false)?;
         }
         Ok(())
     }
 
-    /// Fails if the daemon must get neither stake nor traffic during this run.
-    pub fn ensure_usable(&self) -> anyhow::Result<()> {
-        let problem = self
-            .overrides_problem
-            .as_ref()
-            .or(self.routes_problem.as_ref());
-        problem.map_or(Ok(()), |problem| Err(anyhow!("{problem}")))
-    }
-
-    pub fn staked(&self) -> Option<PublicKey> {
-        self.loaded?.0
-    }
-
-    /// Loads the overrides, unless the validator has these already.
-    pub fn set_stake(
-        &mut self,
-        admin: &Admin,
-        overrides: &Overrides,
-        daemon: Option<PublicKey>,
-    ) -> anyhow::Result<()> {
-        let wanted = (daemon, overrides.version());
-        if self.overrides_problem.is_none() && self.loaded != Some(wanted) {
-            overrides.write(&self.overrides_file, daemon)?;
-            // A call that times out may still take effect. That matters only if it would
-            // change the daemon's stake.
-            self.loaded = self.loaded.filter(|(staked, _)| *staked == daemon);
-            admin.load_overrides(&self.overrides_file)?;
-            self.loaded = Some(wanted);
+    /// Fails if the daemon must have neither stake nor traffic just now.
+    pub fn ensure_usable(&self, admin: &Admin) -> anyhow::Result<()> {
+        admin.ensure_private()?;
+        if let Some(flag) = self.flags.remote_tpu() {
+            bail!("the validator has {flag}, so it discards what comes to its TPU port");
+        }
+        ensure!(
+            self.overrides.are_known(),
+            "giving the daemon stake would wipe out overrides that the guard cannot read"
+        );
+        if self.has_started {
+            self.addresses.ensure_fit()?;
         }
         Ok(())
     }
 
+    pub fn set_stake(&mut self, admin: &Admin, daemon: Option<&KnownDaemon>) -> anyhow::Result<()> {
+        if !self.overrides.are_known() {
+            return Ok(());
+        }
+        let threshold = self.flags.stake_threshold();
+        self.stake.set(admin, &self.overrides, daemon, threshold)
+    }
+
+    /// Has it advertise the daemon's addresses, or its own again.
     pub fn advertise(
         &mut self,
         admin: &Admin,
@@ -112,32 +90,13 @@ impl Validator {
         daemon: bool,
     ) -> anyhow::Result<()> {
         // The validator refuses these calls until it has started.
-        if self.advertises_daemon != Some(daemon) && self.routes_checked {
-            self.advertises_daemon = None;
-            for route in routes {
-                admin.advertise(
-                    route.service,
-                    if daemon {
-                        route.daemon
-                    } else {
-                        route.validator
-                    },
-                )?;
-            }
-            self.advertises_daemon = Some(daemon);
+        if !self.has_started {
+            return Ok(());
         }
-        Ok(())
+        self.addresses.advertise(admin, &self.flags, routes, daemon)
     }
 
-    /// Records the daemon that traffic is about to go to, or that it no longer goes to any.
-    pub fn mark(&self, daemon: Option<PublicKey>) -> anyhow::Result<()> {
-        let result = match daemon {
-            Some(key) => fs::write(&self.marker_file, format!("{}\n{key}", self.start_time)),
-            None => fs::remove_file(&self.marker_file).or_else(|error| match error.kind() {
-                ErrorKind::NotFound => Ok(()),
-                _ => Err(error),
-            }),
-        };
-        result.with_context(|| format!("cannot update {:?}", self.marker_file))
+    pub fn advertises(&self) -> bool {
+        self.addresses.are_the_daemons()
     }
 }

@@ -25,12 +25,14 @@ pub struct Admin {
     address: SockAddr,
 }
 
-/// The part of `contactInfo` that can be relied on. Its TPU addresses are UDP's, and unused.
-#[derive(Deserialize)]
+/// The part of `contactInfo` that can be relied on.
+#[derive(Deserialize, PartialEq)]
 pub struct ContactInfo {
     pub id: String,
     pub gossip: SocketAddr,
     pub tvu: SocketAddr,
+    /// The advertised TPU address, from Agave 4.4 on.
+    pub tpu_quic: Option<SocketAddr>,
     pub tpu_vote: SocketAddr,
     pub serve_repair: SocketAddr,
 }

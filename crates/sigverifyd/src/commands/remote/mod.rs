@@ -1,7 +1,8 @@
 //! Asking a running daemon or validator how it is, for the commands that do.
 
 pub mod admin;
+pub mod flags;
 pub mod node;
-pub mod process;
+pub mod ports;
 pub mod scrape;
 pub mod scraper;

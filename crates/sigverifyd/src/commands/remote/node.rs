@@ -4,14 +4,14 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::Context;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sigverify_stakes::Rpc;
 
-use crate::config::PublicKey;
+use crate::config::{AgaveVersion, PublicKey};
 
 /// The validator's two QUIC services for ordinary transactions.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Service {
     Tpu,
     Forwards,
@@ -43,6 +43,7 @@ pub struct Node {
     serve_repair: Option<SocketAddr>,
     /// The name of its software, such as `Agave`. It is text from outside.
     pub client_id: Option<String>,
+    version: Option<String>,
 }
 
 impl Node {
@@ -59,6 +60,16 @@ impl Node {
             Service::Forwards => self.tpu_forwards_quic,
         };
         address.with_context(|| format!("the validator advertises no {service} address"))
+    }
+
+    pub fn version(&self) -> Option<AgaveVersion> {
+        AgaveVersion::parse(self.version.as_ref()?)
+    }
+
+    /// Whether its name says that it takes its transactions from BAM, and so discards its TPU's.
+    pub fn uses_bam(&self) -> bool {
+        let name = self.client_id.as_deref().unwrap_or_default();
+        name.to_ascii_lowercase().contains("bam")
     }
 
     /// The name of the service on `port`, if it is one that takes no ordinary transactions.

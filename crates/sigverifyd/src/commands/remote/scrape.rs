@@ -1,12 +1,10 @@
 //! One reading of the metrics, from Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use crate::commands::output::printable;
-use crate::config::PublicKey;
 
 /// More than any daemon has.
 const MAX_SERIES: usize = 10_000;
@@ -69,18 +67,6 @@ impl Scrape {
             }
         }
         Sums(sums)
-    }
-
-    /// The key that the daemon has in QUIC handshakes.
-    pub fn identity(&self) -> anyhow::Result<PublicKey> {
-        let keys = self.by("identity_info", "public_key");
-        let key = keys.keys().find_map(|key| key.parse().ok());
-        key.context("it has no quic:// listener")
-    }
-
-    pub fn quic_listeners(&self) -> impl Iterator<Item = SocketAddr> {
-        let urls = self.by("quic_handshakes", "listener").0.into_keys();
-        urls.filter_map(|url| url.strip_prefix("quic://")?.parse().ok())
     }
 
     fn series(&self, name: &str) -> impl Iterator<Item = (&Labels, &f64)> + use<'_> {

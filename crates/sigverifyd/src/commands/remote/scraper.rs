@@ -1,18 +1,23 @@
-//! Fetching the metrics page, in bounded time and memory.
+//! Asking the daemon's HTTP port, in bounded time and memory.
 
 use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use ureq::http::Uri;
-use ureq::{Agent, Error};
+use serde::de::DeserializeOwned;
+use ureq::http::{Response, Uri};
+use ureq::{Agent, Body, Error};
 
 use super::scrape::Scrape;
+use crate::config::stakes::StakeMap;
+use crate::observe::guard::{GuardReply, GuardRequest};
+use crate::observe::status_page::StatusPage;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Several times the page of a daemon with every listener, destination and worker it can have.
-pub const MAX_PAGE: u64 = 2 << 20;
+/// More than the metrics of a daemon with every listener, destination and worker that it can
+/// have, and than the stakes of 25,000 nodes.
+const MAX_PAGE: u64 = 2 << 20;
 
 pub struct Scraper {
     uri: Uri,
@@ -21,6 +26,10 @@ pub struct Scraper {
 
 impl Scraper {
     pub fn new(address: &str) -> anyhow::Result<Self> {
+        Self::with_timeout(address, TIMEOUT)
+    }
+
+    pub fn with_timeout(address: &str, timeout: Duration) -> anyhow::Result<Self> {
         let rest = address.strip_prefix("http://").unwrap_or(address);
         let url = match rest.trim_end_matches('/') {
             whole if whole.contains('/') => format!("http://{whole}"),
@@ -30,10 +39,8 @@ impl Scraper {
             let has_host = uri.host().is_some_and(|host| !host.is_empty());
             has_host && uri.port().is_some()
         });
-        let uri = uri.with_context(|| {
-            format!("--metrics is {address:?}; give HOST:PORT, or http://HOST:PORT/PATH")
-        })?;
-        let agent = agent(TIMEOUT);
+        let uri = uri.context("--metrics must be HOST:PORT, or http://HOST:PORT/PATH")?;
+        let agent = agent(timeout);
         Ok(Self { uri, agent })
     }
 
@@ -45,28 +52,53 @@ impl Scraper {
 
     /// No error quotes the reply.
     pub fn read(&self) -> anyhow::Result<Scrape> {
-        Scrape::parse(&String::from_utf8_lossy(&self.get(&self.uri)?))
+        Scrape::parse(&String::from_utf8_lossy(&body(
+            self.agent.get(&self.uri).call(),
+        )?))
     }
 
     /// The body of the route called `name`, which is beside the metrics.
     pub fn read_beside(&self, name: &str) -> anyhow::Result<Vec<u8>> {
+        body(self.agent.get(self.beside(name)?).call())
+    }
+
+    pub fn status(&self) -> anyhow::Result<StatusPage> {
+        parse(&self.read_beside("status")?)
+    }
+
+    /// The cluster's stakes, as the daemon has them.
+    pub fn stakes(&self) -> anyhow::Result<StakeMap> {
+        parse(&self.read_beside("stakes")?)
+    }
+
+    pub fn report(&self, request: &GuardRequest) -> anyhow::Result<GuardReply> {
+        let post = self.agent.post(self.beside("guard")?);
+        parse(&body(post.send(serde_json::to_vec(request)?))?)
+    }
+
+    fn beside(&self, name: &str) -> anyhow::Result<Uri> {
         let folder = self.uri.path().rsplit_once('/').unwrap_or_default().0;
         let mut parts = self.uri.clone().into_parts();
         parts.path_and_query = Some(format!("{folder}/{name}").parse()?);
-        self.get(&Uri::from_parts(parts)?)
-    }
-
-    fn get(&self, uri: &Uri) -> anyhow::Result<Vec<u8>> {
-        let mut response = self.agent.get(uri).call().map_err(describe)?;
-        let status = response.status();
-        ensure!(status.is_success(), "HTTP status {status}");
-        let body = response.body_mut().with_config().limit(MAX_PAGE);
-        body.read_to_vec().map_err(describe)
+        Ok(Uri::from_parts(parts)?)
     }
 }
 
+fn body(response: Result<Response<Body>, Error>) -> anyhow::Result<Vec<u8>> {
+    let mut response = response.map_err(describe)?;
+    let status = response.status();
+    ensure!(status.is_success(), "HTTP status {status}");
+    let body = response.body_mut().with_config().limit(MAX_PAGE);
+    body.read_to_vec().map_err(describe)
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> anyhow::Result<T> {
+    let parsed = serde_json::from_slice(body).ok();
+    parsed.context("its answer is not that of this release of sigverifyd")
+}
+
 /// An HTTP client that talks to the address that it is given, and to no other.
-pub fn agent(timeout: Duration) -> Agent {
+fn agent(timeout: Duration) -> Agent {
     let config = Agent::config_builder()
         .timeout_global(Some(timeout))
         .proxy(None)
@@ -82,7 +114,7 @@ fn describe(error: Error) -> anyhow::Error {
             anyhow!("nothing listens; start it, or give its --metrics")
         }
         Error::Io(error) => error.into(),
-        Error::Timeout(_) => anyhow!("no answer in {} s", TIMEOUT.as_secs()),
+        Error::Timeout(_) => anyhow!("no answer in time"),
         Error::HostNotFound => anyhow!("its host name has no address"),
         Error::BodyExceedsLimit(_) => anyhow!("its page is over {} MiB", MAX_PAGE >> 20),
         _ => anyhow!("its answer is not HTTP"),

@@ -1,5 +1,6 @@
 //! The flags of `setup`.
 
+use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
@@ -18,7 +19,7 @@ pub struct Args {
     pub ledger: Option<PathBuf>,
     /// The RPC to ask for ports and stakes [default: the validator's own]
     ///
-    /// If the validator has none, or lacks --full-rpc-api, give any full RPC node of its cluster.
+    /// If the validator has none, give any full RPC node of its cluster.
     #[arg(long, value_name = "URL", required_unless_present = "ledger")]
     pub rpc: Option<String>,
     /// The validator's identity, if --rpc is another node's and there is no --ledger
@@ -43,8 +44,8 @@ pub struct Args {
     #[arg(long, value_name = "IP:PORT", requires = "tpu")]
     pub tpu_forwards: Option<SocketAddrV4>,
 
-    /// Your staked-nodes overrides, for the guard to keep and the daemon to honour
-    /// [default: those on the validator's command line]
+    /// Staked-nodes overrides of yours, for the guard to keep and the daemon to honour. Those
+    /// of the validator's own flag are found by themselves on its host
     #[arg(long, value_name = "FILE")]
     pub overrides: Option<PathBuf>,
     /// The daemon's own keypair file. The systemd unit makes the default one
@@ -60,6 +61,10 @@ pub struct Args {
     /// Print the files instead of writing them
     #[arg(long, conflicts_with = "replace")]
     pub print: bool,
+
+    /// Without --ledger: the validator's --tpu-max-* and --staked-nodes-overrides flags, after `--`
+    #[arg(last = true, value_name = "VALIDATOR_FLAGS", conflicts_with = "ledger")]
+    pub validator_flags: Vec<OsString>,
 }
 
 impl Args {
@@ -95,6 +100,12 @@ impl Args {
     /// Its TPU port and its forwards port.
     pub fn daemon_ports(&self) -> [u16; 2] {
         [self.port, self.port + 1]
+    }
+
+    /// Where the daemon gets overrides whose own files it may not read. The guard's unit
+    /// names this file too.
+    pub fn overrides_copy(&self) -> PathBuf {
+        self.config_dir.join("overrides-copy.yml")
     }
 
     pub fn config_file(&self) -> PathBuf {

@@ -5,13 +5,10 @@ use std::path::Path;
 
 use sigverify_host::{CpuSet, Topology};
 
-use crate::commands::remote::process;
-
 /// The CPUs of this host that the validator does not keep for one thread. It may be empty.
-pub fn free(validator_pid: u32) -> anyhow::Result<CpuSet> {
+pub fn free(validator_pid: u32, poh: usize) -> anyhow::Result<CpuSet> {
     let root = Path::new("/");
     let (topology, allowed) = (Topology::read(root)?, sigverify_host::affinity()?);
-    let poh = process::poh_cpu(validator_pid);
     let reserved = pinned(root, validator_pid).iter().chain([poh]).collect();
     Ok(without(&reserved, &allowed, &topology))
 }

@@ -8,9 +8,9 @@ use sigverify_quic::Identity;
 
 use super::args::UNIT_IDENTITY;
 use super::{Args, Validator, cpus, warn};
-use crate::commands::remote::node::is_local;
-use crate::config::Config;
-use crate::config::stakes::Overrides;
+use crate::commands::remote::node::{Service, is_local};
+use crate::config::stakes::SAVED_STAKES;
+use crate::config::{AgaveVersion, Config};
 
 /// Beside a validator, the daemon gets a worker for this many free CPUs.
 const CPUS_PER_WORKER: usize = 8;
@@ -19,13 +19,23 @@ pub fn text(args: &Args, validator: &Validator) -> anyhow::Result<String> {
     let [listen_tpu, listen_forwards] = args.daemon_ports();
     let [to_tpu, to_forwards] = validator.addresses.map(|to| destination(args, to));
     let threads = match validator.pid {
-        Some(pid) => threads(pid)?,
+        Some(pid) => threads(pid, validator.flags.poh_cpu())?,
         None => String::new(),
     };
-    let after_scheme = validator.rpc_url.split_once("//").unwrap_or_default().1;
-    if after_scheme.trim_end_matches('/').contains(['/', '?', '@']) {
-        warn("if --rpc holds a token, hide the file from other users: docs/reference/security.md");
-    }
+    let [tpu, forwards] = Service::ALL.map(|service| validator.limits(service));
+    let forward_unstaked = if validator.flags.passes_staked_traffic_on() {
+        format!(
+            "# The validator passes on to the next leaders what staked peers send to its TPU port,\n\
+             # and the daemon is such a peer. It passes on nothing from its forwards port.\n\
+             forward_unstaked = [\"quic://{to_forwards}\"]\n"
+        )
+    } else {
+        String::new()
+    };
+    let overrides = match &validator.overrides {
+        Some(overrides) => format!("overrides = {}\n", quoted_path(&overrides.for_daemon)?),
+        None => String::new(),
+    };
     let text = format!(
         include_str!("sigverifyd.toml.in"),
         validator = validator.identity,
@@ -37,13 +47,44 @@ pub fn text(args: &Args, validator: &Validator) -> anyhow::Result<String> {
         identity = identity(&args.identity, validator)?,
         threads = threads,
         rpc = quoted(&validator.rpc_url),
-        overrides = overrides(args, validator)?,
+        save = quoted_path(&path::absolute(&args.identity)?.with_file_name(SAVED_STAKES))?,
+        threshold = validator.flags.stake_threshold(),
+        overrides = overrides,
+        unstaked_rate = unstaked_rate(validator),
+        staked_connections = tpu.staked_connections,
+        unstaked_connections = tpu.unstaked_connections,
+        per_staked_peer = tpu.connections_per_staked_peer,
+        per_unstaked_peer = tpu.connections_per_unstaked_peer,
+        per_minute = tpu.connections_per_minute,
+        forwards_staked_connections = forwards.staked_connections,
+        forwards_unstaked_connections = forwards.unstaked_connections,
+        forward_unstaked = forward_unstaked,
     );
     // The parser's error would quote the line, and so perhaps a token.
     let config = toml::from_str::<Config>(&text).ok();
     let config = config.context("a path or the URL has a character that TOML does not allow")?;
     config.validate()?;
     Ok(text)
+}
+
+/// Unset, the rate follows the version of `stakes.rpc`, and so the validator's upgrades.
+fn unstaked_rate(validator: &Validator) -> String {
+    match validator.version.map(AgaveVersion::unstaked_rate) {
+        Some(rate) if !validator.serves_rpc => format!("unstaked_rate = {rate}"),
+        Some(rate) => {
+            format!("# Unset, this follows the validator's version.\n#unstaked_rate = {rate}")
+        }
+        None => "# unstaked_rate follows the version of stakes.rpc.".into(),
+    }
+}
+
+/// Providers put tokens in any part of a URL, even in the host's name.
+pub fn may_hold_token(url: &str) -> bool {
+    let after_scheme = url.split_once("//").unwrap_or_default().1;
+    after_scheme
+        .trim_end_matches('/')
+        .parse::<SocketAddr>()
+        .is_err()
 }
 
 /// Whether a file says anything but the defaults, as the package's own does not.
@@ -77,8 +118,8 @@ fn identity(file: &Path, validator: &Validator) -> anyhow::Result<String> {
     quoted_path(&path::absolute(file)?)
 }
 
-fn threads(validator_pid: u32) -> anyhow::Result<String> {
-    let free = cpus::free(validator_pid)?;
+fn threads(validator_pid: u32, poh_cpu: usize) -> anyhow::Result<String> {
+    let free = cpus::free(validator_pid, poh_cpu)?;
     let mut table = String::from(
         "\n# The validator's threads share these CPUs, so the daemon's are not pinned. The cores\n\
          # that it has pinned threads to, proof of history's among them, are left out.\n\
@@ -91,23 +132,6 @@ fn threads(validator_pid: u32) -> anyhow::Result<String> {
     }
     let workers = free.len().div_ceil(CPUS_PER_WORKER).max(1);
     Ok(table + &format!("workers = {workers}\n"))
-}
-
-fn overrides(args: &Args, validator: &Validator) -> anyhow::Result<String> {
-    let Some(file) = &validator.overrides else {
-        return Ok(String::new());
-    };
-    Overrides::read(file)?;
-    // The unit hides home folders and the ledger, and a file that it can't read stops the start.
-    if !file.starts_with(path::absolute(&args.config_dir)?) {
-        warn(format_args!(
-            "the daemon may not be able to read {file:?}, so those peers get no stake from it; move \
-             the file into {:?}, and give it as --overrides",
-            args.config_dir
-        ));
-        return Ok(String::new());
-    }
-    Ok(format!("overrides = {}\n", quoted_path(file)?))
 }
 
 fn quoted_path(path: &Path) -> anyhow::Result<String> {

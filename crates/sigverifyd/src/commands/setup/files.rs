@@ -12,7 +12,12 @@ pub struct NewFile {
     pub text: String,
     /// Whether an existing file's text has settings, which replacing it would take out of use.
     pub has_settings: fn(&str) -> bool,
+    /// Whether only its owner and the service may read it.
+    pub is_secret: bool,
 }
+
+/// The account of the systemd unit, which the package makes.
+const SERVICE_ACCOUNT: &str = "sigverifyd";
 
 /// Writes none of the files if one has settings, unless `replace`. Returns a line about each.
 pub fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> {
@@ -22,20 +27,22 @@ pub fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> {
         if path.symlink_metadata().is_ok() {
             let old = sigverify_traffic::read_text_file(path)
                 .with_context(|| format!("cannot read the existing {path:?}"))?;
-            if old == file.text {
+            let is_exposed = |old: fs::Metadata| file.is_secret && old.mode() & 0o004 != 0;
+            if old == file.text && !fs::metadata(path).is_ok_and(is_exposed) {
                 report += &format!("{path:?} is up to date\n");
                 continue;
             }
             ensure!(
-                replace || !(file.has_settings)(&old),
+                replace || old == file.text || !(file.has_settings)(&old),
                 "{path:?} already has other settings, so nothing was written; --print shows the \
                  new ones, and --replace writes them and keeps the old file beside the new"
             );
         }
         changed.push(file);
     }
-    for NewFile { path, text, .. } in changed {
-        let kept = write_one(path, text).map_err(|error| match error.kind() {
+    for file in changed {
+        let path = &file.path;
+        let kept = write_one(file).map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("cannot write {path:?}: {error}; use sudo"),
             _ => anyhow!("cannot write {path:?}: {error}"),
         })?;
@@ -43,12 +50,20 @@ pub fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> {
             Some(kept) => format!("wrote {path:?}, and kept the old one as {kept:?}\n"),
             None => format!("wrote {path:?}\n"),
         };
+        if file.is_secret && service_group().is_none() {
+            report += &format!(
+                "It may hold a token, so only its owner can read it. To let the service read it too:\n  \
+                 sudo useradd --system --user-group --no-create-home {SERVICE_ACCOUNT}\n  \
+                 sudo chgrp {SERVICE_ACCOUNT} {path:?} && sudo chmod g+r {path:?}\n"
+            );
+        }
     }
     Ok(report)
 }
 
 /// Replaces the file atomically, and returns the new name of the old one.
-fn write_one(path: &Path, text: &str) -> io::Result<Option<PathBuf>> {
+fn write_one(new: &NewFile) -> io::Result<Option<PathBuf>> {
+    let NewFile { path, text, .. } = new;
     // A symlink stays one.
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     fs::create_dir_all(path.parent().unwrap_or(path))?;
@@ -62,15 +77,33 @@ fn write_one(path: &Path, text: &str) -> io::Result<Option<PathBuf>> {
         if let Some(old) = &old {
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
         }
-        let readable = Permissions::from_mode(0o644);
-        file.set_permissions(old.as_ref().map_or(readable, |old| old.permissions()))?;
+        let mut mode = old.as_ref().map_or(0o644, |old| old.mode());
+        if new.is_secret && mode & 0o004 != 0 {
+            let is_shared =
+                service_group().is_some_and(|group| fchown(&file, None, Some(group)).is_ok());
+            mode = if is_shared { 0o640 } else { 0o600 };
+        }
+        file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()?;
         let keep = |_| with_free_name(path, "old", |name| fs::hard_link(path, name));
         let kept = old.as_ref().map(keep).transpose()?;
+        // The old file may have the same token.
+        if let Some((name, ())) = kept.as_ref().filter(|_| new.is_secret) {
+            fs::set_permissions(name, Permissions::from_mode(0o600))?;
+        }
         fs::rename(&temporary, path)?;
         Ok(kept.map(|(name, ())| name))
     };
     finish().inspect_err(|_| drop(fs::remove_file(&temporary)))
+}
+
+/// The name service would also find the passing account that systemd makes while the unit runs,
+/// whose number may be another's tomorrow. So this reads only the file.
+fn service_group() -> Option<u32> {
+    let groups = fs::read_to_string("/etc/group").ok()?;
+    let mut groups = groups.lines().map(|line| line.split(':'));
+    let mut fields = groups.find(|fields| fields.clone().next() == Some(SERVICE_ACCOUNT))?;
+    fields.nth(2)?.parse().ok()
 }
 
 /// Calls `create` with `PATH.SUFFIX`, `PATH.SUFFIX2` and so on, until the name is not taken.

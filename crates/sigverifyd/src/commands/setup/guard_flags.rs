@@ -2,13 +2,15 @@
 
 use std::path::{self, Path};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use sigverify_quic::Identity;
 
 use super::{Args, Validator};
+use crate::commands::output::printable;
+use crate::commands::remote::node::Service;
 use crate::commands::remote::scraper::Scraper;
 use crate::config::PublicKey;
-use crate::config::stakes::Overrides;
+use crate::observe::status_page::StatusPage;
 
 pub fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow::Result<String> {
     let mut flags = format!("--ledger {} --metrics {}", word(ledger)?, args.metrics);
@@ -19,12 +21,16 @@ pub fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow::Result
             None => format!(" --redirect-{service} {}={port}", own.port()),
         };
     }
-    if let Some(key) = daemon_key(args)? {
+    if let Some(key) = daemon_key(args, validator)? {
         flags += &format!(" --daemon-key {key}");
     }
-    if let Some(file) = &validator.overrides {
-        Overrides::read(file)?;
-        flags += &format!(" --overrides {}", word(file)?);
+    if let Some(overrides) = &validator.overrides {
+        if let Some(file) = &overrides.for_guard {
+            flags += &format!(" --overrides {}", word(file)?);
+        }
+        if overrides.copy.is_some() && args.is_one_host() {
+            flags += &format!(" --copy-overrides-to {}", word(&overrides.for_daemon)?);
+        }
     }
     Ok(format!(
         "# Written by `sigverifyd setup`. `sigverifyd guard --help` explains the flags.\n\
@@ -40,20 +46,53 @@ pub fn has_settings(text: &str) -> bool {
 
 /// With the key in its flags, the guard gives no stake to another host that answers in the
 /// daemon's place. On one host there is no key before the daemon's first start.
-fn daemon_key(args: &Args) -> anyhow::Result<Option<PublicKey>> {
+fn daemon_key(args: &Args, validator: &Validator) -> anyhow::Result<Option<PublicKey>> {
     if args.is_one_host() {
         let identity = Identity::read(&args.identity).ok();
         return Ok(identity.map(|identity| PublicKey(identity.public_key())));
     }
-    let page = Scraper::new(&args.metrics.to_string())?.read();
-    let key = page.and_then(|page| page.identity()).with_context(|| {
+    let page = Scraper::new(&args.metrics.to_string())?.status();
+    let page = page.with_context(|| {
         format!(
             "cannot ask the daemon at {} for its identity, so set up and start that first, and \
              let this host reach its metrics",
             args.metrics
         )
     })?;
-    Ok(Some(key))
+    ensure_same_treatment(args, validator, &page)?;
+    Ok(Some(page.identity))
+}
+
+/// On its own host, `setup` could not see the validator's flags.
+fn ensure_same_treatment(
+    args: &Args,
+    validator: &Validator,
+    daemon: &StatusPage,
+) -> anyhow::Result<()> {
+    let flags = validator.flags.for_senders();
+    let mut fits = daemon.stakes.threshold == validator.flags.stake_threshold();
+    for (service, port) in Service::ALL.into_iter().zip(args.daemon_ports()) {
+        let Some(listener) = daemon.quic_listener(port) else {
+            continue;
+        };
+        let limits = daemon.listeners[listener].limits;
+        fits &= limits.allow_as_many_connections_as(&validator.limits(service));
+        if service == Service::Tpu && validator.flags.passes_staked_traffic_on() {
+            let tpu = validator.addresses[0].port();
+            let mut destinations = daemon
+                .destinations
+                .iter()
+                .filter(|to| to.address.port() == tpu);
+            fits &= !destinations.any(|to| to.unstaked_from.contains(&listener));
+        }
+    }
+    ensure!(
+        fits || flags.is_empty(),
+        "the daemon would not treat senders as this validator does. On the daemon's host, run \
+         `setup` again with `--replace -- {}` at the end, and restart the daemon",
+        printable(&flags.join(" "))
+    );
+    Ok(())
 }
 
 /// systemd splits the variable at spaces, and interprets quotes and backslashes.

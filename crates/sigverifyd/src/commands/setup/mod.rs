@@ -8,6 +8,7 @@ mod cpus;
 mod daemon_config;
 mod files;
 mod guard_flags;
+mod overrides;
 mod validator;
 
 use std::io::{self, Write};
@@ -23,7 +24,18 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let validator = Validator::find(args)?;
     let (mut files, mut units) = (Vec::new(), Vec::new());
     if args.runs_daemon() {
+        let copy = validator
+            .overrides
+            .as_ref()
+            .and_then(|overrides| overrides.copy.clone());
+        files.extend(copy.map(|text| NewFile {
+            path: args.overrides_copy(),
+            text,
+            has_settings: |_| false,
+            is_secret: false,
+        }));
         files.push(NewFile {
+            is_secret: daemon_config::may_hold_token(&validator.rpc_url),
             path: args.config_file(),
             text: daemon_config::text(args, &validator)?,
             has_settings: daemon_config::has_settings,
@@ -35,6 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             path: args.config_dir.join("guard.env"),
             text: guard_flags::text(args, ledger, &validator)?,
             has_settings: guard_flags::has_settings,
+            is_secret: false,
         });
         units.push("sigverifyd-guard");
     }
@@ -56,11 +69,12 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn next_steps(args: &Args, validator: &Validator, units: &str) -> String {
-    let [tpu, forwards] = args.daemon_ports();
-    let mut text = format!(
-        "Allow UDP to the daemon's ports {tpu} and {forwards}, and leave the validator's open. Then:\n  \
-         sudo systemctl enable --now {units}    # or restart, if running\n"
-    );
+    let mut text = String::from("Next:\n");
+    if args.runs_daemon() && !args.is_one_host() {
+        let [tpu, forwards] = args.daemon_ports();
+        text = format!("Allow UDP to ports {tpu} and {forwards} in this host's firewall. Then:\n");
+    }
+    text += &format!("  sudo systemctl enable --now {units}    # or restart, if running\n");
     if args.runs_daemon() {
         if args.advertise.is_some() {
             text += "Set up and start the guard on the validator's host. Then, here:\n";

@@ -1,19 +1,21 @@
 //! What the admin socket, the RPC and /proc say about the validator.
 
 use std::net::SocketAddr;
-use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use sigverify_stakes::Rpc;
 
+use super::overrides::Overrides;
 use super::{Args, warn};
 use crate::commands::output::printable;
 use crate::commands::remote::admin::Admin;
+use crate::commands::remote::flags::ValidatorFlags;
 use crate::commands::remote::node::{self, Node, Service};
-use crate::commands::remote::process;
+use crate::commands::remote::ports;
 use crate::commands::remote::scraper::Scraper;
-use crate::config::PublicKey;
+use crate::config::{AgaveVersion, PublicKey};
+use crate::observe::status_page::SenderLimits;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -26,16 +28,26 @@ pub struct Validator {
     pub addresses: [SocketAddr; 2],
     /// The RPC for stakes. It may hold a token.
     pub rpc_url: String,
+    /// Whether that RPC is its own.
+    pub serves_rpc: bool,
+    pub version: Option<AgaveVersion>,
     /// Known only on its own host.
     pub pid: Option<u32>,
-    /// The operator's staked-nodes overrides, by an absolute path.
-    pub overrides: Option<PathBuf>,
+    pub flags: ValidatorFlags,
+    pub overrides: Option<Overrides>,
 }
 
 impl Validator {
     pub fn find(args: &Args) -> anyhow::Result<Self> {
         let admin = args.ledger.as_deref().map(Admin::new).transpose()?;
         let pid = admin.as_ref().map(Admin::pid).transpose()?;
+        let flags = match pid {
+            Some(pid) => ValidatorFlags::of_process(pid),
+            None => ValidatorFlags::new(args.validator_flags.clone()),
+        };
+        if let Some(flag) = flags.remote_tpu() {
+            bail!("the validator has {flag}, so it would discard all that the daemon sends");
+        }
         let own_url = || admin.as_ref().map_or(Ok(None), Admin::rpc_url);
         let rpc_url = match &args.rpc {
             Some(url) => url.trim().to_owned(),
@@ -68,9 +80,25 @@ impl Validator {
         if !stakes.contains_key(&identity.0) {
             warn("the validator has no stake, so it is never the leader and gets no traffic");
         }
-        let addresses = match args.tpu.zip(args.tpu_forwards) {
-            Some((tpu, forwards)) => [tpu.into(), forwards.into()],
-            None => advertised(args, &rpc, identity)?,
+        let node = Node::fetch(&rpc, &identity.to_string());
+        if let Ok(node) = &node {
+            ensure_is_agave(node)?;
+        }
+        let addresses = match (args.tpu.zip(args.tpu_forwards), &node) {
+            (Some((tpu, forwards)), _) => [tpu.into(), forwards.into()],
+            (None, Ok(node)) => advertised(args, node)?,
+            (None, Err(error)) => {
+                let own = |(admin, pid): (&Admin, u32)| {
+                    ports::own_addresses(pid, &admin.contact_info().ok()?).ok()
+                };
+                admin.as_ref().zip(pid).and_then(own).with_context(|| {
+                    format!(
+                        "cannot read the validator's ports from the RPC: {error:#}. Agave lists \
+                         them only with --full-rpc-api. Without that, {OTHER_RPC}; or give --tpu \
+                         and --tpu-forwards"
+                    )
+                })?
+            }
         };
         ensure!(
             addresses[0] != addresses[1] && addresses.iter().all(is_usable),
@@ -79,23 +107,38 @@ impl Validator {
             addresses[0],
             addresses[1]
         );
-        let startup_overrides = pid.and_then(process::startup_overrides);
-        if startup_overrides.is_some() {
-            warn(
-                "the validator was started with --staked-nodes-overrides, so it will pass all of \
-                 the daemon's traffic on to the next leaders under its own stake; leave that flag \
-                 out at its next start, since the guard loads the file",
-            );
-        }
-        let overrides = args.overrides.clone().or(startup_overrides);
+        let serves_rpc = args.rpc.is_none() || node::identity(&rpc).ok() == Some(identity);
+        let version = node.ok().and_then(|node| node.version());
         Ok(Self {
             identity,
             addresses,
             rpc_url,
+            serves_rpc,
+            version: version.or_else(|| AgaveVersion::fetch(&rpc).ok().filter(|_| serves_rpc)),
             pid,
-            overrides: overrides.map(path::absolute).transpose()?,
+            overrides: Overrides::find(args, &flags)?,
+            flags,
         })
     }
+
+    /// If its version is not known, they are those of the newest, which allows the most.
+    pub fn limits(&self, service: Service) -> SenderLimits {
+        let version = self.version.unwrap_or(AgaveVersion::NEWEST_KNOWN);
+        self.flags.limits(service, version)
+    }
+}
+
+fn ensure_is_agave(node: &Node) -> anyhow::Result<()> {
+    let client = printable(node.client_id.as_deref().unwrap_or_default());
+    ensure!(
+        !client.ends_with("dancer"),
+        "the validator runs {client:.40}, which the guard cannot drive; see docs/reference/firedancer.md"
+    );
+    ensure!(
+        !node.uses_bam(),
+        "the validator is connected to BAM, so it would discard all that the daemon sends"
+    );
+    Ok(())
 }
 
 fn is_usable(address: &SocketAddr) -> bool {
@@ -103,29 +146,15 @@ fn is_usable(address: &SocketAddr) -> bool {
 }
 
 /// Its addresses in gossip, provided that they are its own.
-fn advertised(args: &Args, rpc: &Rpc, identity: PublicKey) -> anyhow::Result<[SocketAddr; 2]> {
-    let node = Node::fetch(rpc, &identity.to_string()).map_err(|error| {
-        anyhow!(
-            "cannot read the validator's ports from the RPC: {error:#}. Agave lists them only \
-             with --full-rpc-api. Without that, {OTHER_RPC}; or give --tpu and --tpu-forwards"
-        )
-    })?;
-    if let Some(client) = node.client_id.as_deref().filter(|&name| name != "Agave") {
-        let client = format!("{:.40}", printable(client));
-        ensure!(
-            !client.ends_with("dancer"),
-            "the validator runs {client}, which the guard cannot drive; see docs/reference/firedancer.md"
-        );
-        warn(format_args!(
-            "the validator runs {client}; while it is connected to BAM or a relayer, it discards \
-             all that the daemon sends"
-        ));
-    }
-
+fn advertised(args: &Args, node: &Node) -> anyhow::Result<[SocketAddr; 2]> {
     // A daemon that was set up by hand may have other ports than this run would give it.
     let mut daemon_ports = Vec::from(args.daemon_ports());
-    if let Ok(page) = Scraper::new(&args.metrics.to_string())?.read() {
-        daemon_ports.extend(page.quic_listeners().map(|address| address.port()));
+    if let Ok(page) = Scraper::new(&args.metrics.to_string())?.status() {
+        daemon_ports.extend(
+            page.listeners
+                .iter()
+                .map(|listener| listener.address.port()),
+        );
     }
     let own = |service| {
         let address = node.advertised(service)?;

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::{Context, bail};
 use listenfd::ListenFd;
-use sigverify_runtime::{Spec, Warning};
+use sigverify_runtime::Spec;
 use sigverify_udp::Listener;
 
 use crate::config::Config;
@@ -33,56 +33,57 @@ impl InheritedSockets {
         (0..count).map(take).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Makes the sockets' addresses the whole of `listen`. What was there only
-    /// says which of them speak QUIC, and which routes and limits are theirs.
-    pub fn replace_listen(&self, config: &mut Config) -> anyhow::Result<Vec<Warning>> {
+    /// Puts the sockets' addresses in `listen`. A socket takes the place of the entry that has
+    /// its port, with that entry's transport, route and limits. The other entries stay, unless
+    /// they are only the default.
+    pub fn merge_into(&self, config: &mut Config) -> anyhow::Result<()> {
         if self.0.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let given = std::mem::take(&mut config.listen);
         let resolve = |url: &Url| url.listen_addr().context("listen");
         let addresses = given.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
-        // Tables for addresses that `listen` never had stay, and validation refuses them.
-        let routes = Vec::from_iter(
-            config
-                .route
-                .extract_if(.., |own| given.contains(&own.listen)),
-        );
-        let limits = Vec::from_iter(
-            config
-                .listener
-                .extract_if(.., |own| given.contains(&own.listen)),
-        );
-
-        let mut unused = given.clone();
+        let mut replaced = Vec::new();
+        let (mut new_routes, mut new_limits) = (Vec::new(), Vec::new());
         for &(address, _) in &self.0 {
             let entry = entry_for(address, &addresses)?.map(|index| &given[index]);
             let url = Url::new(entry.map_or(Scheme::Udp, Url::scheme), address);
             if config.listen.contains(&url) {
                 continue;
             }
-            unused.retain(|other| Some(other) != entry);
-            for route in routes.iter().filter(|own| Some(&own.listen) == entry) {
+            replaced.extend(entry);
+            for route in config
+                .route
+                .iter()
+                .filter(|route| Some(&route.listen) == entry)
+            {
                 let mut route = route.clone();
                 route.listen = url.clone();
-                config.route.push(route);
+                new_routes.push(route);
             }
-            for table in limits.iter().filter(|own| Some(&own.listen) == entry) {
+            for table in config
+                .listener
+                .iter()
+                .filter(|table| Some(&table.listen) == entry)
+            {
                 let mut table = table.clone();
                 table.listen = url.clone();
-                config.listener.push(table);
+                new_limits.push(table);
             }
             config.listen.push(url);
         }
         if given == Config::default().listen {
-            return Ok(Vec::new());
+            replaced.extend(&given);
         }
-        let warning = |url| {
-            format!(
-                "not listening on {url}, since no inherited socket has that port; add it to the socket unit"
-            )
-        };
-        Ok(unused.iter().map(warning).collect())
+        let stays = |url: &Url| !replaced.contains(&url);
+        config.route.retain(|route| stays(&route.listen));
+        config.route.extend(new_routes);
+        config.listener.retain(|table| stays(&table.listen));
+        config.listener.extend(new_limits);
+        config
+            .listen
+            .extend(given.iter().filter(|url| stays(url)).cloned());
+        Ok(())
     }
 
     /// Gives each of the spec's listeners the sockets that are bound to its address.

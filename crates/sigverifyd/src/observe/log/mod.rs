@@ -20,7 +20,7 @@ use tracing_subscriber::{Registry, reload};
 
 use crate::config::{Log, LogFormat, LogLevel};
 pub use losses::losses;
-pub use quic::{OVERRIDE_LAMPORTS, quic_destinations, quic_hints};
+pub use quic::{quic_destinations, quic_hints};
 pub use summary::{destinations, rates, started, totals};
 
 /// The target of the lines that appear at every level.

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use sigverify_quic::{ClientStats, Identity};
-use sigverify_runtime::{Daemon, Endpoint, Monitor, OpenDestination};
+use sigverify_quic::ClientStats;
+use sigverify_runtime::{Endpoint, Monitor, OpenDestination};
 use tokio::time::sleep;
 use tracing::{info, warn};
+
+use crate::observe::status::Status;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -15,20 +17,20 @@ const HINT_INTERVAL: Duration = Duration::from_secs(60);
 /// Throttled for this much of an interval is no accident.
 const THROTTLED: Duration = Duration::from_millis(250);
 
-/// Five billion SOL: many times the cluster's stake, and with that still within a u64.
-pub const OVERRIDE_LAMPORTS: u64 = 5_000_000_000_000_000_000;
+/// Two million SOL, which on mainnet is enough for Agave's widest window.
+const OVERRIDE_LAMPORTS: u64 = 2_000_000_000_000_000;
 
 /// Logs when a destination comes and goes, and warns once if it throttles us; for ever.
-pub async fn quic_destinations(daemon: &Daemon, identity_lasts: bool) {
+pub async fn quic_destinations(status: &Status, identity_lasts: bool) {
     let mut seen = HashMap::<Endpoint, LastSeen>::new();
     loop {
         sleep(CHECK_INTERVAL).await;
-        let open = daemon.monitor().destinations();
+        let open = status.monitor.destinations();
         seen.retain(|endpoint, _| open.iter().any(|to| to.endpoint() == *endpoint));
         for to in open.iter() {
             if let Some(stats) = to.stats().quic {
                 let last = seen.entry(to.endpoint()).or_default();
-                last.check(to, &stats, &daemon.spec().identity, identity_lasts);
+                last.check(to, &stats, status, identity_lasts);
             }
         }
     }
@@ -64,7 +66,7 @@ impl LastSeen {
         &mut self,
         to: &OpenDestination,
         stats: &ClientStats,
-        identity: &Identity,
+        status: &Status,
         identity_lasts: bool,
     ) {
         let destination = to.endpoint();
@@ -79,6 +81,11 @@ impl LastSeen {
         let before = std::mem::replace(&mut self.throttled, stats.throttled);
         let throttled = stats.throttled.saturating_sub(before);
         if throttled >= THROTTLED && !std::mem::replace(&mut self.has_warned, true) {
+            // With a guard, the stake is not for the operator to set.
+            if status.guard.status().is_some() {
+                return warn!(%destination, "the validator throttles us, because it is overloaded");
+            }
+            let identity = &status.identity;
             let caveat = match identity_lasts {
                 true => "",
                 false => {

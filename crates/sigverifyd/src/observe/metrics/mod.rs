@@ -2,6 +2,7 @@
 
 mod chain;
 mod destinations;
+mod guard;
 mod packets;
 mod page;
 mod process;
@@ -57,6 +58,7 @@ impl Collector for StatusCollector {
         xdp::encode(page, monitor.xdp())?;
         workers::encode(page, monitor, totals)?;
         destinations::encode(page, &monitor.destinations())?;
+        guard::encode(page, status.guard.status())?;
         quic::encode(page, status)
     }
 }

@@ -135,10 +135,9 @@ fn stakes(page: &mut Page, status: &StakeStatus) -> fmt::Result {
         ["source", "result"],
         refreshes,
     )?;
-    let ages = status.sources().filter_map(|(name, source)| {
-        let age = source.last_success.load_full()?.elapsed();
-        Some(([name], ConstGauge::new(age.as_secs_f64())))
-    });
+    let ages = status
+        .sources()
+        .filter_map(|(name, source)| Some(([name], ConstGauge::new(source.age()?.as_secs_f64()))));
     page.family(
         "stake_age_seconds",
         "Time since the stakes were last read.",

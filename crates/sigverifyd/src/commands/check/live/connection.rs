@@ -1,12 +1,14 @@
 //! One QUIC connection to a TPU, under a new and so unstaked key.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use sigverify_quic::{Client, ClientOptions, Driver, Identity};
+
+use crate::config::PublicKey;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -15,19 +17,42 @@ pub struct Connection {
     _thread: Driver,
 }
 
+/// The way to a TPU.
+#[derive(Clone, Copy)]
+pub struct Path {
+    /// The local address to send from, if not the kernel's choice.
+    pub from: Option<IpAddr>,
+    pub to: SocketAddr,
+}
+
 impl Connection {
     /// Returns once the peer has granted streams. It makes only one attempt.
-    pub fn open(to: SocketAddr) -> anyhow::Result<Self> {
+    pub fn open(path: Path) -> anyhow::Result<Self> {
+        let connection = Self::dial(path)?;
+        connection.wait_until(Client::is_connected)?;
+        Ok(connection)
+    }
+
+    /// The identity of whoever answers there, even if that admits no strangers.
+    pub fn identify(path: Path) -> anyhow::Result<PublicKey> {
+        let connection = Self::dial(path)?;
+        let answered = connection.wait_until(|client| client.server_key().is_some());
+        match connection.client.server_key() {
+            Some(key) => Ok(PublicKey(key)),
+            None => answered.and(Err(anyhow!("it has no identity"))),
+        }
+    }
+
+    fn dial(path: Path) -> anyhow::Result<Self> {
         let options = ClientOptions {
             connections: NonZeroU16::MIN,
+            from: path.from,
             timeout: TIMEOUT,
             ..ClientOptions::default()
         };
-        let client = Client::new(to, &Identity::generate(), options);
+        let client = Client::new(path.to, &Identity::generate(), options);
         let _thread = Driver::client(&client)?;
-        let connection = Self { client, _thread };
-        connection.wait_until(Client::is_connected)?;
-        Ok(connection)
+        Ok(Self { client, _thread })
     }
 
     pub fn send(&self, transaction: &[u8]) -> anyhow::Result<()> {
@@ -40,7 +65,10 @@ impl Connection {
             if let Some(error) = self.client.take_error() {
                 bail!(error);
             }
-            ensure!(start.elapsed() < TIMEOUT, "it allows no stream");
+            ensure!(
+                start.elapsed() < TIMEOUT,
+                "it does not answer, or allows no stream"
+            );
             thread::sleep(Duration::from_millis(2));
         }
         Ok(())

@@ -1,6 +1,6 @@
-//! What the running daemon's metrics say.
+//! What the running daemon's status says.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
@@ -9,20 +9,24 @@ use sigverify_runtime::{Endpoint, Spec};
 use super::{Finding, SEE_GUARD};
 use crate::commands::output::counted;
 use crate::commands::remote::node::Service;
-use crate::commands::remote::scrape::Scrape;
 use crate::commands::remote::scraper::Scraper;
+use crate::config::AgaveVersion;
+use crate::observe::status_page::{DestinationStatus, StatusPage};
 
 /// The time between the two readings.
 const INTERVAL: Duration = Duration::from_millis(500);
 
+/// The same under a guard, which reads its counters once a second.
+const INTERVAL_WITH_GUARD: Duration = Duration::from_millis(1500);
+
 /// The daemon reads the stakes once a minute by default, and they change once an epoch.
-const OLD_STAKES_SECONDS: f64 = 600.0;
+const OLD_STAKES: Duration = Duration::from_secs(600);
 
 /// Two readings, so that a connection that is closed at once doesn't count as up.
 pub struct Readings {
-    first: Scrape,
-    last: Scrape,
-    increase: Scrape,
+    pub first: StatusPage,
+    pub last: StatusPage,
+    interval: Duration,
 }
 
 impl Readings {
@@ -30,85 +34,112 @@ impl Readings {
     pub fn take(scraper: &Scraper, spec: &Spec) -> Result<(Self, Finding), Finding> {
         let name = scraper.name();
         let read = || {
-            scraper.read().map_err(|error| {
+            scraper.status().map_err(|error| {
                 Finding::failure(format!("no metrics at {name}: {error:#}"))
                     .fix("give the daemon's --config; `journalctl -u sigverifyd` has its log")
             })
         };
         let first = read()?;
-        thread::sleep(INTERVAL);
+        let interval = first
+            .guard
+            .as_ref()
+            .map_or(INTERVAL, |_| INTERVAL_WITH_GUARD);
+        thread::sleep(interval);
         let last = read()?;
 
-        let running = last.by("destination_packets_total", "destination");
-        let configured = spec.policy.destinations.iter();
-        let configured = BTreeSet::from_iter(configured.map(|to| to.endpoint.to_string()));
-        let listeners = last.by("socket_buffer_bytes", "listener");
+        let running: HashSet<_> = last.destinations.iter().map(|to| to.endpoint()).collect();
+        let configured = spec.policy.destinations.iter().map(|to| to.endpoint);
         // A socket unit may have chosen another address for a port.
         let is_open = |port| {
-            listeners
-                .keys()
-                .any(|url| url.ends_with(&format!(":{port}")))
+            last.listeners
+                .iter()
+                .any(|open| open.address.port() == port)
         };
-        if !running.keys().eq(&configured)
-            || !(spec.listeners.iter()).all(|own| is_open(own.endpoint.address.port()))
-        {
+        let mut ports = spec
+            .listeners
+            .iter()
+            .map(|listener| listener.endpoint.address.port());
+        if running != configured.collect() || !ports.all(is_open) {
             return Err(Finding::failure(format!(
                 "the one at {name} has other listeners or destinations than these settings"
             ))
             .fix("give the daemon's --config, or restart it if that has changed"));
         }
-        if last.sum("stalled_threads") > 0.0 {
+        if last.is_stalled {
             return Err(Finding::failure("it has stalled").fix("restart it"));
         }
-        let readings = Self {
-            increase: last.since(&first),
-            first,
-            last,
-        };
         let finding = Finding::ok(format!("runs with these addresses; metrics at {name}"));
-        Ok((readings, finding))
+        Ok((
+            Self {
+                first,
+                last,
+                interval,
+            },
+            finding,
+        ))
     }
 
     /// Whether it knows which senders are staked.
     pub fn stakes(&self) -> Finding {
         const FIX: &str = "correct stakes.rpc; `journalctl -u sigverifyd` has the error";
-        let sources = self.last.by("stake_refreshes_total", "source");
-        let ages = self.last.by("stake_age_seconds", "source");
-        match ages.0.get("rpc") {
-            _ if !sources.0.contains_key("rpc") => {
+        let stakes = &self.last.stakes;
+        match stakes.age {
+            _ if !stakes.has_rpc => {
                 Finding::warning("the daemon has no RPC, so it takes staked senders for unstaked")
                     .fix("set stakes.rpc")
             }
             None => Finding::failure("the daemon has not been able to read them")
                 .fix(FIX)
                 .for_now(),
-            Some(&age) if age > OLD_STAKES_SECONDS => {
-                Finding::warning(format!("the daemon last read them {age:.0} s ago")).fix(FIX)
+            Some(age) if age > OLD_STAKES => {
+                Finding::warning(format!("the daemon last read them {} s ago", age.as_secs()))
+                    .fix(FIX)
             }
-            Some(_) => {
-                let peers = self.last.sum("staked_peers") as u64;
-                Finding::ok(format!(
-                    "the daemon knows {}",
-                    counted(peers, "staked node")
-                ))
-            }
+            Some(_) => Finding::ok(format!(
+                "the daemon knows {}",
+                counted(stakes.peers, "staked node")
+            )),
         }
     }
 
+    /// A warning if the listener gives unstaked senders less than the validator would.
+    pub fn unstaked_rate(&self, listener: usize, version: AgaveVersion) -> Option<Finding> {
+        let (rate, agave) = (
+            self.last.listeners[listener].limits.unstaked_rate?,
+            version.unstaked_rate(),
+        );
+        (rate < agave).then(|| {
+            let text =
+                format!("each unstaked one gets {rate} a second, and {agave} from Agave {version}");
+            Finding::warning(text).fix(format!("set quic.unstaked_rate = {agave}"))
+        })
+    }
+
+    /// The destination in the first reading, and in the last.
+    fn destination(&self, to: Endpoint) -> Option<(&DestinationStatus, &DestinationStatus)> {
+        let [first, last] = [&self.first, &self.last].map(|page| {
+            page.destinations
+                .iter()
+                .find(|other| other.endpoint() == to)
+        });
+        first.zip(last)
+    }
+
     fn is_connected(&self, to: Endpoint) -> bool {
-        let of = |page: &Scrape, name| page.by(name, "destination").of(&to.to_string());
-        of(&self.first, "destination_connections") > 0.0
-            && of(&self.last, "destination_connections") > 0.0
-            && of(&self.increase, "destination_connection_failures_total") == 0.0
+        self.destination(to).is_some_and(|(first, last)| {
+            first.is_up && last.is_up && first.connection_failures == last.connection_failures
+        })
     }
 
     /// Whether the daemon reaches the TPU port.
     pub fn connections(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
-        let judge = |to| match self.is_connected(to) {
-            true => Finding::ok(format!("the daemon is connected to {to}")),
-            false => Finding::failure(format!("the daemon has no lasting connection to {to}"))
+        let judge = |to| {
+            if self.is_connected(to) {
+                return Finding::ok(format!("the daemon is connected to {to}"));
+            }
+            Finding::failure(format!("the daemon has no lasting connection to {to}"))
                 .fix("let it through the validator's firewall; the daemon's log has the error")
-                .for_now(),
+                .for_now()
         };
         with(services, Service::Tpu).map(judge).collect()
     }
@@ -126,11 +157,11 @@ impl Readings {
             .for_now(),
             None => Finding::warning("unknown, since only the forwards port shows it"),
         }];
-        let throttled = self
-            .increase
-            .by("destination_throttled_seconds_total", "destination");
-        let is_throttling =
-            |to: &Endpoint| throttled.of(&to.to_string()) > INTERVAL.as_secs_f64() / 2.0;
+        let is_throttling = |&to: &Endpoint| {
+            self.destination(to).is_some_and(|(first, last)| {
+                last.throttled.saturating_sub(first.throttled) > self.interval / 2
+            })
+        };
         findings.extend(with(services, Service::Tpu).find(is_throttling).map(|to| {
             Finding::warning(format!(
                 "{to} throttles the daemon; it is overloaded, or the connection is older than the stake"
@@ -139,19 +170,16 @@ impl Readings {
         findings
     }
 
-    /// Whether anything has come through the firewall.
+    /// Whether anything has come. Connections would not show that, since this check makes some.
     pub fn senders(&self) -> Finding {
-        let admitted = self.last.sum("quic_admissions_total") as u64;
-        let received = self.last.sum("packets_received_total") as u64;
-        if admitted == 0 {
-            return Finding::warning("none has connected yet; most do only near a leader slot")
-                .fix("make sure that the firewall allows UDP to the daemon's ports");
+        match self.last.packets_received {
+            0 => Finding::warning("none has sent anything yet; most do only near a leader slot")
+                .fix("make sure that the firewall allows UDP to the advertised ports"),
+            received => Finding::ok(format!(
+                "{} since the daemon started",
+                counted(received, "transaction")
+            )),
         }
-        Finding::ok(format!(
-            "{} and {} since the daemon started",
-            counted(admitted, "connection"),
-            counted(received, "transaction")
-        ))
     }
 }
 

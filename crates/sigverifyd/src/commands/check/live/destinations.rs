@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use sigverify_runtime::{DestinationSpec, Endpoint, Scheme, Spec};
+use sigverify_runtime::Endpoint;
 
-use super::connection::Connection;
+use super::connection::{Connection, Path};
 use super::{Entrances, Finding};
 use crate::commands::remote::node::{Node, Service};
+use crate::observe::status_page::{DestinationStatus, StatusPage};
 
 const RUN_SETUP: &str = "correct `forward` and the routes; `sigverifyd setup --print` shows them";
 
@@ -18,13 +19,13 @@ impl Destinations {
     /// Also returns the service behind each destination that is right.
     pub fn judge(
         &mut self,
-        spec: &Spec,
+        daemon: &StatusPage,
         node: &Node,
         entrances: &Entrances,
     ) -> (Vec<(Endpoint, Service)>, Vec<Finding>) {
         let (mut services, mut findings) = (Vec::new(), Vec::new());
-        for destination in &spec.policy.destinations {
-            let to = destination.endpoint;
+        for destination in &daemon.destinations {
+            let to = destination.endpoint();
             findings.push(match self.identify(destination, node, entrances) {
                 Ok(Some((service, verb))) => {
                     services.push((to, service));
@@ -38,12 +39,12 @@ impl Destinations {
         }
         for service in Service::ALL {
             let is_needed = service == Service::Tpu || entrances.listener(service).is_some();
-            let serves = |to: &DestinationSpec| {
+            let serves = |to: &DestinationStatus| {
                 let listener = entrances.listener(service);
-                services.contains(&(to.endpoint, service))
-                    && listener.is_none_or(|number| to.listeners.includes(number))
+                services.contains(&(to.endpoint(), service))
+                    && listener.is_none_or(|number| to.staked_from.contains(&number))
             };
-            if is_needed && !spec.policy.destinations.iter().any(serves) {
+            if is_needed && !daemon.destinations.iter().any(serves) {
                 let text = format!("no route leads {service} traffic to the {service} port");
                 let fix =
                     format!("{RUN_SETUP}. If the validator above is not yours, give --validator");
@@ -56,15 +57,16 @@ impl Destinations {
     /// The service, and a verb for how certain that is. `None` means no port of the validator's.
     fn identify(
         &mut self,
-        destination: &DestinationSpec,
+        destination: &DestinationStatus,
         node: &Node,
         entrances: &Entrances,
     ) -> Result<Option<(Service, &'static str)>, String> {
-        let to = destination.endpoint;
+        let to = destination.endpoint();
         let port = to.address.port();
+        // The unstaked senders of the TPU port may rightly be sent to the forwards port.
         let gets = |service| {
             let listener = entrances.listener(service);
-            listener.is_some_and(|number| destination.listeners.includes(number))
+            listener.is_some_and(|number| destination.staked_from.contains(&number))
         };
         // The daemon may reach the validator by a private address, so ports are what is compared.
         let listed = Service::ALL.into_iter().find(|&service| {
@@ -84,9 +86,8 @@ impl Destinations {
         let past_votes = node
             .tpu_vote
             .and_then(|votes| port.checked_sub(votes.port()));
-        let is_quic = to.scheme == Scheme::Quic;
         let (service, verb) = match (listed, hidden, past_votes) {
-            (Some(_), ..) | (None, Some(_), None) if !is_quic => {
+            (Some(_), ..) | (None, Some(_), None) if !destination.is_quic => {
                 return Err("is UDP, and Agave takes transactions only over quic://".into());
             }
             (Some(service), ..) => (service, "is"),
@@ -109,7 +110,13 @@ impl Destinations {
     }
 
     fn admits_strangers(&mut self, to: Endpoint) -> bool {
-        let admits = || Connection::open(to.address).is_ok();
+        let admits = || {
+            Connection::open(Path {
+                from: None,
+                to: to.address,
+            })
+            .is_ok()
+        };
         *self.0.entry(to).or_insert_with(admits)
     }
 }

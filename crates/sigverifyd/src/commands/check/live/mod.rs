@@ -4,6 +4,7 @@ mod chain;
 mod connection;
 mod daemon;
 mod destinations;
+mod guard;
 mod probe;
 mod traffic;
 
@@ -21,8 +22,8 @@ use super::report::{Finding, Report};
 use crate::commands::output::{delivered, note};
 use crate::commands::remote::node::{self, Node, Service};
 use crate::commands::remote::scraper::Scraper;
-use crate::config::PublicKey;
-use crate::config::{Config, Plan};
+use crate::config::{AgaveVersion, Config, Plan, PublicKey};
+use connection::Path;
 use daemon::Readings;
 use destinations::Destinations;
 use traffic::Entrances;
@@ -102,12 +103,9 @@ pub fn run(args: &Args, config: &Config, plan: &Plan) -> anyhow::Result<Report> 
 
     if let Some(payer) = payer {
         let finding = match (target, &check.rpc) {
-            (Some((listener, identity)), Some(rpc)) if !report.has_failure() => probe::send(
-                rpc,
-                identity,
-                plan.spec.listeners[listener].endpoint,
-                &payer,
-            ),
+            (Some((path, identity)), Some(rpc)) if !report.has_failure() => {
+                probe::send(rpc, identity, path, &payer)
+            }
             _ => Finding::failure("not sent, because of the findings above"),
         };
         report.add("probe", [finding]);
@@ -122,13 +120,15 @@ fn print(report: &mut Report) -> anyhow::Result<bool> {
 }
 
 impl Check<'_> {
-    /// Also returns the number of the listener for TPU traffic, and the validator's identity.
-    fn look(&mut self) -> (Report, Option<(usize, PublicKey)>) {
+    /// Also returns the way that TPU traffic takes to the daemon, and the validator's identity.
+    fn look(&mut self) -> (Report, Option<(Path, PublicKey)>) {
         let mut report = Report::default();
         let readings = Readings::take(&self.scraper, self.spec);
         let readings = report.add_result("daemon", readings);
         if let Some(readings) = &readings {
             report.add("senders' stakes", [readings.stakes()]);
+            let [first, last] = [&readings.first, &readings.last].map(|page| page.guard.as_ref());
+            report.add("guard", guard::findings(first, last));
         }
         if let Some(settings) = self.chain {
             report.add("chain rules", chain::rules(settings, self.rpc.as_ref()));
@@ -138,17 +138,24 @@ impl Check<'_> {
             return (report, None);
         };
 
-        let (entrances, findings) = Entrances::find(self.spec, &node);
+        let Some(readings) = readings else {
+            return (report, None);
+        };
+
+        let (entrances, findings) = Entrances::find(&readings.last, &node);
         report.add("traffic", findings);
-        let (services, findings) = self.destinations.judge(self.spec, &node, &entrances);
+        let (services, findings) = self.destinations.judge(&readings.last, &node, &entrances);
         report.add("destination", findings);
-        if let Some(readings) = &readings {
-            report.add("connection", readings.connections(&services));
-            report.add("stake", readings.stake(&services));
-            report.add("senders", entrances.has_any().then(|| readings.senders()));
+        report.add("connection", readings.connections(&services));
+        report.add("stake", readings.stake(&services));
+        report.add("senders", entrances.has_any().then(|| readings.senders()));
+        if let Some((listener, version)) = entrances.listener(Service::Tpu).zip(node.version()) {
+            report.add("senders", readings.unstaked_rate(listener, version));
         }
-        let listener = entrances.listener(Service::Tpu);
-        (report, listener.map(|listener| (listener, identity)))
+        (
+            report,
+            entrances.path(Service::Tpu).map(|path| (path, identity)),
+        )
     }
 }
 
@@ -171,13 +178,17 @@ fn find_validator(
         Finding::failure(format!("the RPC has no ports for {identity}: {error:#}"))
             .fix(format!("if it lacks --full-rpc-api, {OTHER_RPC}"))
     })?;
-    let client = node.client_id.as_deref().unwrap_or("Agave");
-    let finding = match client {
-        "Agave" => Finding::ok(identity),
-        _ => Finding::warning(format!(
-            "{identity} runs {client:.40}; while connected to BAM or a relayer, it discards all \
-             that the daemon sends"
+    let newest = AgaveVersion::NEWEST_KNOWN;
+    let finding = match node.version() {
+        _ if node.uses_bam() => Finding::failure(format!(
+            "{identity} is connected to BAM, so it discards all that the daemon sends"
         )),
+        Some(version) if version > newest => Finding::warning(format!(
+            "{identity} runs {version}, which is newer than {newest}, the newest Agave that this \
+             release knows; its limits or its transactions may differ"
+        ))
+        .fix("upgrade sigverifyd"),
+        _ => Finding::ok(identity),
     };
     Ok((Validator { identity, node }, finding))
 }

@@ -4,7 +4,6 @@
 //! waits for that.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,11 +11,10 @@ use anyhow::{Context, bail};
 use serde::Deserialize;
 use serde_json::json;
 use sigverify_quic::Identity;
-use sigverify_runtime::Endpoint;
 use sigverify_stakes::Rpc;
 
 use super::Finding;
-use super::connection::Connection;
+use super::connection::{Connection, Path};
 use crate::commands::output::note;
 use crate::config::PublicKey;
 
@@ -64,11 +62,7 @@ struct Status {
     confirmation_status: Option<String>,
 }
 
-pub fn send(rpc: &Rpc, validator: PublicKey, listener: Endpoint, payer: &Identity) -> Finding {
-    let mut to = listener.address;
-    if to.ip().is_unspecified() {
-        to.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
+pub fn send(rpc: &Rpc, validator: PublicKey, to: Path, payer: &Identity) -> Finding {
     try_send(rpc, validator, to, payer)
         .unwrap_or_else(|error| Finding::failure(format!("{error:#}")))
 }
@@ -76,7 +70,7 @@ pub fn send(rpc: &Rpc, validator: PublicKey, listener: Endpoint, payer: &Identit
 fn try_send(
     rpc: &Rpc,
     validator: PublicKey,
-    to: SocketAddr,
+    to: Path,
     payer: &Identity,
 ) -> anyhow::Result<Finding> {
     let confirmed = json!({"commitment": "confirmed"});
@@ -103,7 +97,7 @@ fn try_send(
     let (signature, bytes) = transaction(payer, blockhash.context("the blockhash is malformed")?.0);
     let sent = Connection::open(to).and_then(|daemon| daemon.send(&bytes).map(|()| daemon));
     // Closing the connection now could lose the transaction.
-    let _daemon = sent.with_context(|| format!("cannot send to the daemon at {to}"))?;
+    let _daemon = sent.with_context(|| format!("cannot send to the daemon at {}", to.to))?;
 
     Ok(match wait_for_confirmation(rpc, &signature) {
         Ok(slot) => Finding::ok(format!("confirmed in slot {slot}: {signature}")),

@@ -1,39 +1,47 @@
 //! Whether what is sent to the validator's advertised addresses comes to the daemon.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
-use sigverify_runtime::{Scheme, Spec};
-
+use super::connection::{Connection, Path};
 use super::{Finding, SEE_GUARD};
-use crate::commands::guard;
+use crate::commands::guard::PROBE_ADDRESS;
 use crate::commands::remote::node::{Node, Service, is_local};
+use crate::observe::status_page::StatusPage;
 
-/// How a service's traffic reaches the listener with this number.
+/// How a service's traffic reaches the daemon.
 #[derive(Clone, Copy)]
-enum Entrance {
-    Advertised(usize),
-    Redirected(usize),
+struct Entrance {
+    listener: usize,
+    /// Otherwise the guard steers it.
+    is_advertised: bool,
+    /// The nearest that this host can come to the way of an outside sender.
+    path: Path,
 }
 
 /// For each service, in the order of [`Service::ALL`].
 pub struct Entrances([Option<Entrance>; 2]);
 
 impl Entrances {
-    pub fn find(spec: &Spec, node: &Node) -> (Self, Vec<Finding>) {
-        let results = Service::ALL.map(|service| find(spec, node, service));
+    pub fn find(daemon: &StatusPage, node: &Node) -> (Self, Vec<Finding>) {
+        let results = Service::ALL.map(|service| match find(daemon, node, service) {
+            Ok((entrance, text)) => (Some(entrance), prove(daemon, entrance.path, &text)),
+            Err(finding) => (None, finding),
+        });
         let entrances = Self(results.each_ref().map(|(entrance, _)| *entrance));
         (entrances, results.map(|(_, finding)| finding).into())
     }
 
     pub fn listener(&self, service: Service) -> Option<usize> {
-        let (Entrance::Advertised(number) | Entrance::Redirected(number)) =
-            self.0[service as usize]?;
-        Some(number)
+        Some(self.0[service as usize]?.listener)
+    }
+
+    pub fn path(&self, service: Service) -> Option<Path> {
+        Some(self.0[service as usize]?.path)
     }
 
     /// Whether gossip has the daemon's address, and so not the validator's own.
     pub fn is_advertised(&self, service: Service) -> bool {
-        matches!(self.0[service as usize], Some(Entrance::Advertised(_)))
+        self.0[service as usize].is_some_and(|entrance| entrance.is_advertised)
     }
 
     pub fn has_any(&self) -> bool {
@@ -41,65 +49,71 @@ impl Entrances {
     }
 }
 
-fn find(spec: &Spec, node: &Node, service: Service) -> (Option<Entrance>, Finding) {
-    let address = match node.advertised(service) {
-        Ok(address) => address,
-        Err(error) => return (None, Finding::failure(error)),
-    };
-    let mut destinations = spec
-        .policy
-        .destinations
-        .iter()
-        .map(|to| to.endpoint.address);
-    // Behind NAT, the daemon's public address is not one of its host's.
+/// The way that the traffic should take, and a description of it.
+fn find(daemon: &StatusPage, node: &Node, service: Service) -> Result<(Entrance, String), Finding> {
+    let address = node.advertised(service).map_err(Finding::failure)?;
+    // Behind NAT, a public address is not one of its host's.
     let may_be_daemon = is_local(address.ip()) || node.is_elsewhere(address.ip());
-    if let Some(number) = listener(spec, address.port()).filter(|_| may_be_daemon)
-        && destinations.clone().all(|to| to != address)
-    {
+    let is_destination = daemon.destinations.iter().any(|to| to.address == address);
+    let advertised = daemon.quic_listener(address.port());
+    if let Some(listener) = advertised.filter(|_| may_be_daemon && !is_destination) {
+        let to = on_this_host(address, daemon.listeners[listener].address);
+        let entrance = Entrance {
+            listener,
+            is_advertised: true,
+            path: Path { from: None, to },
+        };
         let text = format!("the validator advertises the daemon, {address}, as its {service} port");
-        return (Some(Entrance::Advertised(number)), Finding::ok(text));
+        return Ok((entrance, text));
     }
 
-    let is_one_host = destinations.any(|to| is_local(to.ip()));
-    let redirect = match node.advertised(Service::Tpu) {
-        Ok(tpu) if is_one_host => guard::redirected_port(tpu.port(), address.port()),
-        _ => Ok(None),
+    let guard = daemon.guard.as_ref().filter(|guard| guard.is_diverting());
+    let mut steered = guard.iter().flat_map(|guard| &guard.report.steered_ports);
+    let port = steered.find_map(|&(from, to)| (from == address.port()).then_some(to));
+    if let Some((port, listener)) = port.zip(port.and_then(|port| daemon.quic_listener(port))) {
+        let path = Path {
+            from: Some(PROBE_ADDRESS.into()),
+            to: on_this_host(address, (Ipv4Addr::UNSPECIFIED, address.port()).into()),
+        };
+        let entrance = Entrance {
+            listener,
+            is_advertised: false,
+            path,
+        };
+        return Ok((
+            entrance,
+            format!("{service} traffic to {address} is redirected to port {port}"),
+        ));
+    }
+    let text = format!("{service} traffic goes to {address}, and not through the daemon");
+    Err(match daemon.listeners.len() {
+        // An operator may leave the forwards port to the validator.
+        1 if service == Service::Forwards => Finding::warning(text),
+        _ => Finding::failure(text).fix(SEE_GUARD).for_now(),
+    })
+}
+
+/// The `public` address if this host has it, and otherwise that of the socket behind it.
+fn on_this_host(public: SocketAddr, socket: SocketAddr) -> SocketAddr {
+    if is_local(public.ip()) {
+        public
+    } else if socket.ip().is_unspecified() {
+        (Ipv4Addr::LOCALHOST, socket.port()).into()
+    } else {
+        socket
+    }
+}
+
+/// Makes a handshake along the path, which only the daemon can finish under its identity.
+fn prove(daemon: &StatusPage, path: Path, text: &str) -> Finding {
+    let problem = match Connection::identify(path) {
+        Ok(key) if key == daemon.identity => {
+            return Finding::ok(format!("{text}, and the daemon answers there"));
+        }
+        Ok(key) => format!("{key} answers there, and not the daemon"),
+        Err(error) => format!("a handshake fails: {error:#}"),
     };
-    match redirect {
-        Ok(Some(port)) => redirected(spec, service, address, port),
-        Ok(None) => {
-            let text = format!("{service} traffic goes to {address}, and not through the daemon");
-            let finding = match spec.listeners.len() {
-                // An operator may leave the forwards port to the validator.
-                1 if service == Service::Forwards => Finding::warning(text),
-                _ => Finding::failure(text).fix(SEE_GUARD).for_now(),
-            };
-            (None, finding)
-        }
-        Err(error) => {
-            let text = format!("cannot see whether {address} is redirected: {error:#}");
-            (None, Finding::failure(text).fix("run this check with sudo"))
-        }
-    }
-}
-
-fn redirected(
-    spec: &Spec,
-    service: Service,
-    from: SocketAddr,
-    port: u16,
-) -> (Option<Entrance>, Finding) {
-    let text = format!("{service} traffic to {from} is redirected to port {port}");
-    match listener(spec, port) {
-        Some(number) => (Some(Entrance::Redirected(number)), Finding::ok(text)),
-        None => {
-            let finding = Finding::failure(format!("{text}, where this daemon has no listener"));
-            (None, finding.fix("correct the guard's flags"))
-        }
-    }
-}
-
-fn listener(spec: &Spec, port: u16) -> Option<usize> {
-    let mut endpoints = spec.listeners.iter().map(|own| own.endpoint);
-    endpoints.position(|own| own.scheme == Scheme::Quic && own.address.port() == port)
+    Finding::failure(format!("{text}, but {problem}"))
+        .fix(SEE_GUARD)
+        .for_now()
 }

@@ -1,0 +1,38 @@
+//! The cluster's stakes on disk, so that a start does not depend on the RPC answering.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{self, Path};
+use std::time::{Duration, SystemTime};
+
+use sigverify_stakes::Lamports;
+use tempfile::NamedTempFile;
+use tracing::warn;
+
+use crate::config::stakes::{Overrides, StakeMap, overrides_text};
+
+/// Stakes change once an epoch, which lasts about a day. After this long too many have.
+const MAX_AGE: Duration = Duration::from_secs(7 * 86_400);
+
+/// The stakes and the time that they are from, if the file has recent ones.
+pub fn load(path: &Path) -> Option<(Lamports, SystemTime)> {
+    let time = fs::metadata(path).ok()?.modified().ok()?;
+    if time.elapsed().unwrap_or_default() > MAX_AGE {
+        return None;
+    }
+    let file = Overrides::read(path).inspect_err(|error| warn!("stakes.save: {error:#}"));
+    Some((file.ok()?.lamports, time))
+}
+
+/// Replaces the file atomically.
+pub fn save(path: &Path, stakes: &StakeMap) -> io::Result<()> {
+    let path = path::absolute(path)?;
+    if fs::metadata(&path).is_ok_and(|file| !file.is_file()) {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    draft.write_all(overrides_text(stakes).as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    Ok(())
+}

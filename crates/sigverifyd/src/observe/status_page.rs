@@ -1,0 +1,167 @@
+//! `/status`: how the daemon is, for the commands that act on that.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sigverify_pipeline::{Clock, Count};
+use sigverify_runtime::{Endpoint, ListenerLimits, OpenDestination, OpenListener, Scheme};
+
+use super::guard::GuardStatus;
+use super::status::Status;
+use crate::config::PublicKey;
+
+#[derive(Deserialize, Serialize)]
+pub struct StatusPage {
+    pub identity: PublicKey,
+    pub is_stopping: bool,
+    /// The time since every packet thread last went round its loop.
+    pub since_progress: Duration,
+    pub is_stalled: bool,
+    pub packets_received: u64,
+    /// In the order of their numbers.
+    pub listeners: Vec<ListenerStatus>,
+    pub destinations: Vec<DestinationStatus>,
+    pub stakes: StakesStatus,
+    pub guard: Option<GuardStatus>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct ListenerStatus {
+    pub address: SocketAddr,
+    pub is_quic: bool,
+    pub limits: SenderLimits,
+}
+
+/// What a QUIC port allows its senders, in the terms that Agave and the daemon share.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct SenderLimits {
+    pub unstaked_rate: Option<NonZeroU32>,
+    pub staked_connections: usize,
+    pub unstaked_connections: usize,
+    pub connections_per_staked_peer: usize,
+    pub connections_per_unstaked_peer: usize,
+    pub connections_per_minute: u32,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct DestinationStatus {
+    pub address: SocketAddr,
+    pub is_quic: bool,
+    pub is_up: bool,
+    /// The numbers of the listeners whose staked senders it serves.
+    pub staked_from: Vec<usize>,
+    /// Likewise for the unstaked ones.
+    pub unstaked_from: Vec<usize>,
+    /// How long ago the oldest connection that takes streams was begun.
+    pub oldest_connection: Option<Duration>,
+    pub connection_failures: u64,
+    pub throttled: Duration,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct StakesStatus {
+    pub has_rpc: bool,
+    /// The time since the RPC gave them, before this start if they were saved.
+    pub age: Option<Duration>,
+    /// The cluster's lamports, without overrides. It is zero until they are known.
+    pub total: u64,
+    /// Keys that count as staked.
+    pub peers: u64,
+    /// Keys in the overrides, besides the daemon's own.
+    pub overrides: u64,
+    pub threshold: u32,
+}
+
+impl StatusPage {
+    pub fn new(status: &Status) -> Self {
+        let (monitor, stakes) = (&status.monitor, &status.stakes);
+        let listener = |(listener, limits): (&OpenListener, &ListenerLimits)| ListenerStatus {
+            address: listener.endpoint().address,
+            is_quic: listener.endpoint().scheme == Scheme::Quic,
+            limits: limits.into(),
+        };
+        let limits = status.limits.load();
+        let listeners = monitor.listeners().iter().zip(limits.iter());
+        let destination = |to| DestinationStatus::new(to, monitor.listeners().len());
+        let now = monitor.clock().now();
+        Self {
+            identity: PublicKey(status.daemon.spec().identity.public_key()),
+            is_stopping: status.is_stopping.load(Relaxed),
+            since_progress: Duration::from_nanos(now.saturating_sub(monitor.oldest_heartbeat())),
+            is_stalled: !monitor.stalled().is_empty(),
+            packets_received: monitor.totals()[Count::Received],
+            listeners: listeners.map(listener).collect(),
+            destinations: monitor.destinations().iter().map(destination).collect(),
+            stakes: StakesStatus {
+                has_rpc: stakes.rpc.in_use.load(Relaxed),
+                age: stakes.rpc.age(),
+                total: stakes.total.get(),
+                peers: stakes.peers.get(),
+                overrides: stakes.override_count.get(),
+                threshold: stakes.threshold.get() as u32,
+            },
+            guard: status.guard.status(),
+        }
+    }
+
+    /// The number of the QUIC listener on `port`.
+    pub fn quic_listener(&self, port: u16) -> Option<usize> {
+        let mut listeners = self.listeners.iter();
+        listeners.position(|listener| listener.is_quic && listener.address.port() == port)
+    }
+}
+
+impl DestinationStatus {
+    fn new(destination: &OpenDestination, listeners: usize) -> Self {
+        let from = |is_staked| {
+            let serves = |&number: &usize| destination.listeners().contains(number, is_staked);
+            (0..listeners).filter(serves).collect()
+        };
+        let client = destination.stats().quic.unwrap_or_default();
+        Self {
+            address: destination.endpoint().address,
+            is_quic: destination.endpoint().scheme == Scheme::Quic,
+            is_up: destination.is_up(),
+            staked_from: from(true),
+            unstaked_from: from(false),
+            oldest_connection: client.oldest_connection,
+            connection_failures: client.failures,
+            throttled: client.throttled,
+        }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        let scheme = if self.is_quic {
+            Scheme::Quic
+        } else {
+            Scheme::Udp
+        };
+        Endpoint::new(scheme, self.address)
+    }
+}
+
+impl SenderLimits {
+    pub fn allow_as_many_connections_as(&self, other: &Self) -> bool {
+        self.staked_connections >= other.staked_connections
+            && self.unstaked_connections >= other.unstaked_connections
+            && self.connections_per_staked_peer >= other.connections_per_staked_peer
+            && self.connections_per_unstaked_peer >= other.connections_per_unstaked_peer
+            && self.connections_per_minute >= other.connections_per_minute
+    }
+}
+
+impl From<&ListenerLimits> for SenderLimits {
+    fn from(limits: &ListenerLimits) -> Self {
+        Self {
+            unstaked_rate: limits.unstaked_rate,
+            staked_connections: limits.quic.staked_connections,
+            unstaked_connections: limits.quic.unstaked_connections,
+            connections_per_staked_peer: limits.quic.connections_per_staked_peer,
+            connections_per_unstaked_peer: limits.quic.connections_per_unstaked_peer,
+            connections_per_minute: limits.quic.connections_per_minute,
+        }
+    }
+}
