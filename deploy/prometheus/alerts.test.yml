@@ -260,3 +260,32 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SigverifydRejecting", alertstate="firing"})
         eval_time: 16m
         exp_samples: [{labels: '{instance="bad"}', value: 1}, {labels: '{instance="observing"}', value: 1}]
+
+  - name: the guard stays out or is gone, and not a restart or a daemon without one
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_guard_diverted{instance="bad"}', values: 1 0x9}
+      - {series: 'sigverify_guard_diverted{instance="gone"}', values: 1 stale}
+      - {series: 'sigverify_guard_diverted{instance="restarted"}', values: 1x7 0 0}
+      - {series: 'sigverify_uptime_seconds{instance="bad"}', values: 900+60x10}
+      - {series: 'sigverify_uptime_seconds{instance="gone"}', values: 900+60x10}
+      - {series: 'sigverify_uptime_seconds{instance="restarted"}', values: 900+60x10}
+      - {series: 'sigverify_uptime_seconds{instance="unguarded"}', values: 900+60x10}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydBypassed", alertstate="firing"})
+        eval_time: 9m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}, {labels: '{instance="gone"}', value: 1}]
+
+  - name: most packets go round the daemon for long
+    interval: 1m
+    input_series:
+      - {series: 'sigverify_guard_diverted{instance="bad"}', values: 1x70}
+      - {series: 'sigverify_guard_bypassed_packets_total{instance="bad"}', values: 0+600x70}
+      - {series: 'sigverify_guard_steered_packets_total{instance="bad"}', values: 0+400x70}
+      - {series: 'sigverify_guard_diverted{instance="good"}', values: 1x70}
+      - {series: 'sigverify_guard_bypassed_packets_total{instance="good"}', values: 0+400x70}
+      - {series: 'sigverify_guard_steered_packets_total{instance="good"}', values: 0+600x70}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SigverifydMostlyBypassed", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]

@@ -47,6 +47,27 @@ groups:
           summary: "{{ $labels.instance }} has received nothing for six hours."
           advice: Check the address that the validator advertises, the firewall, and the balancer.
 
+      # It looks back, because a daemon that restarts while its guard is gone has no such series.
+      - alert: SigverifydBypassed
+        expr: |
+          max_over_time(sigverify_guard_diverted[1d]) and sigverify_uptime_seconds
+          unless sigverify_guard_diverted == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "New senders go to the validator, and not to {{ $labels.instance }}."
+          advice: The guard's journal names the cause, and so does `sigverifyd check --live`.
+
+      - alert: SigverifydMostlyBypassed
+        expr: |
+          rate(sigverify_guard_bypassed_packets_total[15m]) > rate(sigverify_guard_steered_packets_total[15m])
+          and sigverify_guard_diverted == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Most packets go round {{ $labels.instance }}."
+          advice: Their senders connected to the validator while the daemon was away. They are unfiltered until they reconnect.
+
       - alert: SigverifydStakesStale
         expr: |
           increase(sigverify_stake_refreshes_total{result="failed"}[15m]) > 0
@@ -55,7 +76,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} can't read stakes from its {{ $labels.source }} source."
-          advice: The log has the cause under "cannot read the stakes". The last good stakes stay in force, but a restart forgets them.
+          advice: The log has the cause under "cannot read the stakes". The last good stakes stay in force.
 
       - alert: SigverifydChainRulesOff
         expr: sum without (cause) (avg_over_time(sigverify_chain_feed_problem[5m])) > 0.5

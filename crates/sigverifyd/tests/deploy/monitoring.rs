@@ -157,6 +157,9 @@ fn every_query_of_the_dashboard_and_the_rules_finds_data() {
             "$0" replay - --to "$2" --rate 200"#;
         Running::start(Command::new("sh").args(["-c", script, BINARY, seed, url]))
     }).collect::<Vec<_>>();
+    let packets = json!({"handshakes": 1, "steered": 2, "bypassed": 3});
+    let report = json!({"diverted": true, "steered_ports": [], "packets": packets});
+    daemon.post_report(&json!({"report": report}).to_string());
     let prometheus = watch(&daemon, &folder);
 
     let rules = [rules("recording.yml"), rules("alerts.yml")].concat();

@@ -1,7 +1,6 @@
 //! Mistakes that would otherwise cost the validator its traffic or its overrides.
 
 use std::fs::{self, Permissions};
-use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 
 use sigverify_quic::{Identity, boot_id};
@@ -166,18 +165,10 @@ fn only_a_guard_on_the_daemons_host_gets_the_reset_secret() {
     let daemon = Launch::to(&[&Peer::new()])
         .args("--listen quic://127.0.0.1:0")
         .start();
-    let post = |body: &str| {
-        let (mut stream, mut reply) = (daemon.connect(), String::new());
-        let head = format!("POST /guard HTTP/1.1\r\nContent-Length: {}", body.len());
-        stream
-            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
-            .unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        reply
-    };
+    let packets = serde_json::json!({"handshakes": 1, "steered": 2, "bypassed": 3});
     let report = |boot_id: Option<String>| {
-        let report = serde_json::json!({"diverted": true, "steered_ports": []});
-        post(&serde_json::json!({"report": report, "boot_id": boot_id}).to_string())
+        let report = serde_json::json!({"diverted": true, "steered_ports": [], "packets": packets});
+        daemon.post_report(&serde_json::json!({"report": report, "boot_id": boot_id}).to_string())
     };
     assert!(report(None).contains("\"reset_secret\": null"));
     assert!(report(Some("another host's".into())).contains("\"reset_secret\": null"));
@@ -188,7 +179,7 @@ fn only_a_guard_on_the_daemons_host_gets_the_reset_secret() {
             .body
             .contains(boot_id().unwrap().trim())
     );
-    assert!(post("[[[").starts_with("HTTP/1.1 400"));
+    assert!(daemon.post_report("[[[").starts_with("HTTP/1.1 400"));
 
     let manual = include_str!("../../../../docs/metrics.md");
     let page = daemon.get("/metrics").body;
@@ -196,7 +187,7 @@ fn only_a_guard_on_the_daemons_host_gets_the_reset_secret() {
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let names: Vec<_> = names.filter(|name| name.contains("guard")).collect();
-    assert!(!names.is_empty() && names.iter().all(|name| manual.contains(name)));
+    assert!(names.len() == 4 && names.iter().all(|name| manual.contains(name)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The daemon's process, its log and its HTTP port.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -95,6 +95,17 @@ impl Daemon {
 
     pub fn get(&self, path: &str) -> Response {
         http_get(&self.fact("metrics"), path, "1.1").expect("the daemon should answer")
+    }
+
+    /// The whole answer to a guard's report, with its head.
+    pub fn post_report(&self, body: &str) -> String {
+        let (mut stream, mut reply) = (self.connect(), String::new());
+        let head = format!("POST /guard HTTP/1.1\r\nContent-Length: {}", body.len());
+        stream
+            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+            .unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
     }
 
     pub fn metrics(&self) -> Metrics {

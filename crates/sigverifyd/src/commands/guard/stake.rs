@@ -210,9 +210,9 @@ mod tests {
         for seed in 0..200 {
             let random = &mut StdRng::seed_from_u64(seed);
             let threshold = [200, 5_000, 50_000, 500_000][seed as usize % 4];
-            // From 100 SOL to 10 million, with as many in each decade.
+            // From 100 SOL to three million, with as many in each decade, and 600 million in all.
             let mut entry = || {
-                let stake = 10f64.powf(random.random_range(2.0..7.0)) * SOL as f64;
+                let stake = 10f64.powf(random.random_range(2.0..6.5)) * SOL as f64;
                 (PublicKey(random.random()), stake as u64)
             };
             let cluster: StakeMap = (0..2000).map(|_| entry()).collect();
