@@ -59,6 +59,10 @@ pub struct Spec {
     /// [`Interface::find`](sigverify_xdp::Interface::find) gives them. With any, the listeners'
     /// sockets use recvmmsg, and the packet threads give up their capabilities.
     pub xdp: Vec<sigverify_xdp::Interface>,
+    /// How many of each such interface's first queues are left for a validator to send on.
+    pub xdp_reserved_queues: u32,
+    /// Whether AF_XDP uses zero-copy where the driver has it.
+    pub xdp_zero_copy: bool,
     /// For listening sockets of either transport.
     pub listen_options: ListenOptions,
     /// For sending sockets.
@@ -173,6 +177,8 @@ impl Spec {
             io: Io::Uring,
             io_may_fall_back: true,
             xdp: Vec::new(),
+            xdp_reserved_queues: sigverify_xdp::Options::DEFAULT_RESERVED_QUEUES,
+            xdp_zero_copy: false,
             listen_options: Default::default(),
             send_options: Default::default(),
             identity: Identity::generate(),
@@ -205,13 +211,18 @@ impl Spec {
 
     /// For AF_XDP sockets, whose rings take the place of a receive buffer.
     pub fn xdp_options(&self) -> sigverify_xdp::Options {
-        sigverify_xdp::Options::with_ring_size(self.listen_options.receive_buffer)
+        let ring_bytes = self.listen_options.receive_buffer;
+        sigverify_xdp::Options::new(ring_bytes, self.xdp_reserved_queues, self.xdp_zero_copy)
     }
 
     /// The bytes that the AF_XDP sockets lock at the start.
     pub fn xdp_memory(&self) -> usize {
-        let queues: usize = self.xdp.iter().map(|interface| interface.queues()).sum();
-        queues * self.xdp_options().memory()
+        let options = self.xdp_options();
+        let queues = self
+            .xdp
+            .iter()
+            .flat_map(|interface| options.queues(interface));
+        queues.count() * options.memory()
     }
 
     /// The numbers of the listeners that speak `scheme`.

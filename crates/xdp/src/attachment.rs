@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,13 +35,40 @@ const COUNTER_SIZE: usize = 64;
 pub struct Options {
     /// How many frames can wait in each queue's ring; a power of two.
     ring: usize,
+    reserved_queues: u32,
+    zero_copy: bool,
 }
 
 impl Options {
-    /// For rings that hold about `bytes` each.
-    pub fn with_ring_size(bytes: usize) -> Self {
-        let ring = 1 << (bytes / FRAME_SIZE).clamp(64, 1 << 18).ilog2();
-        Self { ring }
+    /// A queue takes one AF_XDP socket. Agave sends through one on queue 0 by default, and
+    /// panics at its start if that queue is taken.
+    pub const DEFAULT_RESERVED_QUEUES: u32 = 1;
+
+    /// For rings that hold about `ring_bytes` each. Each interface's first `reserved_queues` get
+    /// no socket, and with `zero_copy` the others use that where the driver can.
+    pub fn new(ring_bytes: usize, reserved_queues: u32, zero_copy: bool) -> Self {
+        Self {
+            ring: 1 << (ring_bytes / FRAME_SIZE).clamp(64, 1 << 18).ilog2(),
+            reserved_queues,
+            zero_copy,
+        }
+    }
+
+    /// The numbers of the queues that get a socket.
+    pub fn queues(&self, interface: &Interface) -> Range<u32> {
+        self.reserved_queues..interface.queues
+    }
+
+    /// What to tell the operator, if that leaves none.
+    pub fn queue_warning(&self, interface: &Interface) -> Option<String> {
+        self.queues(interface).is_empty().then(|| {
+            format!(
+                "every queue of {} is reserved for a validator, so XDP only drops refused ranges \
+                 there; add queues with `ethtool -L`, or set udp.xdp_reserved_queues = 0 if no \
+                 validator runs on this host",
+                interface.name()
+            )
+        })
     }
 
     /// How many frames can wait in each queue's ring.
@@ -56,7 +84,7 @@ impl Options {
     /// These never wait in the ring, so a stalled reader leaves the driver its buffers.
     fn spare_frames(&self) -> usize {
         match self.ring {
-            MIN_ZERO_COPY_RING.. => self.ring / 2,
+            MIN_ZERO_COPY_RING.. if self.zero_copy => self.ring / 2,
             _ => 0,
         }
     }
@@ -108,9 +136,11 @@ pub struct Refused {
     pub bytes: u64,
 }
 
-/// An interface that was given the program. The program stays until the last of its [`Queue`]s
-/// is dropped or the process dies, and this can be read for longer.
+/// An interface that was given the program. The program stays until this and all of its
+/// [`Queue`]s are dropped, or the process dies.
 pub struct Attachment {
+    /// The program drops refused ranges even if no queue has a socket.
+    _hook: Arc<Hook>,
     interface: Interface,
     /// Why the driver would not run the program.
     driver_error: Option<io::Error>,
@@ -122,7 +152,7 @@ pub struct Attachment {
 
 impl Attachment {
     /// Takes the datagrams for those of `listeners` whose addresses are on `interface`. It uses
-    /// driver mode and zero-copy where they work, and fails if another program is there.
+    /// driver mode where that works, and fails if another program is there.
     pub fn open(
         interface: &Interface,
         listeners: &[SocketAddr],
@@ -146,14 +176,15 @@ impl Attachment {
 
         let may_zero_copy = driver_error.is_none() && options.allows_zero_copy(interface);
         let mut queues = Vec::new();
-        for (number, mut socket) in (0..).zip(sockets) {
+        for (number, mut socket) in sockets {
             bind(&mut socket, interface, number, may_zero_copy)?;
             queues.push(Queue::new(socket, number, Arc::clone(&hook)).map_err(explain_bpf)?);
         }
         let attachment = Self {
+            _hook: hook,
             interface: interface.clone(),
             driver_error,
-            is_zero_copy: queues.iter().all(Queue::is_zero_copy),
+            is_zero_copy: !queues.is_empty() && queues.iter().all(Queue::is_zero_copy),
             listeners: listeners.len(),
             counters: maps.counters,
             queues: queues.iter().map(Queue::counters).collect(),
@@ -164,6 +195,11 @@ impl Attachment {
     /// Where it is.
     pub fn interface(&self) -> &Interface {
         &self.interface
+    }
+
+    /// How many queues have a socket.
+    pub fn queues(&self) -> usize {
+        self.queues.len()
     }
 
     /// Where the program runs.
@@ -194,11 +230,14 @@ impl Attachment {
             refused: vec![Refused::default(); self.listeners],
             ..Stats::default()
         };
-        let mut keys = 0u32..;
         for queue in &self.queues {
             stats.received += queue.received.load(Relaxed);
             stats.invalid += queue.invalid.load(Relaxed);
             stats.ring_full += queue.ring_full();
+        }
+        // The program refuses on the reserved queues too.
+        let mut keys = 0u32..;
+        for _ in 0..self.interface.queues {
             for (refused, key) in stats.refused.iter_mut().zip(&mut keys) {
                 let mut words = [[0; 8]; COUNTER_SIZE / 8];
                 // An array has every key.
@@ -223,7 +262,7 @@ pub fn probe(
         Maps::new(interface, listeners)?.load(interface, listeners, &refusals, Mode::Generic)?;
         // A program's owner has the queues too, and `Interface::holder` says more about that.
         let is_free = interface.holder().is_none();
-        for (number, mut socket) in (0..).zip(sockets(interface, options)?) {
+        for (number, mut socket) in sockets(interface, options)? {
             if is_free {
                 // Without zero-copy, the driver is not involved.
                 bind(&mut socket, interface, number, false)?;
@@ -270,9 +309,12 @@ impl Maps {
     }
 }
 
-/// One for each queue.
-fn sockets(interface: &Interface, options: Options) -> anyhow::Result<Vec<Socket>> {
-    (0..interface.queues).map(|_| socket(options)).collect()
+/// One for each queue that is not reserved, with the queue's number.
+fn sockets(interface: &Interface, options: Options) -> anyhow::Result<Vec<(u32, Socket)>> {
+    let queues = options.queues(interface);
+    queues
+        .map(|number| Ok((number, socket(options)?)))
+        .collect()
 }
 
 fn socket(options: Options) -> anyhow::Result<Socket> {
@@ -304,8 +346,9 @@ fn bind(
     let bind = || socket.bind(interface.link.index, queue, may_zero_copy);
     retry_on(libc::EBUSY, bind).map_err(|error| match error.raw_os_error() {
         Some(libc::EBUSY) => anyhow!(
-            "another process has an AF_XDP socket on queue {queue} of {name}, as Agave does when \
-             it sends through XDP; `sudo ss --xdp -p` shows which"
+            "another process has an AF_XDP socket on queue {queue} of {name}, and `sudo ss --xdp \
+             -p` shows which; if it is Agave, set udp.xdp_reserved_queues to the number of its \
+             --xdp-cpu-cores, which is 1 by default"
         ),
         _ => anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name}: {error}"),
     })
@@ -369,7 +412,7 @@ mod tests {
     }
 
     fn open() -> anyhow::Result<(Attachment, Vec<Queue>)> {
-        let (refusals, options) = (Refusals::new()?, Options::with_ring_size(0));
+        let (refusals, options) = (Refusals::new()?, Options::new(0, 0, false));
         Attachment::open(&wire(), &listeners(), &refusals, options)
     }
 
@@ -380,7 +423,7 @@ mod tests {
     #[test]
     fn a_probe_finds_another_socket_on_a_queue() {
         at_the_near_end(|| {
-            let options = Options::with_ring_size(0);
+            let options = Options::new(0, 0, false);
             let mut other = socket(options).unwrap();
             other.bind(wire().link.index, 0, false).unwrap();
             let error = probe(&[wire()], &listeners(), options).unwrap_err();
@@ -412,7 +455,7 @@ mod tests {
         at_the_near_end(|| {
             for (mtu, expected) in [(1500, true), (1770, true), (1771, false), (9000, false)] {
                 shell(&format!("ip link set wire mtu {mtu}"));
-                let options = Options::with_ring_size(8 << 20);
+                let options = Options::new(8 << 20, 0, true);
                 assert_eq!(options.allows_zero_copy(&wire()), expected, "{mtu}");
             }
         });

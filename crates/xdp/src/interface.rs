@@ -169,7 +169,7 @@ mod tests {
             add(&mut found, SocketAddr::ip(listener), &vlan, &links).unwrap();
         }
         assert_eq!(Vec::from_iter(found.iter().map(Interface::name)), ["near"]);
-        let (refusals, options) = (Refusals::new().unwrap(), Options::with_ring_size(0));
+        let (refusals, options) = (Refusals::new().unwrap(), Options::new(0, 0, false));
         let (_, mut queues) = Attachment::open(&found[0], &listeners, &refusals, options).unwrap();
 
         let frames = [0x124, 0x023, 0x123].map(|id: u16| {

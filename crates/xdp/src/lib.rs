@@ -2,8 +2,8 @@
 //!
 //! [`Interface::find`] goes from the listeners' addresses to the devices that carry them.
 //! [`Attachment::open`] puts an XDP program on one, and gives a [`Queue`] for each of its
-//! receive queues. The program takes only plain datagrams for the listeners. Everything else
-//! goes on to the kernel, so each listener still needs an ordinary socket.
+//! receive queues but the reserved ones. The program takes only plain datagrams for the listeners.
+//! Everything else goes on to the kernel, so each listener still needs an ordinary socket.
 //!
 //! Opening needs `CAP_NET_ADMIN`, `CAP_NET_RAW` and `CAP_BPF`. Nothing after it needs any.
 

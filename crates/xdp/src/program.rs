@@ -143,7 +143,7 @@ impl Program<'_> {
         code.place(allowed);
         code.load_map(R1, self.sockets);
         code.load(U32, R2, CONTEXT, RX_QUEUE_INDEX);
-        // This is the result for a queue without a socket.
+        // This is the result for a queue without a socket, such as a reserved one.
         code.alu(Mov, R3, XDP_PASS);
         code.call(Helper::RedirectMap);
         code.exit();

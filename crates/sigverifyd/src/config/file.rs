@@ -100,6 +100,8 @@ table!(Udp {
     receive_buffer: ByteSize = size(ListenOptions::default().receive_buffer),
     send_buffer: ByteSize = size(SendOptions::default().send_buffer),
     gso: bool = SendOptions::default().gso,
+    xdp_reserved_queues: u32 = sigverify_xdp::Options::DEFAULT_RESERVED_QUEUES,
+    xdp_zero_copy: bool = false,
 });
 
 table!(Quic {

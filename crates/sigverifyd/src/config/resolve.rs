@@ -140,6 +140,8 @@ impl Settings<'_> {
         spec.io_may_fall_back = config.udp.io == IoChoice::Auto;
         if config.udp.io == IoChoice::Xdp {
             spec.xdp = xdp_interfaces(&listen, &mut problems);
+            spec.xdp_reserved_queues = config.udp.xdp_reserved_queues;
+            spec.xdp_zero_copy = config.udp.xdp_zero_copy;
         }
         spec.chain_rules = self.chain.is_some();
         spec.listen_options = self.listen_options;

@@ -6,8 +6,8 @@
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::Path;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::ensure;
 use sigverify_ed25519::Backend;
@@ -179,7 +179,11 @@ impl<'a> Trial<'a> {
     ) -> anyhow::Result<Self> {
         pin(cpus.load())?;
         let (mut sink, core) = (Sink::new(workload)?, CpuSet::from_iter([cpus.daemon()]));
-        let daemon = Daemon::start_at(LISTENER, binary, &core, sink.address(), &[mode])?;
+        // The veth has one queue, which the daemon would otherwise leave for a validator.
+        let config = tempfile::NamedTempFile::new()?;
+        fs::write(&config, "udp.xdp_reserved_queues = 0")?;
+        let flags = [mode, &format!("--config={}", config.path().display())];
+        let daemon = Daemon::start_at(LISTENER, binary, &core, sink.address(), &flags)?;
         sink.saturate(sender, 0..warm_up_end(workload), &mut Saturated::default())?;
         Ok(Self {
             cpu_before: daemon.cpu_seconds()?,

@@ -16,7 +16,7 @@ use crate::transport::udp::{BURST, UdpIngress};
 use crate::{OpenListener, Scheme, Spec};
 
 /// How often a busy thread reads sockets that were empty. Each look is a system call, and only
-/// fragments and local senders come that way.
+/// fragments, local senders and the reserved queues come that way.
 const SOCKET_INTERVAL: Nanos = 200_000;
 
 /// Waking for a frame costs many times more than reading it. So above this many frames in a

@@ -47,6 +47,7 @@ impl Xdp {
             let (attachment, queues) =
                 opened.with_context(|| format!("cannot use XDP on {}", interface.name()))?;
             warnings.extend(attachment.mode_warning());
+            warnings.extend(spec.xdp_options().queue_warning(interface));
             attachments.push(attachment);
             all.extend(queues);
         }

@@ -19,7 +19,10 @@ pub fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
              /usr/share/sigverifyd/xdp.conf",
         ),
     };
-    spec.xdp.iter().map(interface).chain([probe]).collect()
+    let options = spec.xdp_options();
+    let unread = spec.xdp.iter().flat_map(|own| options.queue_warning(own));
+    let findings = spec.xdp.iter().map(interface).chain([probe]);
+    findings.chain(unread.map(Finding::warning)).collect()
 }
 
 fn interface(interface: &Interface) -> Finding {

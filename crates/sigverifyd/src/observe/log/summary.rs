@@ -26,7 +26,7 @@ pub fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
         info!(
             target: ALWAYS,
             interface = %attachment.interface().name(),
-            queues = attachment.interface().queues(),
+            queues = attachment.queues(),
             mode = %attachment.mode().name(),
             zero_copy = attachment.is_zero_copy(),
             "receiving through AF_XDP, ahead of the firewall"

@@ -11,7 +11,7 @@ pub fn encode(page: &mut Page, attachments: &[Attachment]) -> fmt::Result {
     let queues = attachments.iter().map(|own| {
         let zero_copy = if own.is_zero_copy() { "true" } else { "false" };
         let labels = [own.interface().name(), own.mode().name(), zero_copy];
-        (labels, gauge(own.interface().queues() as u64))
+        (labels, gauge(own.queues() as u64))
     });
     page.family(
         "xdp_queues",

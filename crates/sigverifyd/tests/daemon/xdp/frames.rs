@@ -94,7 +94,8 @@ fn the_same_frames_arrive_as_through_a_socket() {
     Wire::run(|wire| {
         for io in ["mmsg", "xdp"] {
             let flags = format!("--io {io} --listen 10.9.0.1:9000 --listen [fd09::1]:9000");
-            let mut daemon = Launch::to(&[&wire.validator]).args(&flags).start();
+            let launch = Launch::to(&[&wire.validator]).args(&flags);
+            let mut daemon = launch.set("udp.xdp_reserved_queues = 0").start();
             wire.far(|| send_frames("wire", &frames));
             for _ in &expected {
                 let (bytes, _) = wire.validator.receive();

@@ -17,7 +17,7 @@ fn with_only(capabilities: &[&str]) -> String {
     format!("setpriv --bounding-set=-all{kept} --inh-caps=-all")
 }
 
-fn check(wrapper: &str, listen: &str) -> Ran {
+pub(super) fn check(wrapper: &str, listen: &str) -> Ran {
     let mut words = wrapper.split_whitespace().chain([BINARY, "check"]);
     let mut command = Command::new(words.next().unwrap());
     Ran::new(

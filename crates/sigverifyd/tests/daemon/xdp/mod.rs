@@ -3,6 +3,7 @@
 mod frames;
 mod lifecycle;
 mod receiving;
+mod sharing;
 
 use std::process::Command;
 use std::thread;
@@ -76,7 +77,13 @@ impl Wire {
         self.launch_at("10.9.0.1:9000 --listen [fd09::1]:9000")
     }
 
+    /// It reserves no queue, so that the way a datagram takes does not depend on its sender's port.
     fn launch_at(&self, listen: &str) -> Launch {
+        let launch = self.launch_with_defaults_at(listen);
+        launch.set("udp.xdp_reserved_queues = 0")
+    }
+
+    fn launch_with_defaults_at(&self, listen: &str) -> Launch {
         Launch::to(&[&self.validator]).args(&format!("--io xdp --listen {listen}"))
     }
 
