@@ -6,7 +6,7 @@
 mod overrides;
 mod rpc;
 
-pub use overrides::{Overrides, parse_overrides};
+pub use overrides::Overrides;
 pub use rpc::{Refusal, Rpc};
 
 /// Lamports by node identity.

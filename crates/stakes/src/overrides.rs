@@ -31,9 +31,9 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Like [`parse_overrides`], with warnings.
+    /// Reads YAML with a `staked_map_id` map from base58 keys to lamports.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let lamports = parse_overrides(text)?;
+        let lamports = parse_lamports(text)?;
         let warnings = warnings(text, &lamports);
         Ok(Self { lamports, warnings })
     }
@@ -45,8 +45,7 @@ struct File {
     staked_map_id: Option<BTreeMap<String, u64>>,
 }
 
-/// Reads YAML with a `staked_map_id` map from base58 keys to lamports.
-pub fn parse_overrides(text: &str) -> anyhow::Result<Lamports> {
+fn parse_lamports(text: &str) -> anyhow::Result<Lamports> {
     check_complexity(text)?;
     let file: File = serde_norway::from_str(text).map_err(|error| {
         let error = error.to_string().replace(char::is_control, " ");
@@ -136,9 +135,9 @@ mod tests {
             format!("# ours\nstaked_map_id:\n  {ZEROS}: {}\n", u64::MAX),
             format!("---\nstaked_map_id: {{\"{ZEROS}\": {}}}", u64::MAX),
         ] {
-            assert_eq!(parse_overrides(&text).unwrap(), expected, "{text}");
+            assert_eq!(parse_lamports(&text).unwrap(), expected, "{text}");
         }
-        assert!(parse_overrides("staked_map_id:\n").unwrap().is_empty());
+        assert!(parse_lamports("staked_map_id:\n").unwrap().is_empty());
     }
 
     #[test]
@@ -191,7 +190,7 @@ mod tests {
     #[test]
     fn endless_nesting_is_refused_before_it_is_parsed() {
         for unit in ["[", "{", "[ # ]\n", "[\"]\",", "[\" #\",", "- - "] {
-            let error = parse_overrides(&unit.repeat(200_000))
+            let error = parse_lamports(&unit.repeat(200_000))
                 .unwrap_err()
                 .to_string();
             assert!(error.contains("too many brackets"), "{unit}: {error}");
@@ -206,7 +205,7 @@ mod tests {
             (format!("staked_map_id:\n  {ZEROS}: -5"), "line 2"),
             ("staked_map_id:\n  abc: 5".into(), "\"abc\" is not"),
         ] {
-            let error = parse_overrides(&text).unwrap_err().to_string();
+            let error = parse_lamports(&text).unwrap_err().to_string();
             assert!(error.contains(problem), "{text}: {error}");
         }
     }

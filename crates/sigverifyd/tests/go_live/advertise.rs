@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use sigverify_quic::Identity;
-use sigverify_stakes::{Lamports, parse_overrides};
+use sigverify_stakes::{Lamports, Overrides};
 
 use crate::harness::{Ran, wait_for};
 use crate::site::{DIVERTED, Site, daemon_identity, quic, says};
@@ -53,8 +53,8 @@ fn a_staked_connection_comes_before_traffic_and_the_operators_overrides_stay() {
     wait_for("the edit", || {
         (validator.state().overrides[&partner.public_key()] == 80).then_some(())
     });
-    let copy = parse_overrides(&fs::read_to_string(site.path("copy.yml")).unwrap());
-    assert_eq!(copy.unwrap(), Lamports::from([partner_with(80)]));
+    let copy = Overrides::parse(&fs::read_to_string(site.path("copy.yml")).unwrap());
+    assert_eq!(copy.unwrap().lamports, Lamports::from([partner_with(80)]));
     write("oops");
     says(&guard, "cannot read the stake overrides");
 

@@ -219,7 +219,8 @@ fn overrides_that_the_daemon_may_not_read_are_copied_and_only_staked_peers_are_p
 
     let (config, copy) = (host.config(), host.path("overrides-copy.yml"));
     assert_eq!(config["stakes"]["overrides"], json!(copy));
-    let copied = sigverify_stakes::parse_overrides(&host.read("overrides-copy.yml")).unwrap();
+    let copied = sigverify_stakes::Overrides::parse(&host.read("overrides-copy.yml"));
+    let copied = copied.unwrap().lamports;
     assert_eq!(copied, [(partner.public_key(), 5_000_000_000)].into());
     let flags = format!(
         "--overrides {} --copy-overrides-to {}",

@@ -11,7 +11,7 @@ use std::thread;
 
 use serde_json::{Value, json};
 use sigverify_quic::{Driver, Identity, Limits, Peer, ServerState, Stakes};
-use sigverify_stakes::{Lamports, parse_overrides};
+use sigverify_stakes::{Lamports, Overrides};
 use sigverify_udp::Listener;
 use tempfile::TempDir;
 
@@ -85,7 +85,8 @@ impl State {
             "rpcAddress" => return Some(json!(self.rpc_address)),
             "contactInfo" => return started.map(|()| self.contact.clone()),
             "setStakedNodesOverrides" => {
-                self.set_overrides(parse_overrides(&fs::read_to_string(argument?).ok()?).ok()?);
+                let text = fs::read_to_string(argument?).ok()?;
+                self.set_overrides(Overrides::parse(&text).ok()?.lamports);
             }
             "setPublicTpuAddress" => self.node["tpuQuic"] = started.and(argument)?.into(),
             "setPublicTpuForwardsAddress" => {
