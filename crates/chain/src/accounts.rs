@@ -27,6 +27,9 @@ pub struct Account {
     pub lamports: u64,
     /// What it holds, if it is an initialised nonce account.
     pub nonce: Option<NonceState>,
+    /// Whether it exists, and is of a kind that may not pay fees. Such an account can hold
+    /// megabytes, which the node loads whole for each look-up.
+    pub is_unusable: bool,
 }
 
 /// The contents of a nonce account.

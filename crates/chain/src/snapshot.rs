@@ -53,6 +53,14 @@ pub struct Snapshot {
     pub rent_minimum: u64,
     /// `None` if there is no leader schedule to follow.
     pub is_leader_slot_near: Option<bool>,
+    /// The node has all that the cluster had at this time. `None` if it cannot show how far
+    /// behind it is.
+    pub caught_up: Option<Nanos>,
+    /// How long a slot takes, as measured.
+    pub slot_time: Nanos,
+    /// Whether the node is known to serve no blockhashes. Unlike the rest, it still holds
+    /// while the rules are off.
+    pub is_minimal: bool,
 }
 
 impl Snapshot {
