@@ -1,9 +1,9 @@
 //! The parts of a message that a validator checks after the signatures.
 
-use core::iter::from_fn;
+use core::slice;
 
 use crate::cursor::Cursor;
-use crate::parse::CONFIG_PRIORITY_FEE;
+use crate::parse::looked_up_accounts;
 use crate::programs::{Key, SYSTEM};
 use crate::{KEY_SIZE, Malformed, Version};
 
@@ -21,8 +21,28 @@ pub struct Body<'a> {
     /// Only v1 has these: each instruction's program and lengths, ahead of all their bytes.
     instruction_headers: &'a [[u8; 4]],
     instructions: &'a [u8],
-    /// v1 states its priority fee. The other formats have instructions for that.
-    pub(crate) stated_priority_fee: Option<u64>,
+    /// v1 states its compute budget. The other formats have instructions for that.
+    pub(crate) config: Option<Config<'a>>,
+}
+
+/// The settings of a v1 message: a word for each bit of the mask, lowest bit first.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Config<'a> {
+    mask: u32,
+    words: &'a [u8],
+}
+
+impl Config<'_> {
+    /// The bytes of the setting that has these bits of the mask, or zeros if it is absent.
+    #[inline]
+    pub(crate) fn setting<const N: usize>(&self, bits: u32) -> [u8; N] {
+        if self.mask & bits == 0 {
+            return [0; N];
+        }
+        let earlier = self.mask & ((1 << bits.trailing_zeros()) - 1);
+        let rest = self.words.get(earlier.count_ones() as usize * 4..);
+        *rest.and_then(<[u8]>::first_chunk).unwrap_or(&[0; N])
+    }
 }
 
 /// The durable nonce that a transaction advances.
@@ -58,16 +78,16 @@ impl<'a> Body<'a> {
             instruction_count: cursor.length()?,
             instruction_headers: &[],
             instructions: cursor.0,
-            stated_priority_fee: None,
+            config: None,
         })
     }
 
     fn read_v1(mut cursor: Cursor<'a>, header: [u8; 3]) -> Result<Self, Malformed> {
-        let config_mask = u32::from_le_bytes(cursor.array()?);
+        let mask = u32::from_le_bytes(cursor.array()?);
         let blockhash = cursor.array_ref()?;
         let [instruction_count, key_count] = cursor.array()?.map(usize::from);
         let keys = cursor.take(key_count * KEY_SIZE)?.as_chunks().0;
-        let mut config = Cursor(cursor.take(config_mask.count_ones() as usize * 4)?);
+        let words = cursor.take(mask.count_ones() as usize * 4)?;
         Ok(Self {
             header,
             keys,
@@ -75,10 +95,7 @@ impl<'a> Body<'a> {
             instruction_count,
             instruction_headers: cursor.take(instruction_count * 4)?.as_chunks().0,
             instructions: cursor.0,
-            stated_priority_fee: Some(match config_mask & CONFIG_PRIORITY_FEE {
-                0 => 0,
-                _ => u64::from_le_bytes(config.array()?),
-            }),
+            config: Some(Config { mask, words }),
         })
     }
 
@@ -140,25 +157,60 @@ impl<'a> Body<'a> {
         self.header[0]
     }
 
+    /// The accounts that the message asks to write, those from lookup tables included.
+    pub(crate) fn write_lock_count(&self) -> usize {
+        let mut instructions = self.instructions();
+        instructions.by_ref().for_each(drop);
+        // Only v0 has anything after its instructions, so reading fails for the other formats.
+        let [looked_up, _] = looked_up_accounts(&mut instructions.cursor).unwrap_or_default();
+        let [_, readonly_signers, readonly_others] = self.header.map(usize::from);
+        self.keys.len() - readonly_signers - readonly_others + looked_up
+    }
+
     #[inline]
-    pub(crate) fn instructions(&self) -> impl Iterator<Item = Instruction<'a>> {
-        let (keys, mut cursor) = (self.keys, Cursor(self.instructions));
-        let mut headers = self.instruction_headers.iter();
-        let mut next = move || -> Result<_, Malformed> {
-            let (program, accounts, data) = match headers.next() {
-                Some(&[program, accounts, low, high]) => (
-                    program,
-                    cursor.take(accounts.into())?,
-                    cursor.take(u16::from_le_bytes([low, high]).into())?,
-                ),
-                None => (cursor.byte()?, cursor.list()?, cursor.list()?),
-            };
-            Ok(Instruction {
-                program: &keys[usize::from(program)],
-                accounts,
-                data,
-            })
+    pub(crate) fn instructions(&self) -> Instructions<'a> {
+        Instructions {
+            keys: self.keys,
+            remaining: self.instruction_count,
+            headers: self.instruction_headers.iter(),
+            cursor: Cursor(self.instructions),
+        }
+    }
+}
+
+pub(crate) struct Instructions<'a> {
+    keys: &'a [Key],
+    remaining: usize,
+    headers: slice::Iter<'a, [u8; 4]>,
+    cursor: Cursor<'a>,
+}
+
+impl<'a> Instructions<'a> {
+    #[inline]
+    fn read(&mut self) -> Result<Instruction<'a>, Malformed> {
+        let cursor = &mut self.cursor;
+        let (program, accounts, data) = match self.headers.next() {
+            Some(&[program, accounts, low, high]) => (
+                program,
+                cursor.take(accounts.into())?,
+                cursor.take(u16::from_le_bytes([low, high]).into())?,
+            ),
+            None => (cursor.byte()?, cursor.list()?, cursor.list()?),
         };
-        from_fn(move || next().ok()).take(self.instruction_count)
+        Ok(Instruction {
+            program: &self.keys[usize::from(program)],
+            accounts,
+            data,
+        })
+    }
+}
+
+impl<'a> Iterator for Instructions<'a> {
+    type Item = Instruction<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        self.read().ok()
     }
 }

@@ -26,6 +26,7 @@ mod cursor;
 mod fee;
 mod malformed;
 mod parse;
+mod priority;
 mod programs;
 
 pub use body::{Body, Nonce};
@@ -97,7 +98,7 @@ impl<'a> Transaction<'a> {
         self.split().1
     }
 
-    /// The message's accounts, blockhash, nonce and fee.
+    /// The message's accounts, blockhash, nonce, fee and priority.
     #[inline]
     pub fn body(&self) -> Body<'a> {
         Body::read(self.message(), self.version()).expect("the message has been parsed")

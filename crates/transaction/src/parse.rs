@@ -20,6 +20,8 @@ const MAX_INSTRUCTION_ACCOUNTS: usize = 255;
 
 const CONFIG_KNOWN: u32 = 0b1_1111;
 pub(crate) const CONFIG_PRIORITY_FEE: u32 = 0b0_0011;
+pub(crate) const CONFIG_UNIT_LIMIT: u32 = 0b0_0100;
+pub(crate) const CONFIG_LOADED_DATA_LIMIT: u32 = 0b0_1000;
 const CONFIG_HEAP_SIZE: u32 = 0b1_0000;
 const HEAP_SIZES: RangeInclusive<u32> = 32 * 1024..=256 * 1024;
 
@@ -71,7 +73,8 @@ fn legacy_or_v0(cursor: &mut Cursor, signature_count: u8) -> Result<Layout, Malf
 
     let mut account_count = usize::from(key_count);
     if version == Version::V0 {
-        account_count += looked_up_accounts(cursor)?;
+        let [writable, readonly] = looked_up_accounts(cursor)?;
+        account_count += writable + readonly;
     }
     require(account_count <= MAX_ACCOUNTS, Malformed::TooManyAccounts)?;
     require(
@@ -84,18 +87,20 @@ fn legacy_or_v0(cursor: &mut Cursor, signature_count: u8) -> Result<Layout, Malf
     })
 }
 
-/// Reads the lookup tables of a v0 message and counts the accounts they add.
-fn looked_up_accounts(cursor: &mut Cursor) -> Result<usize, Malformed> {
+/// Reads the lookup tables of a v0 message and counts the writable and the read-only accounts
+/// that they add.
+#[inline]
+pub(crate) fn looked_up_accounts(cursor: &mut Cursor) -> Result<[usize; 2], Malformed> {
     let table_count = cursor.byte()?;
     require(table_count <= MAX_LOOKUP_TABLES, Malformed::LookupTable)?;
-    let mut total = 0;
+    let mut totals = [0; 2];
     for _ in 0..table_count {
         cursor.take(KEY_SIZE)?;
-        let accounts = cursor.list()?.len() + cursor.list()?.len();
-        require(accounts > 0, Malformed::LookupTable)?;
-        total += accounts;
+        let (writable, readonly) = (cursor.list()?.len(), cursor.list()?.len());
+        require(writable + readonly > 0, Malformed::LookupTable)?;
+        totals = [totals[0] + writable, totals[1] + readonly];
     }
-    Ok(total)
+    Ok(totals)
 }
 
 fn v1(cursor: &mut Cursor) -> Result<Layout, Malformed> {

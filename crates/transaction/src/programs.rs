@@ -11,6 +11,8 @@ const SECP256R1: Key = key("Secp256r1SigVerify1111111111111111111111111");
 
 /// The signatures that these check are paid for like a transaction's own.
 pub(crate) const PRECOMPILES: [Key; 3] = [ED25519, SECP256K1, SECP256R1];
+/// The compute units that Agave's cost model counts for a signature in each of [`PRECOMPILES`].
+pub(crate) const PRECOMPILE_SIGNATURE_COSTS: [u64; 3] = [2400, 6690, 4800];
 
 /// The programs whose instructions get the small default compute limit. SIMD-0387
 /// takes the Vote program off this list, and keeping it can only underestimate a fee.

@@ -40,9 +40,10 @@ pub fn agreed(bytes: &[u8]) -> Result<Version, Malformed> {
     assert_eq!(body.blockhash(), theirs.recent_blockhash().as_bytes());
     let has_duplicate = (1..keys.len()).any(|at| keys[..at].contains(&keys[at]));
     assert_eq!(body.has_duplicate_account(), has_duplicate);
-    // The exact fee and nonce need Agave's runtime, so benches/agave/rules compares those.
+    // The exact fee, priority and nonce need Agave's runtime, so benches/agave/rules compares them.
     let least_fee = 5000 * signatures.len() as u64;
     assert!(body.fee().ok().is_none_or(|fee| fee >= least_fee));
+    assert_eq!(body.priority().err(), body.fee().err());
     if let Some(nonce) = body.nonce() {
         let first = theirs.instructions_iter().next().unwrap();
         assert_eq!(

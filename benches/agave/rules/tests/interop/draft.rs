@@ -1,4 +1,4 @@
-//! Random transactions, made mostly of what decides a fee or a nonce.
+//! Random transactions, made mostly of what decides a fee, a priority or a nonce.
 
 use fastrand::Rng;
 use solana_sdk_ids as ids;
@@ -64,6 +64,23 @@ fn data(rng: &mut Rng, program: &[u8; 32]) -> Vec<u8> {
     data
 }
 
+/// A mask, and any of the priority fee, the unit limit, the loaded-data limit and the heap size.
+fn v1_config(rng: &mut Rng) -> (u8, Vec<u8>) {
+    let (mut mask, mut config) = (0, Vec::new());
+    for (bits, value) in [
+        (0b0_0011, rng.u64(..) >> rng.u32(..64)),
+        (0b0_0100, rng.u64(..) >> rng.u32(32..64)),
+        (0b0_1000, rng.u64(..) >> rng.u32(32..64)),
+        (0b1_0000, 1024 * rng.u64(32..=256)),
+    ] {
+        if rng.bool() {
+            mask |= bits;
+            config.extend(&value.to_le_bytes()[..4 * u8::count_ones(bits) as usize]);
+        }
+    }
+    (mask, config)
+}
+
 pub fn transaction(rng: &mut Rng) -> Vec<u8> {
     let (version, signers) = (pick(rng, &[None, Some(0x80), Some(0x81)]), rng.u8(1..=3));
     let random_key = |rng: &mut Rng| std::array::from_fn(|_| rng.u8(..));
@@ -94,11 +111,11 @@ pub fn transaction(rng: &mut Rng) -> Vec<u8> {
 
     let mut bytes = Vec::new();
     if version == Some(0x81) {
-        let (has_fee, fee) = (rng.bool(), rng.u64(..) >> rng.u32(..64));
-        bytes.extend([&[0x81], &header[..], &[3 * u8::from(has_fee), 0, 0, 0]].concat());
+        let (mask, config) = v1_config(rng);
+        bytes.extend([&[0x81], &header[..], &[mask, 0, 0, 0]].concat());
         bytes.extend([&blockhash[..], &[instructions.len() as u8, count]].concat());
         bytes.extend(keys.as_flattened());
-        bytes.extend(&fee.to_le_bytes()[..8 * usize::from(has_fee)]);
+        bytes.extend(config);
         for own in &instructions {
             bytes.extend([
                 own.program,
@@ -123,8 +140,16 @@ pub fn transaction(rng: &mut Rng) -> Vec<u8> {
         }
     }
     if looked_up > 0 {
-        // One table, with one writable account.
-        bytes.extend([&[1], &random_key(rng)[..], &[1, 0, 0]].concat());
+        let tables = rng.u8(1..=3);
+        bytes.push(tables);
+        for _ in 0..tables {
+            bytes.extend(random_key(rng));
+            let writable = rng.u8(..3);
+            for count in [writable, rng.u8(u8::from(writable == 0)..3)] {
+                bytes.push(count);
+                bytes.extend(0..count);
+            }
+        }
     }
     bytes
 }

@@ -1,4 +1,4 @@
-//! The compute budget, the fee and the nonce, as we read them and as Agave's own crates do.
+//! The compute budget, the fee, the priority and the nonce, as we read them and as Agave's own crates do.
 
 mod draft;
 
@@ -12,6 +12,7 @@ use agave_transaction_view::transaction_view::SanitizedTransactionView;
 use base64::prelude::*;
 use fastrand::Rng;
 use sigverify_transaction::Transaction;
+use solana_cost_model::cost_model::CostModel;
 use solana_message::v0::LoadedAddresses;
 use solana_runtime_transaction::runtime_transaction::RuntimeTransaction;
 use solana_runtime_transaction::transaction_meta::TransactionMeta;
@@ -27,17 +28,19 @@ const LIMITS: SanitizeConfig = SanitizeConfig {
 
 type View<'a> = SanitizedTransactionView<&'a [u8]>;
 
-fn agave_fee(view: View, features: &FeatureSet) -> Option<u64> {
+/// The fee and the priority.
+fn agave_price(view: View, features: &FeatureSet) -> Option<(u64, u64)> {
     let hash = MessageHash::Precomputed(Default::default());
     let transaction = RuntimeTransaction::<View>::try_new(view, hash, None).ok()?;
     let budget = transaction.transaction_configuration(features).ok()?;
     let priority_fee = budget.priority_fee_lamports;
-    Some(solana_fee::calculate_fee(
-        &transaction,
-        5000,
-        priority_fee,
-        features.into(),
-    ))
+    let fee = solana_fee::calculate_fee_details(&transaction, 5000, priority_fee, features.into());
+    let cost = CostModel::calculate_cost(&transaction, features).sum();
+    // solana-core keeps this last step private, so it is restated here.
+    let burnt = fee.transaction_fee() * 50 / 100;
+    let reward = priority_fee.saturating_add(fee.transaction_fee() - burnt);
+    let priority = reward.saturating_mul(1_000_000) / (cost + 1);
+    Some((fee.total_fee(), priority))
 }
 
 fn resolved(view: View<'_>) -> ResolvedTransactionView<&[u8]> {
@@ -69,8 +72,10 @@ impl Comparison {
             return;
         };
         let view = || View::try_new_sanitized(bytes, &LIMITS).unwrap();
-        let [fee, later_fee] = (self.features.each_ref()).map(|set| agave_fee(view(), set));
+        let [(fee, priority), (later_fee, later_priority)] =
+            [0, 1].map(|index| agave_price(view(), &self.features[index]).unzip());
         assert_eq!(ours.fee().ok(), fee, "{bytes:02x?}");
+        assert_eq!(ours.priority().ok(), priority, "{bytes:02x?}");
         // No feature may make a fee lower than ours, or a bad budget good.
         assert!(fee <= later_fee && fee.is_some() == later_fee.is_some());
 
@@ -84,6 +89,8 @@ impl Comparison {
         let is_program = |key: &[u8; 32]| {
             (theirs.program_instructions_iter()).any(|(program, _)| program.as_array() == key)
         };
+        // Features change only the default limit of the Vote program's instructions.
+        assert!(priority == later_priority || is_program(solana_sdk_ids::vote::ID.as_array()));
         match (ours.nonce(), theirs.get_durable_nonce()) {
             (Some(ours), Some(account)) => {
                 let authority = theirs.get_ix_signers(0).last();
