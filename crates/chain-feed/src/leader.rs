@@ -3,8 +3,8 @@
 use crate::Problem;
 use crate::node::Node;
 
-/// Agave keeps transactions from 20 slots before it leads. The rest allows for a node that lags.
-const SLOTS_AHEAD: u64 = 20 + crate::tip::MAX_LAG;
+/// Agave keeps transactions from 20 slots before it leads.
+const SLOTS_AHEAD: u64 = 20;
 
 /// The validator may itself be a little behind the node.
 const SLOTS_BEHIND: u64 = 8;

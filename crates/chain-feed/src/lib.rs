@@ -2,7 +2,7 @@
 //!
 //! A [`Feed`] has two jobs, each for a thread of its own: [`Feed::poll`] follows the chain's
 //! tip, and [`Feed::look_up`] reads accounts. Both block on the node, and are told the time.
-//! While either has a [`Problem`], the rules that need a feed are off.
+//! The rules outlast a [`Problem`] until their snapshot lapses, unless the node is of another cluster.
 
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
@@ -11,20 +11,24 @@ mod history;
 mod leader;
 mod node;
 mod problem;
+mod progress;
 mod tip;
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use sigverify_chain::{Chain, Lookups, Rule, Snapshot};
+use sigverify_chain::{Chain, Rule};
 use sigverify_stakes::Rpc;
 
 pub use node::CallCounts;
 use node::Node;
 pub use problem::{Cause, Problem};
 use tip::Tip;
+
+/// A look-up's reply may be this many slots older than the snapshot, since polls go on meanwhile.
+const MAX_LOOKUP_AGE: u64 = 2;
 
 /// Where the state comes from.
 #[derive(Clone)]
@@ -43,7 +47,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// A slower answer is of no use to a waiting transaction, and counts as a failure.
+    /// A slower answer is too old to be of use, and counts as a failure.
     const TIMEOUT: Duration = Duration::from_secs(2);
 
     /// With 100 keys in each call, that is four times the payers that mainnet has in a second.
@@ -52,7 +56,7 @@ impl Settings {
     /// Follows the node at `url`. It connects to nothing yet.
     pub fn new(url: &str) -> anyhow::Result<Self> {
         Ok(Self {
-            rpc: Rpc::with_idle_connections(url, Self::TIMEOUT, 2)?,
+            rpc: Rpc::new(url, Self::TIMEOUT)?,
             leader: None,
             genesis_hash: None,
             reference: None,
@@ -67,20 +71,16 @@ pub struct Feed {
     node: Node,
     lookup_rate: NonZeroU32,
     tip: Mutex<Tip>,
-    /// Whether the node serves `getMultipleAccounts`.
-    has_full_api: AtomicBool,
-    problems: Mutex<Problems>,
-}
-
-#[derive(Default)]
-struct Problems {
-    poll: Option<Problem>,
-    look_up: Option<Problem>,
+    /// Copies of what the tip knows, so that a look-up never waits for a poll.
+    is_minimal: AtomicBool,
+    slot: AtomicU64,
+    problem: Mutex<Option<Problem>>,
 }
 
 impl Feed {
-    /// How often to call [`Self::poll`]: twice a slot.
-    pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
+    /// How often to call [`Self::poll`]. Solana's public endpoints allow 40 calls of one
+    /// method in ten seconds, and 100 in all.
+    pub const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
     /// It asks the node nothing yet.
     pub fn new(settings: &Settings, chain: Arc<Chain>) -> Self {
@@ -89,29 +89,28 @@ impl Feed {
             node: Node::new(settings.rpc.clone()),
             lookup_rate: settings.lookup_rate,
             tip: Mutex::new(Tip::new(settings)),
-            has_full_api: AtomicBool::new(false),
-            problems: Mutex::default(),
+            is_minimal: AtomicBool::new(false),
+            slot: AtomicU64::new(0),
+            problem: Mutex::default(),
         }
     }
 
     /// Reads the tip and publishes a snapshot. `now` is on the clock of the chain's readers.
     pub fn poll(&self, now: Duration) -> Result<(), Problem> {
-        let result = lock(&self.tip).read(&self.node, now);
-        if let Ok(snapshot) = &result {
-            (self.has_full_api).store(snapshot.blockhashes.is_some(), Relaxed);
-        }
-        let mut problems = lock(&self.problems);
-        problems.poll = result.as_ref().err().cloned();
-        let snapshot = result.ok().filter(|_| problems.look_up.is_none());
-        self.chain.publish(snapshot.unwrap_or_default());
-        problems.poll.clone().map_or(Ok(()), Err)
+        let mut tip = lock(&self.tip);
+        let result = tip.poll(&self.node, &self.chain, now);
+        self.is_minimal.store(tip.is_minimal, Relaxed);
+        self.slot.store(tip.slot(), Relaxed);
+        *lock(&self.problem) = result.clone().err();
+        result
     }
 
-    /// The most keys for one [`Self::look_up`], as of the last poll.
+    /// The most keys for one [`Self::look_up`], as far as the node has shown.
     pub fn keys_per_lookup(&self) -> usize {
-        match self.has_full_api.load(Relaxed) {
-            true => Lookups::MAX_KEYS,
-            false => 1,
+        if self.is_minimal.load(Relaxed) {
+            1
+        } else {
+            self.node.max_keys()
         }
     }
 
@@ -120,26 +119,30 @@ impl Feed {
         Duration::from_secs(1) / self.lookup_rate.get()
     }
 
-    /// Reads up to [`Self::keys_per_lookup`] accounts in one call. After a failure the
-    /// rules stay off until a look-up works, so try again with any key.
+    /// Reads up to [`Self::keys_per_lookup`] accounts in one call, which is sent at `now`.
+    /// After an error, they are as unknown as they were.
     pub fn look_up(&self, keys: &[[u8; 32]], now: Duration) -> Result<(), Problem> {
-        let accounts = match (self.has_full_api.load(Relaxed), keys) {
-            (false, [key, ..]) => self.node.balance(key).map(|account| vec![account]),
+        let reply = match keys {
+            [key] if self.is_minimal.load(Relaxed) => self.node.balance(key),
             _ => self.node.accounts(keys),
         };
-        let mut problems = lock(&self.problems);
-        problems.look_up = accounts.as_ref().err().cloned();
-        let accounts = accounts.inspect_err(|_| self.chain.publish(Snapshot::default()))?;
+        let (slot, accounts) =
+            reply.inspect_err(|problem| *lock(&self.problem) = Some(problem.clone()))?;
+        if self.slot.load(Relaxed).saturating_sub(slot) > MAX_LOOKUP_AGE {
+            return Err(Problem::new(
+                Cause::Stale,
+                "it read the accounts at an old slot",
+            ));
+        }
         for (key, account) in keys.iter().zip(&accounts) {
             self.chain.set_account(key, account, nanos(now));
         }
         Ok(())
     }
 
-    /// Why the rules are off, if the last poll or look-up failed.
+    /// What the last poll, or a look-up since then, found wrong.
     pub fn problem(&self) -> Option<Problem> {
-        let problems = lock(&self.problems);
-        problems.poll.clone().or_else(|| problems.look_up.clone())
+        lock(&self.problem).clone()
     }
 
     /// The rules that are on.

@@ -13,6 +13,7 @@ use sigverify_stakes::{Refusal, Rpc};
 use crate::{Cause, Problem};
 
 const RECENT_BLOCKHASHES: &str = "SysvarRecentB1ockHashes11111111111111111111";
+const ACCOUNTS: &str = "getMultipleAccounts";
 const SYSTEM_PROGRAM: &str = "11111111111111111111111111111111";
 
 /// The sysvar holds a count, and then each hash with its fee rate, newest first.
@@ -97,7 +98,11 @@ impl Node {
         method: &str,
         params: Value,
     ) -> Result<Option<T>, Problem> {
-        let result = match self.rpc.call(method, params) {
+        self.count(method, self.rpc.call(method, params))
+    }
+
+    fn count<T>(&self, method: &str, result: anyhow::Result<T>) -> Result<Option<T>, Problem> {
+        let result = match result {
             Err(error) if matches!(error.downcast_ref(), Some(Refusal::NotServed(_))) => Ok(None),
             result => result.map(Some),
         };
@@ -111,8 +116,12 @@ impl Node {
     }
 
     fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T, Problem> {
-        let missing = || Problem::new(Cause::Failing, format!("it does not serve {method}"));
-        self.call_if_served(method, params)?.ok_or_else(missing)
+        let result = self.call_if_served(method, params)?;
+        result.ok_or_else(|| not_served(method))
+    }
+
+    pub(crate) fn max_keys(&self) -> usize {
+        self.rpc.max_keys()
     }
 
     pub(crate) fn slot(&self) -> Result<u64, Problem> {
@@ -134,8 +143,8 @@ impl Node {
     }
 
     /// The latest slot of which the node has received any part. Some providers bar the method.
-    pub(crate) fn latest_shred_slot(&self) -> Option<u64> {
-        self.call("getMaxShredInsertSlot", json!([])).ok()
+    pub(crate) fn latest_shred_slot(&self) -> Result<Option<u64>, Problem> {
+        self.call_if_served("getMaxShredInsertSlot", json!([]))
     }
 
     pub(crate) fn rent_minimum(&self) -> Result<Option<u64>, Problem> {
@@ -168,10 +177,8 @@ impl Node {
     ) -> Result<Option<(u64, RecentHashes)>, Problem> {
         let options = json!({"commitment": commitment, "encoding": "base64"});
         let params = json!([[RECENT_BLOCKHASHES], options]);
-        let reply: Option<AtSlot<[RawAccount; 1]>> =
-            self.call_if_served("getMultipleAccounts", params)?;
-        let parse = |reply: AtSlot<[RawAccount; 1]>| {
-            let data = reply.value[0].data()?;
+        let parse = |reply: AtSlot<[Option<RawAccount>; 1]>| {
+            let data = reply.value[0].as_ref()?.data()?;
             let (count, entries) = data.split_first_chunk()?;
             let count = usize::try_from(u64::from_le_bytes(*count)).ok()?;
             let entries = entries.as_chunks::<SYSVAR_ENTRY_SIZE>().0.get(..count)?;
@@ -179,15 +186,17 @@ impl Node {
             ((1..=MAX_SYSVAR_ENTRIES).contains(&count))
                 .then(|| (reply.context.slot, hashes.copied().collect()))
         };
+        let reply = self.call_if_served(ACCOUNTS, params)?;
         (reply.map(|reply| parse(reply).ok_or_else(|| nonsense("list of blockhashes")))).transpose()
     }
 
-    pub(crate) fn accounts(&self, keys: &[[u8; 32]]) -> Result<Vec<Account>, Problem> {
+    /// The accounts, with the slot at which they were read.
+    pub(crate) fn accounts(&self, keys: &[[u8; 32]]) -> Result<(u64, Vec<Account>), Problem> {
         // An account may hold megabytes. One byte more than a nonce shows that it is none.
         let slice = json!({"offset": 0, "length": NONCE_SIZE + 1});
         let options = json!({"commitment": PROCESSED, "encoding": "base64", "dataSlice": slice});
-        let params = json!([Vec::from_iter(keys.iter().map(base58)), options]);
-        let reply: AtSlot<Vec<Option<RawAccount>>> = self.call("getMultipleAccounts", params)?;
+        let reply = self.count(ACCOUNTS, self.rpc.accounts(keys, options))?;
+        let reply: AtSlot<Vec<Option<RawAccount>>> = reply.ok_or_else(|| not_served(ACCOUNTS))?;
         let accounts = (reply.value.iter()).map(|account| {
             account
                 .as_ref()
@@ -195,15 +204,17 @@ impl Node {
         });
         (accounts.collect::<Option<Vec<_>>>())
             .filter(|accounts| accounts.len() == keys.len())
+            .map(|accounts| (reply.context.slot, accounts))
             .ok_or_else(|| nonsense("list of accounts"))
     }
 
     /// All that the minimal API tells of an account.
-    pub(crate) fn balance(&self, key: &[u8; 32]) -> Result<Account, Problem> {
+    pub(crate) fn balance(&self, key: &[u8; 32]) -> Result<(u64, Vec<Account>), Problem> {
         let params = json!([base58(key), {"commitment": PROCESSED}]);
+        let reply: AtSlot<u64> = self.call("getBalance", params)?;
         let mut account = Account::default();
-        account.lamports = self.call::<AtSlot<u64>>("getBalance", params)?.value;
-        Ok(account)
+        account.lamports = reply.value;
+        Ok((reply.context.slot, vec![account]))
     }
 }
 
@@ -222,9 +233,11 @@ impl RawAccount {
             {
                 account.nonce = Some(NonceState { authority, value });
             }
-            if data.is_empty() || account.nonce.is_some() {
-                account.lamports = self.lamports;
-            }
+        }
+        if self.owner == SYSTEM_PROGRAM && (data.is_empty() || account.nonce.is_some()) {
+            account.lamports = self.lamports;
+        } else {
+            account.is_unusable = true;
         }
         Some(account)
     }
@@ -238,6 +251,31 @@ fn from_base58(text: &str) -> Option<[u8; 32]> {
     bs58::decode(text).into_vec().ok()?.try_into().ok()
 }
 
+fn not_served(method: &str) -> Problem {
+    Problem::new(Cause::Failing, format!("it does not serve {method}"))
+}
+
 fn nonsense(what: &str) -> Problem {
     Problem::new(Cause::Failing, format!("it gave a malformed {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_is_unusable_if_it_exists_and_may_not_pay() {
+        let mock = sigverify_testkit::Node::start();
+        mock.state().fund([2; 32], 5);
+        mock.state().set_nonce([3; 32], [7; 32], [8; 32]);
+        let mut long_nonce = mock.state().accounts[&[3; 32]].clone();
+        long_nonce.2.resize(10 << 20, 0);
+        let others = [([4; 32], ([9; 32], 5, vec![])), ([5; 32], long_nonce)];
+        mock.state().accounts.extend(others);
+        let node = Node::new(crate::Settings::new(mock.url()).unwrap().rpc);
+        let (_, accounts) = node.accounts(&[1, 2, 3, 4, 5].map(|n| [n; 32])).unwrap();
+        let unusable = Vec::from_iter(accounts.iter().map(|account| account.is_unusable));
+        assert_eq!(unusable, [false, false, false, true, true]);
+        assert!(mock.state().bytes_sent < 1000);
+    }
 }

@@ -1,4 +1,4 @@
-//! Why a feed cannot be relied on.
+//! What is wrong with a node.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub enum Cause {
     Failing,
     /// The endpoint wants fewer calls.
     RateLimited,
-    /// The node's slot has stopped advancing.
+    /// The node's slot has stopped advancing, or a reply is from an earlier slot.
     Stale,
     /// The node is behind its cluster.
     Lagging,
@@ -41,7 +41,7 @@ impl Cause {
     }
 }
 
-/// Why the rules that need a feed are off. Its text quotes neither the URL nor a reply.
+/// What a poll or a look-up found wrong with the node. Its text quotes neither the URL nor a reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     cause: Cause,

@@ -1,35 +1,34 @@
-//! JSON-RPC over HTTP or HTTPS, and `getVoteAccounts` in particular.
+//! JSON-RPC over HTTP or HTTPS, within a provider's limits.
 //!
 //! Providers put tokens in any part of a URL, and servers may echo them. So no
 //! error here quotes the URL or the reply.
 
-use std::fmt;
-use std::io::{BufReader, Read};
-use std::sync::Arc;
-use std::time::Duration;
+use std::io::{BufReader, ErrorKind, Read};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use serde::de::{DeserializeOwned, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use ureq::http::{StatusCode, Uri};
+use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Error};
+use ureq::{Agent, Body, Error};
 
-use crate::{Lamports, parse_key};
-
-const VOTE_ACCOUNTS: &str = "getVoteAccounts";
+use crate::limits::Limits;
+use crate::lock;
 
 const METHOD_NOT_FOUND: i64 = -32601;
 const NODE_UNHEALTHY: i64 = -32005;
 
+/// Some providers report their rate limit with one of these codes, inside HTTP status 200.
+const RATE_LIMITED: [i64; 2] = [429, -32429];
+
 /// Mainnet's lists of vote accounts and of nodes take a few MiB at most.
 const MAX_REPLY: u64 = 16 << 20;
-
-/// Mainnet has a few thousand staked nodes at most. This many take under 3 MiB.
-const MAX_NODES: usize = 50_000;
 
 #[derive(Deserialize)]
 struct Reply<T> {
@@ -42,87 +41,24 @@ struct Failure {
     code: i64,
 }
 
-#[derive(Deserialize)]
-struct Accounts {
-    current: AccountList,
-    #[serde(default)]
-    delinquent: AccountList,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Account {
-    node_pubkey: String,
-    activated_stake: u64,
-}
-
-/// A list of vote accounts, added up by node as it arrives, so that it is never held whole.
-#[derive(Default)]
-struct AccountList {
-    stakes: Lamports,
-    /// The reason to refuse the reply. A serde error could not be shown, as it may quote it.
-    problem: Option<&'static str>,
-}
-
-impl AccountList {
-    fn add(&mut self, node: [u8; 32], stake: u64) {
-        if stake == 0 {
-            return;
-        }
-        if self.stakes.len() == MAX_NODES && !self.stakes.contains_key(&node) {
-            self.problem = Some("the reply lists more staked nodes than any cluster has");
-            return;
-        }
-        let total = self.stakes.entry(node).or_default();
-        *total = total.saturating_add(stake);
-    }
-}
-
-impl<'de> Deserialize<'de> for AccountList {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for AccountList {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list of vote accounts")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut accounts: A) -> Result<Self, A::Error> {
-        while let Some(account) = accounts.next_element::<Account>()? {
-            match parse_key(&account.node_pubkey) {
-                Some(node) => self.add(node, account.activated_stake),
-                None => self.problem = Some("the reply has a malformed key"),
-            }
-        }
-        Ok(self)
-    }
-}
-
 /// An error of [`Rpc::call`] that a caller may want to tell from the rest, by downcasting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The endpoint does not serve this method.
+    /// The endpoint does not know this method, or bars it.
     NotServed(String),
-    /// It wants fewer calls.
+    /// It wants fewer calls, or did so a moment ago.
     RateLimited,
     /// The node says that it has fallen behind its cluster.
     Unhealthy,
+    /// It has another objection to the request.
+    Other(String),
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::NotServed(method) => {
-                write!(
-                    f,
-                    "JSON-RPC error {METHOD_NOT_FOUND}: it does not serve {method}"
-                )
-            }
-            Self::RateLimited => write!(f, "HTTP status {}", StatusCode::TOO_MANY_REQUESTS),
+            Self::NotServed(text) | Self::Other(text) => f.write_str(text),
+            Self::RateLimited => f.write_str("it asks for fewer calls (429 or Retry-After)"),
             Self::Unhealthy => write!(f, "JSON-RPC error {NODE_UNHEALTHY}: the node is behind"),
         }
     }
@@ -135,21 +71,17 @@ impl std::error::Error for Refusal {}
 pub struct Rpc {
     uri: Uri,
     agent: Agent,
+    limits: Arc<Mutex<Limits>>,
+    patience: Duration,
 }
 
 impl Rpc {
+    /// How long a command that runs once should wait for a rate limit to lift.
+    pub const COMMAND_PATIENCE: Duration = Duration::from_secs(120);
+
     /// Connects to nothing yet. HTTPS trusts the host's certificate authorities,
     /// or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`.
     pub fn new(url: &str, timeout: Duration) -> anyhow::Result<Self> {
-        Self::with_idle_connections(url, timeout, 0)
-    }
-
-    /// Like [`Self::new`], for frequent calls: it keeps up to `idle` connections open between them.
-    pub fn with_idle_connections(
-        url: &str,
-        timeout: Duration,
-        idle: usize,
-    ) -> anyhow::Result<Self> {
         let uri = url.trim().parse::<Uri>().ok().filter(|uri| {
             matches!(uri.scheme_str(), Some("http" | "https"))
                 && uri.host().is_some_and(|host| !host.is_empty())
@@ -179,35 +111,115 @@ impl Rpc {
             // The token goes to the host that was named, and to no other.
             .proxy(None)
             .max_redirects(0)
-            .max_idle_connections(idle)
             .http_status_as_error(false);
-        let agent = config.build().into();
-        Ok(Self { uri, agent })
+        Ok(Self {
+            limits: Limits::of(&uri),
+            uri,
+            agent: config.build().into(),
+            patience: Duration::ZERO,
+        })
     }
 
-    /// Each node's activated stake, over all its vote accounts. Blocks, for the
-    /// timeout at most. A reply without any stake is an error.
-    pub fn fetch(&self) -> anyhow::Result<Lamports> {
-        add_up(self.call(VOTE_ACCOUNTS, json!([]))?)
+    /// Lets each call wait up to this long for a rate limit to lift. Otherwise it fails at once.
+    pub fn patient(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
-    /// The result of any method. Blocks, for the timeout at most. A null result is an error.
+    /// The result of any method that only reads. A null result is an error.
     pub fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> anyhow::Result<T> {
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        let mut request = self.agent.post(&self.uri).content_type("application/json");
-        if let Some(credentials) = basic_credentials(&self.uri) {
-            request = request.header("Authorization", format!("Basic {credentials}"));
+        let (call, start) = (call.to_string(), Instant::now());
+        loop {
+            let wait = lock(&self.limits).wait(Instant::now());
+            if let Some(wait) = wait {
+                ensure!(start.elapsed() + wait < self.patience, Refusal::RateLimited);
+                thread::sleep(wait);
+                continue;
+            }
+            let mut response = self.post(&call).map_err(describe)?;
+            let result = read(method, &mut response);
+            let retry_after = response.headers().get("retry-after");
+            let retry_after = retry_after.and_then(|value| value.to_str().ok());
+            let is_limited = refusal(&result) == Some(&Refusal::RateLimited);
+            if result.is_ok() {
+                lock(&self.limits).note_answer();
+            } else if is_limited || retry_after.is_some() {
+                lock(&self.limits).back_off(retry_after, Instant::now());
+                continue;
+            }
+            return result;
         }
-        let mut response = request.send(call.to_string()).map_err(describe)?;
-        let status = response.status();
-        ensure!(
-            status != StatusCode::TOO_MANY_REQUESTS,
-            Refusal::RateLimited
-        );
-        ensure!(status.is_success(), "HTTP status {status}");
-        let body = response.body_mut().with_config().limit(MAX_REPLY);
-        result_of(method, BufReader::new(body.reader()))
     }
+
+    /// The most keys for one [`Self::accounts`], as far as the endpoint has shown.
+    pub fn max_keys(&self) -> usize {
+        lock(&self.limits).max_keys(Instant::now())
+    }
+
+    /// The result of `getMultipleAccounts`. A refusal lowers [`Self::max_keys`].
+    pub fn accounts<T: DeserializeOwned>(
+        &self,
+        keys: &[[u8; 32]],
+        options: Value,
+    ) -> anyhow::Result<T> {
+        let names = Vec::from_iter(keys.iter().map(|key| bs58::encode(key).into_string()));
+        let result = self.call("getMultipleAccounts", json!([names, options]));
+        if result.is_ok() {
+            lock(&self.limits).note_keys_taken(keys.len());
+        } else if let Some(Refusal::NotServed(_) | Refusal::Other(_)) = refusal(&result)
+            && keys.len() > 1
+        {
+            lock(&self.limits).note_keys_refused(keys.len(), Instant::now());
+        }
+        result
+    }
+
+    /// A server may close a kept connection just as we send, so that gets one more try.
+    fn post(&self, call: &str) -> Result<Response<Body>, Error> {
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let request = || {
+            let request = self.agent.post(&self.uri).content_type("application/json");
+            match basic_credentials(&self.uri) {
+                Some(user) => request.header("Authorization", format!("Basic {user}")),
+                None => request,
+            }
+        };
+        let closed = [
+            BrokenPipe,
+            ConnectionAborted,
+            ConnectionReset,
+            UnexpectedEof,
+        ];
+        match request().send(call) {
+            Err(Error::Io(error)) if closed.contains(&error.kind()) => {
+                // The other kept connections are as likely to be closed.
+                let on_a_new_connection = request().config().max_idle_age(Duration::ZERO);
+                on_a_new_connection.build().send(call)
+            }
+            result => result,
+        }
+    }
+}
+
+fn refusal<T>(result: &anyhow::Result<T>) -> Option<&Refusal> {
+    result.as_ref().err()?.downcast_ref()
+}
+
+fn read<T: DeserializeOwned>(method: &str, response: &mut Response<Body>) -> anyhow::Result<T> {
+    let status = response.status();
+    let text = || format!("HTTP status {status}");
+    match status {
+        StatusCode::TOO_MANY_REQUESTS => bail!(Refusal::RateLimited),
+        StatusCode::FORBIDDEN => bail!(not_served(text(), method)),
+        _ if status.is_client_error() => bail!(Refusal::Other(text())),
+        _ => ensure!(status.is_success(), text()),
+    }
+    let body = response.body_mut().with_config().limit(MAX_REPLY);
+    result_of(method, BufReader::new(body.reader()))
+}
+
+fn not_served(sign: String, method: &str) -> Refusal {
+    Refusal::NotServed(format!("{sign}: it does not serve {method}"))
 }
 
 /// The URL's user and password, as RFC 7617 sends them. ureq would not percent-decode them.
@@ -236,83 +248,19 @@ fn describe(error: Error) -> anyhow::Error {
     }
 }
 
-fn result_of<T: DeserializeOwned>(method: &str, body: impl Read) -> anyhow::Result<T> {
+pub(crate) fn result_of<T: DeserializeOwned>(method: &str, body: impl Read) -> anyhow::Result<T> {
     let reply: Option<Reply<T>> = match serde_json::from_reader(body) {
         Err(error) if error.is_io() => return Err(describe(std::io::Error::from(error).into())),
         reply => reply.ok(),
     };
     match reply.map(|reply| (reply.result, reply.error)) {
         Some((_, Some(Failure { code }))) => match code {
-            METHOD_NOT_FOUND => bail!(Refusal::NotServed(method.into())),
+            METHOD_NOT_FOUND => bail!(not_served(format!("JSON-RPC error {code}"), method)),
             NODE_UNHEALTHY => bail!(Refusal::Unhealthy),
-            _ => bail!("JSON-RPC error {code}"),
+            _ if RATE_LIMITED.contains(&code) => bail!(Refusal::RateLimited),
+            _ => bail!(Refusal::Other(format!("JSON-RPC error {code}"))),
         },
         Some((Some(result), None)) => Ok(result),
         _ => bail!("the reply is not a result of {method}"),
-    }
-}
-
-fn add_up(accounts: Accounts) -> anyhow::Result<Lamports> {
-    let Accounts {
-        current: mut all,
-        delinquent,
-    } = accounts;
-    for (node, stake) in delinquent.stakes {
-        all.add(node, stake);
-    }
-    if let Some(problem) = all.problem.or(delinquent.problem) {
-        bail!(problem);
-    }
-    ensure!(!all.stakes.is_empty(), "the reply lists no stake");
-    Ok(all.stakes)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(body: &[u8]) -> anyhow::Result<Lamports> {
-        add_up(result_of(VOTE_ACCOUNTS, body)?)
-    }
-
-    #[test]
-    fn a_nodes_vote_accounts_add_up_whether_current_or_delinquent() {
-        let account = |node: u8, stake: u64| {
-            let node = bs58::encode([node; 32]).into_string();
-            json!({"nodePubkey": node, "activatedStake": stake, "commission": 5})
-        };
-        let reply = json!({"result": {
-            "current": [account(1, 10), account(2, 20), account(1, 1), account(3, 0)],
-            "delinquent": [account(2, 2)],
-        }});
-        let expected = Lamports::from([([1; 32], 11), ([2; 32], 22)]);
-        assert_eq!(parse(reply.to_string().as_bytes()).unwrap(), expected);
-    }
-
-    #[test]
-    fn the_number_of_nodes_is_bounded() {
-        let mut list = AccountList::default();
-        for number in 0..=MAX_NODES {
-            assert_eq!(list.problem, None);
-            let mut node = [0; 32];
-            node[..8].copy_from_slice(&(number as u64).to_le_bytes());
-            list.add(node, 1);
-        }
-        assert!(list.problem.is_some() && list.stakes.len() == MAX_NODES);
-    }
-
-    #[test]
-    fn a_bad_reply_is_an_error_that_does_not_quote_it() {
-        for reply in [
-            "",
-            "<html>SECRET",
-            r#"{"result": "SECRET"}"#,
-            r#"{"error": {"code": -32000, "message": "bad key SECRET"}}"#,
-            r#"{"result": {"current": [], "delinquent": []}}"#,
-            r#"{"result": {"current": [{"nodePubkey": "SECRET", "activatedStake": 1}]}}"#,
-        ] {
-            let error = format!("{:#}", parse(reply.as_bytes()).unwrap_err());
-            assert!(!error.contains("SECRET"), "{error}");
-        }
     }
 }

@@ -5,7 +5,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use sigverify_stakes::Rpc;
+use serde_json::{Value, json};
+use sigverify_stakes::{Refusal, Rpc};
+use sigverify_testkit::{DEADLINE, Node, wait_for};
 
 const ACCOUNT: &str = r#"{"nodePubkey":"11111111111111111111111111111111","activatedStake":1}"#;
 
@@ -71,4 +73,55 @@ fn an_endless_reply_is_cut_off() {
     let (address, _) = serve(" ".repeat(1 << 16), 1 << 10);
     let error = fetch(&format!("http://{address}")).unwrap_err();
     assert_eq!(error, "the reply is over 16 MiB");
+}
+
+fn slot(rpc: &Rpc) -> Result<u64, Option<Refusal>> {
+    let result = rpc.call("getSlot", json!([]));
+    result.map_err(|error| error.downcast().ok())
+}
+
+#[test]
+fn no_client_of_an_endpoint_calls_inside_retry_after_and_a_patient_one_waits() {
+    for (status, error) in [(Some(429), None), (None, Some(429)), (Some(503), None)] {
+        let node = Node::start();
+        let [first, second] = [(); 2].map(|()| Rpc::new(node.url(), DEADLINE).unwrap());
+        let mut state = node.state();
+        (state.status, state.error, state.retry_after) = (status, error, Some(2));
+        drop(state);
+        assert_eq!(slot(&first), Err(Some(Refusal::RateLimited)));
+        node.state().status = None;
+        node.state().error = None;
+        thread::scope(|scope| {
+            scope.spawn(|| wait_for("an answer", || slot(&second).ok()));
+            assert_eq!(slot(&first.patient(DEADLINE)), Ok(1000));
+        });
+        let log = &node.state().log;
+        assert!(log.len() == 3 && log[1].0 - log[0].0 >= Duration::from_secs(2));
+    }
+}
+
+#[test]
+fn a_patient_client_gives_up_at_once_if_the_wait_is_too_long() {
+    let node = Node::start();
+    node.state().status = Some(429);
+    node.state().retry_after = Some(86_400);
+    let rpc = Rpc::new(node.url(), DEADLINE).unwrap().patient(DEADLINE);
+    assert_eq!(slot(&rpc), Err(Some(Refusal::RateLimited)));
+    assert_eq!(node.state().calls, 1);
+}
+
+#[test]
+fn a_limit_on_keys_is_learnt_from_refusals_and_not_from_outages() {
+    let node = Node::start();
+    let rpc = Rpc::new(node.url(), DEADLINE).unwrap();
+    let look_up = |_| {
+        rpc.accounts::<Value>(&vec![[1; 32]; rpc.max_keys()], json!({}))
+            .is_ok()
+    };
+    node.state().status = Some(503);
+    assert_eq!((look_up(0), rpc.max_keys()), (false, 100));
+    node.state().status = None;
+    node.state().max_keys = 5;
+    let results = Vec::from_iter((0..12).map(look_up));
+    assert_eq!((&results[8..], rpc.max_keys()), (&[true; 4][..], 5));
 }

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
+use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -13,6 +14,7 @@ use crate::transfer::RECENT_BLOCKHASHES;
 
 const SYSTEM_PROGRAM: [u8; 32] = [0; 32];
 const METHOD_NOT_FOUND: i64 = -32601;
+const INVALID_PARAMS: i64 = -32602;
 const NODE_UNHEALTHY: i64 = -32005;
 
 /// The lamports that an account without data must keep.
@@ -56,8 +58,26 @@ pub struct NodeState {
     pub schedule_end: u64,
     /// An HTTP status to answer everything with.
     pub status: Option<u16>,
+    /// A JSON-RPC error code to answer everything with.
+    pub error: Option<i64>,
+    /// The `Retry-After` that goes with either of those.
+    pub retry_after: Option<u64>,
+    /// A method that gets HTTP status 403.
+    pub forbidden: Option<&'static str>,
+    /// The most keys that it takes in one call.
+    pub max_keys: usize,
+    /// How many slots old its replies are, as from a balancer's slow node.
+    pub reply_age: usize,
+    /// Whether it closes a kept connection when the next request arrives.
+    pub closes_connections: bool,
+    /// Whether it has discarded the finalized block's list of blockhashes.
+    pub lacks_finalized: bool,
     /// How many calls it has had.
     pub calls: usize,
+    /// The length of all its replies.
+    pub bytes_sent: usize,
+    /// When each of them came, and its method.
+    pub log: Vec<(Instant, String)>,
     /// The owner, the balance and the data of each account.
     pub accounts: HashMap<[u8; 32], ([u8; 32], u64, Vec<u8>)>,
 }
@@ -88,12 +108,10 @@ impl NodeState {
 
     fn account(&mut self, key: &Value, options: &Value) -> Value {
         let key = bs58::decode(key.as_str().unwrap()).into_vec().unwrap();
+        let is_finalized = options["commitment"] != "processed";
         let account = match key == RECENT_BLOCKHASHES {
-            true => Some((
-                [1; 32],
-                1,
-                self.sysvar(options["commitment"] != "processed"),
-            )),
+            true if is_finalized && self.lacks_finalized => None,
+            true => Some(([1; 32], 1, self.sysvar(is_finalized))),
             false => self.accounts.get(&key[..]).cloned(),
         };
         json!(account.map(|(owner, lamports, mut data)| {
@@ -107,14 +125,21 @@ impl NodeState {
     fn sysvar(&mut self, is_finalized: bool) -> Vec<u8> {
         self.slot += u64::from(self.advances);
         let newer = if is_finalized { self.unfinalized } else { 0 };
-        let hashes = self.blocks.iter().rev().skip(newer).take(150);
+        let hashes = self
+            .blocks
+            .iter()
+            .rev()
+            .skip(newer + self.reply_age)
+            .take(150);
         let mut data = (hashes.len() as u64).to_le_bytes().to_vec();
         hashes.for_each(|hash| data.extend([&hash[..], &[0; 8]].concat()));
         data
     }
 
     fn answer(&mut self, method: &str, params: &Value) -> Result<Value, i64> {
-        let at = |slot: u64, value: Value| json!({"context": {"slot": slot}, "value": value});
+        let age = self.reply_age as u64;
+        let at = |slot: u64, value: Value| json!({"context": {"slot": slot - age}, "value": value});
+        self.error.map_or(Ok(()), Err)?;
         Ok(match method {
             _ if self.barred == Some(method) => return Err(METHOD_NOT_FOUND),
             "getIdentity" => json!({"identity": base58(&self.identity)}),
@@ -123,7 +148,7 @@ impl NodeState {
             "getHealth" => "ok".into(),
             "getSlot" => {
                 self.slot += u64::from(self.advances);
-                self.slot.into()
+                (self.slot - age).into()
             }
             "getBalance" => {
                 let lamports = self.account(&params[0], &params[1])["lamports"].as_u64();
@@ -141,11 +166,13 @@ impl NodeState {
                 json!((start < self.schedule_end).then_some(schedule))
             }
             _ if self.is_minimal => return Err(METHOD_NOT_FOUND),
-            "getMaxShredInsertSlot" => (self.slot + self.slots_behind).into(),
+            "getMaxShredInsertSlot" => (self.slot + self.slots_behind - age).into(),
             "getMinimumBalanceForRentExemption" => RENT_MINIMUM.into(),
             "getMultipleAccounts" => {
                 let keys = params[0].as_array().unwrap();
-                assert!(keys.len() <= 100, "a real node takes at most 100 keys");
+                if keys.len() > self.max_keys {
+                    return Err(INVALID_PARAMS);
+                }
                 let accounts = (keys.iter().map(|key| self.account(key, &params[1]))).collect();
                 at(self.slot, accounts)
             }
@@ -166,6 +193,7 @@ impl Node {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut state = NodeState {
             unfinalized: 32,
+            max_keys: 100,
             slots_in_epoch: 432_000,
             schedule_end: u64::MAX,
             ..NodeState::default()
@@ -179,7 +207,7 @@ impl Node {
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (mut stream, state) = (BufReader::new(stream), Arc::clone(&state));
-                thread::spawn(move || while serve(&mut stream, &state).is_some() {});
+                thread::spawn(move || (0..).try_for_each(|n| serve(&mut stream, &state, n > 0)));
             }
         });
         node
@@ -197,7 +225,7 @@ impl Node {
 }
 
 /// Answers one request, unless the client has gone.
-fn serve(stream: &mut BufReader<TcpStream>, state: &Mutex<NodeState>) -> Option<()> {
+fn serve(stream: &mut BufReader<TcpStream>, state: &Mutex<NodeState>, is_kept: bool) -> Option<()> {
     let head = stream.lines().map_while(Result::ok);
     let length = head.take_while(|line| !line.is_empty()).filter_map(|line| {
         line.to_lowercase()
@@ -210,13 +238,26 @@ fn serve(stream: &mut BufReader<TcpStream>, state: &Mutex<NodeState>) -> Option<
     let request: Value = serde_json::from_slice(&body).ok()?;
 
     let mut state = state.lock().unwrap();
+    if is_kept && state.closes_connections {
+        return None;
+    }
+    let method = request["method"].as_str()?;
     state.calls += 1;
-    let body = match state.answer(request["method"].as_str()?, &request["params"]) {
+    state.log.push((Instant::now(), method.into()));
+    let body = match state.answer(method, &request["params"]) {
         Ok(result) => json!({"result": result}).to_string(),
         Err(code) => json!({"error": {"code": code}}).to_string(),
     };
-    let (status, length) = (state.status.unwrap_or(200), body.len());
-    let reply = format!("HTTP/1.1 {status} -\r\nContent-Length: {length}\r\n\r\n{body}");
+    let forbidden = (state.forbidden == Some(method)).then_some(403);
+    let status = state.status.or(forbidden).unwrap_or(200);
+    let mut reply = format!("HTTP/1.1 {status} -\r\n");
+    if let Some(seconds) = state.retry_after
+        && (state.status.is_some() || state.error.is_some())
+    {
+        reply += &format!("Retry-After: {seconds}\r\n");
+    }
+    reply += &format!("Content-Length: {}\r\n\r\n{body}", body.len());
+    state.bytes_sent += reply.len();
     stream.get_mut().write_all(reply.as_bytes()).ok()
 }
 

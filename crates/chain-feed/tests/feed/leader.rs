@@ -2,14 +2,16 @@
 
 use super::*;
 
-/// At slot 1,000, in epochs of 1,100 slots.
+/// At slot 1,000, in epochs of 1,100 slots. A step is a little under 400 ms.
 fn rig(leader_slots: &[u64], schedule_end: u64) -> Rig {
     let node = Node::start();
     let mut state = node.state();
     (state.slots_in_epoch, state.schedule_end) = (1100, schedule_end);
     state.leader_slots = leader_slots.to_vec();
     drop(state);
-    Rig::with(node, |settings| settings.leader = Some([5; 32]))
+    let mut rig = Rig::with(node, |settings| settings.leader = Some([5; 32]));
+    rig.step = Duration::from_millis(399);
+    rig
 }
 
 /// The slots up to `last` in which a sound transaction is good.
@@ -37,11 +39,30 @@ fn slots_that_the_node_has_no_schedule_for_count_as_near() {
     assert_eq!(good_slots(&mut rig, 1200), Vec::from_iter(expected));
 }
 
+/// The snapshot may have to last five seconds, which is 25 slots of 200 ms.
 #[test]
-fn a_leader_slot_draws_near_while_others_skip_theirs() {
-    let mut rig = rig(&[1040], u64::MAX);
+fn shorter_slots_bring_a_leader_slot_near_sooner() {
+    let mut rig = rig(&[1090], u64::MAX);
+    rig.step = Duration::from_millis(199);
+    assert_eq!(good_slots(&mut rig, 1050), Vec::from_iter(1045..=1050));
+}
+
+#[test]
+fn no_lag_makes_a_leader_slot_look_far() {
+    for behind in [1, 12, 13, 150] {
+        let mut rig = rig(&[1033 + behind], u64::MAX);
+        rig.node.state().slots_behind = behind;
+        rig.node.state().add_blocks(0, 1);
+        rig.poll();
+        assert!(rig.rules().starts_with("blockhash"));
+        assert_eq!(rig.check(&rig.at_age(0)), Ok(()), "{behind}");
+    }
+    let mut rig = rig(&[1090], u64::MAX);
     assert_eq!(rig.check(&rig.at_age(0)), Err(Reason::NoLeaderSlot));
-    (0..4).for_each(|_| assert_eq!(rig.poll(), None));
+    rig.node.state().is_unhealthy = true;
+    rig.now += Duration::from_secs(5);
+    rig.node.state().add_blocks(0, 1);
+    assert_eq!(rig.poll(), Some(Cause::Lagging));
     assert_eq!(rig.check(&rig.at_age(0)), Ok(()));
 }
 
@@ -59,6 +80,6 @@ fn a_node_that_could_lag_unseen_must_be_the_leader_itself() {
     rig.grow(0, 1);
     assert_eq!(rig.rules(), "nonce_variant payer");
     rig.node.state().identity = [5; 32];
-    (0..10).for_each(|_| rig.grow(0, 1));
+    (0..13).for_each(|_| rig.grow(0, 1));
     assert_eq!(rig.rules(), "nonce_variant payer leader");
 }

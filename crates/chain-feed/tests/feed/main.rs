@@ -21,6 +21,8 @@ struct Rig {
     node: Node,
     feed: Feed,
     now: Duration,
+    /// The time between polls.
+    step: Duration,
     serial: Cell<u8>,
 }
 
@@ -40,15 +42,16 @@ impl Rig {
             node,
             feed,
             now,
+            step: Duration::from_secs(1),
             serial: Cell::new(1),
         };
         rig.poll();
         rig
     }
 
-    /// Lets a second pass, and polls.
+    /// Lets a step pass, and polls.
     fn poll(&mut self) -> Option<Cause> {
-        self.now += Duration::from_secs(1);
+        self.now += self.step;
         self.feed
             .poll(self.now)
             .err()

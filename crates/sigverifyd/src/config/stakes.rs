@@ -49,6 +49,8 @@ impl StakeSettings {
         let range = Duration::from_millis(100)..=Duration::from_secs(86_400);
         let timeout = time_in("stakes.timeout", settings.timeout, range.clone())?;
         let rpc = (settings.rpc.as_ref()).map(|url| Rpc::new(url.reveal(), timeout));
+        // The chain's feed may share the endpoint, and use up its rate limit again and again.
+        let rpc = rpc.map(|rpc| rpc.map(|rpc| rpc.patient(timeout)));
         // systemd names the service's own folder in this variable.
         let default_file = || {
             let folder = env::split_paths(&env::var_os("STATE_DIRECTORY")?).next()?;

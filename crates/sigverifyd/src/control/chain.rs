@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sigverify_chain::Rule;
-use sigverify_chain_feed::Feed;
+use sigverify_chain_feed::{Cause, Feed};
 use tracing::{info, warn};
 
-/// The pause after a failed call, so that a node in trouble gets few.
+/// The pause after a failed poll, so that a node in trouble gets few.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// A problem that leaves the rules as they were is logged at most this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How often to see whether an intake wants an account.
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
@@ -28,47 +31,50 @@ pub fn start(feed: &Arc<Feed>, clock: Instant) -> anyhow::Result<()> {
 }
 
 fn poll(feed: &Feed, clock: Instant) {
-    let mut logged = None;
+    let (mut logged_rules, mut next_warning) = (Vec::new(), Instant::now());
     loop {
         let started = Instant::now();
-        let interval = match feed.poll(clock.elapsed()) {
-            Ok(()) => Feed::POLL_INTERVAL,
-            Err(_) => RETRY_PAUSE,
+        let earlier = feed.problem();
+        let problem = feed.poll(clock.elapsed()).err();
+        let interval = match problem.as_ref().map(|problem| problem.cause()) {
+            Some(Cause::Failing | Cause::OtherCluster) => RETRY_PAUSE,
+            _ => Feed::POLL_INTERVAL,
         };
-        let (problem, rules) = (feed.problem(), feed.rules(clock.elapsed()));
-        let state = Some((problem.as_ref().map(|own| own.cause()), rules.clone()));
-        match problem {
-            _ if state == logged => {}
-            Some(problem) => warn!(
-                cause = problem.cause().label(),
-                error = %problem,
-                "cannot rely on chain.rpc, so the chain rules that need it are off"
-            ),
-            None if rules.is_empty() => {}
-            None => {
-                let rules = Vec::from_iter(rules.into_iter().map(Rule::label)).join(",");
-                info!(rules, "the chain rules are on");
-            }
+        let rules = feed.rules(clock.elapsed());
+        let (has_changed, are_on) = (rules != logged_rules, !rules.is_empty());
+        if has_changed && are_on {
+            let rules = Vec::from_iter(rules.iter().copied().map(Rule::label)).join(",");
+            info!(rules, "the chain rules are on");
         }
-        logged = state;
+        if let Some(problem) = problem.or(earlier)
+            && (started >= next_warning || (has_changed && !are_on))
+        {
+            let (cause, error) = (problem.cause().label(), problem.to_string());
+            let effect = if are_on { "stay on for now" } else { "are off" };
+            warn!(
+                cause,
+                error, "cannot rely on chain.rpc; the chain rules that need it {effect}"
+            );
+            next_warning = started + LOG_INTERVAL;
+        }
+        logged_rules = rules;
         sleep(interval.saturating_sub(started.elapsed()));
     }
 }
 
+/// The keys of a failed look-up are dropped, since the next transaction asks for them again.
 fn look_up(feed: &Feed, clock: Instant) {
     loop {
-        let mut keys = feed.chain().lookups().take(feed.keys_per_lookup());
+        let keys = feed.chain().lookups().take(feed.keys_per_lookup());
         if keys.is_empty() {
             sleep(IDLE_PAUSE);
             continue;
         }
-        let mut started = Instant::now();
-        while feed.look_up(&keys, clock.elapsed()).is_err() {
-            sleep(RETRY_PAUSE);
-            started = Instant::now();
-            // The same call might fail for ever, as with a provider that takes fewer keys.
-            keys.truncate(keys.len().div_ceil(2).min(feed.keys_per_lookup()));
+        let (started, mut interval) = (Instant::now(), feed.lookup_interval());
+        let result = feed.look_up(&keys, clock.elapsed());
+        if result.is_err_and(|problem| problem.cause() != Cause::Stale) {
+            interval = interval.max(Feed::POLL_INTERVAL);
         }
-        sleep(feed.lookup_interval().saturating_sub(started.elapsed()));
+        sleep(interval.saturating_sub(started.elapsed()));
     }
 }

@@ -11,26 +11,26 @@ use crate::harness::*;
 
 const FUNDED: u8 = 1;
 
-fn key(seed: u8) -> (Ed25519KeyPair, [u8; 32]) {
+pub fn key(seed: u8) -> (Ed25519KeyPair, [u8; 32]) {
     let pair = Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap();
     let public = pair.public_key().as_ref().try_into().unwrap();
     (pair, public)
 }
 
-fn transfer(payer: u8, blockhash: [u8; 32], lamports: u64) -> Vec<u8> {
+pub fn transfer(payer: u8, blockhash: [u8; 32], lamports: u64) -> Vec<u8> {
     let (pair, public) = key(payer);
     Transfer::new(public, blockhash, lamports)
         .encode(|message| pair.sign(message).as_ref().try_into().unwrap())
 }
 
-fn node() -> Node {
+pub fn node() -> Node {
     let node = Node::start();
     node.state().advances = true;
     node.state().fund(key(FUNDED).1, 1_000_000_000);
     node
 }
 
-fn launch(node: &Node, validator: &Peer) -> Launch {
+pub fn launch(node: &Node, validator: &Peer) -> Launch {
     let flag = format!("--chain-rpc {}/?key=TOKEN", node.url());
     Launch::to(&[validator]).args(&flag)
 }
@@ -63,7 +63,7 @@ fn an_expired_hash_is_refused_except_while_the_feed_fails_or_under_observe() {
 
     node.state().status = Some(429);
     wait_for_gauge(daemon, "chain_feed_problem", "rate_limited");
-    daemon.logged("cannot rely on chain.rpc");
+    daemon.logged("the chain rules that need it are off");
     assert_eq!(daemon.metrics().count("chain_rule_active"), 0);
     assert!(is_forwarded());
 

@@ -11,6 +11,7 @@ mod lifecycle;
 mod links;
 mod load;
 mod observing;
+mod provider;
 mod rejects;
 mod reload;
 mod senders;

@@ -101,7 +101,7 @@ fn the_probe_goes_through_the_daemon_shortly_before_the_leader_slot() {
         .has("FAIL", "probe", &["not the leader again"]);
 
     validator.state().leader_slots.push(FIRST_SLOT + 20);
-    let ran = probe().exits(0).says("next leader slot, in about 8s");
+    let ran = probe().exits(0).says("next leader slot, in about 4s");
     let [arrival] = <[_; 1]>::try_from(validator.state().received.clone()).unwrap();
     ran.has("ok", "probe", &["confirmed", &arrival.signature]);
     assert_eq!(

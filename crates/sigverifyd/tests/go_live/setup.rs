@@ -342,3 +342,11 @@ fn it_refuses_firedancer_and_bam_and_the_validators_own_key() {
     identity().create(&host.path("identity.json")).unwrap();
     host.assert_refused("--ledger LEDGER", &["the validator's own key"]);
 }
+
+#[test]
+fn it_waits_for_a_rate_limit_to_lift() {
+    let host = Host::new();
+    host.validator.state().rate_limited_calls = 2;
+    host.setup("--ledger LEDGER").exits(0);
+    assert_eq!(host.validator.state().rate_limited_calls, 0);
+}

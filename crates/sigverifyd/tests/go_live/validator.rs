@@ -35,6 +35,8 @@ pub struct State {
     pub is_dead: bool,
     /// Whether the RPC lacks `--full-rpc-api`.
     pub is_minimal: bool,
+    /// How many more calls the RPC answers with a rate limit.
+    pub rate_limited_calls: usize,
     /// What the admin socket says of the RPC.
     pub rpc_address: Option<SocketAddr>,
     pub balance: u64,
@@ -115,6 +117,7 @@ impl State {
             }
             _ if self.is_minimal => return None,
             "getClusterNodes" => json!([{"pubkey": "another"}, self.node]),
+            "getRecentPerformanceSamples" => json!([{"numSlots": 300, "samplePeriodSecs": 60}]),
             "getLatestBlockhash" => json!({"value": {"blockhash": own}}),
             "getSignatureStatuses" => {
                 let found = self
@@ -313,6 +316,10 @@ fn serve_rpc(mut stream: TcpStream, state: &Mutex<State>) -> Option<()> {
     let request: Value = serde_json::from_reader(body).ok()?;
     let mut state = state.lock().ok().filter(|state| !state.is_dead)?;
     let reply = match state.rpc(request["method"].as_str()?, &request["params"]) {
+        _ if state.rate_limited_calls > 0 => {
+            state.rate_limited_calls -= 1;
+            json!({"error": {"code": 429}}).to_string()
+        }
         Some(result) => json!({"result": result}).to_string(),
         None => json!({"error": {"code": -32601, "message": "TOKEN"}}).to_string(),
     };

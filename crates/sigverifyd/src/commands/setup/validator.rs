@@ -54,6 +54,7 @@ impl Validator {
             None => own_url()?.context(format!("the validator serves no RPC; {OTHER_RPC}"))?,
         };
         let rpc = Rpc::new(&rpc_url, TIMEOUT).context("--rpc")?;
+        let rpc = rpc.patient(Rpc::COMMAND_PATIENCE);
         // Every Agave serves this, so it tells a dead RPC from a minimal one.
         let stakes = rpc.fetch().map_err(|error| {
             anyhow!(

@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sigverify_chain::{Chain, Reason, Rule};
-use sigverify_chain_feed::{Feed, Settings};
+use sigverify_chain_feed::{Cause, Feed, Problem, Settings};
+use sigverify_stakes::Rpc;
 use sigverify_transaction::Transaction;
 
 use crate::config::PublicKey;
 
 const FAILED: &str = "cannot rely on --chain-rpc";
+
+/// How often a call is tried. That is enough to find any limit on keys.
+const ATTEMPTS: usize = 10;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -39,6 +43,7 @@ impl Args {
             return Ok(None);
         };
         let mut settings = Settings::new(url).context("--chain-rpc")?;
+        settings.rpc = settings.rpc.patient(Rpc::COMMAND_PATIENCE);
         settings.leader = self.chain_leader.map(|key| key.0);
         let check = ChainCheck {
             feed: Feed::new(&settings, Arc::new(Chain::new(rand::random()))),
@@ -54,13 +59,7 @@ impl ChainCheck {
     /// Checks valid transactions in order, and charges each as if it were forwarded.
     pub fn check(&mut self, transactions: &[Transaction]) -> anyhow::Result<Vec<Option<Reason>>> {
         let now = self.poll()?;
-        for keys in self
-            .unknown_accounts(transactions, now)
-            .chunks(self.feed.keys_per_lookup())
-        {
-            (self.feed.look_up(keys, self.clock.elapsed())).context(FAILED)?;
-            sleep(self.feed.lookup_interval());
-        }
+        self.look_up(&self.unknown_accounts(transactions, now))?;
         let now = self.poll()?;
         let view = self.feed.chain().view(now);
         let check = |transaction: &Transaction| {
@@ -93,13 +92,38 @@ impl ChainCheck {
         keys
     }
 
+    fn look_up(&self, mut keys: &[[u8; 32]]) -> anyhow::Result<()> {
+        while !keys.is_empty() {
+            keys = retry(|| {
+                let (some, rest) = keys.split_at(keys.len().min(self.feed.keys_per_lookup()));
+                let result = self.feed.look_up(some, self.clock.elapsed());
+                sleep(self.feed.lookup_interval());
+                result.map(|()| rest)
+            })?;
+        }
+        Ok(())
+    }
+
     /// Polls if that is due, and returns the present in nanoseconds.
     fn poll(&mut self) -> anyhow::Result<u64> {
-        let now = self.clock.elapsed();
-        if now >= self.polled_at + Feed::POLL_INTERVAL {
-            self.feed.poll(now).context(FAILED)?;
-            self.polled_at = now;
+        if self.clock.elapsed() >= self.polled_at + Feed::POLL_INTERVAL {
+            self.polled_at = retry(|| {
+                let now = self.clock.elapsed();
+                let result = self.feed.poll(now).map(|()| now);
+                result.inspect_err(|_| sleep(Feed::POLL_INTERVAL))
+            })?;
         }
         Ok(self.polled_at.as_nanos() as u64)
     }
+}
+
+/// A rate limit is not tried again, since the client has already waited as long as it may.
+fn retry<T>(mut call: impl FnMut() -> Result<T, Problem>) -> anyhow::Result<T> {
+    for _ in 1..ATTEMPTS {
+        match call() {
+            Err(problem) if problem.cause() != Cause::RateLimited => {}
+            result => return result.context(FAILED),
+        }
+    }
+    call().context(FAILED)
 }

@@ -24,7 +24,7 @@ pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Resul
     let problem = feed.problem().map(|problem| problem.cause());
     page.family(
         "chain_feed_problem",
-        "1 for the reason why the feed is not relied on.",
+        "1 for what is wrong with the feed's node.",
         ["cause"],
         (Cause::ALL.iter()).map(|&own| ([own.label()], gauge((Some(own) == problem).into()))),
     )?;

@@ -12,18 +12,24 @@ use super::Finding;
 /// `cluster` is a node of the validator's cluster.
 pub fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> {
     let mut settings = settings.clone();
+    settings.rpc = settings.rpc.patient(Rpc::COMMAND_PATIENCE);
     settings.reference = cluster.cloned();
     let (feed, now) = (
         Feed::new(&settings, Arc::new(Chain::new(0))),
         Duration::ZERO,
     );
-    if let Err(problem) = (feed.poll(now)).and_then(|()| feed.look_up(&[[1; 32]], now)) {
-        let text = format!("only those that need no feed, since chain.rpc is no good: {problem}");
-        return vec![Finding::warning(text).fix("give chain.rpc a healthy node of this cluster")];
-    }
+    let problem = feed.poll(now).and_then(|()| feed.look_up(&[[1; 32]], now));
     let on = feed.rules(now);
+    let fix = "give chain.rpc a healthy node of this cluster";
+    if let (Err(problem), []) = (&problem, &on[..]) {
+        let text = format!("only those that need no feed, since chain.rpc is no good: {problem}");
+        return vec![Finding::warning(text).fix(fix)];
+    }
     let names = Vec::from_iter(on.iter().map(|rule| rule.label())).join(", ");
     let mut findings = vec![Finding::ok(format!("chain.rpc supports {names}"))];
+    if let Err(problem) = problem {
+        findings.push(Finding::warning(format!("more spam passes, since {problem}")).fix(fix));
+    }
     if !on.contains(&Rule::Blockhash) {
         let text = "it has only the minimal API, so blockhashes and nonce values go unchecked, \
             payers are read one at a time, and no sender gets more than the unstaked rate";

@@ -78,13 +78,16 @@ pub fn run(args: &Args, config: &Config, plan: &Plan) -> anyhow::Result<Report> 
     let payer = args.probe.as_deref().map(Identity::read);
     let payer = payer.transpose().context("--probe")?;
     let rpc = args.rpc.as_ref().map(|url| Rpc::new(url, RPC_TIMEOUT));
-    let rpc = rpc.transpose().context("--rpc")?;
+    let rpc = rpc
+        .transpose()
+        .context("--rpc")?
+        .or(plan.stakes.rpc.clone());
     let mut check = Check {
         args,
         spec: &plan.spec,
         chain: plan.chain.as_ref(),
         scraper: Scraper::new(config.metrics.as_deref().unwrap_or("127.0.0.1:9464"))?,
-        rpc: rpc.or(plan.stakes.rpc.clone()),
+        rpc: rpc.map(|rpc| rpc.patient(Rpc::COMMAND_PATIENCE)),
         destinations: Destinations::default(),
     };
 

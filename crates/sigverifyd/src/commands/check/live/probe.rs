@@ -18,7 +18,8 @@ use super::connection::{Connection, Path};
 use crate::commands::output::note;
 use crate::config::PublicKey;
 
-const SLOT: Duration = Duration::from_millis(400);
+/// Solana's public endpoints allow four calls of one method a second.
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 /// The probe is sent this many slots early. Agave keeps transactions that come within 20.
 const LEAD_SLOTS: u64 = 8;
@@ -48,6 +49,13 @@ struct WithContext<T> {
 struct Epoch {
     absolute_slot: u64,
     slot_index: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Sample {
+    num_slots: u32,
+    sample_period_secs: u16,
 }
 
 #[derive(Deserialize)]
@@ -125,13 +133,24 @@ fn next_leader_slot(rpc: &Rpc, validator: PublicKey) -> anyhow::Result<u64> {
     let slots_ahead = slots_ahead
         .context("the validator is not the leader again in this epoch; try in the next one")?;
     if u64::from(slots_ahead) > LEAD_SLOTS {
-        let time = Duration::from_secs((SLOT * slots_ahead).as_secs());
+        let time = time_for(rpc, slots_ahead).map(humantime::format_duration);
+        let when = time.map_or(format!("{slots_ahead} slots"), |time| {
+            format!("about {time}")
+        });
         note(format_args!(
-            "the probe waits for the validator's next leader slot, in about {}",
-            humantime::format_duration(time)
+            "the probe waits for the validator's next leader slot, in {when}"
         ));
     }
     Ok(epoch.absolute_slot.saturating_add(slots_ahead.into()))
+}
+
+/// At the pace that the node last measured. A node has no sample in its first minute.
+fn time_for(rpc: &Rpc, slots: u32) -> Option<Duration> {
+    let [sample]: [Sample; 1] = rpc.call("getRecentPerformanceSamples", json!([1])).ok()?;
+    let seconds = u64::from(slots) * u64::from(sample.sample_period_secs);
+    seconds
+        .checked_div(sample.num_slots.into())
+        .map(Duration::from_secs)
 }
 
 /// Over a long wait a call may fail now and then, so only a lack of progress ends it.
@@ -146,14 +165,14 @@ fn wait_for_slot(rpc: &Rpc, wanted: u64) -> anyhow::Result<()> {
             Err(error) => return Err(error.context("cannot read the slot")),
         }
         let is_far = slot > 0 && wanted - slot > 50;
-        thread::sleep(if is_far { 10 * SLOT } else { SLOT });
+        thread::sleep(POLL_INTERVAL * if is_far { 10 } else { 1 });
     }
 }
 
 fn wait_for_confirmation(rpc: &Rpc, signature: &str) -> anyhow::Result<u64> {
     let start = Instant::now();
     loop {
-        thread::sleep(SLOT);
+        thread::sleep(POLL_INTERVAL);
         let params = json!([[signature]]);
         let reply = rpc.call::<WithContext<[Option<Status>; 1]>>("getSignatureStatuses", params);
         if let Ok(WithContext {
