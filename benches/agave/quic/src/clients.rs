@@ -54,12 +54,16 @@ impl LeaderUpdater for Leader {
 
 impl NextClient {
     pub fn new(to: SocketAddr, keypair: &Keypair) -> Self {
+        Self::from_address(Ipv4Addr::LOCALHOST, to, keypair, 1 << 16)
+    }
+
+    /// It drops the batches that find `queue` others waiting.
+    pub fn from_address(from: Ipv4Addr, to: SocketAddr, keypair: &Keypair, queue: usize) -> Self {
         let builder = ClientBuilder::new(Box::new(Leader(to)))
-            .bind_socket(UdpSocket::bind("127.0.0.1:0").unwrap())
+            .bind_socket(UdpSocket::bind((from, 0)).unwrap())
             .identity(keypair)
             .leader_send_fanout(1)
-            // It drops the batches that find this full.
-            .worker_channel_size(1 << 16);
+            .worker_channel_size(queue);
         let (sender, _client) = builder.build().unwrap();
         Self { sender, _client }
     }

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
 use sigverify_agave_quic::{QuicClient, keypair};
 use sigverify_testkit::wait_for;
 use sigverify_traffic::{Generator, Profile, Signers, Sizes};
@@ -15,7 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::{Network, Validator, rpc};
+use crate::{HOST, Network, Validator, rpc};
 
 /// A transfer that has not landed this long after the last one was sent is lost.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
@@ -47,17 +46,22 @@ impl Sender {
         Self::on_one_thread(to, (0..count).map(client))
     }
 
+    /// Another client on the same thread, from the address that has this `number`.
+    /// It closes its connection when it is dropped.
+    pub fn beside(&self, to: SocketAddr, number: u8, identity: &Keypair) -> Self {
+        let _context = self.runtime.enter();
+        let client = QuicClient::from_address(Network::client_address(number), to, identity);
+        Self {
+            client: Arc::new(client),
+            runtime: Arc::clone(&self.runtime),
+        }
+    }
+
     fn on_one_thread(
         to: SocketAddr,
         clients: impl Iterator<Item = (Ipv4Addr, Keypair)>,
     ) -> Vec<Self> {
-        let runtime = Arc::new(
-            Builder::new_multi_thread()
-                .worker_threads(1)
-                .enable_all()
-                .build()
-                .unwrap(),
-        );
+        let runtime = Arc::new(runtime());
         let _context = runtime.enter();
         let sender = |(address, identity)| Self {
             client: Arc::new(QuicClient::from_address(address, to, &identity)),
@@ -68,9 +72,14 @@ impl Sender {
 
     /// Sends each once, and returns when all are written to streams.
     pub fn send(&self, transactions: &[Vec<u8>]) {
+        assert!(self.try_send(transactions), "the client could not send");
+    }
+
+    /// Likewise, and returns whether it could.
+    pub fn try_send(&self, transactions: &[Vec<u8>]) -> bool {
         self.runtime
             .block_on(self.client.send(transactions))
-            .unwrap();
+            .is_ok()
     }
 
     /// Offers transactions that are validly signed but have long expired.
@@ -137,7 +146,9 @@ impl Sender {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             for _ in 0..count {
                 ticks.tick().await;
-                let blockhash = tokio::task::spawn_blocking(latest_blockhash).await.unwrap();
+                let blockhash = tokio::task::spawn_blocking(|| rpc::latest_blockhash(HOST))
+                    .await
+                    .unwrap();
                 // While the validator restarts, there is nothing to send.
                 let Some(blockhash) = blockhash else { continue };
                 let (signature, bytes) = make(&payer, blockhash);
@@ -248,6 +259,12 @@ impl Drop for Transfers {
     }
 }
 
+/// It has one thread, so that its clients together take at most one CPU.
+pub(crate) fn runtime() -> Runtime {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).enable_all().build().unwrap()
+}
+
 /// Short transactions by one signer, which are the cheapest to make.
 fn spam_profile() -> Profile {
     Profile {
@@ -263,12 +280,6 @@ fn spam_profile() -> Profile {
 fn count_confirmed(signatures: &[String]) -> usize {
     let commitments = rpc::commitments(signatures).into_iter().flatten();
     commitments.filter(|level| level != "processed").count()
-}
-
-/// A blockhash is written in base58 like an address.
-pub(crate) fn latest_blockhash() -> Option<Address> {
-    let latest = rpc::call("getLatestBlockhash", json!([{"commitment": "confirmed"}]))?;
-    latest["value"]["blockhash"].as_str()?.parse().ok()
 }
 
 /// A legacy transaction with one transfer of the System program, and its signature.

@@ -1,11 +1,13 @@
-//! A one-node Agave cluster in network namespaces of its own, and clients that send to it.
+//! Real Agave validators in network namespaces of their own, and clients that send to them:
+//! a lone [`Validator`], or a [`cluster`] of two.
 //!
-//! The validator is unoptimised and shares a few CPUs with everything else, so tests
+//! A validator is unoptimised and shares a few CPUs with everything else, so tests
 //! can rely on its counts and on what it confirms, but not on its speed.
 
 #![forbid(unsafe_code)]
 
 mod clients;
+pub mod cluster;
 mod genesis;
 mod network;
 pub mod payments;
@@ -15,6 +17,6 @@ mod validator;
 
 pub use clients::{Flood, Sender, Transfers};
 pub use network::{HOST, Network};
-pub use process::Program;
+pub use process::{Program, reported};
 pub use sigverify_agave_quic::{harness, keypair, keypair_file};
 pub use validator::Validator;

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use sigverify_testkit::{Transfer, wait_for};
-use solana_keypair::{Address, Keypair, Signature, Signer};
+use solana_keypair::{Address, Keypair, Signer};
 
-use crate::clients::{PATIENCE, SERIAL, latest_blockhash};
-use crate::rpc;
+use crate::clients::{PATIENCE, SERIAL};
+use crate::{HOST, rpc};
 
 const NONCE_SIZE: u64 = 80;
 
 pub fn recent_blockhash() -> [u8; 32] {
-    wait_for("a blockhash", latest_blockhash).to_bytes()
+    wait_for("a blockhash", || rpc::latest_blockhash(HOST)).to_bytes()
 }
 
 pub fn block_height(commitment: &str) -> u64 {
@@ -70,9 +70,14 @@ pub fn nonce_value(account: Address) -> [u8; 32] {
 
 /// The commitment of each that is in a block.
 pub fn commitments(transactions: &[Vec<u8>]) -> Vec<String> {
-    let name = |bytes: &Vec<u8>| Signature::try_from(&bytes[1..65]).unwrap().to_string();
-    let commitments = rpc::commitments(&Vec::from_iter(transactions.iter().map(name)));
-    commitments.into_iter().flatten().collect()
+    let signatures: Vec<_> = transactions
+        .iter()
+        .map(|bytes| rpc::signature(bytes))
+        .collect();
+    rpc::commitments(&signatures)
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// How many the validator confirms. It waits until that is all, or has stopped rising.

@@ -15,6 +15,17 @@ pub fn programs() -> PathBuf {
         .into()
 }
 
+/// The sum of a counter over the datapoints with this `name` in a validator's log.
+pub fn reported(log: &str, name: &str, counter: &str) -> u64 {
+    let (name, counter) = (format!("datapoint: {name} "), format!(" {counter}="));
+    let count = |line: &str| {
+        let (_, rest) = line.split_once(&counter)?;
+        rest.split_once('i')?.0.parse::<u64>().ok()
+    };
+    let reports = log.lines().filter(|line| line.contains(&name));
+    reports.filter_map(count).sum()
+}
+
 /// One of those programs, and the variables that it gets.
 #[derive(Clone, Copy)]
 pub struct Program {

@@ -1,12 +1,13 @@
 //! The validator's JSON-RPC, over HTTP and over its admin socket.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use serde_json::{Value, json};
 use sigverify_testkit::DEADLINE;
+use solana_keypair::{Address, Signature};
 
 use crate::HOST;
 
@@ -14,8 +15,12 @@ pub const PORT: u16 = 8899;
 
 /// The result of a call, or `None` if the validator is not ready for it.
 pub fn call(method: &str, params: Value) -> Option<Value> {
+    call_at(HOST, method, params)
+}
+
+pub fn call_at(host: Ipv4Addr, method: &str, params: Value) -> Option<Value> {
     let body = request(method, params);
-    let mut stream = TcpStream::connect((HOST, PORT)).ok()?;
+    let mut stream = TcpStream::connect((host, PORT)).ok()?;
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     let head = format!(
         "POST / HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}",
@@ -37,17 +42,44 @@ pub fn admin(ledger: &Path, method: &str, params: Value) -> Option<Value> {
     result(&BufReader::new(stream).lines().next()?.ok()?)
 }
 
-/// Looks each signature up, and returns the commitment of those that succeeded.
-pub fn commitments(signatures: &[String]) -> Vec<Option<String>> {
-    let mut commitments = Vec::new();
+/// A blockhash is written in base58 like an address.
+pub fn latest_blockhash(host: Ipv4Addr) -> Option<Address> {
+    let latest = call_at(
+        host,
+        "getLatestBlockhash",
+        json!([{"commitment": "confirmed"}]),
+    )?;
+    latest["value"]["blockhash"].as_str()?.parse().ok()
+}
+
+/// The name that the RPC knows a transaction by.
+pub fn signature(transaction: &[u8]) -> String {
+    Signature::try_from(&transaction[1..65])
+        .unwrap()
+        .to_string()
+}
+
+/// Looks each signature up. None of those that are in a block may have failed.
+pub fn statuses(host: Ipv4Addr, signatures: &[String]) -> Vec<Value> {
+    let mut statuses = Vec::new();
     for chunk in signatures.chunks(256) {
-        let statuses = call("getSignatureStatuses", json!([chunk])).expect("the RPC should answer");
-        commitments.extend(statuses["value"].as_array().unwrap().iter().map(|status| {
-            assert!(status["err"].is_null(), "a transfer failed: {status}");
-            status["confirmationStatus"].as_str().map(String::from)
-        }));
+        let reply = call_at(host, "getSignatureStatuses", json!([chunk]));
+        statuses.extend_from_slice(
+            reply.expect("the RPC should answer")["value"]
+                .as_array()
+                .unwrap(),
+        );
     }
-    commitments
+    for status in &statuses {
+        assert!(status["err"].is_null(), "a transfer failed: {status}");
+    }
+    statuses
+}
+
+/// The commitment of each that is in a block.
+pub fn commitments(signatures: &[String]) -> Vec<Option<String>> {
+    let commitment = |status: &Value| status["confirmationStatus"].as_str().map(String::from);
+    statuses(HOST, signatures).iter().map(commitment).collect()
 }
 
 fn request(method: &str, params: Value) -> String {

@@ -11,7 +11,7 @@ use sigverify_testkit::wait_for;
 use solana_keypair::{Address, Keypair};
 use tempfile::TempDir;
 
-use crate::process::{Process, Program};
+use crate::process::{Process, Program, reported};
 use crate::{HOST, Network, genesis, rpc};
 
 /// There is no entrypoint, so it is a cluster of its own.
@@ -153,19 +153,7 @@ impl Validator {
     }
 
     fn reported(&self, counter: &str) -> u64 {
-        let log = self.process.log();
-        let reports = log
-            .lines()
-            .filter(|line| line.contains("datapoint: tpu-verifier "));
-        let count = |line: &str| {
-            line.split_once(&format!(" {counter}="))?
-                .1
-                .split_once('i')?
-                .0
-                .parse::<u64>()
-                .ok()
-        };
-        reports.filter_map(count).sum()
+        reported(&self.log(), "tpu-verifier", counter)
     }
 }
 

@@ -17,6 +17,7 @@ const NONCE: u8 = 12;
 
 /// It takes over a minute for a blockhash to expire, so one validator serves every part.
 #[test]
+#[ignore = "slow"]
 fn only_what_cannot_land_is_kept_out_and_those_who_pay_get_through_faster() {
     let validator = Validator::start("", Some(daemon_identity()));
     let mut filter = Filter::new(&validator).with_stakes(&validator, 1);

@@ -1,25 +1,27 @@
 //! The built daemon in front of a real agave-validator. `.ci/check-validator` builds and runs it.
+//! `.ci/slow` also runs the tests that are ignored as slow.
 
 mod chain;
-mod guard;
+mod events;
 mod manual;
 mod patched;
 mod restarts;
 mod shares;
+mod stake;
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use sigverify_agave_validator::cluster::Host;
 use sigverify_agave_validator::harness::{Daemon, Launch, wait_for};
-use sigverify_agave_validator::{HOST, Sender, Validator, keypair, keypair_file};
+use sigverify_agave_validator::{HOST, Sender, Validator, keypair, keypair_file, reported};
 use solana_keypair::{Address, Signer};
 use tempfile::NamedTempFile;
 
-/// The daemon's listeners.
+/// The daemon's listener.
 const TPU: SocketAddr = SocketAddr::new(IpAddr::V4(HOST), 9009);
-const FORWARDS: SocketAddr = SocketAddr::new(IpAddr::V4(HOST), 9010);
 
 /// The numbers of the identities, and of the senders' addresses.
 const DAEMON: u8 = 1;
@@ -36,6 +38,27 @@ fn daemon_identity() -> Address {
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+/// One series of the packaged daemon on `host`, without its `sigverify_` prefix.
+fn metric(host: &Host, series: &str) -> Option<usize> {
+    let (page, start) = (
+        host.daemon_page("/metrics")?,
+        format!("sigverify_{series} "),
+    );
+    page.lines()
+        .find_map(|line| line.strip_prefix(&start)?.parse().ok())
+}
+
+fn is_diverted(host: &Host) -> bool {
+    metric(host, "guard_diverted") == Some(1)
+}
+
+fn wait_until_diverted(host: &Host) {
+    wait_for("the guard to divert traffic", || {
+        sleep(Duration::from_millis(200));
+        is_diverted(host).then_some(())
+    });
 }
 
 /// A daemon with the default settings on the validator's host, which can be started many times.
@@ -60,30 +83,6 @@ impl Filter {
             launch: launch.args(&flags).set("threads.pin = false"),
             files: vec![identity],
         }
-    }
-
-    /// It also stands in for the forwards port, which admits it only with stake.
-    fn with_forwards(mut self, validator: &Validator) -> Self {
-        let route = |from: SocketAddr, to| {
-            format!(
-                "{{ listen = 'quic://0.0.0.0:{}', forward = ['quic://{to}'] }}",
-                from.port()
-            )
-        };
-        let routes = [
-            route(TPU, validator.tpu),
-            route(FORWARDS, validator.forwards),
-        ];
-        let flags = format!(
-            "--listen quic://0.0.0.0:{} --forward quic://{}",
-            FORWARDS.port(),
-            validator.forwards
-        );
-        self.launch = self
-            .launch
-            .args(&flags)
-            .set(&format!("route = [{}]", routes.join(", ")));
-        self
     }
 
     /// It weighs senders by the cluster's stakes, and gives [`STAKED`] this many `lamports`.

@@ -20,6 +20,7 @@ fn four_starts_in_a_row_lose_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn stake_given_to_a_running_validator_takes_effect_without_a_restart() {
     let validator = Validator::start("", None);
     let filter = Filter::new(&validator);
@@ -41,6 +42,7 @@ fn stake_given_to_a_running_validator_takes_effect_without_a_restart() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_connected_client_lands_again_within_three_seconds_of_a_kill_and_a_restart() {
     let validator = Validator::start("", Some(daemon_identity()));
     let filter = Filter::new(&validator);

@@ -8,6 +8,7 @@ const BOTTLENECK: &str = "--tpu-max-streams-per-ms 2";
 const TRANSFERS: usize = 60;
 
 #[test]
+#[ignore = "slow"]
 fn an_unstaked_flood_gets_no_further_than_it_would_directly() {
     let validator = Validator::start("", Some(daemon_identity()));
     let filter = Filter::new(&validator).with_stakes(&validator, 1);
@@ -61,6 +62,7 @@ fn under_spam(stake_in_thousandths: u64, test: impl FnOnce(&Validator)) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn light_senders_land_everything_when_the_validator_is_the_bottleneck() {
     under_spam(1, |validator| {
         let senders = Sender::group(TPU, [STAKED, HONEST]);
@@ -78,6 +80,7 @@ fn light_senders_land_everything_when_the_validator_is_the_bottleneck() {
 
 /// It has half of all stake, and sends many times what an unstaked spammer can get through.
 #[test]
+#[ignore = "slow"]
 fn a_heavy_staker_is_not_starved_by_spam() {
     under_spam(1000, |validator| {
         let staker = Sender::new(TPU, STAKED);
