@@ -87,11 +87,17 @@ impl Host {
 
     /// A page of the daemon on this host, or `None` while the daemon is down.
     pub fn daemon_page(&self, path: &str) -> Option<String> {
-        let get = || {
+        let response = self.in_network(|| http_get("127.0.0.1:9464", path, "1.0"));
+        Some(response?.body)
+    }
+
+    /// The sockets that `work` makes are this host's.
+    pub fn in_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let enter_and_work = || {
             self.network.enter();
-            http_get("127.0.0.1:9464", path, "1.0")
+            work()
         };
-        Some(thread::scope(|scope| scope.spawn(get).join().unwrap())?.body)
+        thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{HOST, rpc};
 use host::{GATEWAY, link_address};
 
 pub use host::Host;
-pub use senders::{Losses, Senders};
+pub use senders::{CONTROL, Losses, PERIOD, Senders};
 
 // Agave sends through AF_XDP only among public addresses. These are reserved for documentation.
 pub const OURS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 2);

@@ -1,4 +1,7 @@
 //! Four kinds of real sender, which stay connected, and send each transfer once at a steady rate.
+//!
+//! A fifth is the control. It is on the validator's own host, so it never meets the daemon, and
+//! shows what the cluster loses by itself, as when a busy machine makes it abandon a block.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -16,7 +19,7 @@ use solana_quic_client::{QuicConfig, QuicConnectionManager, QuicPool};
 use solana_rpc_client::nonblocking::rpc_client::RpcClient;
 use solana_tpu_client::nonblocking::tpu_client::TpuClient;
 use solana_tpu_client::tpu_client::{MAX_FANOUT_SLOTS, TpuClientConfig};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -25,21 +28,25 @@ use crate::payments::payment;
 use crate::{clients, rpc};
 
 /// Each sender's name, and the address that it sends from.
-const SENDERS: [(&str, Ipv4Addr); 4] = [
+const SENDERS: [(&str, Ipv4Addr); 5] = [
     ("TpuClient", GATEWAY),
     ("tpu-client-next", Ipv4Addr::new(10, 9, 1, 1)),
     ("sendTransaction", OTHER),
     ("forwarding peer", Ipv4Addr::new(10, 9, 1, 2)),
+    ("control", Ipv4Addr::LOCALHOST),
 ];
 
+/// The place of the control among them.
+pub const CONTROL: usize = 4;
+
 /// The time between two transfers of one sender.
-const PERIOD: Duration = Duration::from_millis(100);
+pub const PERIOD: Duration = Duration::from_millis(100);
 
 /// The batches that may wait for a connection, as in Agave's own RPC service.
 const QUEUE: usize = 64;
 
 /// For each sender, the time in which it sends as many transfers as it has lost.
-pub type Losses = [(&'static str, Duration); 4];
+pub type Losses = [(&'static str, Duration); SENDERS.len()];
 
 /// They send until this is dropped.
 pub struct Senders<'a> {
@@ -60,6 +67,7 @@ struct Clients {
     classic: TpuClient<QuicPool, QuicConnectionManager, QuicConfig>,
     next: NextClient,
     peer: NextClient,
+    control: NextClient,
 }
 
 impl<'a> Senders<'a> {
@@ -98,7 +106,7 @@ impl<'a> Senders<'a> {
         });
     }
 
-    /// Whether all of them send everything through the daemon, by its own count over two seconds.
+    /// Whether all but the control send everything through the daemon, by its own count over two seconds.
     pub fn all_use_daemon(&self) -> bool {
         let before = self.received_by_daemon();
         let sent = self.sent_during(|| sleep(Duration::from_secs(2))).len() / SENDERS.len();
@@ -108,7 +116,7 @@ impl<'a> Senders<'a> {
             // TpuClient has two connections, so half is not enough. A few may be on their way.
             4 * count(&after).saturating_sub(count(&before)) > 3 * sent as u64
         };
-        SENDERS.iter().all(is_through)
+        SENDERS[..CONTROL].iter().all(is_through)
     }
 
     fn received_by_daemon(&self) -> HashMap<Ipv4Addr, u64> {
@@ -152,7 +160,13 @@ impl Clients {
         let manager = QuicConnectionManager::new_with_connection_config(QuicConfig::new().unwrap());
         let classic = TpuClient::new("test", rpc, &websocket, config, manager).await;
         let (stranger, peer) = (Keypair::new(), cluster.identity(2));
+        let runtime = Handle::current();
+        let control = cluster.ours.in_network(|| {
+            let _context = runtime.enter();
+            NextClient::from_address(SENDERS[CONTROL].1, cluster.tpu, &Keypair::new(), QUEUE)
+        });
         Self {
+            control,
             classic: classic.unwrap(),
             next: NextClient::from_address(SENDERS[1].1, cluster.tpu, &stranger, QUEUE),
             peer: NextClient::from_address(SENDERS[3].1, cluster.forwards, &peer, QUEUE),
@@ -169,7 +183,8 @@ impl Clients {
                 let params = json!([BASE64_STANDARD.encode(bytes), once]);
                 spawn_blocking(|| ask("sendTransaction", params));
             }
-            _ => drop(self.peer.send(vec![bytes]).await),
+            3 => drop(self.peer.send(vec![bytes]).await),
+            _ => drop(self.control.send(vec![bytes]).await),
         }
     }
 }

@@ -20,24 +20,19 @@ const UNPLANNED: Duration = Duration::from_secs(5);
 struct Table<'a> {
     cluster: &'a Cluster,
     senders: Senders<'a>,
-    /// What each sender lost with no daemon. It may lose that on top of any limit.
-    baseline: Losses,
     /// These are reported at the end, so that one run shows the whole table.
     failures: Vec<String>,
 }
 
 impl<'a> Table<'a> {
     fn new(cluster: &'a Cluster) -> Self {
-        let senders = Senders::start(cluster);
-        let baseline = senders.losses(|| sleep(seconds(10)));
-        println!("no daemon: {baseline:?}");
-        assert!(baseline.iter().all(|(_, loss)| *loss < PLANNED));
-        Self {
+        let mut table = Self {
             cluster,
-            senders,
-            baseline,
+            senders: Senders::start(cluster),
             failures: Vec::new(),
-        }
+        };
+        table.measure("no daemon", NOTHING, || sleep(seconds(10)));
+        table
     }
 
     fn measure(&mut self, name: &str, limit: Duration, event: impl FnOnce()) {
@@ -46,13 +41,19 @@ impl<'a> Table<'a> {
             sleep(seconds(1));
             event();
         });
-        self.judge(name, losses, self.baseline, limit);
+        // What the control lost too is not the daemon's doing. The others' transfers arrive a
+        // little earlier or later, so one more of them may be in a block that was abandoned.
+        let (_, control) = losses[CONTROL];
+        assert!(control < UNPLANNED, "the cluster is failing: {losses:?}");
+        let excused = control + control.min(PERIOD);
+        self.judge(name, losses, |_| limit + excused);
     }
 
-    fn judge(&mut self, name: &str, losses: Losses, baseline: Losses, limit: Duration) {
+    /// `limit` is given each sender's number.
+    fn judge(&mut self, name: &str, losses: Losses, limit: impl Fn(usize) -> Duration) {
         println!("{name}: {losses:?}");
-        for ((sender, loss), (_, usual)) in losses.into_iter().zip(baseline) {
-            if loss > usual + limit {
+        for (number, (sender, loss)) in losses[..CONTROL].iter().enumerate() {
+            if *loss > limit(number) {
                 self.failures
                     .push(format!("{name}: {sender} lost {loss:?}"));
             }
@@ -210,12 +211,8 @@ fn the_validators_own_changes_cost_what_they_do_without_a_daemon() {
         let (losses, stall) = stall_the_cluster(&table.senders, event);
         // How long the validator itself stays away differs by seconds from one time to the next.
         let name = format!("{name}, in a stall of {stall:.1?}");
-        table.judge(
-            &name,
-            losses,
-            usual,
-            stall.saturating_sub(usual_stall) + PLANNED,
-        );
+        let margin = stall.saturating_sub(usual_stall) + PLANNED;
+        table.judge(&name, losses, |sender| usual[sender].1 + margin);
         wait_until_diverted(host);
         assert_burst_is_not_throttled(&cluster);
     }
