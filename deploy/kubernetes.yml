@@ -69,8 +69,8 @@ spec:
           # it can get cores of its own. The memory covers max_memory in the
           # start-up line, which grows with the CPUs, and the socket buffers.
           resources:
-            requests: {cpu: 4, memory: 1280Mi}
-            limits: {cpu: 4, memory: 1280Mi}
+            requests: {cpu: 4, memory: 1664Mi}
+            limits: {cpu: 4, memory: 1664Mi}
           startupProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 1

@@ -17,11 +17,10 @@ mod simulation {
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
-use sigverify_quic::{Consumer, Limits, MAX_STREAM_BYTES, Peer};
+use sigverify_quic::{Account, Consumer, Limits, MAX_STREAM_BYTES, Peer};
 use simulation::network::{MILLISECOND, Network, SECOND};
 use simulation::raw::{RawSender, frame, stream_frame, stream_id};
 use simulation::tls::{Credentials, identity};
@@ -52,7 +51,7 @@ struct Checker {
 }
 
 impl Consumer for Checker {
-    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+    fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
         self.taken += 1;
         self.from_bystander += u64::from(peer.weight == Some(900_000));
         assert!(self.taken <= self.granted && !self.down);
@@ -63,7 +62,8 @@ impl Consumer for Checker {
         }
     }
 
-    fn stream_credit(&mut self, _: &Peer, wanted: u32, _: u32, _: Duration) -> u32 {
+    fn stream_credit(&mut self, _: &Peer, _: &Account, window: u32, unused: u32) -> u32 {
+        let wanted = window - unused;
         let credit = self.stinginess.map_or(wanted, |most| most.min(wanted));
         self.granted += u64::from(credit);
         credit

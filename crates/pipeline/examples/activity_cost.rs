@@ -1,16 +1,16 @@
 //! Measures what recording senders and signatures adds to the pipeline's time for a packet.
 //!
-//! One thread drives an intake and a worker, whose verifier and destination do nothing.
+//! One thread drives an intake, a worker and an outlet, whose verifier and destination do nothing.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
+use sigverify_base::SendStatus;
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Destination, Intake, Listeners, Outcome, Pipeline, Route, SendStatus,
-    Verify, Worker,
+    Arrival, Clock, Config, Intake, Listeners, Outcome, Pipeline, Policy, Route, Transport, Verify,
+    Worker,
 };
 
 const PACKETS: u32 = 1 << 19;
@@ -28,26 +28,29 @@ impl Verify for Stub {
     }
 }
 
-impl Destination for Stub {
+impl Transport for Stub {
     fn send(&mut self, _: &[&[u8]], statuses: &mut [SendStatus]) {
         statuses.fill(SendStatus::Sent);
     }
 }
 
 fn nanos_per_packet(addresses: u32, records: bool) -> f64 {
-    let pipeline = Pipeline::new(&Config::default(), 0x5eed);
+    let (pipeline, mut control) = Pipeline::new(&Config::default(), 0x5eed, None);
+    let mut worker = Worker::new(&pipeline, 0, Stub, Waker::noop().clone());
     let mut intake = Intake::new(&pipeline, Waker::noop().clone());
-    let mut worker = Worker::new(&pipeline, Stub);
-    let route = Route::new(
-        Box::new(Stub),
-        Listeners::ALL,
-        Arc::default(),
-        Arc::default(),
-    );
-    worker.set_routes(vec![route]);
+    let (mut outlet, mut ledger) = (control.open("", Waker::noop().clone()), pipeline.ledger());
+    let route = Route {
+        destination: outlet.destination().clone(),
+        listeners: Listeners::ALL,
+        rate: None,
+    };
+    control.set_policy(Policy {
+        routes: vec![route],
+        ..Policy::default()
+    });
     if records {
         intake.record_activity(HISTORY_MEMORY);
-        worker.record_activity(HISTORY_MEMORY);
+        ledger.record_activity(HISTORY_MEMORY);
     }
     // A legacy transaction of 230 bytes, with one signature and four keys.
     let mut bytes = [&[1][..], &[7; 64], &[1, 0, 0, 4], &[8; 160], &[0]].concat();
@@ -68,12 +71,13 @@ fn nanos_per_packet(addresses: u32, records: bool) -> f64 {
         }
         intake.dispatch(&clock);
         while worker.step(&clock) {
+            outlet.step(&mut Stub, &ledger, &clock);
             intake.dispatch(&clock);
         }
     }
     let elapsed = clock.now();
     assert_eq!(
-        worker.counters().snapshot()[Outcome::Forwarded],
+        ledger.counters().snapshot()[Outcome::Forwarded],
         u64::from(PACKETS)
     );
     elapsed as f64 / f64::from(PACKETS)

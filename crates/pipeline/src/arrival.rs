@@ -2,9 +2,6 @@
 
 use std::net::IpAddr;
 
-#[cfg(doc)]
-use crate::{Listeners, RejectObserver};
-
 /// A packet as it comes in, by whatever transport.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival<'a> {
@@ -14,20 +11,20 @@ pub struct Arrival<'a> {
     pub oversized: bool,
     /// Where it came from.
     pub address: IpAddr,
-    /// Its source port, which is only passed on to a [`RejectObserver`].
+    /// Its source port, which is only passed on to a [`RejectObserver`](crate::RejectObserver).
     pub port: u16,
     /// Who sent it, if the transport has proven that.
     pub identity: Option<Identity>,
-    /// The number of the listener that it came by, below [`Listeners::MAX`].
+    /// The number of the listener that it came by, below [`Listeners::MAX`](crate::Listeners::MAX).
     pub listener: usize,
 }
 
 /// A staked sender, which is one source wherever it sends from. See
-/// [`Scheduler`](crate::Scheduler) for its share.
+/// [`Scheduler`](sigverify_base::Scheduler) for its share.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     /// Its public key.
     pub key: [u8; 32],
-    /// Its weight among the others that have an identity. A refused address stays refused.
+    /// Its share of the stake, in millionths. A refused address stays refused.
     pub weight: u32,
 }

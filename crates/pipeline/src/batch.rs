@@ -2,16 +2,13 @@
 
 use std::net::SocketAddr;
 
-use sigverify_transaction::{Layout, MAX_SIGNATURES, MAX_SIZE, Malformed};
+use sigverify_base::Nanos;
+use sigverify_transaction::{MAX_SIGNATURES, MAX_SIZE};
 
-use crate::activity::Trace;
 use crate::buffer::PacketBuffer;
-use crate::chain::ChainVerdict;
-use crate::credit::SenderId;
+use crate::credit::Slot;
 use crate::observer::BatchSources;
-use crate::repeats::{Fingerprint, Scope};
-use crate::scheduler::Source;
-use crate::time::Nanos;
+use crate::packet::Meta;
 
 pub(crate) const MAX_BYTES: usize = 128 << 10;
 pub(crate) const MAX_PACKETS: usize = 256;
@@ -33,49 +30,10 @@ pub(crate) fn cost(signatures: usize, len: usize) -> u32 {
     (signatures * (SIGNATURE_COST + len)) as u32
 }
 
-/// The metadata that travels with a packet's bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Meta {
-    /// A malformed packet gets this far only with `forward_invalid`.
-    pub layout: Result<Layout, Malformed>,
-    /// Whether it goes on whatever its verdict.
-    pub forward_invalid: bool,
-    pub chain: ChainVerdict,
-    pub listener: u8,
-    pub source: Source,
-    /// Whose window it counts against, if its listener has flow control.
-    pub sender: Option<SenderId>,
-    pub fingerprint: Fingerprint,
-    /// Its listener's destinations when it arrived.
-    pub scope: Scope,
-    pub arrived: Nanos,
-    pub queued: Nanos,
-    pub trace: Trace,
-}
-
-impl Meta {
-    /// When its wait for a worker began. Time spent as doubtful has a limit of its own.
-    pub fn waiting_since(&self) -> Nanos {
-        match self.chain {
-            ChainVerdict::Unchecked => self.arrived,
-            _ => self.queued,
-        }
-    }
-
-    #[inline]
-    pub fn signature_count(&self) -> usize {
-        self.layout.map_or(0, Layout::signature_count)
-    }
-
-    /// What the intake looks up and records in the repeat table.
-    #[inline]
-    pub fn repeat_key(&self) -> Fingerprint {
-        self.fingerprint.within(self.scope)
-    }
-}
-
 pub(crate) struct Batch {
     pub packets: PacketBuffer<Meta>,
+    /// The slot of each packet that came as a stream, until a worker takes it.
+    pub slots: Vec<Option<Slot>>,
     signatures: usize,
     cost: u64,
     /// The verdict on each packet, once a worker has had the batch.
@@ -86,14 +44,15 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub fn memory() -> usize {
+    pub(crate) fn memory() -> usize {
         PacketBuffer::<Meta>::memory(MAX_BYTES, MAX_PACKETS)
-            + MAX_PACKETS * (size_of::<bool>() + size_of::<Option<SocketAddr>>())
+            + MAX_PACKETS * size_of::<(Option<Slot>, Option<SocketAddr>, bool)>()
     }
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             packets: PacketBuffer::new(MAX_BYTES, MAX_PACKETS),
+            slots: Vec::with_capacity(MAX_PACKETS),
             signatures: 0,
             cost: 0,
             valid: Vec::with_capacity(MAX_PACKETS),
@@ -103,14 +62,22 @@ impl Batch {
     }
 
     #[inline]
-    pub fn push<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, len: usize, meta: Meta) {
+    pub(crate) fn push<'a>(
+        &mut self,
+        parts: impl Iterator<Item = &'a [u8]>,
+        len: usize,
+        meta: Meta,
+        slot: Option<Slot>,
+    ) {
         self.packets.push(parts, meta);
+        self.slots.push(slot);
         self.signatures += meta.signature_count();
         self.cost += u64::from(cost(meta.signature_count(), len));
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.packets.clear();
+        self.slots.clear();
         self.valid.clear();
         self.observed.clear();
         (self.signatures, self.cost) = (0, 0);
@@ -130,11 +97,11 @@ impl BatchLimit {
     const MIN: u64 = (LANES * SIGNATURE_COST) as u64;
     const MAX: u64 = (MAX_ITEMS * (SIGNATURE_COST + MAX_SIZE)) as u64;
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Self::MIN)
     }
 
-    pub fn has_room(&self, batch: &Batch) -> bool {
+    pub(crate) fn has_room(&self, batch: &Batch) -> bool {
         // Going a little over is better than leaving lanes empty.
         let leeway = match batch.signatures % LANES {
             0 => 0,
@@ -145,7 +112,7 @@ impl BatchLimit {
             && batch.packets.has_room(MAX_SIZE)
     }
 
-    pub fn learn(&mut self, batch: &Batch) {
+    pub(crate) fn learn(&mut self, batch: &Batch) {
         // A small, quick batch says little: most of its time was overhead.
         if batch.cost >= self.0 || batch.verify_time > Self::TIME {
             let fits = batch.cost * Self::TIME / batch.verify_time.max(1);

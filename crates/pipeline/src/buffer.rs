@@ -9,37 +9,33 @@ pub(crate) struct PacketBuffer<T> {
 }
 
 impl<T> PacketBuffer<T> {
-    pub fn new(bytes: usize, packets: usize) -> Self {
+    pub(crate) fn new(bytes: usize, packets: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(bytes),
             entries: Vec::with_capacity(packets),
         }
     }
 
-    pub fn memory(bytes: usize, packets: usize) -> usize {
+    pub(crate) fn memory(bytes: usize, packets: usize) -> usize {
         bytes + packets * size_of::<(Range<usize>, T)>()
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
-    pub fn has_room(&self, len: usize) -> bool {
-        self.has_room_for(len, 1)
-    }
-
-    pub fn has_room_for(&self, bytes: usize, packets: usize) -> bool {
-        self.entries.len() + packets <= self.entries.capacity()
-            && self.bytes.len() + bytes <= self.bytes.capacity()
+    pub(crate) fn has_room(&self, len: usize) -> bool {
+        self.entries.len() < self.entries.capacity()
+            && self.bytes.len() + len <= self.bytes.capacity()
     }
 
     /// Appends the packet made of `parts`, for which there must be room.
     #[inline(always)]
-    pub fn push<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>, meta: T) {
+    pub(crate) fn push<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>, meta: T) {
         let start = self.bytes.len();
         for part in parts {
             debug_assert!(self.has_room(part.len()));
@@ -48,22 +44,21 @@ impl<T> PacketBuffer<T> {
         self.entries.push((start..self.bytes.len(), meta));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &T)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &T)> {
         let entries = self.entries.iter();
         entries.map(|(range, meta)| (&self.bytes[range.clone()], meta))
     }
 
-    pub fn bytes(&self, index: usize) -> &[u8] {
-        &self.bytes[self.entries[index].0.clone()]
-    }
-
-    pub fn get_mut(&mut self, index: usize) -> (&[u8], &mut T) {
-        let (range, meta) = &mut self.entries[index];
-        (&self.bytes[range.clone()], meta)
+    /// Removes every packet, and gives it to `take`.
+    pub(crate) fn drain(&mut self, mut take: impl FnMut(&[u8], T)) {
+        for (range, meta) in self.entries.drain(..) {
+            take(&self.bytes[range], meta);
+        }
+        self.bytes.clear();
     }
 
     /// Removes the packets that `keep` refuses, and closes the gaps.
-    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
         let mut end = 0;
         self.entries.retain_mut(|(range, meta)| {
             if !keep(meta) {
@@ -79,7 +74,7 @@ impl<T> PacketBuffer<T> {
         self.bytes.truncate(end);
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.bytes.clear();
         self.entries.clear();
     }

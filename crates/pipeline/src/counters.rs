@@ -1,39 +1,12 @@
 //! What each thread counts for itself, and the sums that readers make of it.
 
-use std::ops::{AddAssign, Index};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::ops::Index;
 
+use sigverify_base::{Counter, Nanos};
 use sigverify_chain::Reason;
 use sigverify_transaction::Malformed;
 
-use crate::chain::ChainAction;
-use crate::histogram::{Histogram, Latencies};
-use crate::time::Nanos;
-
-/// A number that one thread writes and any may read. With a single writer,
-/// adding needs no locked instruction.
-#[derive(Debug, Default)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    /// Adds to the value.
-    #[inline]
-    pub fn add(&self, amount: u64) {
-        self.set(self.get() + amount);
-    }
-
-    /// Replaces the value.
-    #[inline]
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
-    }
-
-    /// The value.
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
+use crate::histogram::{Histogram, Latencies, add_each};
 
 /// How a packet ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +77,7 @@ impl RefusalReason {
 }
 
 /// Why a packet would have been dropped, had it not been for
-/// [`Intake::set_forward_invalid`](crate::Intake::set_forward_invalid). It has an [`Outcome`] too.
+/// [`Policy::forward_invalid`](crate::Policy::forward_invalid). It has an [`Outcome`] too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WouldDrop {
@@ -125,6 +98,24 @@ impl WouldDrop {
             Self::BadSignature => Outcome::BadSignature.label(),
         }
     }
+}
+
+/// What became of a transaction that failed a chain rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChainAction {
+    /// Its outcome is [`Outcome::Refused`].
+    Refused,
+    /// It went on only because of [`Policy::forward_invalid`](crate::Policy::forward_invalid).
+    WouldRefuse,
+    /// It went on within the doubtful rate.
+    Passed,
+    /// It went on because the doubt ended while it waited.
+    Cleared,
+}
+
+impl ChainAction {
+    pub(crate) const COUNT: usize = Self::Cleared as usize + 1;
 }
 
 /// A part of a packet's path through the pipeline, whose latency is measured.
@@ -181,7 +172,7 @@ pub enum Count {
     Signatures,
     /// Batches verified.
     Batches,
-    /// Nanoseconds that workers spent verifying and sending.
+    /// Nanoseconds spent verifying and sending.
     BusyNanos,
     /// Packets in the fair queue now.
     Queued,
@@ -193,13 +184,11 @@ pub enum Count {
     PoolBytesUsed,
     /// Batches away from their intake now.
     BatchesOut,
-    /// Valid packets that some destination still holds now.
-    Unsettled,
 }
 
-const COUNTS: usize = Count::Unsettled as usize + 1;
+const COUNTS: usize = Count::BatchesOut as usize + 1;
 
-/// The counters of one intake or worker, on cache lines of their own.
+/// The counters of one intake, worker or ledger, on cache lines of their own.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct Counters {
@@ -292,7 +281,7 @@ pub(crate) struct Timer<'a> {
 }
 
 impl<'a> Timer<'a> {
-    pub fn new(counters: &'a Counters, stage: Stage, to: Nanos) -> Self {
+    pub(crate) fn new(counters: &'a Counters, stage: Stage, to: Nanos) -> Self {
         Self {
             counters,
             stage,
@@ -303,7 +292,7 @@ impl<'a> Timer<'a> {
     }
 
     #[inline]
-    pub fn add(&mut self, from: Nanos) {
+    pub(crate) fn add(&mut self, from: Nanos) {
         if from != self.from {
             self.record();
             self.from = from;
@@ -364,12 +353,6 @@ impl<'a> FromIterator<&'a Counters> for Snapshot {
             add_each(&mut sum.stages, &thread.stages);
         }
         sum
-    }
-}
-
-pub(crate) fn add_each<T: for<'a> AddAssign<&'a T>>(sums: &mut [T], terms: &[T]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += term;
     }
 }
 

@@ -1,239 +1,137 @@
-//! Where verified packets go.
+//! A destination as the other threads see it: an inbox, and some figures.
+//!
+//! Each destination has one owner, the thread that holds its [`Outlet`](crate::Outlet). Workers
+//! copy their valid packets into parcels, and pass those to the owner through the inbox. The
+//! owner empties every parcel at once, whatever the destination takes. So a slow destination
+//! holds up no worker, and nothing that another destination needs.
 
-use std::hash::BuildHasher;
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::task::Waker;
 
-use foldhash::quality::FixedState;
+use crossbeam_queue::ArrayQueue;
+use sigverify_base::counters;
 
-use crate::counters::Counter;
-use crate::rate::{Rate, RateLimiter};
+use crate::batch::{MAX_BYTES, MAX_PACKETS};
+use crate::buffer::PacketBuffer;
+use crate::config::Config;
+use crate::copy::PacketCopy;
 use crate::repeats::Scope;
-use crate::time::Nanos;
 
-/// What a socket or a destination did with a packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SendStatus {
-    /// It was sent. Over UDP that means that the kernel took it.
-    Sent,
-    /// It cannot be sent.
-    Failed,
-    /// There is no room now, so it should be offered again later.
-    Blocked,
-}
+/// A worker can get this many batches ahead of an owner that is busy with another role.
+const PARCELS_PER_WORKER: usize = 4;
 
-/// One worker's sender to one destination. It must not block.
-pub trait Destination {
-    /// Tries to send `packets`, and writes the result for each to `statuses`.
-    fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]);
+/// What one batch has for one destination.
+pub(crate) type Parcel = PacketBuffer<PacketCopy>;
 
-    /// Whether it is known that nothing can be sent now. Flow-controlled senders
-    /// get no credit while all their destinations are down, so the answer must
-    /// be able to change without any traffic. It is asked at every step.
-    fn is_down(&self) -> bool {
-        false
+counters! {
+    /// What became of the packets for one destination.
+    DestinationFigures from DestinationCounters {
+        /// Packets sent.
+        sent,
+        /// Bytes sent.
+        sent_bytes: "destination_sent_bytes",
+        /// Packets that the destination could not send.
+        failed,
+        /// Packets that were dropped because its queue was full.
+        overflowed,
+        /// Packets that waited too long in its queue.
+        expired,
+        /// Packets in its queue now.
+        queued,
     }
 }
 
-/// A set of listeners, by number. It may have a listener for only its staked senders, or
-/// for only the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Listeners {
-    staked: u64,
-    unstaked: u64,
-}
+/// Names a destination in a [`Route`](crate::Route). Clones name the same one.
+#[derive(Clone)]
+pub struct Destination(pub(crate) Arc<Inbox>);
 
-impl Listeners {
-    /// How many listeners there can be.
-    pub const MAX: usize = 64;
-    /// Every listener.
-    pub const ALL: Self = Self {
-        staked: u64::MAX,
-        unstaked: u64::MAX,
-    };
-    /// No listener.
-    pub const NONE: Self = Self {
-        staked: 0,
-        unstaked: 0,
-    };
-
-    /// This set, with the staked or the unstaked senders of one more listener.
-    pub fn with(mut self, listener: usize, is_staked: bool) -> Self {
-        assert!(listener < Self::MAX);
-        if is_staked {
-            self.staked |= 1 << listener;
-        } else {
-            self.unstaked |= 1 << listener;
-        }
-        self
-    }
-
-    /// Whether the set has any senders of the listener with this number.
-    pub fn includes(self, listener: usize) -> bool {
-        self.contains(listener, true) || self.contains(listener, false)
-    }
-
-    /// Whether the set has the listener's staked senders, or its unstaked ones.
-    #[inline]
-    pub fn contains(self, listener: usize, is_staked: bool) -> bool {
-        let bits = if is_staked {
-            self.staked
-        } else {
-            self.unstaked
-        };
-        listener < Self::MAX && bits >> listener & 1 == 1
-    }
-
-    /// The senders that are in either set.
-    pub fn union(self, other: Self) -> Self {
-        Self {
-            staked: self.staked | other.staked,
-            unstaked: self.unstaked | other.unstaked,
-        }
-    }
-
-    /// A bit for each listener whose senders are all in the set.
-    pub(crate) fn whole(self) -> u64 {
-        self.staked & self.unstaked
-    }
-}
-
-impl FromIterator<usize> for Listeners {
-    fn from_iter<I: IntoIterator<Item = usize>>(listeners: I) -> Self {
-        let add = |set: Self, listener| set.with(listener, true).with(listener, false);
-        listeners.into_iter().fold(Self::NONE, add)
-    }
-}
-
-/// One worker's counters for one destination.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct DestinationCounters {
-    /// Packets sent.
-    pub sent: Counter,
-    /// Their bytes.
-    pub sent_bytes: Counter,
-    /// Packets that the destination could not send.
-    pub failed: Counter,
-    /// Packets that were dropped because its queue was full.
-    pub overflowed: Counter,
-    /// Packets that waited too long in its queue.
-    pub expired: Counter,
-    /// Packets in its queue now. The workers share that, so only their sum has a meaning.
-    pub queued: Counter,
-}
-
-/// What all workers share of one destination: its identity and its rate limit.
-///
-/// Give every worker's [`Route`] the same one, and keep it when the routes
-/// change. The destination then has one queue, keeps it, and is sent no repeats.
-#[derive(Debug)]
-pub struct DestinationState {
-    pub(crate) scope: Scope,
+pub(crate) struct Inbox {
+    scope: Scope,
+    /// Every parcel is in one of these three, with a worker, or with the owner.
+    pub full: ArrayQueue<Parcel>,
+    pub empty: ArrayQueue<Parcel>,
+    /// The empty one that is taken first, since it was used last and is still in the cache.
+    warm: ArrayQueue<Parcel>,
+    /// Whether a worker has found no empty parcel, and may have gone to sleep.
+    is_awaited: AtomicBool,
+    pub owner: Waker,
+    pub is_down: AtomicBool,
     /// Transactions a second, or zero for no limit.
-    rate: AtomicU32,
-    limiter: RateLimiter,
-    /// Whether its backlog has packets, which later ones must not overtake.
-    pub(crate) is_backed_up: AtomicBool,
+    pub rate: AtomicU32,
+    /// The version of the first policy to have no route here any more, or else `u64::MAX`.
+    pub removed_in: AtomicU64,
+    /// Whether the owner must give up what is left. The owner also sets it when it has ended.
+    pub is_abandoned: AtomicBool,
+    pub counters: DestinationCounters,
 }
 
-impl Default for DestinationState {
-    fn default() -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let id = FixedState::default().hash_one(MADE.fetch_add(1, Relaxed));
-        Self::with_scope(Scope(id.max(1)))
-    }
-}
-
-impl DestinationState {
-    fn with_scope(scope: Scope) -> Self {
-        Self {
+impl Destination {
+    pub(crate) fn new(config: &Config, scope: Scope, owner: Waker) -> Self {
+        let parcels = PARCELS_PER_WORKER * config.workers;
+        let empty = ArrayQueue::new(parcels);
+        while !empty.is_full() {
+            let _ = empty.push(Parcel::new(MAX_BYTES, MAX_PACKETS));
+        }
+        Self(Arc::new(Inbox {
             scope,
+            full: ArrayQueue::new(parcels),
+            empty,
+            warm: ArrayQueue::new(1),
+            is_awaited: AtomicBool::new(false),
+            owner,
+            is_down: AtomicBool::new(false),
             rate: AtomicU32::new(0),
-            limiter: RateLimiter::default(),
-            is_backed_up: AtomicBool::new(false),
+            removed_in: AtomicU64::new(u64::MAX),
+            is_abandoned: AtomicBool::new(false),
+            counters: DestinationCounters::default(),
+        }))
+    }
+
+    pub(crate) fn memory(config: &Config) -> usize {
+        let each = Parcel::memory(MAX_BYTES, MAX_PACKETS) + 4 * size_of::<Parcel>();
+        size_of::<Inbox>() + PARCELS_PER_WORKER * config.workers * each
+    }
+
+    /// Its counters, which any thread may read.
+    pub fn counters(&self) -> &DestinationCounters {
+        &self.0.counters
+    }
+
+    /// Whether its [transport](crate::Transport::is_down) was down at its owner's last step.
+    pub fn is_down(&self) -> bool {
+        self.0.is_down.load(Relaxed)
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        self.0.scope
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Inbox {
+    /// After `None`, the next [`Self::put_empty`] returns true. Each of the two has a fence
+    /// between its write and its read, so at least one sees the other.
+    pub(crate) fn take_empty(&self) -> Option<Parcel> {
+        let take = || self.warm.pop().or_else(|| self.empty.pop());
+        take().or_else(|| {
+            self.is_awaited.store(true, Relaxed);
+            fence(SeqCst);
+            take()
+        })
+    }
+
+    /// Returns whether a worker waits for the parcel.
+    pub(crate) fn put_empty(&self, parcel: Parcel) -> bool {
+        if let Err(parcel) = self.warm.push(parcel) {
+            // The queue has room for every parcel.
+            let _ = self.empty.push(parcel);
         }
-    }
-
-    /// Limits all workers together to this many transactions a second, with a
-    /// burst of a twentieth of that. Packets that are queued stay queued.
-    pub fn set_rate(&self, per_second: Option<NonZeroU32>) {
-        self.rate.store(per_second.map_or(0, u32::from), Relaxed);
-    }
-
-    pub(crate) fn is_capped(&self) -> bool {
-        self.rate.load(Relaxed) > 0
-    }
-
-    fn rate(&self) -> Option<Rate> {
-        let rate = self.rate.load(Relaxed);
-        (rate > 0).then(|| Rate::per_second(rate, rate / 20))
-    }
-
-    /// How many of `wanted` packets may be sent now.
-    pub(crate) fn acquire(&self, wanted: usize, now: Nanos) -> usize {
-        let acquire = |rate| self.limiter.acquire_up_to(rate, wanted as u32, now) as usize;
-        self.rate().map_or(wanted, acquire)
-    }
-
-    pub(crate) fn refund(&self, unused: usize) {
-        if let Some(rate) = self.rate() {
-            self.limiter.refund(rate, unused as u32);
-        }
-    }
-}
-
-/// One worker's route from some listeners to one destination.
-#[non_exhaustive]
-pub struct Route {
-    /// What sends the packets.
-    pub destination: Box<dyn Destination>,
-    /// It gets the valid packets that arrived on these listeners.
-    pub listeners: Listeners,
-    /// Its counters. No two workers may share them.
-    pub counters: Arc<DestinationCounters>,
-    /// What all workers share of the destination.
-    pub state: Arc<DestinationState>,
-}
-
-impl Route {
-    /// A route with these fields.
-    pub fn new(
-        destination: Box<dyn Destination>,
-        listeners: Listeners,
-        counters: Arc<DestinationCounters>,
-        state: Arc<DestinationState>,
-    ) -> Self {
-        Self {
-            destination,
-            listeners,
-            counters,
-            state,
-        }
-    }
-
-    pub(crate) fn has_destination_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.state, &other.state)
-    }
-}
-
-/// A [`Route`] to a destination that has no identity and no rate limit. Once one
-/// such destination has sent a packet, its copies are repeats for all of them.
-#[deprecated = "use `Route`"]
-pub struct Outlet {
-    /// What sends the packets.
-    pub destination: Box<dyn Destination>,
-    /// It gets the valid packets that arrived on these listeners.
-    pub listeners: Listeners,
-    /// Its counters. No two workers may share them.
-    pub counters: Arc<DestinationCounters>,
-}
-
-#[expect(deprecated)]
-impl From<Outlet> for Route {
-    fn from(outlet: Outlet) -> Self {
-        let state = Arc::new(DestinationState::with_scope(Scope::NONE));
-        Self::new(outlet.destination, outlet.listeners, outlet.counters, state)
+        fence(SeqCst);
+        self.is_awaited.load(Relaxed) && self.is_awaited.swap(false, Relaxed)
     }
 }

@@ -8,10 +8,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use sigverify_base::{Nanos, SECOND, Source};
 use sigverify_host::prefetch;
-
-use crate::scheduler::Source;
-use crate::time::{Nanos, SECOND};
 
 /// A bucket is one cache line of eight entries.
 const BUCKETS: usize = 8192;
@@ -74,9 +72,9 @@ pub(crate) struct EstablishedTable {
 }
 
 impl EstablishedTable {
-    pub const MEMORY: usize = BUCKETS * size_of::<Bucket>();
+    pub(crate) const MEMORY: usize = BUCKETS * size_of::<Bucket>();
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             buckets: (0..BUCKETS).map(|_| Bucket::default()).collect(),
         }
@@ -90,13 +88,13 @@ impl EstablishedTable {
 
     /// Starts to fetch the source's bucket into the cache.
     #[inline]
-    pub fn prefetch(&self, key: u64) {
+    pub(crate) fn prefetch(&self, key: u64) {
         prefetch(&self.buckets[key as usize % BUCKETS]);
     }
 
     /// The source, marked as established if it is.
     #[inline]
-    pub fn classify(&self, source: Source, now: Nanos) -> Source {
+    pub(crate) fn classify(&self, source: Source, now: Nanos) -> Source {
         match source.is_staked() || self.contains(source.key, now) {
             true => source.established(),
             false => source,
@@ -111,7 +109,7 @@ impl EstablishedTable {
 
     /// Adds a source's valid transactions less its forgeries, and says whether
     /// that has made it established.
-    pub fn record(&self, key: u64, points: i32, now: Nanos) -> bool {
+    pub(crate) fn record(&self, key: u64, points: i32, now: Nanos) -> bool {
         let mut new = Entry::new(key, now);
         let tick = new.tick;
         if let Some((slot, old)) = self.entries(key).find(|(_, entry)| entry.tag == new.tag) {

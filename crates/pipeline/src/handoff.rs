@@ -13,18 +13,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::Waker;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_queue::ArrayQueue;
+use sigverify_base::{Nanos, SECOND};
 
 use crate::batch::Batch;
+use crate::config::Config;
 use crate::parking::ParkedWorkers;
-use crate::time::{Nanos, SECOND};
-use crate::{Config, Pipeline};
 
 /// The limit falls by one after this long without an idle worker.
 const LIMIT_DECAY: Nanos = SECOND / 4;
 
 /// The range of the number of batches that an intake may leave in the channel.
-pub(crate) fn waiting_limits(config: &Config) -> RangeInclusive<usize> {
+fn waiting_limits(config: &Config) -> RangeInclusive<usize> {
     let least = config.workers.div_ceil(config.intakes);
     least..=2 * least + 4
 }
@@ -36,14 +36,17 @@ fn batches(config: &Config) -> usize {
 
 /// The sending end of the workers' channel. Dropping it tells them to finish.
 pub(crate) struct JobSender {
-    channel: Sender<Job>,
-    pub parked: Arc<ParkedWorkers>,
+    pub channel: Arc<ArrayQueue<Job>>,
+    parked: Arc<ParkedWorkers>,
 }
 
 impl JobSender {
-    pub fn new(channel: Sender<Job>, workers: usize) -> Self {
-        let parked = Arc::new(ParkedWorkers::new(workers));
-        Self { channel, parked }
+    pub(crate) fn new(config: &Config, parked: &Arc<ParkedWorkers>) -> Self {
+        let capacity = config.intakes * waiting_limits(config).end();
+        Self {
+            channel: Arc::new(ArrayQueue::new(capacity)),
+            parked: Arc::clone(parked),
+        }
     }
 }
 
@@ -55,7 +58,7 @@ impl Drop for JobSender {
 
 /// The part of an intake that workers use to return its batches and to wake it.
 struct IntakeHandle {
-    returns: Sender<Batch>,
+    returns: ArrayQueue<Batch>,
     /// Its batches that no worker has taken yet.
     waiting: AtomicUsize,
     /// Whether it has a backlog and is waiting for room.
@@ -71,23 +74,22 @@ pub(crate) struct Job {
 
 impl Job {
     /// Tells the intake that it may prepare the next batch.
-    pub fn begin(&self) {
+    pub(crate) fn begin(&self) {
         self.intake.waiting.fetch_sub(1, SeqCst);
         if self.intake.stalled.swap(false, SeqCst) {
             self.intake.waker.wake_by_ref();
         }
     }
 
-    pub fn finish(self) {
-        // There is room for every batch, so this fails only if the intake is gone.
-        let _ = self.intake.returns.try_send(self.batch);
+    pub(crate) fn finish(self) {
+        // There is room for every batch, so this cannot fail.
+        let _ = self.intake.returns.push(self.batch);
     }
 }
 
 /// The intake's end of the channel, with its empty batches.
 pub(crate) struct Handoff {
     to_workers: Arc<JobSender>,
-    returns: Receiver<Batch>,
     intake: Arc<IntakeHandle>,
     waiting_limit: usize,
     waiting_limits: RangeInclusive<usize>,
@@ -99,16 +101,13 @@ pub(crate) struct Handoff {
 }
 
 impl Handoff {
-    pub fn new(pipeline: &Pipeline, waker: Waker) -> Self {
-        let waiting_limits = waiting_limits(&pipeline.config);
-        let batches = batches(&pipeline.config);
-        let (sender, returns) = crossbeam_channel::bounded(batches);
-        pipeline.to_workers.parked.add_intake(&waker);
+    pub(crate) fn new(config: &Config, to_workers: &Arc<JobSender>, waker: Waker) -> Self {
+        let (waiting_limits, batches) = (waiting_limits(config), batches(config));
+        to_workers.parked.add_intake(&waker);
         Self {
-            to_workers: Arc::clone(&pipeline.to_workers),
-            returns,
+            to_workers: Arc::clone(to_workers),
             intake: Arc::new(IntakeHandle {
-                returns: sender,
+                returns: ArrayQueue::new(batches),
                 waiting: AtomicUsize::new(0),
                 stalled: AtomicBool::new(false),
                 waker,
@@ -122,13 +121,13 @@ impl Handoff {
         }
     }
 
-    pub fn memory(config: &Config) -> usize {
+    pub(crate) fn memory(config: &Config) -> usize {
         // Each batch also has a place in the list of spares and in two channels.
         batches(config) * (Batch::memory() + 4 * size_of::<Job>())
     }
 
     /// Call it at the start of a dispatch.
-    pub fn adapt_limit(&mut self, now: Nanos) {
+    pub(crate) fn adapt_limit(&mut self, now: Nanos) {
         let has_run_out = |before| before != self.to_workers.parked.times_run_out();
         let limit = if self.ran_out_before.is_some_and(has_run_out) {
             self.waiting_limit + 1
@@ -142,19 +141,19 @@ impl Handoff {
     }
 
     /// Call it at the end of a dispatch.
-    pub fn note_backlog(&mut self, has_backlog: bool) {
+    pub(crate) fn note_backlog(&mut self, has_backlog: bool) {
         self.ran_out_before = has_backlog.then(|| self.to_workers.parked.times_run_out());
     }
 
     /// How many batches are waiting or with workers.
-    pub fn out(&self) -> usize {
+    pub(crate) fn out(&self) -> usize {
         self.out
     }
 
     /// Takes back the finished batches, and passes each to `inspect`.
-    pub fn reclaim(&mut self, mut inspect: impl FnMut(&Batch)) {
+    pub(crate) fn reclaim(&mut self, mut inspect: impl FnMut(&Batch)) {
         while self.out > 0
-            && let Ok(mut batch) = self.returns.try_recv()
+            && let Some(mut batch) = self.intake.returns.pop()
         {
             inspect(&batch);
             batch.clear();
@@ -164,7 +163,7 @@ impl Handoff {
     }
 
     /// Whether another batch may be sent. If not, the waker is called when one may.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         let below_limit = || self.intake.waiting.load(SeqCst) < self.waiting_limit;
         below_limit() || {
             self.intake.stalled.store(true, SeqCst);
@@ -175,22 +174,19 @@ impl Handoff {
 
     /// An empty batch. One is spare after `has_room` and then `reclaim`, since a
     /// worker returns each batch before it begins another.
-    pub fn take(&mut self) -> Option<Batch> {
+    pub(crate) fn take(&mut self) -> Option<Batch> {
         self.spare.pop()
     }
 
-    pub fn send(&mut self, batch: Batch) {
+    pub(crate) fn send(&mut self, batch: Batch) {
         if batch.packets.is_empty() {
             return self.spare.push(batch);
         }
         self.intake.waiting.fetch_add(1, SeqCst);
         self.out += 1;
         let intake = Arc::clone(&self.intake);
-        let sent = self.to_workers.channel.try_send(Job { batch, intake });
-        assert!(
-            sent.is_ok(),
-            "the workers are gone, or there are more intakes than configured"
-        );
+        let sent = self.to_workers.channel.push(Job { batch, intake });
+        assert!(sent.is_ok(), "there are more intakes than configured");
         self.to_workers.parked.wake_one(&self.intake.waker);
     }
 }

@@ -4,8 +4,7 @@ use std::array;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use crate::counters::Counter;
-use crate::time::Nanos;
+use sigverify_base::{Counter, Nanos};
 
 /// Up to 2.1 s, and one for everything above.
 const BUCKETS: usize = 43;
@@ -47,13 +46,13 @@ impl Default for Histogram {
 }
 
 impl Histogram {
-    pub fn record(&self, latency: Nanos, packets: u64) {
+    pub(crate) fn record(&self, latency: Nanos, packets: u64) {
         self.counts[bucket(latency)].add(packets);
         let sum = f64::from_bits(self.sum.get()) + latency.saturating_mul(packets) as f64 * 1e-9;
         self.sum.set(sum.to_bits());
     }
 
-    pub fn snapshot(&self) -> Latencies {
+    pub(crate) fn snapshot(&self) -> Latencies {
         Latencies {
             counts: self.counts.each_ref().map(Counter::get),
             sum: f64::from_bits(self.sum.get()),
@@ -108,15 +107,21 @@ impl Default for Latencies {
 
 impl AddAssign<&Self> for Latencies {
     fn add_assign(&mut self, other: &Self) {
-        crate::counters::add_each(&mut self.counts, &other.counts);
+        add_each(&mut self.counts, &other.counts);
         self.sum += other.sum;
+    }
+}
+
+pub(crate) fn add_each<T: for<'a> AddAssign<&'a T>>(sums: &mut [T], terms: &[T]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::nanos;
+    use sigverify_base::nanos;
 
     #[test]
     fn each_bound_is_the_last_value_of_its_bucket() {

@@ -1,29 +1,29 @@
-//! The first half of the pipeline: from arrival to a batch for a worker.
+//! The start of the pipeline: from arrival to a batch for a worker.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use sigverify_base::{Account, Clock, Nanos, Source};
 use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
 use crate::activity::{Role, ThreadActivity, Trace, Verdict};
 use crate::arrival::{Arrival, Identity};
-use crate::batch::{Batch, BatchLimit, Meta};
-use crate::chain::{Admission, ChainFilter, ChainVerdict};
+use crate::batch::{Batch, BatchLimit};
+use crate::chain_filter::{Admission, ChainFilter};
+use crate::config::Config;
 use crate::counters::{Count, Counters, Outcome, RefusalReason, Stage};
-use crate::credit::{CreditRequest, Windows};
-use crate::destination::Listeners;
+use crate::credit::{Connection, Credit, StreamRate};
 use crate::handoff::Handoff;
 use crate::intake_queue::IntakeQueue;
+use crate::listeners::Listeners;
 use crate::observer::RejectObserver;
-use crate::policy::{PAYING_FACTOR, Policy};
+use crate::packet::{ChainVerdict, Meta};
+use crate::pipeline::Pipeline;
 use crate::repeats::Fingerprint;
-use crate::rules::SourceRules;
-use crate::scheduler::Source;
+use crate::senders::Senders;
 use crate::shared::Shared;
-use crate::time::{Clock, Nanos};
-use crate::{Config, Pipeline};
 
 /// How often an intake looks at the doubtful transactions that wait in it.
 const DOUBTFUL_POLL: Duration = Duration::from_millis(5);
@@ -31,9 +31,7 @@ const DOUBTFUL_POLL: Duration = Duration::from_millis(5);
 /// Filters arriving packets, queues the rest fairly, and feeds the workers.
 pub struct Intake {
     shared: Arc<Shared>,
-    policy: Policy,
-    forward_invalid: bool,
-    windows: Windows,
+    senders: Senders,
     chain_filter: Option<Box<ChainFilter>>,
     queue: IntakeQueue,
     /// When the packets since the last `dispatch` began to arrive, and how many there are.
@@ -47,49 +45,25 @@ pub struct Intake {
 
 impl Intake {
     /// A worker calls `waker` when [`Intake::dispatch`] has left a backlog and
-    /// can now go on.
+    /// can now go on. If the thread also drives a worker, make that first, with the same waker.
     pub fn new(pipeline: &Pipeline, waker: Waker) -> Self {
         let Pipeline { config, shared, .. } = pipeline;
         let counters = Arc::<Counters>::default();
         Self {
             shared: Arc::clone(shared),
-            policy: Policy::new(shared),
-            forward_invalid: false,
-            windows: Windows::new(config, shared),
+            senders: Senders::new(shared),
             chain_filter: ChainFilter::new(config, shared, &counters).map(Box::new),
             queue: IntakeQueue::new(config, shared, &counters),
             untimed: None,
             now: 0,
             batch_limit: BatchLimit::new(),
-            handoff: Handoff::new(pipeline, waker),
+            handoff: Handoff::new(config, &pipeline.to_workers, waker),
             counters,
         }
     }
 
     pub(crate) fn memory(config: &Config) -> usize {
-        Windows::memory() + IntakeQueue::memory(config) + Handoff::memory(config)
-    }
-
-    /// Applies `rules` to the packets that arrive from now on.
-    pub fn set_rules(&mut self, rules: Arc<SourceRules>) {
-        if let Some(chain) = &self.shared.chain {
-            chain.doubtful_rate.set(rules.doubtful_rate);
-        }
-        self.policy.rules = rules;
-    }
-
-    /// Whether malformed and forged packets that arrive from now on are treated like valid
-    /// ones, and counted as [`WouldDrop`](crate::WouldDrop). They earn their sender no standing.
-    /// What the chain rules would refuse goes on too. A packet that is empty, or too long to
-    /// have been received whole, is still dropped.
-    pub fn set_forward_invalid(&mut self, forward: bool) {
-        self.forward_invalid = forward;
-    }
-
-    /// The former name of [`Intake::set_reject_observer`].
-    #[deprecated = "renamed to `set_reject_observer`"]
-    pub fn set_witness(&mut self, witness: Option<Arc<dyn RejectObserver>>) {
-        self.set_reject_observer(witness);
+        IntakeQueue::memory(config) + Handoff::memory(config)
     }
 
     /// Reports to `observer` each packet that arrives from now on and is rejected.
@@ -98,9 +72,10 @@ impl Intake {
     }
 
     /// Starts to record senders, and signatures in `history_memory` bytes, which may be zero.
-    /// Call it before the first packet, and on every intake and worker.
+    /// Call it before the first packet, and on every intake, worker and ledger.
     pub fn record_activity(&mut self, history_memory: usize) -> Arc<ThreadActivity> {
-        (self.queue.recorder).start(Role::Intake, &self.shared, history_memory)
+        let (recorder, hasher) = (&mut self.queue.recorder, &self.shared.hasher);
+        recorder.start(Role::Intake, hasher, history_memory)
     }
 
     /// This intake's counters, which any thread may read.
@@ -125,75 +100,97 @@ impl Intake {
         (self.chain_filter.as_ref()).map_or(0, |filter| filter.len())
     }
 
-    /// How many packets a sender has in the fair queue; `None` if its address is refused.
-    pub fn waiting(&self, address: IpAddr, identity: Option<Identity>) -> Option<usize> {
-        let source = self.policy.source(address, identity.as_ref())?;
-        Some(self.queue.waiting(source))
-    }
-
-    /// A sender as a [`Scheduler`](crate::Scheduler) should see it, with its
+    /// A sender as a [`Scheduler`](sigverify_base::Scheduler) should see it, with its
     /// weight, stake and standing; `None` if its address is refused.
     pub fn source(&self, address: IpAddr, identity: Option<Identity>) -> Option<Source> {
-        let source = self.policy.source(address, identity.as_ref())?;
+        let source = self.senders.source(address, identity.as_ref())?;
         Some(self.shared.established.classify(source, self.now))
     }
 
-    /// Whether a listener has a destination that is not
-    /// [down](crate::Destination::is_down), as of the workers' last steps.
+    /// Whether all of a listener's senders have a destination that is not down.
     pub fn is_available(&self, listener: usize) -> bool {
-        self.shared.routing.is_available(listener)
+        self.senders.snapshot.policy.is_available(listener)
     }
 
-    /// How many more streams a connection may open, on a listener that has
-    /// [flow control](SourceRules::with_flow_control).
+    /// How many streams a connection may have between their grant and their departure.
+    pub fn window(&self, connection: &Connection, rtt: Duration) -> u32 {
+        let source = self
+            .senders
+            .source(connection.address, connection.identity.as_ref());
+        source.map_or(0, |source| {
+            let rate = self.stream_rate(source, connection);
+            self.queue.credit.window(connection, rtt, rate)
+        })
+    }
+
+    /// How many more streams a connection may open, out of its `window`. `unused` counts those
+    /// that it was granted and has not finished.
     ///
-    /// The answer is charged to the sender's rate, so grant all of it. Nothing
-    /// signals when there is more: ask again a few milliseconds later.
-    pub fn stream_credit(&mut self, request: &CreditRequest, now: Nanos) -> u32 {
-        let (address, listener) = (request.address, request.listener);
-        let source = self.policy.source(address, request.identity.as_ref());
-        let Some(source) = source.filter(|_| self.is_available(listener)) else {
+    /// The answer is charged to the sender's rate, so grant all of it. Nothing signals when
+    /// there is more, so ask again a little later.
+    pub fn stream_credit(
+        &self,
+        connection: &Connection,
+        window: u32,
+        unused: u32,
+        now: Nanos,
+    ) -> u32 {
+        let source = self
+            .senders
+            .source(connection.address, connection.identity.as_ref());
+        let Some(source) = source.filter(|_| self.is_available(connection.listener)) else {
             return 0;
         };
-        let room = self.windows.room(source, request, now).min(request.wanted);
-        let limit = (self.policy).limit(source, address, request.key.as_ref(), listener);
-        let granted = match limit {
-            // Without this cap, an idle connection could save up any burst.
-            Some((rate, limiter)) => {
-                let most_unused = match &self.chain_filter {
-                    Some(filter) if !self.forward_invalid && filter.knows_who_pays(now) => {
-                        PAYING_FACTOR
-                    }
-                    _ => 1,
-                };
-                let most_unused = rate.burst().saturating_mul(most_unused);
-                let room = room.min(most_unused.saturating_sub(request.unused));
-                let granted = limiter.acquire_up_to(rate, room, now);
-                if granted < room {
-                    (self.queue.recorder).throttle(listener, source.is_staked(), granted);
-                }
-                granted
-            }
-            None => room,
-        };
-        self.windows.grant(source, listener, granted, now);
+        let rate = self.stream_rate(source, connection);
+        let (granted, is_throttled) = Credit::grant(connection, window, unused, rate, now);
+        if is_throttled {
+            let recorder = &self.queue.recorder;
+            recorder.throttle(connection.listener, source.is_staked(), granted);
+        }
         granted
     }
 
-    /// Takes in a packet, copying what it keeps. There is always room: if need
-    /// be, the source with the most waiting for its share loses a packet.
+    fn stream_rate(&self, source: Source, connection: &Connection) -> Option<StreamRate<'_>> {
+        let discounts = !source.is_staked()
+            && !self.senders.snapshot.policy.forward_invalid
+            && (self.chain_filter.as_ref()).is_some_and(|filter| filter.knows_who_pays(self.now));
+        self.senders.stream_rate(source, connection, discounts)
+    }
+
+    /// Whether a datagram from the connection may be acknowledged. `pending` is the most memory
+    /// that its unfinished and undelivered streams would take.
+    pub fn has_room(&self, connection: &Connection, pending: usize) -> bool {
+        self.queue.credit.has_room(connection, pending)
+    }
+
+    /// Takes in a datagram, copying what it keeps. There is always room: if need
+    /// be, the source with the most waiting for its share loses a datagram.
     pub fn accept(&mut self, arrival: &Arrival, now: Nanos) {
+        self.take_in(arrival, None, now);
+    }
+
+    /// Takes in a stream of the connection that has this account. If the stream came within
+    /// [`Intake::has_room`], it is never shed, and waits for as long as its destination is up.
+    pub fn accept_stream(&mut self, arrival: &Arrival, account: &Account, now: Nanos) {
+        self.take_in(arrival, Some(account), now);
+    }
+
+    #[inline(always)]
+    fn take_in(&mut self, arrival: &Arrival, account: Option<&Account>, now: Nanos) {
         let &Arrival {
             bytes, listener, ..
         } = arrival;
         assert!(listener < Listeners::MAX);
         self.counters.add(Count::Received, 1);
         self.counters.add(Count::ReceivedBytes, bytes.len());
+        if self.untimed.is_none() {
+            self.senders.refresh();
+        }
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
         let (address, identity) = (arrival.address, arrival.identity.as_ref());
-        let source = self.policy.source(address, identity);
-        let key = source.map_or_else(|| self.policy.key(address, identity, 0), |own| own.key);
+        let source = self.senders.source(address, identity);
+        let key = source.map_or_else(|| self.senders.key(address, identity, 0), |own| own.key);
         let parsed = match arrival.oversized {
             true => Err(Malformed::Oversized),
             false => Transaction::parse(bytes),
@@ -203,28 +200,25 @@ impl Intake {
         let Some(source) = source else {
             return self.refuse(RefusalReason::Source, arrival, trace, now);
         };
-        let has_flow_control = self.policy.rules.has_flow_control(listener);
-        if has_flow_control {
-            self.windows.spend(source);
-        }
+        let forward_invalid = self.senders.snapshot.policy.forward_invalid;
         let is_whole = !arrival.oversized && (1..=MAX_SIZE).contains(&bytes.len());
         let layout = match parsed {
             Ok(transaction) => Ok(transaction.layout()),
-            Err(reason) if self.forward_invalid && is_whole => Err(reason),
+            Err(reason) if forward_invalid && is_whole => Err(reason),
             Err(reason) => return self.malformed(reason, arrival, trace, now),
         };
-        if !has_flow_control && !self.is_within_rate(source, arrival, now) {
+        // A stream was charged to its sender's rate when it was granted.
+        if account.is_none() && !self.is_within_rate(source, arrival, now) {
             return self.refuse(RefusalReason::Rate, arrival, trace, now);
         }
         let mut meta = Meta {
             layout,
-            forward_invalid: self.forward_invalid,
+            forward_invalid,
             chain: ChainVerdict::Unchecked,
             listener: listener as u8,
             source,
-            sender: None,
             fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
-            scope: self.shared.routing.scope(listener, source.is_staked()),
+            scope: self.senders.snapshot.scope(listener, source.is_staked()),
             arrived: now,
             queued: now,
             trace,
@@ -232,20 +226,16 @@ impl Intake {
         if let (Some(filter), Ok(transaction)) = (&mut self.chain_filter, parsed) {
             // Lending a copy lets `meta` itself stay in registers.
             let copy = meta;
-            meta.chain = match filter.admit(transaction, arrival, &copy, &mut self.queue) {
+            meta.chain = match filter.admit(transaction, arrival, &copy, account, &mut self.queue) {
                 Admission::Queue(verdict) => verdict,
-                Admission::QueueAsPaying if self.policy.has_unstaked_rate(arrival) => {
+                Admission::QueueAsPaying if self.senders.has_unstaked_rate(arrival) => {
                     ChainVerdict::Paying
                 }
                 Admission::QueueAsPaying => ChainVerdict::Good,
-                // It is outside its sender's window, so it holds up none of their good ones.
                 Admission::Taken => return,
             };
         }
-        if has_flow_control {
-            meta.sender = self.windows.arrive(source, listener, bytes.len(), now);
-        }
-        self.queue.push(arrival, meta, now);
+        self.queue.push(arrival, meta, account, now);
     }
 
     /// Gives the workers as many batches as they have room for. Call it after
@@ -254,6 +244,7 @@ impl Intake {
     pub fn dispatch(&mut self, clock: &impl Clock) {
         let now = clock.now();
         self.now = now;
+        self.senders.refresh();
         if let Some((since, packets)) = self.untimed.take() {
             self.queue.enqueue_group(now);
             self.counters.time(Stage::Ingest, since, now, packets);
@@ -268,7 +259,7 @@ impl Intake {
                 self.batch_limit.learn(batch);
                 record_standing(batch, &self.shared, &mut self.queue);
                 if self.chain_filter.is_some() {
-                    give_discounts(batch, &self.policy);
+                    give_discounts(batch, &self.senders);
                 }
             });
             let Some(mut batch) = ready.then(|| self.handoff.take()).flatten() else {
@@ -285,8 +276,10 @@ impl Intake {
     #[inline]
     fn is_within_rate(&self, source: Source, arrival: &Arrival, now: Nanos) -> bool {
         let key = arrival.identity.as_ref().map(|identity| &identity.key);
-        let limit = (self.policy).limit(source, arrival.address, key, arrival.listener);
-        limit.is_none_or(|(rate, limiter)| limiter.try_acquire(rate, now))
+        let limit = self
+            .senders
+            .limit(source, arrival.address, key, arrival.listener);
+        limit.is_none_or(|(rate, limiter, _)| limiter.try_acquire(rate, now))
     }
 
     fn refuse(&self, reason: RefusalReason, arrival: &Arrival, trace: Trace, now: Nanos) {
@@ -304,10 +297,10 @@ impl Intake {
 }
 
 /// It waits for the verdicts, since a forger can name any funded payer.
-fn give_discounts(batch: &Batch, policy: &Policy) {
+fn give_discounts(batch: &Batch, senders: &Senders) {
     for ((_, meta), &valid) in batch.packets.iter().zip(&batch.valid) {
         if valid && meta.chain == ChainVerdict::Paying {
-            policy.discount(meta.source, meta.listener.into());
+            senders.discount(meta.source, meta.listener.into());
         }
     }
 }

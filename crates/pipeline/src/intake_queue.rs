@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use sigverify_base::{Account, Nanos, Scheduler, nanos};
 use sigverify_transaction::MAX_SIZE;
 
-use crate::Config;
 use crate::activity::Recorder;
 use crate::arrival::Arrival;
-use crate::batch::{self, Batch, BatchLimit, Meta};
+use crate::batch::{self, Batch, BatchLimit};
+use crate::config::Config;
 use crate::counters::{Count, Counters, Outcome};
-use crate::credit::{Departure, WAIT_FACTOR};
+use crate::credit::{Credit, Slot};
 use crate::observer::{PoolSources, RejectObserver};
+use crate::packet::Meta;
 use crate::pool::{self, Pool, PoolPacket};
-use crate::scheduler::{Scheduler, Source};
 use crate::shared::Shared;
-use crate::time::{Nanos, nanos};
 
 /// How many packets are taken in before they are looked up in the repeat table, which
 /// gives its buckets time to reach the cache.
@@ -23,6 +23,8 @@ const GROUP: usize = 32;
 struct QueuedPacket {
     bytes: PoolPacket,
     meta: Meta,
+    /// A packet that has one was acknowledged, so it is never shed.
+    slot: Option<Slot>,
 }
 
 /// Why a packet in the pool is not verified after all.
@@ -35,6 +37,7 @@ enum Dropped {
 
 pub(crate) struct IntakeQueue {
     shared: Arc<Shared>,
+    pub credit: Credit,
     pool: Pool,
     /// Packets that are in the pool, but not yet checked for repeats or scheduled.
     group: Vec<QueuedPacket>,
@@ -46,13 +49,18 @@ pub(crate) struct IntakeQueue {
 }
 
 impl IntakeQueue {
-    pub fn new(config: &Config, shared: &Arc<Shared>, counters: &Arc<Counters>) -> Self {
-        let pool = Pool::new(config.queue_memory);
+    pub(crate) fn new(config: &Config, shared: &Arc<Shared>, counters: &Arc<Counters>) -> Self {
+        let pool = Pool::new(Self::pool_size(config));
         counters.set(Count::PoolBytes, pool.size());
+        let mut scheduler = Scheduler::new(pool.size() / pool::CHUNK, batch::TYPICAL_COST);
+        if config.stream_intakes > 0 {
+            scheduler.keep(|packet: &QueuedPacket| packet.slot.is_some());
+        }
         Self {
             shared: Arc::clone(shared),
+            credit: Credit::new(config),
             group: Vec::with_capacity(GROUP),
-            scheduler: Scheduler::new(pool.size() / pool::CHUNK, batch::TYPICAL_COST),
+            scheduler,
             pool,
             max_wait: nanos(config.queue_wait),
             counters: Arc::clone(counters),
@@ -61,54 +69,64 @@ impl IntakeQueue {
         }
     }
 
-    pub fn memory(config: &Config) -> usize {
-        Pool::memory(config.queue_memory)
-            + Scheduler::<QueuedPacket>::memory(config.queue_memory / pool::CHUNK)
+    fn pool_size(config: &Config) -> usize {
+        let for_streams = Credit::reserve(config) + GROUP * MAX_SIZE;
+        config.queue_memory.max(for_streams)
     }
 
-    pub fn set_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
+    pub(crate) fn memory(config: &Config) -> usize {
+        let size = Self::pool_size(config);
+        Pool::memory(size) + Scheduler::<QueuedPacket>::memory(size / pool::CHUNK)
+    }
+
+    pub(crate) fn set_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
         self.observed = observer.map(|observer| PoolSources::new(observer, &self.pool));
     }
 
     /// Reports a packet that was rejected before it got here.
-    pub fn observe_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
+    pub(crate) fn observe_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
         if let Some(observed) = &self.observed {
             observed.rejected_on_arrival(outcome, arrival, now);
         }
     }
 
-    pub fn is_observed(&self) -> bool {
+    pub(crate) fn is_observed(&self) -> bool {
         self.observed.is_some()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.scheduler.is_empty() && self.group.is_empty()
     }
 
-    pub fn waiting(&self, source: Source) -> usize {
-        self.scheduler.waiting(source)
-    }
-
-    pub fn establish(&mut self, key: u64) {
+    pub(crate) fn establish(&mut self, key: u64) {
         self.scheduler.establish(key);
     }
 
     /// `doubtful` packets wait in the chain filter instead.
-    pub fn update_gauges(&self, doubtful: usize) {
+    pub(crate) fn update_gauges(&self, doubtful: usize) {
         (self.counters).set(Count::Queued, self.scheduler.len() + doubtful);
         self.counters.set(Count::Sources, self.scheduler.sources());
         (self.counters).set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
     }
 
+    /// `account` is that of the packet's connection, if it came as a stream.
     #[inline(always)]
-    pub fn push(&mut self, arrival: &Arrival, meta: Meta, now: Nanos) {
+    pub(crate) fn push(
+        &mut self,
+        arrival: &Arrival,
+        meta: Meta,
+        account: Option<&Account>,
+        now: Nanos,
+    ) {
+        let (is_staked, len) = (meta.source.is_staked(), arrival.bytes.len());
+        let slot = account.and_then(|account| self.credit.take_slot(account, is_staked, len));
         self.shared.repeats.prefetch(meta.repeat_key());
         self.shared.established.prefetch(meta.source.key);
         let bytes = self.pool.store(arrival.bytes);
         if let Some(observed) = &mut self.observed {
             observed.stored(&bytes, arrival);
         }
-        self.group.push(QueuedPacket { bytes, meta });
+        self.group.push(QueuedPacket { bytes, meta, slot });
         if self.group.len() == GROUP {
             self.enqueue_group(now);
         }
@@ -118,7 +136,7 @@ impl IntakeQueue {
     ///
     /// Nothing enters the repeat table yet. A queued packet may still be shed,
     /// and must not have kept out a copy that would have got through.
-    pub fn enqueue_group(&mut self, now: Nanos) {
+    pub(crate) fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
         for mut packet in group.drain(..) {
@@ -149,9 +167,8 @@ impl IntakeQueue {
 
     /// Fills a batch in fair order. A packet enters the repeat table only here,
     /// because from a batch it can no longer be shed.
-    pub fn fill(&mut self, batch: &mut Batch, limit: &BatchLimit, now: Nanos) {
+    pub(crate) fn fill(&mut self, batch: &mut Batch, limit: &BatchLimit, now: Nanos) {
         let tick = self.shared.repeats.tick(now);
-        let max_waits = [self.max_wait, self.max_wait.saturating_mul(WAIT_FACTOR)];
         for turn in 0.. {
             if !limit.has_room(batch) {
                 break;
@@ -164,9 +181,8 @@ impl IntakeQueue {
                 upcoming().for_each(|packet| repeats.prefetch(packet.meta.repeat_key()));
                 self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
             }
-            let check = |QueuedPacket { meta, .. }: &QueuedPacket| {
-                let max_wait = max_waits[usize::from(meta.sender.is_some())];
-                if now.saturating_sub(meta.waiting_since()) > max_wait {
+            let check = |QueuedPacket { meta, slot, .. }: &QueuedPacket| {
+                if slot.is_none() && now.saturating_sub(meta.waiting_since()) > self.max_wait {
                     Err(Dropped::Expired)
                 } else if repeats.record(meta.repeat_key(), tick) {
                     Ok(())
@@ -175,11 +191,11 @@ impl IntakeQueue {
                 }
             };
             match self.scheduler.pop_checked(check) {
-                Some((QueuedPacket { bytes, meta }, Ok(()))) => {
+                Some((QueuedPacket { bytes, meta, slot }, Ok(()))) => {
                     if let Some(observed) = &self.observed {
-                        observed.batched(&bytes, batch);
+                        observed.batched(&bytes, &mut batch.observed);
                     }
-                    batch.push(self.pool.parts(&bytes), bytes.len(), meta);
+                    batch.push(self.pool.parts(&bytes), bytes.len(), meta, slot);
                     self.pool.release(bytes);
                 }
                 Some((packet, Err(why))) => self.discard(packet, why, now),
@@ -189,17 +205,17 @@ impl IntakeQueue {
     }
 
     #[inline]
-    fn discard(&mut self, QueuedPacket { bytes, meta }: QueuedPacket, why: Dropped, now: Nanos) {
-        let (outcome, departure) = match why {
-            Dropped::Repeat => (Outcome::Duplicate, Departure::Repeat),
-            Dropped::Evicted | Dropped::Expired => (Outcome::Shed, Departure::Lost),
+    fn discard(&mut self, packet: QueuedPacket, why: Dropped, now: Nanos) {
+        let QueuedPacket { bytes, meta, .. } = packet;
+        let outcome = match why {
+            Dropped::Repeat => Outcome::Duplicate,
+            Dropped::Evicted | Dropped::Expired => Outcome::Shed,
         };
         if let Some(observed) = &self.observed {
             observed.dropped(outcome, &bytes, &meta, &self.pool);
         }
         self.pool.release(bytes);
         self.recorder.end(&meta.trace, outcome, now);
-        self.shared.departures.add(meta.sender, departure);
         match why {
             Dropped::Repeat => self.counters.end(outcome),
             Dropped::Evicted => self.counters.end_shed(Count::ShedFull),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::rate::RateLimiter;
+use sigverify_base::RateLimiter;
 
 /// A bucket is one cache line of four limiters.
 const BUCKETS: usize = 8192;
@@ -16,9 +16,9 @@ pub(crate) struct LimiterTable {
 }
 
 impl LimiterTable {
-    pub const MEMORY: usize = BUCKETS * size_of::<Bucket>();
+    pub(crate) const MEMORY: usize = BUCKETS * size_of::<Bucket>();
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             buckets: (0..BUCKETS).map(|_| Bucket::default()).collect(),
         }
@@ -27,7 +27,7 @@ impl LimiterTable {
     /// A new key replaces the limiter that will be full soonest. So a flood of
     /// new sources displaces its own entries, and not those of sources that are
     /// at their limits, and nobody is limited for another's traffic.
-    pub fn get(&self, key: u64) -> &RateLimiter {
+    pub(crate) fn get(&self, key: u64) -> &RateLimiter {
         let slots = &self.buckets[key as usize % BUCKETS].0;
         if let Some((_, limiter)) = slots.iter().find(|(own, _)| own.load(Relaxed) == key) {
             return limiter;

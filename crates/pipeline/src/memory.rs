@@ -3,44 +3,37 @@
 
 use sigverify_chain::Chain;
 
-use crate::chain::ChainFilter;
-use crate::egress::Egress;
+use crate::chain_filter::ChainFilter;
+use crate::config::Config;
+use crate::destination::Destination;
+use crate::intake::Intake;
+use crate::outlet::Outlet;
+use crate::pipeline::MAX_REMOVED;
 use crate::shared::Shared;
-use crate::{Config, Intake};
 
 /// For each intake and worker: counters, channels and the lists of one batch.
 const SMALL_ALLOCATIONS: usize = 64 << 10;
 
 impl Config {
-    /// The most bytes that a pipeline with all its intakes and workers
-    /// allocates, if it never has more than `destinations` at once, and the
-    /// workers share each one's [`DestinationState`](crate::DestinationState).
+    /// The most bytes that a pipeline with all its intakes, workers and outlets
+    /// allocates, if no policy has more than `destinations`.
     ///
-    /// It counts the queues of replaced destinations. It does not count the
+    /// It counts the queues of removed destinations. It does not count the
     /// verifiers, the [`SourceRules`](crate::SourceRules), any
     /// [`ThreadActivity`](crate::ThreadActivity), or the table of 32
     /// bytes for each 256 of `queue_memory` that an intake keeps for a
     /// [`RejectObserver`](crate::RejectObserver).
     pub fn memory_bound(&self, destinations: usize) -> usize {
-        Shared::memory(self)
+        // During a change there are the new ones, the current ones, and those removed before.
+        let outlets = 2 * destinations + destinations.max(MAX_REMOVED);
+        Shared::memory(self, outlets)
             + self.intakes * (Intake::memory(self) + SMALL_ALLOCATIONS)
             + self.workers * SMALL_ALLOCATIONS
-            + Egress::memory(self, destinations)
+            + outlets * (Outlet::memory(self) + Destination::memory(self))
     }
 
-    /// What [a chain](crate::Pipeline::with_chain) adds to that, its own tables included.
+    /// What the chain rules add to that, their own tables included.
     pub fn chain_memory_bound(&self) -> usize {
         Chain::MEMORY + self.intakes * ChainFilter::memory()
     }
-}
-
-/// A slab's entry is the value or the index of the next vacant one.
-pub(crate) fn slab_bytes<T>(capacity: usize) -> usize {
-    capacity * size_of::<Result<T, usize>>()
-}
-
-/// The standard map has a power of two of buckets, at most seven eighths full,
-/// and a control byte for each.
-pub(crate) fn hash_map_bytes<K, V>(capacity: usize) -> usize {
-    (capacity * 8 / 7).next_power_of_two() * (size_of::<(K, V)>() + 1)
 }

@@ -6,11 +6,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use sigverify_base::Nanos;
+
 use crate::arrival::Arrival;
-use crate::batch::{Batch, Meta};
 use crate::counters::Outcome;
+use crate::packet::Meta;
 use crate::pool::{self, Pool, PoolPacket};
-use crate::time::Nanos;
 
 /// What is known of a rejected packet, besides its bytes.
 #[derive(Clone, Copy, Debug)]
@@ -49,13 +50,13 @@ pub(crate) struct PoolSources {
 }
 
 impl PoolSources {
-    pub fn new(observer: Arc<dyn RejectObserver>, pool: &Pool) -> Self {
+    pub(crate) fn new(observer: Arc<dyn RejectObserver>, pool: &Pool) -> Self {
         let sources = vec![None; pool.size() / pool::CHUNK].into();
         Self { observer, sources }
     }
 
     #[cold]
-    pub fn rejected_on_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
+    pub(crate) fn rejected_on_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
         let rejection = Rejection {
             outcome,
             source: (arrival.address, arrival.port).into(),
@@ -67,12 +68,12 @@ impl PoolSources {
     }
 
     #[cold]
-    pub fn stored(&mut self, packet: &PoolPacket, arrival: &Arrival) {
+    pub(crate) fn stored(&mut self, packet: &PoolPacket, arrival: &Arrival) {
         self.sources[packet.index()] = Some((arrival.address, arrival.port).into());
     }
 
     #[cold]
-    pub fn dropped(&self, outcome: Outcome, packet: &PoolPacket, meta: &Meta, pool: &Pool) {
+    pub(crate) fn dropped(&self, outcome: Outcome, packet: &PoolPacket, meta: &Meta, pool: &Pool) {
         if let Some(source) = self.sources[packet.index()] {
             (self.observer).see(&rejection(outcome, source, meta), &mut pool.parts(packet));
         }
@@ -80,8 +81,7 @@ impl PoolSources {
 
     /// Call it for every packet of the batch, in order.
     #[cold]
-    pub fn batched(&self, packet: &PoolPacket, batch: &mut Batch) {
-        let observed = &mut batch.observed;
+    pub(crate) fn batched(&self, packet: &PoolPacket, observed: &mut BatchSources) {
         (observed.observer).get_or_insert_with(|| Arc::clone(&self.observer));
         observed.sources.push(self.sources[packet.index()]);
     }
@@ -94,20 +94,20 @@ pub(crate) struct BatchSources {
 }
 
 impl BatchSources {
-    pub fn new(packets: usize) -> Self {
+    pub(crate) fn new(packets: usize) -> Self {
         Self {
             observer: None,
             sources: Vec::with_capacity(packets),
         }
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.observer = None;
         self.sources.clear();
     }
 
     #[inline]
-    pub fn invalid(&self, outcome: Outcome, index: usize, bytes: &[u8], meta: &Meta) {
+    pub(crate) fn invalid(&self, outcome: Outcome, index: usize, bytes: &[u8], meta: &Meta) {
         if let Some(observer) = &self.observer
             && let Some(source) = self.sources[index]
         {

@@ -4,9 +4,9 @@
 //! to the channel and then looks at the marks. Each has a sequentially
 //! consistent fence between its two steps, so at least one sees the other.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::task::Waker;
 
 #[derive(Default)]
@@ -25,56 +25,44 @@ pub(crate) struct ParkedWorkers {
     count: AtomicUsize,
     /// How often a worker with a thread to itself has finished a batch and found no other.
     run_out: AtomicUsize,
-    /// Only constructors lock it.
-    intakes: Mutex<Vec<Waker>>,
     closed: AtomicBool,
 }
 
 impl ParkedWorkers {
-    pub fn new(workers: usize) -> Self {
+    pub(crate) fn new(workers: usize) -> Self {
         Self {
             slots: (0..workers).map(|_| Slot::default()).collect(),
             count: AtomicUsize::new(0),
             run_out: AtomicUsize::new(0),
-            intakes: Mutex::default(),
             closed: AtomicBool::new(false),
         }
     }
 
-    /// Returns the worker's slot.
-    pub fn add_worker(&self, waker: &Waker) -> usize {
-        let mut slots = self.slots.iter();
-        let slot = slots.position(|slot| slot.waker.set(waker.clone()).is_ok());
-        self.find_shared_threads(None);
-        slot.expect("there are more workers than configured")
-    }
-
-    pub fn add_intake(&self, waker: &Waker) {
-        self.find_shared_threads(Some(waker));
+    /// A worker's slot is its number.
+    pub(crate) fn add_worker(&self, slot: usize, waker: &Waker) {
+        let is_new = self.slots[slot].waker.set(waker.clone()).is_ok();
+        assert!(is_new, "two workers have the same number");
     }
 
     /// A thread has one waker, so a worker with an intake's waker is on its thread.
-    fn find_shared_threads(&self, new_intake: Option<&Waker>) {
-        let mut intakes = self.intakes.lock().unwrap_or_else(PoisonError::into_inner);
-        intakes.extend(new_intake.cloned());
-        for slot in &self.slots {
-            let shares = intakes.iter().any(|intake| slot.has_waker(intake));
-            slot.shares_thread.store(shares, SeqCst);
+    pub(crate) fn add_intake(&self, waker: &Waker) {
+        for slot in self.slots.iter().filter(|slot| slot.has_waker(waker)) {
+            slot.shares_thread.store(true, SeqCst);
         }
     }
 
     /// A worker that shares its thread is not idle when it runs out, so it does not count.
-    pub fn note_run_out(&self, slot: Option<usize>) {
-        if slot.is_none_or(|slot| !self.slots[slot].shares_thread.load(SeqCst)) {
+    pub(crate) fn note_run_out(&self, slot: usize) {
+        if !self.slots[slot].shares_thread.load(SeqCst) {
             self.run_out.fetch_add(1, SeqCst);
         }
     }
 
-    pub fn times_run_out(&self) -> usize {
+    pub(crate) fn times_run_out(&self) -> usize {
         self.run_out.load(SeqCst)
     }
 
-    pub fn park(&self, slot: usize) {
+    pub(crate) fn park(&self, slot: usize) {
         self.count.fetch_add(1, SeqCst);
         if self.slots[slot].parked.swap(true, SeqCst) {
             self.count.fetch_sub(1, SeqCst);
@@ -82,7 +70,7 @@ impl ParkedWorkers {
         fence(SeqCst);
     }
 
-    pub fn unpark(&self, slot: usize) {
+    pub(crate) fn unpark(&self, slot: usize) {
         self.claim(&self.slots[slot]);
     }
 
@@ -97,7 +85,7 @@ impl ParkedWorkers {
 
     /// Wakes one parked worker, if possible one that has its thread to itself.
     /// `caller` is the waker of the calling thread, which is awake already.
-    pub fn wake_one(&self, caller: &Waker) {
+    pub(crate) fn wake_one(&self, caller: &Waker) {
         fence(SeqCst);
         if self.count.load(SeqCst) == 0 {
             return;
@@ -114,12 +102,16 @@ impl ParkedWorkers {
     }
 
     /// Tells every worker that no more batches will be sent.
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         self.closed.store(true, SeqCst);
+        self.wake_all();
+    }
+
+    pub(crate) fn wake_all(&self) {
         self.slots.iter().for_each(Slot::wake);
     }
 
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
     }
 }

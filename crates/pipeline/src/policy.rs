@@ -1,115 +1,85 @@
-//! The rules, applied to one sender: which source it is, and what its rate allows.
+//! The settings that can change while packets flow, and the snapshot that threads read them from.
 
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::array;
+use std::num::NonZeroU32;
 
-use crate::address::SourceAddress;
-use crate::arrival::{Arrival, Identity};
-use crate::rate::{Rate, RateLimiter};
-use crate::rules::{RateRule, SourceRules, Treatment};
-use crate::scheduler::Source;
-use crate::shared::Shared;
+use crate::destination::Destination;
+use crate::listeners::Listeners;
+use crate::repeats::Scope;
+use crate::rules::SourceRules;
 
-/// It keeps the hashes of identities apart from those of addresses.
-const IDENTITY_TWEAK: u64 = 1 << 63;
+/// Whose packets are served, and where they go.
+#[derive(Clone, Default)]
+pub struct Policy {
+    /// The weights, refusals and rates of senders.
+    pub rules: SourceRules,
+    /// Whether malformed and forged packets are treated like valid ones, and counted as
+    /// [`WouldDrop`](crate::WouldDrop). They earn their sender no standing. What the chain
+    /// rules would refuse goes on too. A packet that is empty, or too long to have been
+    /// received whole, is still dropped. Each packet keeps the setting that it arrived under.
+    pub forward_invalid: bool,
+    /// At most one for each destination.
+    pub routes: Vec<Route>,
+}
 
-/// An unstaked sender gets this many times its rate for transactions that will pay.
-pub(crate) const PAYING_FACTOR: u32 = 10;
+/// The way from some listeners to one destination.
+#[derive(Clone)]
+pub struct Route {
+    /// Where it leads.
+    pub destination: Destination,
+    /// The destination gets the valid packets that arrived on these listeners.
+    pub listeners: Listeners,
+    /// The most transactions a second that the destination gets.
+    pub rate: Option<NonZeroU32>,
+}
 
-pub(crate) struct Policy {
-    pub rules: Arc<SourceRules>,
-    shared: Arc<Shared>,
+/// A policy that is in force. It never changes, so threads read it without a lock.
+pub(crate) struct PolicySnapshot {
+    pub policy: Policy,
+    /// How many snapshots came before it.
+    pub version: u64,
+    /// By listener, the destinations of its unstaked senders and of its staked ones.
+    scopes: [[Scope; 2]; Listeners::MAX],
+}
+
+impl PolicySnapshot {
+    pub(crate) fn new(policy: Policy, version: u64) -> Self {
+        let scopes = array::from_fn(|listener| {
+            [false, true].map(|is_staked| {
+                let destinations = policy.destinations_of(listener, is_staked);
+                destinations.map(Destination::scope).sum()
+            })
+        });
+        Self {
+            policy,
+            version,
+            scopes,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn scope(&self, listener: usize, is_staked: bool) -> Scope {
+        self.scopes[listener][usize::from(is_staked)]
+    }
 }
 
 impl Policy {
-    pub fn new(shared: &Arc<Shared>) -> Self {
-        Self {
-            rules: Arc::default(),
-            shared: Arc::clone(shared),
-        }
-    }
-
-    /// `None` if the address is refused. An unstaked source is new until
-    /// it is looked up in the table of established ones.
-    #[inline(always)]
-    pub fn source(&self, address: IpAddr, identity: Option<&Identity>) -> Option<Source> {
-        let Treatment::Weight(weight) = self.rules.treatment(address.to_canonical()) else {
-            return None;
-        };
-        let source = Source::new(self.key(address, identity, weight)).with_weight(weight);
-        Some(identity.map_or(source, |identity| source.with_stake(identity.weight)))
-    }
-
-    /// The keyed hash that stands for a sender.
-    #[inline(always)]
-    pub fn key(&self, address: IpAddr, identity: Option<&Identity>, weight: u32) -> u64 {
-        match identity {
-            Some(identity) => self.hash(&identity.key, IDENTITY_TWEAK),
-            // The weight is part of the key, so that an address with a rule of
-            // its own does not share a flow with the rest of its /64.
-            None => self.hash_address(address, weight.into()),
-        }
-    }
-
-    /// The sender's rate and its limiter, if it has one.
-    #[inline]
-    pub fn limit(
+    fn destinations_of(
         &self,
-        source: Source,
-        address: IpAddr,
-        key: Option<&[u8; 32]>,
         listener: usize,
-    ) -> Option<(Rate, &RateLimiter)> {
-        let (rate, rule) =
-            (self.rules).rate(address.to_canonical(), key, source.is_staked(), listener)?;
-        let key = match rule {
-            RateRule::Identity(key) => self.hash(key, rate_tweak(rate) | IDENTITY_TWEAK),
-            RateRule::Range => self.hash_address(address, rate_tweak(rate)),
-            RateRule::Listener => self.unstaked_key(source, listener, rate),
-        };
-        Some((rate, self.shared.limiters.get(key)))
+        is_staked: bool,
+    ) -> impl Iterator<Item = &Destination> {
+        let routes = self.routes.iter();
+        routes
+            .filter(move |route| route.listeners.contains(listener, is_staked))
+            .map(|route| &route.destination)
     }
 
-    /// Whether the listener's unstaked rate is what limits the sender.
-    #[inline]
-    pub fn has_unstaked_rate(&self, arrival: &Arrival) -> bool {
-        let (address, is_staked) = (arrival.address.to_canonical(), arrival.identity.is_some());
-        let rate = self.rules.rate(address, None, is_staked, arrival.listener);
-        matches!(rate, Some((_, RateRule::Listener)))
+    /// Whether all the listener's senders have a destination that is not down.
+    pub(crate) fn is_available(&self, listener: usize) -> bool {
+        [false, true].into_iter().all(|is_staked| {
+            self.destinations_of(listener, is_staked)
+                .any(|destination| !destination.is_down())
+        })
     }
-
-    /// Gives most of a token back to such a sender.
-    #[inline]
-    pub fn discount(&self, source: Source, listener: usize) {
-        if let Some(rate) = self.rules.unstaked_rate(listener) {
-            let refund = Rate::new(rate.interval() / PAYING_FACTOR * (PAYING_FACTOR - 1), 1);
-            let key = self.unstaked_key(source, listener, rate);
-            self.shared.limiters.get(key).refund(refund, 1);
-        }
-    }
-
-    #[inline]
-    fn unstaked_key(&self, source: Source, listener: usize, rate: Rate) -> u64 {
-        let tweak = rate_tweak(rate) + listener as u64;
-        self.hash(&source.key.to_le_bytes(), tweak)
-    }
-
-    #[inline(always)]
-    fn hash_address(&self, address: IpAddr, tweak: u64) -> u64 {
-        match SourceAddress::new(address).network() {
-            IpAddr::V4(address) => self.hash(&address.octets(), tweak),
-            IpAddr::V6(network) => self.hash(&network.octets(), tweak),
-        }
-    }
-
-    #[inline(always)]
-    fn hash(&self, bytes: &[u8], tweak: u64) -> u64 {
-        self.shared.hasher.hash_with_tweak(bytes, tweak)
-    }
-}
-
-/// As with weights, a different rate within a /64 is a different limiter.
-#[inline]
-fn rate_tweak(rate: Rate) -> u64 {
-    (rate.interval().as_nanos() as u64) << 8
 }

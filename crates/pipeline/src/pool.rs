@@ -25,12 +25,12 @@ pub(crate) struct PoolPacket {
 }
 
 impl PoolPacket {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len.into()
     }
 
     /// The index of its first chunk, which identifies it while it is in the pool.
-    pub fn index(&self) -> usize {
+    pub(crate) fn index(&self) -> usize {
         self.first as usize
     }
 }
@@ -44,7 +44,7 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub fn new(memory: usize) -> Self {
+    pub(crate) fn new(memory: usize) -> Self {
         let count = memory / CHUNK;
         Self {
             chunks: on_huge_pages(count, || Chunk([0; CHUNK])),
@@ -54,21 +54,21 @@ impl Pool {
         }
     }
 
-    pub fn memory(size: usize) -> usize {
+    pub(crate) fn memory(size: usize) -> usize {
         size / CHUNK * (CHUNK + size_of::<u32>())
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.chunks.len() * CHUNK
     }
 
-    pub fn free(&self) -> usize {
+    pub(crate) fn free(&self) -> usize {
         self.free_chunks * CHUNK
     }
 
     /// Copies a packet in. It must not be empty, and there must be room.
     #[inline]
-    pub fn store(&mut self, bytes: &[u8]) -> PoolPacket {
+    pub(crate) fn store(&mut self, bytes: &[u8]) -> PoolPacket {
         debug_assert!((1..=self.free()).contains(&bytes.len()));
         let first = self.first_free;
         for part in bytes.chunks(CHUNK) {
@@ -84,7 +84,7 @@ impl Pool {
     }
 
     /// The packet's bytes, in order.
-    pub fn parts(&self, packet: &PoolPacket) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn parts(&self, packet: &PoolPacket) -> impl Iterator<Item = &[u8]> {
         let (mut index, mut left) = (packet.first as usize, packet.len());
         std::iter::from_fn(move || {
             let part = (left > 0).then(|| &self.chunks[index].0[..left.min(CHUNK)])?;
@@ -94,7 +94,7 @@ impl Pool {
     }
 
     /// Starts to fetch the packets into the cache.
-    pub fn prefetch<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
+    pub(crate) fn prefetch<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
         let lines = packets
             .flat_map(|packet| self.parts(packet))
             .flat_map(|part| part.chunks(64));
@@ -102,11 +102,11 @@ impl Pool {
     }
 
     /// Starts to fetch into the cache what releasing the packets will write.
-    pub fn prefetch_links<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
+    pub(crate) fn prefetch_links<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
         packets.for_each(|packet| prefetch(&self.next[packet.index()]));
     }
 
-    pub fn release(&mut self, packet: PoolPacket) {
+    pub(crate) fn release(&mut self, packet: PoolPacket) {
         let count = packet.len().div_ceil(CHUNK);
         let last = (1..count).fold(packet.first, |index, _| self.next[index as usize]);
         self.next[last as usize] = self.first_free;

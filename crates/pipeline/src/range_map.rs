@@ -15,7 +15,7 @@ pub(crate) struct RangeMap<T> {
 impl<T: Copy> RangeMap<T> {
     /// The value of the most specific range that contains `address`.
     #[inline]
-    pub fn get(&self, address: IpAddr) -> Option<T> {
+    pub(crate) fn get(&self, address: IpAddr) -> Option<T> {
         let after = self
             .boundaries
             .partition_point(|&(start, _)| start <= address);
@@ -23,7 +23,7 @@ impl<T: Copy> RangeMap<T> {
     }
 
     /// Ranges that are apart, and together cover the addresses whose value is `wanted`.
-    pub fn ranges_of(&self, wanted: T) -> Vec<IpNet>
+    pub(crate) fn ranges_of(&self, wanted: T) -> Vec<IpNet>
     where
         T: PartialEq,
     {

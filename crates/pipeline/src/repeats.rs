@@ -10,9 +10,8 @@ use std::iter::Sum;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use sigverify_base::{Nanos, nanos};
 use sigverify_host::{on_huge_pages, prefetch};
-
-use crate::time::{Nanos, nanos};
 
 const TICKS_PER_WINDOW: u64 = 64;
 
@@ -31,8 +30,8 @@ pub(crate) struct Fingerprint(pub u64);
 pub(crate) struct Scope(pub u64);
 
 impl Scope {
-    /// No destination, or only those that have no identifier.
-    pub const NONE: Self = Self(0);
+    /// No destination.
+    pub(crate) const NONE: Self = Self(0);
 }
 
 impl Sum for Scope {
@@ -43,7 +42,7 @@ impl Sum for Scope {
 
 impl Fingerprint {
     #[inline]
-    pub fn within(self, scope: Scope) -> Self {
+    pub(crate) fn within(self, scope: Scope) -> Self {
         Self(self.0 ^ scope.0)
     }
 
@@ -67,7 +66,7 @@ pub(crate) struct RepeatTable {
 }
 
 impl RepeatTable {
-    pub fn new(memory: usize, window: Duration) -> Self {
+    pub(crate) fn new(memory: usize, window: Duration) -> Self {
         let count = Self::memory(memory, window) / size_of::<Bucket>();
         Self {
             buckets: on_huge_pages(count, Bucket::default),
@@ -76,14 +75,14 @@ impl RepeatTable {
     }
 
     /// The bytes that a table of at most `memory` takes.
-    pub fn memory(memory: usize, window: Duration) -> usize {
+    pub(crate) fn memory(memory: usize, window: Duration) -> usize {
         match window {
             Duration::ZERO => 0,
             _ => 1 << memory.max(size_of::<Bucket>()).ilog2(),
         }
     }
 
-    pub fn tick(&self, now: Nanos) -> Tick {
+    pub(crate) fn tick(&self, now: Nanos) -> Tick {
         // The offset makes the zeros of a new table long expired.
         Tick(now / self.tick_length + LONG_AGO)
     }
@@ -96,19 +95,19 @@ impl RepeatTable {
 
     /// Starts to fetch the packet's bucket into the cache.
     #[inline]
-    pub fn prefetch(&self, packet: Fingerprint) {
+    pub(crate) fn prefetch(&self, packet: Fingerprint) {
         self.slots(packet).iter().take(1).for_each(prefetch);
     }
 
     #[inline]
-    pub fn contains(&self, packet: Fingerprint, now: Tick) -> bool {
+    pub(crate) fn contains(&self, packet: Fingerprint, now: Tick) -> bool {
         let mut slots = self.slots(packet).iter();
         slots.any(|slot| is_live(slot.load(Relaxed), packet.entry(now)))
     }
 
     /// Records the packet, unless it is there already: then returns false.
     /// A full bucket forgets its oldest entry.
-    pub fn record(&self, packet: Fingerprint, now: Tick) -> bool {
+    pub(crate) fn record(&self, packet: Fingerprint, now: Tick) -> bool {
         let slots = self.slots(packet);
         if slots.is_empty() {
             return true;
@@ -136,7 +135,7 @@ impl RepeatTable {
     }
 
     /// Lets the packet's next copy through.
-    pub fn erase(&self, packet: Fingerprint, now: Tick) {
+    pub(crate) fn erase(&self, packet: Fingerprint, now: Tick) {
         for slot in self.slots(packet) {
             let value = slot.load(Relaxed);
             if is_live(value, packet.entry(now)) {
@@ -162,7 +161,7 @@ mod tests {
     use std::thread;
 
     use super::*;
-    use crate::time::SECOND;
+    use sigverify_base::SECOND;
 
     fn table(memory: usize) -> RepeatTable {
         RepeatTable::new(memory, Duration::from_secs(2))

@@ -5,10 +5,10 @@ use std::num::NonZeroU32;
 
 use foldhash::HashMap;
 use ipnet::IpNet;
+use sigverify_base::Rate;
 
-use crate::destination::Listeners;
+use crate::listeners::Listeners;
 use crate::range_map::RangeMap;
-use crate::rate::Rate;
 
 /// What a range's packets get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +32,8 @@ pub struct SourceRules {
     treatments: RangeMap<Treatment>,
     range_rates: RangeMap<Option<Rate>>,
     identity_rates: HashMap<[u8; 32], Option<Rate>>,
-    /// By listener. It is `Some` for those with flow control.
-    unstaked_rates: Vec<Option<Option<Rate>>>,
+    /// By listener.
+    unstaked_rates: Vec<Option<Rate>>,
     pub(crate) doubtful_rate: Option<NonZeroU32>,
 }
 
@@ -63,19 +63,21 @@ impl SourceRules {
         self
     }
 
-    /// Declares that a listener's senders send only what
-    /// [`Intake::stream_credit`](crate::Intake::stream_credit) allows, and limits
-    /// each unstaked one. On any other listener, packets above a rate are refused.
+    /// Limits each unstaked sender of one listener.
     ///
     /// # Panics
     /// If `listener` is not below [`Listeners::MAX`].
-    pub fn with_flow_control(mut self, listener: usize, unstaked_rate: Option<NonZeroU32>) -> Self {
+    pub fn with_unstaked_rate(
+        mut self,
+        listener: usize,
+        unstaked_rate: Option<NonZeroU32>,
+    ) -> Self {
         self.unstaked_rates.resize(Listeners::MAX, None);
-        self.unstaked_rates[listener] = Some(unstaked_rate.map(rate));
+        self.unstaked_rates[listener] = unstaked_rate.map(rate);
         self
     }
 
-    /// Limits the transactions that [the chain rules](crate::Pipeline::with_chain) doubt,
+    /// Limits the transactions that the chain rules doubt,
     /// from all sources together.
     pub fn with_doubtful_rate(mut self, rate: Option<NonZeroU32>) -> Self {
         self.doubtful_rate = rate;
@@ -90,11 +92,6 @@ impl SourceRules {
     #[inline]
     pub(crate) fn treatment(&self, address: IpAddr) -> Treatment {
         self.treatments.get(address).unwrap_or(ORDINARY)
-    }
-
-    #[inline]
-    pub(crate) fn has_flow_control(&self, listener: usize) -> bool {
-        matches!(self.unstaked_rates.get(listener), Some(Some(_)))
     }
 
     #[inline]
@@ -120,7 +117,7 @@ impl SourceRules {
 
     #[inline]
     pub(crate) fn unstaked_rate(&self, listener: usize) -> Option<Rate> {
-        self.unstaked_rates.get(listener)?.flatten()
+        *self.unstaked_rates.get(listener)?
     }
 }
 

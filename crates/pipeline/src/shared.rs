@@ -1,107 +1,82 @@
 //! The state that all of a pipeline's threads share. None of it has a lock.
 
-use std::array;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
+use arc_swap::ArcSwap;
 use polymur_hash::PolymurHash;
 use sigverify_chain::Chain;
 
-use crate::Config;
-use crate::chain::ChainRules;
-use crate::credit::DepartureTable;
-use crate::destination::Listeners;
+use crate::chain_rules::ChainRules;
+use crate::config::Config;
+use crate::copy::SiblingPool;
+use crate::credit::Credit;
 use crate::established::EstablishedTable;
 use crate::limiter_table::LimiterTable;
-use crate::repeats::{RepeatTable, Scope};
+use crate::parking::ParkedWorkers;
+use crate::policy::{Policy, PolicySnapshot};
+use crate::pool::CHUNK;
+use crate::repeats::RepeatTable;
 
 pub(crate) struct Shared {
     pub hasher: PolymurHash,
     pub repeats: RepeatTable,
     pub established: EstablishedTable,
     pub limiters: LimiterTable,
-    pub departures: DepartureTable,
-    pub routing: Routing,
+    pub siblings: SiblingPool,
     pub chain: Option<Arc<ChainRules>>,
+    pub parked: Arc<ParkedWorkers>,
+    pub snapshot: ArcSwap<PolicySnapshot>,
+    /// The version of that snapshot, which is cheaper to look at.
+    pub version: AtomicU64,
+    /// The version of the snapshot that each worker follows, or `u64::MAX` once it has ended.
+    versions: Box<[AtomicU64]>,
 }
 
 impl Shared {
-    pub fn new(config: &Config, secret: u128, chain: Option<Arc<Chain>>) -> Self {
+    pub(crate) fn new(config: &Config, secret: u128, chain: Option<Arc<Chain>>) -> Self {
+        let snapshot = PolicySnapshot::new(Policy::default(), 0);
         Self {
             hasher: PolymurHash::new(secret),
             repeats: RepeatTable::new(config.repeat_memory * config.workers, config.repeat_window),
             established: EstablishedTable::new(),
             limiters: LimiterTable::new(),
-            departures: DepartureTable::new(config.intakes),
-            routing: Routing::new(config.workers),
+            siblings: SiblingPool::new(2 * Self::backlog_size(config) / CHUNK),
             chain: chain.map(|chain| Arc::new(ChainRules::new(chain, config.intakes))),
+            parked: Arc::new(ParkedWorkers::new(config.workers)),
+            snapshot: ArcSwap::from_pointee(snapshot),
+            version: AtomicU64::new(0),
+            versions: (0..config.workers).map(|_| AtomicU64::new(0)).collect(),
         }
     }
 
-    pub fn memory(config: &Config) -> usize {
+    /// The bytes that it takes, with this many backlogs whose packets have siblings.
+    pub(crate) fn memory(config: &Config, backlogs: usize) -> usize {
         RepeatTable::memory(config.repeat_memory * config.workers, config.repeat_window)
             + EstablishedTable::MEMORY
             + LimiterTable::MEMORY
-            + DepartureTable::memory(config.intakes)
-    }
-}
-
-/// What workers tell intakes about the destinations.
-pub(crate) struct Routing {
-    /// By listener, the destinations of its unstaked senders and of its staked ones.
-    scopes: [[AtomicU64; 2]; Listeners::MAX],
-    /// By worker, the listeners that have a destination which is not down.
-    available: Box<[AtomicU64]>,
-    /// The listeners whose destinations all have a rate limit.
-    capped: AtomicU64,
-    workers_made: AtomicUsize,
-}
-
-impl Routing {
-    fn new(workers: usize) -> Self {
-        Self {
-            scopes: array::from_fn(|_| Default::default()),
-            available: (0..workers).map(|_| AtomicU64::new(0)).collect(),
-            capped: AtomicU64::new(0),
-            workers_made: AtomicUsize::new(0),
-        }
+            + (backlogs + 3) * Self::backlog_size(config) / CHUNK * SiblingPool::EACH
     }
 
-    /// Returns the index to give to [`Routing::set_available`].
-    pub fn add_worker(&self) -> usize {
-        self.workers_made.fetch_add(1, Relaxed) % self.available.len()
+    /// The size of each destination's pool. All acknowledged transactions may wait in any one.
+    pub(crate) fn backlog_size(config: &Config) -> usize {
+        config.workers * config.destination_memory + config.stream_intakes * Credit::reserve(config)
     }
 
+    /// The latest snapshot, unless that is `current`.
     #[inline]
-    pub fn scope(&self, listener: usize, is_staked: bool) -> Scope {
-        Scope(self.scopes[listener][usize::from(is_staked)].load(Relaxed))
+    pub(crate) fn snapshot_after(&self, current: &PolicySnapshot) -> Option<Arc<PolicySnapshot>> {
+        (self.version.load(Acquire) > current.version).then(|| self.snapshot.load_full())
     }
 
-    pub fn set_scopes(&self, scopes: &[[Scope; 2]; Listeners::MAX]) {
-        for (shared, scope) in self.scopes.iter().flatten().zip(scopes.as_flattened()) {
-            shared.store(scope.0, Relaxed);
-        }
+    /// Promises that the worker will send no more parcels by an older snapshot than `version`.
+    pub(crate) fn set_version(&self, worker: usize, version: u64) {
+        self.versions[worker].store(version, Release);
     }
 
-    pub fn is_available(&self, listener: usize) -> bool {
-        let mut workers = self.available.iter();
-        listener < Listeners::MAX && workers.any(|set| set.load(Relaxed) >> listener & 1 == 1)
-    }
-
-    pub fn is_capped(&self, listener: usize) -> bool {
-        listener < Listeners::MAX && self.capped.load(Relaxed) >> listener & 1 == 1
-    }
-
-    /// `uncapped` are the senders that have a destination without a rate limit.
-    pub fn set_uncapped(&self, uncapped: Listeners) {
-        let capped = !uncapped.whole();
-        // Every worker reports this at every step, and a store would take the line from the rest.
-        if self.capped.load(Relaxed) != capped {
-            self.capped.store(capped, Relaxed);
-        }
-    }
-
-    pub fn set_available(&self, worker: usize, listeners: Listeners) {
-        self.available[worker].store(listeners.whole(), Relaxed);
+    pub(crate) fn have_workers_reached(&self, version: u64) -> bool {
+        let mut versions = self.versions.iter();
+        versions.all(|followed| followed.load(Acquire) >= version)
     }
 }

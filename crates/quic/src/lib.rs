@@ -3,10 +3,9 @@
 //!
 //! A [`Server`] receives on one socket, within the [`Limits`] in its
 //! [`ServerState`], and serves peers by their [`Stakes`]. Its state machine,
-//! [`ServerEndpoint`], has no socket and no clock. A [`Client`] sends over a pool
-//! of connections that it keeps up. Both drive quinn-proto directly, a batch of
-//! streams at a time, with no task or wake-up for each stream. They run on the
-//! caller's tokio runtime, or on a [`Driver`]'s thread.
+//! [`ServerEndpoint`], has no socket and no clock. A [`Pool`] keeps connections
+//! to one destination up, and sends over them. Both drive quinn-proto directly, a batch of
+//! streams at a time, from a thread that [`Sleep`]s in between. A [`Driver`] is such a thread.
 //!
 //! ```
 //! use sigverify_quic::{Driver, Client, ServerState, Identity, Peer};
@@ -27,61 +26,37 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod client;
+mod congestion;
 mod datagram;
 mod driver;
 mod identity;
 mod ping;
 mod server;
+mod sleep;
 mod socket;
 mod stakes;
 mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
-use sigverify_pipeline::Nanos;
-
-pub use client::{Client, ClientOptions, ClientStats, PoolOptions};
+pub use client::{ClientOptions, ClientStats, Pool, PoolStatus};
 pub use datagram::Datagram;
-pub use driver::Driver;
+pub use driver::{Client, Driver};
 pub use identity::{Identity, ResetSecret, boot_id};
 pub use ping::ping;
 pub use server::{
     BadDatagram, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal, Resetter, Server,
     ServerEndpoint, ServerState, ServerStats, connection_id_prefix,
 };
+pub use sigverify_base::Account;
+pub use sleep::Sleep;
 pub use stakes::Stakes;
 
 /// The longest stream: the size limit of a transaction.
 pub const MAX_STREAM_BYTES: usize = sigverify_transaction::MAX_SIZE;
-
-/// The former name of [`MAX_STREAM_BYTES`].
-#[deprecated = "renamed to `MAX_STREAM_BYTES`"]
-pub const MAX_STREAM: usize = MAX_STREAM_BYTES;
-
-/// The former name of [`Driver`].
-#[deprecated = "renamed to `Driver`"]
-pub type Background = Driver;
-
-/// The former name of [`ServerState`].
-#[deprecated = "renamed to `ServerState`"]
-pub type Gate = ServerState;
-
-/// The former name of [`ServerStats`].
-#[deprecated = "renamed to `ServerStats`"]
-pub type GateStats = ServerStats;
-
-// A trait cannot have an alias, so its former name is a re-export.
-#[deprecated = "renamed to `Consumer`"]
-#[doc(hidden)]
-pub use server::Consumer as Inlet;
-
-/// quinn tells the time as an `Instant`, and the rate limiter as nanoseconds since `epoch`.
-fn nanos_since(epoch: Instant, now: Instant) -> Nanos {
-    now.saturating_duration_since(epoch).as_nanos() as Nanos
-}
 
 /// Ignores poisoning: a panic ends the process anyway, and statistics stay readable until then.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

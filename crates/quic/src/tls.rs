@@ -97,7 +97,7 @@ fn key_in(certificate: &CertificateDer) -> Option<[u8; 32]> {
 
 /// The peer's identity, which is proven only once the connection is established.
 /// As with Agave, a peer has one only if it shows a single Ed25519 certificate.
-pub fn peer_key(connection: &Connection) -> Option<[u8; 32]> {
+pub(crate) fn peer_key(connection: &Connection) -> Option<[u8; 32]> {
     let chain = connection.crypto_session().peer_identity()?;
     match &chain.downcast_ref::<Vec<CertificateDer>>()?[..] {
         [certificate] => key_in(certificate),
@@ -119,7 +119,7 @@ fn provider() -> Arc<CryptoProvider> {
     })
 }
 
-pub fn server(identity: &Identity) -> Arc<QuicServerConfig> {
+pub(crate) fn server(identity: &Identity) -> Arc<QuicServerConfig> {
     let mut config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .expect("the cipher suites are for TLS 1.3")
@@ -134,7 +134,7 @@ pub fn server(identity: &Identity) -> Arc<QuicServerConfig> {
     Arc::new(config.try_into().expect("AES-128-GCM is offered"))
 }
 
-pub fn client(identity: &Identity) -> Arc<QuicClientConfig> {
+pub(crate) fn client(identity: &Identity) -> Arc<QuicClientConfig> {
     let mut config = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .expect("the cipher suites are for TLS 1.3")

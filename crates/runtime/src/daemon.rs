@@ -7,27 +7,31 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use crossbeam_channel::RecvTimeoutError;
+use crossbeam_channel::{Receiver, TryRecvError};
 use sigverify_chain::Chain;
 use sigverify_ed25519::HotKey;
-use sigverify_pipeline::{Outcome, Pipeline, RejectObserver};
+use sigverify_pipeline::{Control, Outcome, Pipeline, RejectObserver};
 use sigverify_quic::Stakes;
 
 use crate::hot_keys::{NodeTables, preload_warning};
 use crate::threads::{Command, Shared, Threads};
-use crate::transport::Transports;
+use crate::transport::{Egress, Transports};
 use crate::{Monitor, OpenDestination, Policy, Spec, Warning, lock};
 
 /// How long packets are kept from a new destination that has yet to answer.
 const CONNECT_TIME: Duration = Duration::from_secs(1);
+
+/// How often a caller looks for what it awaits of the packet threads.
+const POLL: Duration = Duration::from_millis(1);
 
 /// A daemon with its sockets and threads. Dropping it [stops](Self::stop) it.
 pub struct Daemon {
     spec: Arc<Spec>,
     monitor: Arc<Monitor>,
     threads: Threads,
-    /// Held while the policy changes, so that updates and the stop take turns.
-    updating: Mutex<()>,
+    /// Held while the policy changes, so that updates and the stop take turns. No packet thread
+    /// takes it.
+    control: Mutex<Control>,
 }
 
 impl Daemon {
@@ -41,10 +45,11 @@ impl Daemon {
         let (clock, stopping) = (Instant::now(), Arc::<AtomicBool>::default());
         let tables = Arc::new(NodeTables::new(&spec));
         let chain = (spec.chain_rules).then(|| Arc::new(Chain::new(rand::random())));
+        let (pipeline, control) = Pipeline::new(&spec.pipeline(), rand::random(), chain.clone());
         let shared = Shared {
             spec: Arc::clone(&spec),
             transports: Arc::clone(&transports),
-            pipeline: Pipeline::with_chain(&spec.pipeline(), rand::random(), chain.clone()),
+            pipeline,
             tables: Arc::clone(&tables),
             clock,
             stopping: Arc::clone(&stopping),
@@ -65,7 +70,7 @@ impl Daemon {
             spec,
             monitor,
             threads,
-            updating: Mutex::default(),
+            control: Mutex::new(control),
         };
         // What gathered in inherited sockets is safest there until it can be sent on.
         let has_backlog = (daemon.spec.listeners.iter()).any(|own| !own.sockets.is_empty());
@@ -132,47 +137,87 @@ impl Daemon {
 
     /// Waits until every thread has carried out the commands sent so far.
     fn barrier(&self) -> anyhow::Result<()> {
-        let (barrier, passed) = crossbeam_channel::bounded::<()>(0);
-        (self.threads).send_to_all(move || Command::Barrier(barrier.clone()));
+        let (barrier, passed) = crossbeam_channel::unbounded::<()>();
+        self.threads
+            .send_to_all(move || Command::Barrier(barrier.clone()));
+        self.replies(&passed).for_each(drop);
         ensure!(
-            passed.recv_timeout(self.spec.stall_timeout) != Err(RecvTimeoutError::Timeout),
+            passed.try_recv() == Err(TryRecvError::Disconnected),
             "a packet thread is stalled; the others follow the change already"
         );
         Ok(())
     }
 
-    /// Tells the threads to follow `policy`. After an error nothing has changed.
+    /// What the threads send, until they are done or count as stalled. It polls, because a
+    /// thread would have to take a lock to wake a receiver that sleeps on the channel.
+    fn replies<T>(&self, channel: &Receiver<T>) -> impl Iterator<Item = T> {
+        let deadline = Instant::now() + self.spec.stall_timeout;
+        from_fn(move || {
+            loop {
+                match channel.try_recv() {
+                    Err(TryRecvError::Empty) if Instant::now() < deadline => thread::sleep(POLL),
+                    result => return result.ok(),
+                }
+            }
+        })
+    }
+
+    /// Has the threads follow `policy`. A destination that is open already keeps its owner,
+    /// connections, queue and counters. After an error nothing has changed.
     fn apply(&self, policy: &Policy, await_destinations: bool) -> anyhow::Result<()> {
-        let _updating = lock(&self.updating);
+        let mut control = lock(&self.control);
         ensure!(!self.monitor.is_stopping(), "the daemon is stopping");
-        let (old, workers) = (self.monitor.destinations(), self.spec.layout.workers());
-        let transports = &self.monitor.transports;
-        let new = OpenDestination::open_all(&policy.destinations, &old, transports, workers)?;
+        let (old, transports) = (self.monitor.destinations(), &self.monitor.transports);
+        let (mut new, mut added) = (Vec::<OpenDestination>::new(), Vec::new());
+        for &spec in &policy.destinations {
+            let to = spec.endpoint;
+            if let Some(same) = old.iter().find(|open| open.endpoint() == to) {
+                new.push(OpenDestination {
+                    spec,
+                    ..same.clone()
+                });
+                continue;
+            }
+            // The owners of a transport take its destinations in turn.
+            let turn = new
+                .iter()
+                .filter(|open| open.endpoint().scheme == to.scheme)
+                .count();
+            let owner = self.threads.owners(to.scheme).cycle().nth(turn);
+            let owner = owner.expect("each transport has an owner");
+            let (transport, egress) = Egress::open(to, &self.spec)?;
+            let outlet = Box::new(control.open(&to.to_string(), owner.waker.clone()));
+            let queue = outlet.destination().clone();
+            new.push(OpenDestination {
+                spec,
+                queue,
+                egress,
+            });
+            added.push((owner, Command::Own(outlet, transport)));
+        }
         if let Some(xdp) = &transports.xdp {
             xdp.set_rules(&policy.source_rules)?;
         }
 
-        let key = |to: &OpenDestination| (to.endpoint(), to.spec.listeners);
-        if !new.iter().map(key).eq(old.iter().map(key)) {
-            let routes = |worker| Vec::from_iter(new.iter().map(|to| to.route(worker)));
-            let routes = Vec::from_iter((0..workers).map(routes));
-            if await_destinations {
-                await_added(&new, &old);
-            }
-            for (worker, routes) in self.threads.workers().zip(routes) {
-                worker.send(Command::SetRoutes(routes));
-            }
+        for (owner, command) in added {
+            owner.send(command);
         }
-        new.iter().for_each(|to| to.state.set_rate(to.spec.rate));
+        if await_destinations {
+            await_added(&new, &old);
+        }
         let mut rules = policy.source_rules.clone();
         for (number, server) in transports.quic.servers() {
             server.set_limits(policy.limits[number].quic);
-            rules = rules.with_flow_control(number, policy.limits[number].unstaked_rate);
+            rules = rules.with_unstaked_rate(number, policy.limits[number].unstaked_rate);
         }
-        let rules = Arc::new(rules);
-        (self.threads).send_to_all(|| Command::SetRules(Arc::clone(&rules)));
-        (self.threads).send_to_all(|| Command::SetForwardInvalid(policy.forward_invalid));
-        (self.monitor.forwards_invalid).store(policy.forward_invalid, Relaxed);
+        control.set_policy(sigverify_pipeline::Policy {
+            rules,
+            forward_invalid: policy.forward_invalid,
+            routes: new.iter().map(OpenDestination::route).collect(),
+        });
+        self.monitor
+            .forwards_invalid
+            .store(policy.forward_invalid, Relaxed);
         self.monitor.destinations.store(Arc::new(new));
         Ok(())
     }
@@ -182,14 +227,13 @@ impl Daemon {
         if keys.is_empty() {
             return None;
         }
-        let deadline = Instant::now() + self.spec.stall_timeout;
         let shared = Arc::<[_]>::from(keys);
         let (reply, replies) = crossbeam_channel::unbounded();
         for worker in self.threads.one_worker_per_node() {
             worker.send(Command::Preload(Arc::clone(&shared), reply.clone()));
         }
         drop(reply);
-        let preloaded = from_fn(|| replies.recv_deadline(deadline).ok()).min()?;
+        let preloaded = self.replies(&replies).min()?;
         preload_warning(preloaded, keys.len())
     }
 
@@ -204,8 +248,7 @@ impl Daemon {
             worker.send(Command::ReportHotKeys(reply.clone()));
         }
         drop(reply);
-        let deadline = Instant::now() + self.spec.stall_timeout;
-        (from_fn(|| replies.recv_deadline(deadline).ok()).flatten()).collect()
+        self.replies(&replies).flatten().collect()
     }
 
     /// Waits until a packet thread dies, and says why it did.
@@ -216,7 +259,7 @@ impl Daemon {
     /// Stops receiving, waits until every packet has its outcome, and joins the threads.
     /// It fails, in bounded time, if a thread is stuck or has died.
     pub fn stop(&self) -> anyhow::Result<()> {
-        let _updating = lock(&self.updating);
+        let _control = lock(&self.control);
         self.monitor.stopping.store(true, Relaxed);
         let spec = &self.spec;
         let slack = spec.client_options.linger + spec.stall_timeout + Duration::from_secs(1);
@@ -238,6 +281,6 @@ fn await_added(new: &[OpenDestination], old: &[OpenDestination]) {
     let deadline = Instant::now() + CONNECT_TIME;
     let is_added = |to: &&OpenDestination| old.iter().all(|old| old.endpoint() != to.endpoint());
     while !new.iter().filter(is_added).all(OpenDestination::is_up) && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(2));
+        thread::sleep(POLL);
     }
 }

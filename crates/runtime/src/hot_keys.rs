@@ -11,7 +11,7 @@ use crate::{Spec, Warning};
 pub(crate) struct NodeTables(BTreeMap<usize, OnceLock<SharedTables>>);
 
 impl NodeTables {
-    pub fn new(spec: &Spec) -> Self {
+    pub(crate) fn new(spec: &Spec) -> Self {
         let threads = spec.layout.threads().iter();
         Self(
             threads
@@ -22,7 +22,12 @@ impl NodeTables {
 
     /// Call it on a thread that is pinned to `node`. The first such thread makes the
     /// tables, so that their memory is there too.
-    pub fn verifier(&self, node: usize, spec: &Spec, warnings: &mut Vec<Warning>) -> Verifier {
+    pub(crate) fn verifier(
+        &self,
+        node: usize,
+        spec: &Spec,
+        warnings: &mut Vec<Warning>,
+    ) -> Verifier {
         let mut first = None;
         let make = || {
             let config = Config::default()
@@ -40,7 +45,7 @@ impl NodeTables {
         first.unwrap_or_else(|| tables.verifier())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &SharedTables> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &SharedTables> {
         self.0.values().filter_map(OnceLock::get)
     }
 }

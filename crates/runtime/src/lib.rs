@@ -9,6 +9,7 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod daemon;
 mod destinations;
@@ -16,11 +17,11 @@ mod endpoint;
 mod hot_keys;
 mod layout;
 mod listeners;
+mod memory;
 mod monitor;
 mod spec;
 mod threads;
 mod transport;
-mod try_lock_cell;
 
 pub use daemon::Daemon;
 pub use destinations::{DestinationStats, OpenDestination};
@@ -29,6 +30,7 @@ pub use layout::{Layout, Placement, ThreadOptions};
 pub use listeners::OpenListener;
 pub use monitor::{Monitor, WorkerStats};
 pub use spec::{DestinationSpec, ListenerLimits, ListenerSpec, Policy, Spec};
+pub use threads::VerifierStats;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

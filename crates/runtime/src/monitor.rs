@@ -12,7 +12,7 @@ use sigverify_quic::{Hint, ServerStats};
 use sigverify_xdp::{Attachment, Refused};
 
 use crate::hot_keys::NodeTables;
-use crate::threads::ThreadStatus;
+use crate::threads::{ThreadStatus, VerifierStats};
 use crate::transport::Transports;
 use crate::{Endpoint, OpenDestination, OpenListener, Scheme};
 
@@ -33,10 +33,10 @@ pub struct Monitor {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WorkerStats {
-    /// The time that it has spent verifying and sending.
+    /// The time that its thread has spent verifying and sending.
     pub busy: Duration,
     /// Its verifier's own figures.
-    pub verifier: sigverify_ed25519::Stats,
+    pub verifier: VerifierStats,
 }
 
 impl Monitor {
@@ -47,14 +47,16 @@ impl Monitor {
 
     /// The pipeline's counters, summed over the threads.
     pub fn totals(&self) -> Snapshot {
-        // Workers come first, so that a packet in flight is not seen to end before it arrives.
-        let workers = self.threads.iter().filter_map(|t| t.worker.as_deref());
-        let intakes = self.threads.iter().filter_map(|t| t.intake.as_deref());
+        // The last stage comes first, so that a packet in flight is not seen to end before it arrives.
+        let threads = || self.threads.iter();
+        let owners = threads().filter_map(|thread| thread.owner.as_deref());
+        let workers = threads().filter_map(|thread| thread.worker.as_deref());
+        let intakes = threads().filter_map(|thread| thread.intake.as_deref());
         let xdp = Counters::default();
         for (_, refused) in self.refused_by_xdp() {
             xdp.add_refused_by_transport(refused.packets, refused.bytes);
         }
-        workers.chain(intakes).chain([&xdp]).collect()
+        owners.chain(workers).chain(intakes).chain([&xdp]).collect()
     }
 
     /// The state behind the [chain rules](crate::Spec::chain_rules), whose times count
@@ -73,10 +75,11 @@ impl Monitor {
     /// In the order of their numbers.
     pub fn workers(&self) -> impl Iterator<Item = WorkerStats> {
         self.threads.iter().filter_map(|thread| {
-            let counters = thread.worker.as_ref()?.snapshot();
+            let roles = [thread.worker.as_deref()?].into_iter();
+            let counters: Snapshot = roles.chain(thread.owner.as_deref()).collect();
             Some(WorkerStats {
                 busy: Duration::from_nanos(counters[Count::BusyNanos]),
-                verifier: *thread.verifier.read(),
+                verifier: thread.verifier.snapshot(),
             })
         })
     }

@@ -6,25 +6,13 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use sigverify_ed25519::{Backend, Rule};
-use sigverify_pipeline::{Listeners, SourceRules, ThreadActivity};
+use sigverify_pipeline::{Listeners, SourceRules};
 use sigverify_quic::{ClientOptions, Identity};
 use sigverify_udp::{Io, ListenOptions, Listener, SendOptions};
 
-use crate::{Endpoint, Layout, Scheme, ThreadOptions, transport};
+use crate::{Endpoint, Layout, Scheme, ThreadOptions};
 
-const MIB: usize = 1 << 20;
-
-/// The program, its stacks, the log and the metrics.
-const BASE_MEMORY: usize = 24 * MIB;
-
-/// A worker's stack, its verifier's scratch space and its sending buffers.
-const WORKER_MEMORY: usize = 2 * MIB;
-
-/// The tables of the base point, which each NUMA node has beside its hot keys.
-const NODE_MEMORY: usize = 3 * MIB;
-
-/// An intake's or a worker's table of senders, and the copy that a reader makes of it.
-const ACTIVITY_MEMORY: usize = ThreadActivity::MEMORY + 2 * MIB;
+pub(crate) const MIB: usize = 1 << 20;
 
 /// Everything that a [`Daemon`](crate::Daemon) needs. Only the [`Policy`] can change later.
 #[derive(Clone)]
@@ -192,21 +180,10 @@ impl Spec {
     pub fn pipeline(&self) -> sigverify_pipeline::Config {
         sigverify_pipeline::Config {
             intakes: self.layout.intakes(),
+            stream_intakes: self.layout.ingest_threads(Scheme::Quic),
             workers: self.layout.workers(),
             ..self.pipeline
         }
-    }
-
-    /// The most memory that the daemon will hold, in bytes.
-    pub fn max_memory(&self) -> usize {
-        BASE_MEMORY
-            + self.pipeline().memory_bound(self.policy.destinations.len())
-            + self.layout.workers() * WORKER_MEMORY
-            + self.layout.nodes() * (NODE_MEMORY + self.hot_key_memory)
-            + (self.layout.intakes() + self.layout.workers()) * ACTIVITY_MEMORY
-            + self.signature_memory
-            + usize::from(self.chain_rules) * self.pipeline().chain_memory_bound()
-            + transport::max_memory(self)
     }
 
     /// For AF_XDP sockets, whose rings take the place of a receive buffer.

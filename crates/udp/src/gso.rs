@@ -7,28 +7,28 @@
 use std::ops::Range;
 
 /// The kernel's original `UDP_MAX_SEGMENTS`, which every kernel with GSO accepts.
-pub const MAX_SEGMENTS: usize = 64;
+pub(crate) const MAX_SEGMENTS: usize = 64;
 
 /// The limit of newer kernels. A virtual machine's host may be older and silently
 /// drop so long a message, so this is used on loopback only.
-pub const MAX_LOOPBACK_SEGMENTS: usize = 128;
+pub(crate) const MAX_LOOPBACK_SEGMENTS: usize = 128;
 
 /// A message must fit one IP packet, with either version's headers.
 const MAX_MESSAGE_BYTES: usize = 65_535 - 40 - 8;
 
 /// A datagram to be sent.
 #[derive(Clone, Copy, Debug)]
-pub struct Segment {
+pub(crate) struct Segment {
     /// Its position in the caller's batch.
     pub index: usize,
     pub length: usize,
 }
 
 /// Consecutive segments that leave together. A message of one is a plain datagram.
-pub type Message = Range<usize>;
+pub(crate) type Message = Range<usize>;
 
 /// Sorts by falling length, which puts equal lengths together and a shorter one after them.
-pub fn sort(segments: &mut [Segment]) {
+pub(crate) fn sort(segments: &mut [Segment]) {
     segments.sort_unstable_by_key(|segment| {
         (u64::from(!(segment.length as u32)) << 32) | segment.index as u64
     });
@@ -36,7 +36,7 @@ pub fn sort(segments: &mut [Segment]) {
 
 /// Divides `segments`, in their order, into messages. A datagram longer than `max_size`
 /// goes alone, since the kernel fragments plain datagrams but not GSO segments.
-pub fn group(
+pub(crate) fn group(
     segments: &[Segment],
     max_size: usize,
     max_segments: usize,

@@ -21,23 +21,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(unreachable_pub)]
+
+mod datagram;
 mod gso;
 mod listener;
 mod probe;
 mod receiver;
 mod send_socket;
 mod sender;
+mod stats;
 #[allow(unsafe_code)]
 mod sys;
 
+pub use datagram::Datagram;
 pub use listener::{ListenOptions, Listener};
 pub use probe::{UringUnavailable, probe_uring};
-pub use receiver::{Datagram, Io, Receiver};
-pub use send_socket::route_source;
-pub use sender::{SendOptions, SendStats, Sender, set_send_buffer};
-pub use sigverify_pipeline::SendStatus;
-#[deprecated = "renamed to `SendStatus`"]
-pub use sigverify_pipeline::SendStatus as Fate;
+pub use receiver::{Io, Receiver};
+pub use send_socket::{SendOptions, route_source};
+pub use sender::{Sender, set_send_buffer};
+pub use sigverify_base::SendStatus;
+pub use stats::{SendCounters, SendStats};
 
 /// The longest datagram that is received whole: the size limit of a transaction.
 pub const MAX_DATAGRAM: usize = sigverify_transaction::MAX_SIZE;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::sys::options;
+use crate::sys::{SharedSocket, options};
 
 /// How to set up a listening socket.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,10 @@ impl DropCount {
 }
 
 impl Listener {
+    pub(crate) fn shared(&self) -> SharedSocket {
+        Arc::new(self.clone())
+    }
+
     /// Binds a socket. `[::]` takes IPv4 as well, whatever the host's default.
     pub fn bind(address: SocketAddr, options: &ListenOptions) -> io::Result<Self> {
         Self::open(address, options, false).map_err(|error| explain_bind(address, &error))

@@ -49,7 +49,7 @@ fn receive_one() -> io::Result<()> {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     socket.send_to(b"probe", socket.local_addr()?)?;
     let listener = Listener::adopt(socket.into(), &ListenOptions { receive_buffer: 0 })?;
-    let mut receiver = UringReceiver::new(&[listener], &EventFd::new()?)?;
+    let mut receiver = UringReceiver::new(&[listener.shared()], &EventFd::new()?)?;
     let start = Instant::now();
     while receiver.receive(1, |_| ())? == 0 {
         if start.elapsed() > TIMEOUT {

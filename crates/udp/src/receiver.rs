@@ -1,14 +1,13 @@
 //! One interface over io_uring and `recvmmsg`.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use sigverify_host::EventFd;
 
 use crate::sys::mmsg::MmsgReceiver;
 use crate::sys::uring::UringReceiver;
-use crate::{Listener, UringUnavailable};
+use crate::{Datagram, Listener, UringUnavailable};
 
 /// How datagrams are taken from the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,19 +26,6 @@ impl Io {
             Self::Mmsg => "mmsg",
         }
     }
-}
-
-/// A received datagram, borrowed from the receiver's own buffers.
-#[derive(Clone, Copy, Debug)]
-pub struct Datagram<'a> {
-    /// The payload, or its first [`MAX_DATAGRAM`](crate::MAX_DATAGRAM) bytes.
-    pub bytes: &'a [u8],
-    /// Whether the payload was longer than `bytes`.
-    pub oversized: bool,
-    /// The sender. An IPv4 sender has an IPv4 address, even on a dual-stack socket.
-    pub source: SocketAddr,
-    /// The position of its socket among those given to [`Receiver::new`].
-    pub listener: usize,
 }
 
 /// Receives from several sockets, in turn, so that a flood on one can't starve the others.
@@ -63,11 +49,12 @@ impl Receiver {
     /// [`Io::Uring`] can fail even after [`probe_uring`](crate::probe_uring) has
     /// passed, since each ring counts against the locked-memory limit.
     pub fn new(listeners: &[Listener], io: Io, event_fd: EventFd) -> io::Result<Self> {
+        let sockets: Vec<_> = listeners.iter().map(Listener::shared).collect();
         let backend = match io {
-            Io::Uring => UringReceiver::new(listeners, &event_fd)
+            Io::Uring => UringReceiver::new(&sockets, &event_fd)
                 .map(|receiver| Backend::Uring(Box::new(receiver)))
                 .map_err(|cause| io::Error::new(cause.kind(), UringUnavailable(cause)))?,
-            Io::Mmsg => Backend::Mmsg(MmsgReceiver::new(listeners, &event_fd)),
+            Io::Mmsg => Backend::Mmsg(MmsgReceiver::new(&sockets, &event_fd)),
         };
         Ok(Self { backend, event_fd })
     }

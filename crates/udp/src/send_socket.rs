@@ -2,14 +2,35 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use sigverify_base::SendStatus;
 use socket2::{Domain, Socket, Type};
 
 use crate::gso::{self, Message, Segment};
+use crate::stats::SendCounters;
 use crate::sys::options;
 use crate::sys::sendmmsg::Batch;
-use crate::{SendOptions, SendStats, SendStatus};
+
+/// How to set up a [`Sender`](crate::Sender).
+#[derive(Clone, Copy, Debug)]
+pub struct SendOptions {
+    /// Whether to use GSO. Without it, datagrams keep their order and a
+    /// capture on this host shows each one, at several times the cost.
+    pub gso: bool,
+    /// The send buffer to ask for, in the unit of `net.core.wmem_max`.
+    pub send_buffer: usize,
+}
+
+impl Default for SendOptions {
+    fn default() -> Self {
+        Self {
+            gso: true,
+            send_buffer: 4 << 20,
+        }
+    }
+}
 
 /// After this many batches the MTU is read again and GSO gets another chance, in
 /// case the route has changed.
@@ -22,7 +43,7 @@ const ROUTE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const CONNECT_ATTEMPTS: usize = 64;
 
 /// The socket, and what is known about the route to the destination.
-pub struct SendSocket {
+pub(crate) struct SendSocket {
     pub inner: Socket,
     source: Option<IpAddr>,
     destination: SocketAddr,
@@ -34,13 +55,13 @@ pub struct SendSocket {
     pub max_size: usize,
     pub max_segments: usize,
     batches_until_refresh: u32,
-    pub stats: SendStats,
+    pub stats: Arc<SendCounters>,
     pub last_error: Option<io::Error>,
 }
 
 impl SendSocket {
     /// Makes a socket that is not connected yet.
-    pub fn new(
+    pub(crate) fn new(
         source: Option<IpAddr>,
         mut destination: SocketAddr,
         options: &SendOptions,
@@ -65,14 +86,14 @@ impl SendSocket {
                 false => gso::MAX_SEGMENTS,
             },
             batches_until_refresh: GSO_REFRESH_BATCHES,
-            stats: SendStats::default(),
+            stats: Arc::default(),
             last_error: None,
             inner: socket,
         })
     }
 
     /// Fails only if the socket is not connected, and still can't be.
-    pub fn prepare_to_send(&mut self) -> io::Result<()> {
+    pub(crate) fn prepare_to_send(&mut self) -> io::Result<()> {
         let due = |checked: Instant| checked.elapsed() >= ROUTE_CHECK_INTERVAL;
         if self.route_checked.is_none_or(due)
             && let Err(error) = self.check_route()
@@ -91,7 +112,7 @@ impl SendSocket {
     ///
     /// connect(2) fixes a socket's source address. Once the host has lost that address,
     /// IPv4 sends fail for ever, and IPv6 sends go on using it without any error.
-    pub fn check_route(&mut self) -> io::Result<()> {
+    pub(crate) fn check_route(&mut self) -> io::Result<()> {
         if let Some(checked) = &mut self.route_checked {
             *checked = Instant::now();
             // Reconnecting would change our port, so a spare socket asks the routing table.
@@ -132,7 +153,7 @@ impl SendSocket {
 
     /// Sends the composed messages and records each datagram's status. If the kernel refuses
     /// a GSO message, this stops and returns the position of that message's first segment.
-    pub fn transmit(
+    pub(crate) fn transmit(
         &mut self,
         batch: &mut Batch,
         segments: &[Segment],
@@ -173,7 +194,9 @@ impl SendSocket {
             match result {
                 Err(error) if refused(&error) || (attempt == 0 && !is_congestion(&error)) => {
                     result = batch.send(&self.inner, first);
-                    self.stats.icmp_errors += u64::from(result.is_ok() || refused(&error));
+                    self.stats
+                        .icmp_errors
+                        .add(u64::from(result.is_ok() || refused(&error)));
                     if result.is_ok() {
                         self.last_error = Some(error);
                     }
@@ -189,15 +212,15 @@ impl SendSocket {
             statuses[segment.index] = SendStatus::Sent;
         }
         if message.len() > 1 {
-            self.stats.trains += 1;
-            self.stats.datagrams_in_trains += message.len() as u64;
+            self.stats.trains.add(1);
+            self.stats.datagrams_in_trains.add(message.len() as u64);
         }
     }
 
     fn reduce_gso(&mut self, message: &[Segment], error: &io::Error) {
         // Only these errors are particular to GSO.
         if let Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE) = error.raw_os_error() {
-            self.stats.gso_fallbacks += 1;
+            self.stats.gso_fallbacks.add(1);
             self.refresh_gso();
             match message {
                 [first, ..] if first.length > self.max_size => {} // The MTU has shrunk.

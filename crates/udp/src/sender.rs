@@ -3,50 +3,19 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
-use sigverify_pipeline::SendStatus;
+use sigverify_base::SendStatus;
 use socket2::SockRef;
 
 use crate::gso::{self, Message, Segment};
-use crate::send_socket::SendSocket;
+use crate::send_socket::{SendOptions, SendSocket};
+use crate::stats::{SendCounters, SendStats};
 use crate::sys::options;
 use crate::sys::sendmmsg::SendBuffers;
 
 /// Batches up to this size allocate nothing.
 const USUAL_BATCH: usize = 1024;
-
-/// How to set up a [`Sender`].
-#[derive(Clone, Copy, Debug)]
-pub struct SendOptions {
-    /// Whether to use GSO. Without it, datagrams keep their order and a
-    /// capture on this host shows each one, at several times the cost.
-    pub gso: bool,
-    /// The send buffer to ask for, in the unit of `net.core.wmem_max`.
-    pub send_buffer: usize,
-}
-
-impl Default for SendOptions {
-    fn default() -> Self {
-        Self {
-            gso: true,
-            send_buffer: 4 << 20,
-        }
-    }
-}
-
-/// Counts since a [`Sender`] was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SendStats {
-    /// GSO messages sent, each of which the kernel splits into several datagrams.
-    pub trains: u64,
-    /// Datagrams that were sent as segments of those messages.
-    pub datagrams_in_trains: u64,
-    /// Batches that were sent again without GSO, because the kernel refused a GSO message.
-    pub gso_fallbacks: u64,
-    /// ICMP errors noticed, each about some earlier datagram. It rises while nothing
-    /// listens at the destination, though not by one for every datagram.
-    pub icmp_errors: u64,
-}
 
 /// Sets any socket's send buffer: past `net.core.wmem_max` with CAP_NET_ADMIN, and
 /// otherwise up to it.
@@ -168,7 +137,12 @@ impl Sender {
 
     /// The counts so far.
     pub fn stats(&self) -> SendStats {
-        self.socket.stats
+        self.socket.stats.snapshot()
+    }
+
+    /// The counters behind [`Self::stats`], which any thread may read.
+    pub fn counters(&self) -> &Arc<SendCounters> {
+        &self.socket.stats
     }
 
     /// The latest error behind a [`SendStatus::Failed`] or an ICMP error, if there has been
@@ -181,7 +155,7 @@ impl Sender {
     /// the next send would find.
     pub fn collect_icmp_error(&mut self) {
         if let Ok(Some(error)) = self.socket.inner.take_error() {
-            self.socket.stats.icmp_errors += 1;
+            self.socket.stats.icmp_errors.add(1);
             self.socket.last_error = Some(error);
         }
     }

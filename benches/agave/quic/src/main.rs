@@ -21,7 +21,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use cpus::Cpus;
-use scenarios::{Bench, SCENARIOS};
+use scenarios::{Bench, ON_REQUEST, SCENARIOS};
 use workload::Workload;
 
 const PART: &str = "quic";
@@ -29,7 +29,7 @@ const PART: &str = "quic";
 /// Measures the built daemon's QUIC against Agave's.
 #[derive(Parser)]
 struct Args {
-    /// What to measure [default: all]
+    /// What to measure [default: all but bursts and loss]
     #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.map(|(name, _)| name)))]
     scenarios: Vec<String>,
 
@@ -41,7 +41,8 @@ struct Args {
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: Option<u8>,
 
-    /// Compare `in` and `through` with this other build of the daemon instead
+    /// Compare `in`, `through` and `latency` with this other build of the daemon instead, or
+    /// measure its `bursts` and `loss`
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
 }
@@ -62,7 +63,8 @@ fn main() -> anyhow::Result<()> {
     let mut rows = Vec::new();
     report::print_heading();
     for (name, scenario) in SCENARIOS {
-        if args.scenarios.is_empty() || args.scenarios.iter().any(|chosen| chosen == name) {
+        let is_default = args.scenarios.is_empty() && !ON_REQUEST.contains(&name);
+        if is_default || args.scenarios.iter().any(|chosen| chosen == name) {
             let row = scenario(&bench)?;
             row.print();
             rows.push(row);

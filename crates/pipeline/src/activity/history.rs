@@ -6,12 +6,11 @@
 
 use std::collections::BTreeMap;
 
-use super::recorder::Role;
+use sigverify_base::{Counter, Nanos, SourceAddress};
+
 use super::slot_key::SlotKey;
-use super::trace::{PackedAddress, Trace, Verdict};
-use crate::address::SourceAddress;
-use crate::counters::{Counter, Outcome};
-use crate::time::Nanos;
+use super::trace::{PackedAddress, Role, Trace, Verdict};
+use crate::counters::Outcome;
 
 /// The packets that had one first signature, one verdict and one outcome.
 #[derive(Clone, Copy, Debug)]
@@ -70,14 +69,16 @@ fn eighths(role: Role, outcome: Outcome) -> usize {
         (Role::Intake, Outcome::Shed) => 4,
         (Role::Intake, Outcome::Duplicate) => 2,
         (Role::Intake, Outcome::Refused | Outcome::Malformed) => 1,
-        (Role::Worker, Outcome::Forwarded) => 5,
-        (Role::Worker, Outcome::SendFailed | Outcome::Duplicate | Outcome::BadSignature) => 1,
+        (Role::Worker, Outcome::BadSignature) => 4,
+        (Role::Worker, Outcome::SendFailed | Outcome::Duplicate) => 2,
+        (Role::Owner, Outcome::Forwarded) => 5,
+        (Role::Owner, Outcome::SendFailed | Outcome::Duplicate | Outcome::BadSignature) => 1,
         _ => 0,
     }
 }
 
 impl History {
-    pub fn new(role: Role, memory: usize) -> Self {
+    pub(crate) fn new(role: Role, memory: usize) -> Self {
         Self(Outcome::ALL.map(|outcome| {
             let count = memory / 8 / size_of::<Slot>() * eighths(role, outcome);
             Ring {
@@ -89,7 +90,7 @@ impl History {
     }
 
     #[inline]
-    pub fn push(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
+    pub(crate) fn push(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
         let ring = match trace.verdict {
             Verdict::Valid | Verdict::Unverified => outcome,
             _ if outcome == Outcome::Malformed => outcome,
@@ -113,12 +114,12 @@ impl History {
         });
     }
 
-    pub fn find(&self, signature: u64) -> impl Iterator<Item = SignatureRecord> {
+    pub(crate) fn find(&self, signature: u64) -> impl Iterator<Item = SignatureRecord> {
         let slots = self.0.iter().flat_map(|ring| &ring.slots);
         slots.filter_map(move |slot| slot.signature.read(signature, || slot.record()))
     }
 
-    pub fn forgotten_until(&self, outcome: Outcome) -> Option<Nanos> {
+    pub(crate) fn forgotten_until(&self, outcome: Outcome) -> Option<Nanos> {
         self.0[outcome as usize].forgotten.get().checked_sub(1)
     }
 }

@@ -1,6 +1,6 @@
 //! Who sends what, and what became of each signature.
 //!
-//! Each intake and worker writes to tables of its own, with plain stores. A
+//! Each intake, worker and ledger writes to tables of its own, with plain stores. A
 //! reader on any other thread merges them, and never makes a writer wait.
 
 mod history;
@@ -11,14 +11,15 @@ mod trace;
 
 use std::sync::Arc;
 
+use sigverify_base::{Counter, Nanos};
+
 pub use self::history::SignatureRecord;
+pub(crate) use self::recorder::Recorder;
 pub use self::recorder::ThreadActivity;
-pub(crate) use self::recorder::{Recorder, Role};
 pub use self::senders::SenderStats;
-pub(crate) use self::trace::Trace;
+pub(crate) use self::trace::{Role, Trace};
 pub use self::trace::{SenderClass, Verdict};
-use crate::counters::{Counter, Outcome};
-use crate::time::Nanos;
+use crate::counters::Outcome;
 
 /// The merged view of one pipeline's [`ThreadActivity`]s.
 #[derive(Clone)]
@@ -33,11 +34,13 @@ impl FromIterator<Arc<ThreadActivity>> for Activity {
 impl Activity {
     /// At most `limit` senders, starting with those that have lately sent most.
     pub fn busiest_senders(&self, limit: usize, now: Nanos) -> Vec<SenderStats> {
-        let tables = |role| {
-            let threads = self.0.iter().filter(move |thread| thread.role == role);
-            threads.map(|thread| &thread.senders)
+        let tables = |of_intakes: bool| {
+            let threads = self.0.iter();
+            threads
+                .filter(move |thread| (thread.role == Role::Intake) == of_intakes)
+                .map(|thread| &thread.senders)
         };
-        senders::busiest(tables(Role::Intake), tables(Role::Worker), limit, now)
+        senders::busiest(tables(true), tables(false), limit, now)
     }
 
     /// What became of the remembered packets that have this first signature.

@@ -4,24 +4,17 @@ use std::array;
 use std::sync::Arc;
 
 use polymur_hash::PolymurHash;
+use sigverify_base::{Counter, Nanos};
 use sigverify_transaction::{MAX_SIGNATURES, Transaction};
 
 use super::history::History;
 use super::senders::SenderTable;
-use super::trace::{PackedAddress, SenderClass, Trace};
+use super::trace::{PackedAddress, Role, SenderClass, Trace};
 use crate::arrival::Arrival;
-use crate::counters::{Counter, Outcome};
-use crate::destination::Listeners;
-use crate::shared::Shared;
-use crate::time::Nanos;
+use crate::counters::Outcome;
+use crate::listeners::Listeners;
 
 const CLASSES: usize = SenderClass::ALL.len();
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Intake,
-    Worker,
-}
 
 /// What one intake or worker has recorded. Collect them into an [`Activity`](crate::Activity).
 #[repr(align(128))]
@@ -52,10 +45,10 @@ impl ThreadActivity {
 pub(crate) struct Recorder(Option<Arc<ThreadActivity>>);
 
 impl Recorder {
-    pub fn start(
+    pub(crate) fn start(
         &mut self,
         role: Role,
-        shared: &Shared,
+        hasher: &PolymurHash,
         history_memory: usize,
     ) -> Arc<ThreadActivity> {
         let activity = ThreadActivity {
@@ -66,14 +59,14 @@ impl Recorder {
             throttled: array::from_fn(|_| Default::default()),
             outcomes: Default::default(),
             has_history: history_memory > 0,
-            hasher: shared.hasher.clone(),
+            hasher: hasher.clone(),
         };
         Arc::clone(self.0.insert(Arc::new(activity)))
     }
 
     /// Counts a packet from the sender whose keyed hash is `sender`.
     #[inline]
-    pub fn arrive(
+    pub(crate) fn arrive(
         &self,
         arrival: &Arrival,
         sender: u64,
@@ -102,17 +95,17 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn end(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
+    pub(crate) fn end(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
         let Some(activity) = &self.0 else { return };
         activity.outcomes[trace.class as usize][outcome as usize].add(1);
         match activity.role {
             Role::Intake => activity.senders.add_outcome(trace.sender, outcome),
-            Role::Worker => activity.senders.count_outcome(trace, outcome, now),
+            Role::Worker | Role::Owner => activity.senders.count_outcome(trace, outcome, now),
         }
         activity.history.push(trace, outcome, now);
     }
 
-    pub fn throttle(&self, listener: usize, is_staked: bool, streams: u32) {
+    pub(crate) fn throttle(&self, listener: usize, is_staked: bool, streams: u32) {
         if let Some(activity) = &self.0 {
             activity.throttled[listener][SenderClass::new(is_staked) as usize].add(streams.into());
         }

@@ -12,12 +12,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use sigverify_base::{Counter, Nanos, SourceAddress};
+
 use super::slot_key::SlotKey;
 use super::trace::{PackedAddress, Trace, Verdict};
-use crate::address::SourceAddress;
 use crate::arrival::Identity;
-use crate::counters::{Counter, Outcome, add_each};
-use crate::time::Nanos;
+use crate::counters::Outcome;
+use crate::histogram::add_each;
 
 const BUCKETS: usize = 256;
 
@@ -144,9 +145,9 @@ pub(super) struct SenderTable {
 }
 
 impl SenderTable {
-    pub const MEMORY: usize = BUCKETS * (size_of::<Bucket>() + WAYS * size_of::<Entry>());
+    pub(crate) const MEMORY: usize = BUCKETS * (size_of::<Bucket>() + WAYS * size_of::<Entry>());
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             buckets: (0..BUCKETS).map(|_| Bucket::default()).collect(),
             entries: (0..BUCKETS).map(|_| Default::default()).collect(),
@@ -155,7 +156,7 @@ impl SenderTable {
 
     /// Counts a packet that an intake has received.
     #[inline]
-    pub fn count_arrival(&self, trace: &Trace, identity: Option<&Identity>, now: Nanos) {
+    pub(crate) fn count_arrival(&self, trace: &Trace, identity: Option<&Identity>, now: Nanos) {
         self.count(trace.sender, now, |entry| {
             entry.received.add(1);
             entry.address.set(trace.address.0);
@@ -174,7 +175,7 @@ impl SenderTable {
 
     /// Counts a packet that has ended at a worker, which saw no arrival.
     #[inline]
-    pub fn count_outcome(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
+    pub(crate) fn count_outcome(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
         self.count(trace.sender, now, |entry| {
             entry.outcomes[outcome as usize].add(1);
             if trace.verdict != Verdict::Valid && outcome != Outcome::BadSignature {
@@ -185,7 +186,7 @@ impl SenderTable {
 
     /// Adds the outcome of a packet whose arrival was counted here.
     #[inline]
-    pub fn add_outcome(&self, key: u64, outcome: Outcome) {
+    pub(crate) fn add_outcome(&self, key: u64, outcome: Outcome) {
         if let Some(entry) = self.find(key) {
             entry.outcomes[outcome as usize].add(1);
         }

@@ -13,13 +13,13 @@ pub(super) struct SlotKey(AtomicU64);
 
 impl SlotKey {
     #[inline]
-    pub fn get(&self) -> u64 {
+    pub(crate) fn get(&self) -> u64 {
         self.0.load(Acquire)
     }
 
     /// Gives the slot to `key`, once `write` has filled in the other fields.
     #[inline]
-    pub fn replace(&self, key: u64, write: impl FnOnce()) {
+    pub(crate) fn replace(&self, key: u64, write: impl FnOnce()) {
         self.0.store(0, Relaxed);
         fence(Release);
         write();
@@ -27,7 +27,7 @@ impl SlotKey {
     }
 
     /// Returns what `read` saw, if the slot belonged to `key` before and after.
-    pub fn read<T>(&self, key: u64, read: impl FnOnce() -> T) -> Option<T> {
+    pub(crate) fn read<T>(&self, key: u64, read: impl FnOnce() -> T) -> Option<T> {
         let value = (key != 0 && self.get() == key).then(read)?;
         fence(Acquire);
         (self.0.load(Relaxed) == key).then_some(value)

@@ -2,8 +2,18 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::address::SourceAddress;
+use sigverify_base::SourceAddress;
+
 use crate::counters::Outcome;
+
+/// The stage that a thread's tables belong to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Intake,
+    Worker,
+    /// The owner of some destinations.
+    Owner,
+}
 
 /// Whether a sender has an [`Identity`](crate::Identity).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +95,7 @@ pub(crate) struct Trace {
 
 impl Trace {
     #[inline]
-    pub fn with_verdict(self, verdict: Verdict) -> Self {
+    pub(crate) fn with_verdict(self, verdict: Verdict) -> Self {
         Self { verdict, ..self }
     }
 }
@@ -99,14 +109,14 @@ impl PackedAddress {
     const V4: u64 = 0xffff_ffff << 32;
 
     #[inline]
-    pub fn new(address: IpAddr) -> Self {
+    pub(crate) fn new(address: IpAddr) -> Self {
         Self(match address.to_canonical() {
             IpAddr::V4(address) => Self::V4 | u64::from(address.to_bits()),
             IpAddr::V6(address) => (address.to_bits() >> 64) as u64,
         })
     }
 
-    pub fn unpack(self) -> SourceAddress {
+    pub(crate) fn unpack(self) -> SourceAddress {
         SourceAddress::new(match self.0 >= Self::V4 {
             true => Ipv4Addr::from_bits(self.0 as u32).into(),
             false => Ipv6Addr::from_bits(u128::from(self.0) << 64).into(),

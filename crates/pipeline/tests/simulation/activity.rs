@@ -1,12 +1,11 @@
 //! The busiest senders, and the history of signatures.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 use std::thread;
 
 use sigverify_pipeline::{
-    Activity, Arrival, Clock, Config, CreditRequest, Identity, Outcome, SendStatus, SenderClass,
-    SourceRules, ThreadActivity, Treatment, Verdict,
+    Activity, Arrival, Clock, Config, Identity, Outcome, SenderClass, SourceRules, ThreadActivity,
+    Treatment, Verdict,
 };
 
 use crate::rig::*;
@@ -33,11 +32,8 @@ fn answer(activity: &Activity, transaction: &[u8]) -> Vec<(Verdict, Outcome)> {
         .collect()
 }
 
-fn refusing(range: &str) -> Arc<SourceRules> {
-    Arc::new(SourceRules::from_iter([(
-        range.parse().unwrap(),
-        Treatment::Refuse,
-    )]))
+fn refusing(range: &str) -> SourceRules {
+    SourceRules::from_iter([(range.parse().unwrap(), Treatment::Refuse)])
 }
 
 #[test]
@@ -53,7 +49,7 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
         weight: 77,
     };
     let network = "2001:db8:1:2::9".parse().unwrap();
-    (rig.intakes.iter_mut()).for_each(|intake| intake.set_rules(refusing("10.0.0.9/32")));
+    rig.set_rules(refusing("10.0.0.9/32"));
     for id in 0..4000 {
         let (valid, forged, other) = (signed(id), forge(signed(id), 0), signed(id + 10_000));
         let staked = Arrival {
@@ -193,7 +189,7 @@ fn a_reader_never_sees_one_senders_identity_with_anothers_address() {
 fn forwarded_and_lost_transactions_are_found_by_their_signature() {
     let mut rig = Rig::new(config());
     let activity = rig.record_activity(HISTORY);
-    rig.intakes[0].set_rules(refusing("10.0.0.9/32"));
+    rig.set_rules(refusing("10.0.0.9/32"));
     let [forwarded, refused, failed, shed, unseen] = [1, 2, 3, 4, 5].map(signed);
     for (packet, from) in [(&forwarded, 1), (&forwarded, 2), (&refused, 9)] {
         rig.send(packet, host(from));
@@ -226,7 +222,7 @@ fn a_flood_that_borrows_a_signature_hides_nothing_but_newer_valid_traffic_replac
     for forward_invalid in [false, true] {
         let mut rig = Rig::new(config());
         let activity = rig.record_activity(HISTORY);
-        rig.intakes[0].set_forward_invalid(forward_invalid);
+        rig.set_forward_invalid(forward_invalid);
         // Its second signature is what the forgeries spoil.
         let mut real = transaction(0, 2, 300);
         let first = real.len() - 128;
@@ -255,7 +251,10 @@ fn a_flood_that_borrows_a_signature_hides_nothing_but_newer_valid_traffic_replac
         assert_eq!((genuine.packets, genuine.address.network()), (1, host(1)));
         assert_eq!(
             (forged.verdict, forged.packets),
-            (Verdict::BadSignature, 256)
+            (
+                Verdict::BadSignature,
+                if forward_invalid { 256 } else { 1024 }
+            )
         );
         assert_eq!(forged.outcome == Outcome::Forwarded, forward_invalid);
 
@@ -270,11 +269,10 @@ fn a_flood_that_borrows_a_signature_hides_nothing_but_newer_valid_traffic_replac
 fn only_streams_that_a_rate_held_back_count_as_throttled() {
     let mut rig = Rig::new(config());
     let activity = rig.record_activity(0);
-    let rules = SourceRules::default().with_flow_control(0, NonZeroU32::new(30));
-    rig.intakes[0].set_rules(Arc::new(rules));
+    let rules = SourceRules::default().with_unstaked_rate(0, NonZeroU32::new(30));
+    rig.set_rules(rules);
     let mut ask = |wanted| {
-        let granted =
-            rig.intakes[0].stream_credit(&CreditRequest::new(host(1), None, 0, wanted), 0);
+        let granted = rig.credit(0, &connection(host(1), &Account::default()), 0, wanted);
         (
             granted,
             activity.throttled_streams(0, SenderClass::Unstaked),
@@ -289,7 +287,7 @@ fn the_stated_memory_is_a_close_bound() {
     let allocations = allocation_counter::measure(|| drop(rig.record_activity(HISTORY)));
     let (used, bound) = (
         allocations.bytes_max as usize,
-        2 * (ThreadActivity::MEMORY + HISTORY),
+        3 * (ThreadActivity::MEMORY + HISTORY),
     );
     assert!(
         used <= bound && bound < used * 11 / 10,

@@ -1,10 +1,10 @@
 //! Flow-controlled senders are slowed, and not acknowledged and then dropped.
 
 use std::iter::repeat_n;
-use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::time::Duration;
 
-use sigverify_pipeline::{Clock, CreditRequest, Identity, Nanos, Outcome, SourceRules};
+use fastrand::Rng;
+use sigverify_pipeline::{Config, Connection, Identity, Listeners, Nanos, Outcome};
 
 use crate::rig::*;
 use crate::scenario::*;
@@ -36,7 +36,7 @@ fn fast_senders_are_slowed_to_the_bottleneck_and_lose_nothing() {
 }
 
 #[test]
-fn a_sender_with_many_connections_has_one_window_at_a_slow_destination() {
+fn a_sender_with_many_connections_loses_nothing_at_a_slow_destination() {
     let connection = |number| Sender {
         size: 1232,
         rtt: Some(20 * MILLISECOND),
@@ -52,7 +52,7 @@ fn a_sender_with_many_connections_has_one_window_at_a_slow_destination() {
 }
 
 #[test]
-fn a_new_sender_whose_connections_start_together_has_one_window_too() {
+fn a_new_sender_whose_connections_start_together_loses_nothing() {
     let earlier = Sender {
         size: 1232,
         rtt: Some(20 * MILLISECOND),
@@ -95,63 +95,192 @@ fn a_crowd_that_starts_at_once_behind_a_capped_destination_loses_nothing() {
 }
 
 #[test]
-fn only_the_first_crowd_loses_credit_to_a_bottleneck_that_was_not_known() {
+fn no_crowd_loses_anything_to_a_bottleneck_that_was_not_known() {
     for bottleneck in [Bottleneck::Destination(1000), Bottleneck::Workers] {
         let mut scenario = Scenario::new(bottleneck, []);
-        scenario.duration = 6 * SECOND;
-        let first = crowd_losses(&mut scenario, 50, 20, 0);
-        assert!(!first.is_empty() && first.iter().all(|&lost| lost <= 129));
-        let second = crowd_losses(&mut scenario, 50, 20, 4 * SECOND);
-        assert_eq!(second, [0_u64; 0], "{bottleneck:?}");
-    }
-}
-
-/// A rig whose destination has a rate limit, but one that these tests do not reach.
-fn capped_rig() -> Rig {
-    let mut rig = Rig::new(config());
-    rig.peer.borrow().state.set_rate(NonZeroU32::new(1_000_000));
-    rig.turn();
-    rig
-}
-
-fn credit(rig: &mut Rig, number: u32, identity: Option<Identity>) -> u32 {
-    let request = CreditRequest::new(host(number), identity, 0, 128);
-    rig.intakes[0].stream_credit(&request, rig.clock.now())
-}
-
-#[test]
-fn a_crowd_takes_no_initial_window_from_the_staked_from_later_senders_or_without_a_cap() {
-    let mut rig = capped_rig();
-    let crowd = Vec::from_iter((0..100).map(|number| credit(&mut rig, number, None)));
-    assert_eq!([crowd[0], crowd[99]], [128, 1]);
-    let staked = Identity {
-        key: [1; 32],
-        weight: 1,
-    };
-    assert_eq!(credit(&mut rig, 100, Some(staked)), 128);
-    rig.clock.advance(SECOND);
-    assert_eq!(credit(&mut rig, 101, None), 128);
-
-    rig.peer.borrow().state.set_rate(None);
-    rig.turn();
-    assert!((200..300).all(|number| credit(&mut rig, number, None) == 128));
-}
-
-#[test]
-fn junk_and_repeats_use_up_nobodys_initial_window() {
-    for bytes in [b"junk".to_vec(), small(1)] {
-        let mut rig = capped_rig();
-        let rules = SourceRules::default().with_flow_control(0, None);
-        rig.intakes[0].set_rules(Arc::new(rules));
-        for _ in 0..10 {
-            assert_eq!(credit(&mut rig, 1, None), 128);
-            for _ in 0..128 {
-                rig.intakes[0].accept(&arrival(&bytes, host(1)), rig.clock.now());
-            }
-            rig.drain();
+        scenario.duration = 8 * SECOND;
+        for start in [0, 4 * SECOND] {
+            assert_eq!(crowd_losses(&mut scenario, 50, 20, start), [0_u64; 0]);
         }
-        assert_eq!(credit(&mut rig, 2, None), 128);
     }
+}
+
+/// Any threads, memory and bottleneck, with a crowd of any sizes, distances and bursts.
+fn random_crowd(seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let (intakes, rate) = (random.usize(1..=4), random.u32(1000..4000));
+    let bottlenecks = [
+        Bottleneck::Workers,
+        Bottleneck::Destination(rate),
+        Bottleneck::Cap(rate),
+    ];
+    let most_senders = 1 << random.u8(1..8);
+    let senders = (0..random.usize(1..=most_senders)).map(|_| Sender {
+        burst: [0, 100, 2000][random.usize(..3)],
+        intake: random.usize(..intakes),
+        size: [215, 600, 1232, 4096][random.usize(..4)],
+        stake: random.bool().then(|| 1 << random.u8(..17)),
+        // One in sixteen sends over UDP.
+        rtt: (random.u8(..16) > 0).then(|| random.u64(0..=200) * MILLISECOND),
+        start: [0, random.u64(..SECOND)][random.usize(..2)],
+        ..quic(1 << random.u8(..13))
+    });
+    let mut scenario = Scenario::new(bottlenecks[seed as usize % 3], senders);
+    scenario.config = Config {
+        intakes,
+        workers: random.usize(1..=8),
+        queue_memory: Config::MIN_QUEUE_MEMORY << random.u8(..6),
+        ..config()
+    };
+    (scenario.duration, scenario.seed) = (2 * SECOND, seed);
+    let (tallies, _) = scenario.run();
+    for (tally, sender) in tallies.iter().zip(&scenario.senders) {
+        let is_whole = sender.rtt.is_none() || tally.delivered == tally.sent;
+        assert!(is_whole, "{tally:?} of {sender:?} in {:?}", scenario.config);
+    }
+    assert!(tallies.iter().any(|tally| tally.delivered > 0));
+}
+
+#[test]
+fn nothing_acknowledged_is_lost_in_random_crowds() {
+    sweep(15, random_crowd);
+}
+
+#[test]
+fn a_crowd_that_outgrows_the_memory_is_soon_slowed_by_credit_alone_and_shuts_out_nobody() {
+    let greedy = Sender {
+        size: 1232,
+        rtt: Some(20 * MILLISECOND),
+        ..quic(1000)
+    };
+    let light = Sender {
+        start: 2 * SECOND,
+        ..quic(5)
+    };
+    let staked = Sender {
+        stake: Some(50_000),
+        ..greedy
+    };
+    let senders = repeat_n(greedy, 100).chain([light, staked]);
+    let mut scenario = Scenario::new(Bottleneck::Cap(4000), senders);
+    let mut drops = [8, 12].map(|seconds| {
+        scenario.duration = seconds * SECOND;
+        let (tallies, _) = scenario.run();
+        let [.., light, staked] = tallies[..] else {
+            unreachable!()
+        };
+        for tally in [light, staked] {
+            assert!(tally.worst_delay < 100 * MILLISECOND, "{tally:?}");
+            assert_eq!(tally.delivered, tally.offered);
+        }
+        let steady: u64 = tallies.iter().map(|tally| tally.steady).sum();
+        assert!(steady > 1950 * seconds, "{steady}");
+        tallies.iter().map(|tally| tally.held_back).sum::<u64>()
+    });
+    drops[1] -= drops[0];
+    assert!(drops[0] > 0 && drops[1] == 0, "{drops:?}");
+}
+
+#[test]
+fn an_idle_connection_has_the_window_that_agave_would_give_it() {
+    let (rig, account) = (Rig::new(config()), Account::default());
+    for (stake, milliseconds, expected) in [
+        (None, 0, 128),
+        (None, 200, 512),
+        (Some(990), 50, 227),
+        (Some(5000), 0, 512),
+        (Some(5000), 100, 1024),
+        (Some(1_000_000), 1000, 3584),
+    ] {
+        let key = [1; 32];
+        let sender = Connection {
+            identity: stake.map(|weight| Identity { key, weight }),
+            ..connection(host(1), &account)
+        };
+        let window = rig.intakes[0].window(&sender, Duration::from_millis(milliseconds));
+        assert_eq!(
+            rig.intakes[0].stream_credit(&sender, window, 0, 0),
+            expected
+        );
+    }
+}
+
+#[test]
+fn bursts_within_their_windows_take_no_round_trip_with_or_without_a_cap() {
+    for bottleneck in [Bottleneck::Workers, Bottleneck::Cap(50_000)] {
+        for (senders, burst) in [(1, 500), (20, 100)] {
+            let sender = Sender {
+                burst,
+                stake: Some(5000),
+                rtt: Some(100 * MILLISECOND),
+                start: 2 * SECOND,
+                ..quic(0)
+            };
+            let mut scenario = Scenario::new(bottleneck, repeat_n(sender, senders));
+            scenario.config.workers = 8;
+            for tally in scenario.run().0 {
+                let wait: Nanos = tally.last_delivery - sender.start;
+                assert!(tally.delivered == u64::from(burst) && wait < 100 * MILLISECOND);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_slot_comes_back_however_its_transaction_leaves() {
+    let (mut rig, account) = (Rig::new(config()), Account::default());
+    let kinds = [small(1), small(1), forge(small(2), 0), b"junk".to_vec()];
+    for status in [SendStatus::Failed, SendStatus::Sent] {
+        behave(&rig.peer, status);
+        for bytes in &kinds {
+            rig.send_stream(bytes, host(1), &account);
+        }
+        assert_eq!(rig.credit(0, &connection(host(1), &account), 0, 128), 125);
+        rig.drain();
+        assert_eq!(account.get(), (0, 0));
+    }
+}
+
+fn streaming() -> Rig {
+    Rig::new(Config {
+        stream_intakes: 1,
+        ..config()
+    })
+}
+
+#[test]
+fn a_stream_has_no_deadline_until_its_destination_has_been_down_for_max_wait() {
+    let (mut rig, account) = (streaming(), Account::default());
+    behave(&rig.peer, SendStatus::Blocked);
+    (0..100).for_each(|id| rig.send_stream(&small(id), host(1), &account));
+    for (is_down, milliseconds, lost) in [
+        (false, 60_000, 0),
+        (true, 400, 0),
+        (false, 60_000, 0),
+        (true, 600, 100),
+    ] {
+        rig.peer.borrow_mut().is_down = is_down;
+        for _ in 0..100 {
+            rig.clock.advance(milliseconds * MILLISECOND / 100);
+            rig.turn();
+        }
+        assert_eq!(rig.totals().ended(), lost);
+    }
+}
+
+#[test]
+fn the_first_destination_to_send_gives_the_slot_back_and_a_stuck_one_overflows() {
+    let (mut rig, account) = (streaming(), Account::default());
+    let peers = [SendStatus::Blocked, SendStatus::Sent].map(peer);
+    rig.route(&peers.each_ref().map(|peer| (peer, Listeners::ALL)));
+    for id in 0..10_000 {
+        rig.send_stream(&small(id), host(1), &account);
+        rig.turn();
+        assert_eq!(account.get(), (0, 0));
+    }
+    let stuck = peers[0].borrow().destinations[0].counters().snapshot();
+    assert!(stuck.overflowed > 0);
+    assert_eq!(rig.drain()[Outcome::Forwarded], 10_000);
 }
 
 #[test]
@@ -159,11 +288,11 @@ fn one_sender_runs_at_full_speed_from_near_or_far() {
     for rtt in [1, 100, 300] {
         let sender = Sender {
             rtt: Some(rtt * MILLISECOND),
+            stake: Some(5000),
             ..quic(10_000)
         };
         let (tallies, _) = Scenario::new(Bottleneck::Workers, [sender]).run();
-        // It may have 512 streams open.
-        let possible = 2 * u64::from(WORKER_RATE).min(512_000 / rtt);
+        let possible = 2 * u64::from(WORKER_RATE);
         assert!(
             tallies[0].steady > possible * 85 / 100,
             "{rtt} ms: {tallies:?}"
@@ -172,7 +301,7 @@ fn one_sender_runs_at_full_speed_from_near_or_far() {
 }
 
 #[test]
-fn a_sender_beside_floods_without_flow_control_loses_little() {
+fn a_sender_beside_floods_without_flow_control_loses_nothing() {
     let senders = repeat_n(
         Sender {
             size: 4096,
@@ -187,9 +316,8 @@ fn a_sender_beside_floods_without_flow_control_loses_little() {
     let mut scenario = Scenario::new(Bottleneck::Cap(1100), senders.chain([sender]));
     scenario.duration = 8 * SECOND;
     let tally = scenario.run().0[10];
-    // It had credit for 129 before anything was known.
     assert!(
-        tally.steady > 380 && tally.sent - tally.delivered < 129 + tally.sent / 10,
+        tally.steady > 380 && tally.sent == tally.delivered,
         "{tally:?}"
     );
 }
@@ -200,15 +328,14 @@ fn nobody_gets_credit_while_the_only_destination_is_down() {
     for is_down in [false, true, false] {
         rig.peer.borrow_mut().is_down = is_down;
         rig.turn();
-        let request = CreditRequest::new(host(1), None, 0, 100);
-        let credit = rig.intakes[0].stream_credit(&request, rig.clock.now());
+        let credit = rig.credit(0, &connection(host(1), &Account::default()), 0, 100);
         assert_eq!(credit, if is_down { 0 } else { 100 });
         assert_eq!(rig.intakes[0].is_available(0), !is_down);
     }
 }
 
 #[test]
-fn a_destination_that_takes_nothing_stops_its_senders() {
-    let (tallies, _) = Scenario::new(Bottleneck::Destination(1), [quic(10_000)]).run();
+fn a_destination_that_takes_next_to_nothing_stops_its_senders() {
+    let (tallies, _) = Scenario::new(Bottleneck::Destination(2), [quic(10_000)]).run();
     assert!(tallies[0].sent < 150, "{tallies:?}");
 }

@@ -4,13 +4,10 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use sigverify_chain::{Account, Blockhashes, Chain, NonceState, Reason, Snapshot};
-use sigverify_pipeline::{
-    ChainAction, Clock, Config, Count, CreditRequest, Outcome, SendStatus, SourceRules,
-};
+use sigverify_pipeline::{ChainAction, Clock, Config, Count, Outcome, SourceRules};
 use sigverify_testkit::Transfer;
 use sigverify_transaction::Transaction;
 
-use crate::allocation::route;
 use crate::rig::*;
 
 const RECENT: [u8; 32] = [1; 32];
@@ -49,8 +46,7 @@ impl ChainRig {
         snapshot.blockhashes = Some(Blockhashes::new([&RECENT], [&EXPIRED]));
         chain.publish(snapshot);
         let mut rig = Rig::with_chain(config, Some(Arc::clone(&chain)));
-        let rules = Arc::new(rules);
-        (rig.intakes.iter_mut()).for_each(|intake| intake.set_rules(Arc::clone(&rules)));
+        rig.set_rules(rules);
         let serial = 0;
         let rig = Self { rig, chain, serial };
         rig.fund(PAYER, RICH);
@@ -95,14 +91,15 @@ impl ChainRig {
 fn what_can_never_land_is_refused_unverified_and_only_counted_under_observe() {
     for observe in [false, true] {
         let mut own = ChainRig::new(config(), rules());
-        own.rig.intakes[0].set_forward_invalid(observe);
+        own.rig.set_forward_invalid(observe);
         let [mut twice, mut bad_budget] = [(); 2].map(|()| own.transfer(PAYER, RECENT));
         (twice.to, bad_budget.budget) = (PAYER, vec![vec![9; 9]]);
         for transfer in [twice, bad_budget, own.transfer(PAYER, EXPIRED)] {
             own.rig.send(&signed(&transfer), host(1));
         }
         (0..150).for_each(|_| own.send(PAYER, UNSEEN, 1));
-        own.rig.intakes[0].set_rules(Arc::new(rules().with_doubtful_rate(NonZeroU32::new(1))));
+        own.rig
+            .set_rules(rules().with_doubtful_rate(NonZeroU32::new(1)));
         let totals = own.rig.drain();
         let (action, forwarded) = match observe {
             true => (ChainAction::WouldRefuse, 153),
@@ -263,20 +260,16 @@ fn an_unstaked_sender_gets_ten_times_its_rate_for_good_transactions_alone() {
         (EXPIRED, GOOD, true, 200),
         (RECENT, GOOD, false, 200),
     ] {
-        let limited = rules().with_flow_control(0, NonZeroU32::new(200));
+        let limited = rules().with_unstaked_rate(0, NonZeroU32::new(200));
         let mut own = ChainRig::new(config(), limited);
         if !has_feed {
             own.chain.publish(Snapshot::default());
         }
-        let mut sent = 0;
+        let (mut sent, account) = (0, sigverify_base::Account::default());
         own.run(5000, |own, tick| {
-            let (request, now) = (
-                CreditRequest::new(host(1), None, 0, 100),
-                own.rig.clock.now(),
-            );
-            for _ in 0..own.rig.intakes[0].stream_credit(&request, now) {
+            for _ in 0..own.rig.credit(0, &connection(host(1), &account), 0, 100) {
                 let bytes = own.transfer(PAYER, blockhash).encode(|_| [signature; 64]);
-                own.rig.send(&bytes, host(1));
+                own.rig.send_stream(&bytes, host(1), &account);
                 sent += u32::from(tick >= 1000);
             }
         });
@@ -288,6 +281,21 @@ fn an_unstaked_sender_gets_ten_times_its_rate_for_good_transactions_alone() {
 }
 
 #[test]
+fn an_operators_rate_has_the_same_burst_with_the_chain_rules() {
+    let range = ("10.0.0.0/24".parse().unwrap(), NonZeroU32::new(60));
+    let own = ChainRig::new(config(), rules().with_range_rates([range]));
+    let (account, mut unused) = (sigverify_base::Account::default(), 0);
+    // An idle connection saves up all that it may.
+    for _ in 0..1000 {
+        unused += own
+            .rig
+            .credit(0, &connection(host(1), &account), unused, 1000);
+        own.rig.clock.advance(10 * MILLISECOND);
+    }
+    assert_eq!(unused, 20);
+}
+
+#[test]
 fn a_flood_of_keys_and_hashes_allocates_nothing_and_stays_within_the_bound() {
     let packets = Vec::from_iter((0..40_000).map(|number| {
         let hash = [RECENT, new_payer(number)][number as usize % 2];
@@ -295,7 +303,8 @@ fn a_flood_of_keys_and_hashes_allocates_nothing_and_stays_within_the_bound() {
     }));
     let all = allocation_counter::measure(|| {
         let mut own = ChainRig::new(config(), rules());
-        own.rig.workers[0].set_routes(vec![route(SendStatus::Sent, &Arc::default())]);
+        own.rig.peer.borrow_mut().records = false;
+        own.rig.turn();
         own.chain.lookups().take(100);
         let flood = allocation_counter::measure(|| {
             own.run(400, |own, tick| {

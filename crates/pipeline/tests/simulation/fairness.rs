@@ -1,7 +1,6 @@
 //! Sharing capacity among sources.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::Arc;
 
 use sigverify_pipeline::{Arrival, Clock, Config, Count, Identity, Nanos, Outcome, Treatment};
 
@@ -48,7 +47,7 @@ fn assert_near(actual: f64, expected: f64) {
 
 fn set_rule(rig: &mut Rig, range: &str, treatment: Treatment) {
     let rules = [(range.parse().unwrap(), treatment)].into_iter().collect();
-    rig.intakes[0].set_rules(Arc::new(rules));
+    rig.set_rules(rules);
 }
 
 /// An honest sender at 10,000 a second beside `flood`; returns its worst latency.
@@ -180,9 +179,9 @@ fn one_source_keeps_every_worker_busy() {
         ..config()
     });
     (0..3_000).for_each(|id| rig.send(&small(id), host(1)));
-    for worker in &mut rig.workers {
+    for worker in 0..8 {
         rig.intakes[0].dispatch(&rig.clock);
-        assert!(worker.step(&rig.clock));
+        assert!(rig.work(worker));
     }
 }
 

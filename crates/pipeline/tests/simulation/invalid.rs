@@ -1,7 +1,6 @@
 //! Forwarding the packets that would be dropped as malformed or forged.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 
 use sigverify_pipeline::{Arrival, Outcome, RefusalReason, SourceRules, WouldDrop};
 
@@ -9,7 +8,7 @@ use crate::rig::*;
 
 fn rig() -> Rig {
     let mut rig = Rig::new(config());
-    rig.intakes[0].set_forward_invalid(true);
+    rig.set_forward_invalid(true);
     rig
 }
 
@@ -56,7 +55,7 @@ fn a_packet_keeps_the_setting_that_it_arrived_under() {
     for id in [0, 2] {
         rig.send(&unknown(id), host(1));
         rig.send(&forge(small(id + 1), 0), host(1));
-        rig.intakes[0].set_forward_invalid(false);
+        rig.set_forward_invalid(false);
     }
     rig.drain();
     assert_eq!(delivered(&rig.peer), [0, 1]);
@@ -80,7 +79,7 @@ fn invalid_packets_earn_no_standing() {
 fn junk_keeps_to_its_rate_and_its_share() {
     let mut rig = rig();
     let rates = [("10.0.0.1/32".parse().unwrap(), NonZeroU32::new(30))];
-    rig.intakes[0].set_rules(Arc::new(SourceRules::default().with_range_rates(rates)));
+    rig.set_rules(SourceRules::default().with_range_rates(rates));
     (0..100).for_each(|id| rig.send(&unknown(id), host(1)));
     assert_eq!(rig.drain()[RefusalReason::Rate], 90);
 

@@ -12,6 +12,5 @@ mod rates;
 mod repeats;
 mod rig;
 mod scenario;
-mod scheduler;
 mod schedules;
 mod waking;

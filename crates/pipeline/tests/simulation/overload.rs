@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use sigverify_pipeline::{Config, Outcome};
 
-use crate::rig::MILLISECOND;
+use crate::rig::{MILLISECOND, sweep};
 use crate::scenario::*;
 
 #[test]
@@ -114,8 +114,27 @@ fn cost(sender: &Sender, bottleneck: Bottleneck) -> f64 {
     }
 }
 
-/// The fraction of the service that a sender is owed even if all others flood.
-fn guaranteed_share(sender: &Sender, all: &[Sender]) -> f64 {
+/// The fraction of the service that a sender is owed even if all others flood. Each intake has
+/// a fair queue of its own for the workers, and all have one for the destination.
+fn guaranteed_share(sender: &Sender, all: &[Sender], scenario: &Scenario) -> f64 {
+    let Bottleneck::Workers = scenario.bottleneck else {
+        return share_of_queue(sender, all);
+    };
+    let neighbours = all.iter().filter(|other| other.intake == sender.intake);
+    let neighbours: Vec<_> = neighbours.copied().collect();
+    share_of_queue(sender, &neighbours) / scenario.config.intakes as f64
+}
+
+/// The most transactions a second that a window of 128 streams carries. A slot is away for a
+/// round trip, and waits for its grant and for an eighth of the others.
+fn window_rate(sender: &Sender) -> f64 {
+    let rate = |rtt| 112.0 * SECOND as f64 / (rtt + 2 * GRANT_INTERVAL) as f64;
+    sender.rtt.map_or(f64::INFINITY, |rtt| {
+        rate(rtt) * (rtt as f64 / (50 * MILLISECOND) as f64).max(1.0)
+    })
+}
+
+fn share_of_queue(sender: &Sender, all: &[Sender]) -> f64 {
     let stakes: u32 = all.iter().filter_map(|sender| sender.stake).sum();
     let weights: u32 = all.iter().map(|sender| sender.weight).sum();
     let unstaked = if stakes > 0 { 0.2 } else { 1.0 };
@@ -128,7 +147,7 @@ fn guaranteed_share(sender: &Sender, all: &[Sender]) -> f64 {
 
 fn random_mix(seed: u64) {
     let mut random = Rng::with_seed(seed);
-    let workers = random.usize(1..=3);
+    let (intakes, workers) = (random.usize(1..=3), random.usize(1..=3));
     let rate = random.u32(500..1000);
     let bottleneck = [
         Bottleneck::Workers,
@@ -143,7 +162,8 @@ fn random_mix(seed: u64) {
             size: [215, 600, 1232, 4096][random.usize(..4)].max(150 * signatures),
             weight: [1, 1, 2, 5][random.usize(..4)],
             stake: random.bool().then(|| 1 << random.u8(..20)),
-            rtt: random.bool().then(|| random.u64(1..50) * MILLISECOND),
+            rtt: random.bool().then(|| random.u64(1..200) * MILLISECOND),
+            intake: random.usize(..intakes),
             ..udp(0)
         }
     }));
@@ -152,8 +172,14 @@ fn random_mix(seed: u64) {
         Bottleneck::Workers => f64::from(WORKER_RATE) * workers as f64,
         _ => f64::from(rate),
     };
-    let share = |sender: &Sender| guaranteed_share(sender, &senders) * capacity;
-    let owed = Vec::from_iter(senders.iter().map(|s| share(s) / cost(s, bottleneck)));
+    let mut scenario = Scenario::new(bottleneck, []);
+    (scenario.config.intakes, scenario.config.workers) = (intakes, workers);
+    scenario.config.queue_memory = Config::default().queue_memory;
+    let owed = |sender: &Sender| {
+        let share = guaranteed_share(sender, &senders, &scenario) * capacity;
+        (share / cost(sender, bottleneck)).min(window_rate(sender))
+    };
+    let owed: Vec<_> = senders.iter().map(owed).collect();
     // Every other sender is light, and the rest together offer ten times the capacity.
     let heavy_rate = (10.0 * capacity) as usize / senders.len().div_ceil(2);
     for (index, sender) in senders.iter_mut().enumerate() {
@@ -163,8 +189,7 @@ fn random_mix(seed: u64) {
             _ => (owed[index] / 2.0).ceil() as u32,
         };
     }
-    let mut scenario = Scenario::new(bottleneck, senders);
-    (scenario.config.workers, scenario.seed) = (workers, seed);
+    (scenario.senders, scenario.seed) = (senders, seed);
     scenario.duration = 3 * SECOND;
     let (tallies, _) = scenario.run();
 
@@ -188,8 +213,5 @@ fn random_mix(seed: u64) {
 
 #[test]
 fn in_random_mixes_every_sender_gets_its_share_and_one_under_it_loses_nothing() {
-    // The later seeds are mixes that once failed.
-    let seeds = (0..15).chain([16, 73, 79, 124, 125, 148]);
-    let fails = |&seed: &u64| std::panic::catch_unwind(|| random_mix(seed)).is_err();
-    assert_eq!(Vec::from_iter(seeds.filter(fails)), [0_u64; 0]);
+    sweep(21, random_mix);
 }

@@ -1,10 +1,9 @@
 //! Rates for listeners, address ranges and identities.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 
 use sigverify_pipeline::{
-    Clock, Config, CreditRequest, Identity, Outcome, RefusalReason, SourceRules,
+    Clock, Config, Connection, Identity, Outcome, RefusalReason, SourceRules,
 };
 
 use crate::rig::*;
@@ -15,19 +14,18 @@ fn rig_with(rules: SourceRules) -> Rig {
         intakes: 2,
         ..config()
     });
-    let rules = Arc::new(rules);
-    (rig.intakes.iter_mut()).for_each(|intake| intake.set_rules(rules.clone()));
+    rig.set_rules(rules);
     rig
 }
 
 /// The credit that eight connections on two intakes get in ten seconds, having
 /// saved up all they could.
-fn credit_in_ten_seconds(rig: &mut Rig, mut request: CreditRequest) -> u32 {
+fn credit_in_ten_seconds(rig: &mut Rig, sender: &Connection) -> u32 {
     let mut held = [0; 8];
     for tick in 0..2000 {
         for (connection, held) in held.iter_mut().enumerate() {
-            request.unused = if tick < 1000 { *held } else { 0 };
-            *held += rig.intakes[connection % 2].stream_credit(&request, rig.clock.now());
+            let unused = if tick < 1000 { *held } else { 0 };
+            *held += rig.credit(connection % 2, sender, unused, 100);
         }
         rig.clock.advance(10 * MILLISECOND);
     }
@@ -39,8 +37,8 @@ fn the_most_specific_rate_holds_across_connections_and_intakes() {
     let rate = NonZeroU32::new;
     let ranges = [("10.0.1.0/24", rate(1000)), ("10.0.1.1/32", None)];
     let rules = SourceRules::default()
-        .with_flow_control(0, rate(200))
-        .with_flow_control(1, None)
+        .with_unstaked_rate(0, rate(200))
+        .with_unstaked_rate(1, None)
         .with_range_rates(ranges.map(|(range, rate)| (range.parse().unwrap(), rate)))
         .with_identity_rates([([7; 32], rate(30))]);
     let mut rig = rig_with(rules);
@@ -54,9 +52,14 @@ fn the_most_specific_rate_holds_across_connections_and_intakes() {
         (257, None, Some([7; 32]), 0, Some(30)),
         (1, staked([7; 32]), Some([7; 32]), 1, Some(30)),
     ] {
-        let mut request = CreditRequest::new(host(address), identity, listener, 100);
-        request.key = key;
-        let credit = credit_in_ten_seconds(&mut rig, request);
+        let request = Connection {
+            address: host(address),
+            identity,
+            key,
+            listener,
+            account: &Account::default(),
+        };
+        let credit = credit_in_ten_seconds(&mut rig, &request);
         let allowed = expected.map_or(100_000..u32::MAX, |rate| 10 * rate..14 * rate);
         assert!(allowed.contains(&credit), "{credit} for {request:?}");
     }
@@ -95,7 +98,7 @@ fn without_flow_control_the_excess_is_refused_even_amid_ever_new_sources() {
     assert_eq!(totals[RefusalReason::Rate], 200 - passed);
     assert_eq!(totals[Outcome::Refused], 200 - passed);
 
-    rig.intakes[0].set_rules(Arc::default());
+    rig.set_rules(Default::default());
     own.take(100).for_each(|id| rig.send(&small(id), host(1)));
     assert_eq!(rig.drain()[Outcome::Refused], 200 - passed);
 }

@@ -1,6 +1,6 @@
 //! Copies are dropped, but never at the cost of the transaction itself.
 
-use sigverify_pipeline::{Arrival, Clock, Config, Count, Listeners, Outcome, SendStatus};
+use sigverify_pipeline::{Arrival, Clock, Config, Count, Listeners, Outcome};
 
 use crate::rig::*;
 

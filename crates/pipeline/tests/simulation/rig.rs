@@ -2,15 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
+pub use sigverify_base::{Account, SendStatus};
 use sigverify_chain::Chain;
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Activity, Arrival, Clock, Config, Count, Destination, DestinationCounters, DestinationState,
-    Intake, Listeners, Nanos, Pipeline, Route, SendStatus, Snapshot, Verify, Worker,
+    Activity, Arrival, Clock, Config, Connection, Control, Count, Destination, Intake, Ledger,
+    Listeners, Nanos, Outlet, Pipeline, Policy, Route, Snapshot, SourceRules, Transport, Verify,
+    Worker,
 };
 
 pub const MICROSECOND: Nanos = 1_000;
@@ -68,6 +72,17 @@ pub fn arrival(bytes: &[u8], address: IpAddr) -> Arrival<'_> {
     }
 }
 
+/// An unstaked connection to listener 0.
+pub fn connection(address: IpAddr, account: &Account) -> Connection<'_> {
+    Connection {
+        address,
+        identity: None,
+        key: None,
+        listener: 0,
+        account,
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct VirtualClock(Rc<Cell<Nanos>>);
 
@@ -97,8 +112,11 @@ pub struct Peer {
     /// What becomes of the next packet on offer.
     pub script: Box<dyn FnMut() -> SendStatus>,
     pub delivered: Vec<(Nanos, Vec<u8>)>,
-    pub counters: Vec<Arc<DestinationCounters>>,
-    pub state: Arc<DestinationState>,
+    /// One for each time that it was given a route after having none.
+    pub destinations: Vec<Destination>,
+    pub rate: Option<NonZeroU32>,
+    /// Whether it keeps what it is sent in `delivered`, which allocates.
+    pub records: bool,
     pub is_down: bool,
 }
 
@@ -108,8 +126,9 @@ pub fn peer(status: SendStatus) -> SharedPeer {
     Rc::new(RefCell::new(Peer {
         script: Box::new(move || status),
         delivered: Vec::new(),
-        counters: Vec::new(),
-        state: Arc::default(),
+        destinations: Vec::new(),
+        rate: None,
+        records: true,
         is_down: false,
     }))
 }
@@ -126,17 +145,17 @@ pub fn delivered(peer: &SharedPeer) -> Vec<u64> {
         .collect()
 }
 
-struct ScriptedDestination {
+struct ScriptedTransport {
     peer: SharedPeer,
     clock: VirtualClock,
 }
 
-impl Destination for ScriptedDestination {
+impl Transport for ScriptedTransport {
     fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]) {
         let mut peer = self.peer.borrow_mut();
         for (packet, status) in packets.iter().zip(statuses) {
             *status = (peer.script)();
-            if *status == SendStatus::Sent {
+            if *status == SendStatus::Sent && peer.records {
                 peer.delivered.push((self.clock.now(), packet.to_vec()));
             }
         }
@@ -145,13 +164,6 @@ impl Destination for ScriptedDestination {
     fn is_down(&self) -> bool {
         self.peer.borrow().is_down
     }
-}
-
-pub fn destination(peer: &SharedPeer, clock: &VirtualClock) -> Box<dyn Destination> {
-    Box::new(ScriptedDestination {
-        peer: peer.clone(),
-        clock: clock.clone(),
-    })
 }
 
 /// Small enough to fill quickly.
@@ -170,6 +182,12 @@ pub struct Rig {
     pub workers: Vec<Worker<VirtualClock>>,
     /// The one destination of a new rig. It sends everything.
     pub peer: SharedPeer,
+    pub ledger: Ledger,
+    outlets: Vec<(Outlet, ScriptedTransport)>,
+    control: Control,
+    policy: Policy,
+    /// The peer of each of the policy's routes.
+    routed: Vec<SharedPeer>,
 }
 
 impl Rig {
@@ -178,41 +196,102 @@ impl Rig {
     }
 
     pub fn with_chain(config: Config, chain: Option<Arc<Chain>>) -> Self {
-        let pipeline = Pipeline::with_chain(&config, 0x5eed, chain);
-        let clock = VirtualClock::default();
-        let intake = |_| Intake::new(&pipeline, Waker::noop().clone());
-        let worker = |_| Worker::new(&pipeline, clock.clone());
+        let (pipeline, control) = Pipeline::new(&config, 0x5eed, chain);
+        let (clock, waker) = (VirtualClock::default(), Waker::noop());
+        // Made in this order, no worker counts as sharing its thread with an intake.
+        let intake = |_| Intake::new(&pipeline, waker.clone());
+        let worker = |number| Worker::new(&pipeline, number, clock.clone(), waker.clone());
         let mut rig = Self {
             intakes: (0..config.intakes).map(intake).collect(),
             workers: (0..config.workers).map(worker).collect(),
             peer: peer(SendStatus::Sent),
+            ledger: pipeline.ledger(),
+            outlets: Vec::new(),
+            control,
+            policy: Policy::default(),
+            routed: Vec::new(),
             clock,
         };
         rig.route(&[(&rig.peer.clone(), Listeners::ALL)]);
         rig
     }
 
+    /// A peer that has a route already keeps its destination. Peers are named by their addresses.
     pub fn route(&mut self, peers: &[(&SharedPeer, Listeners)]) {
-        for worker in &mut self.workers {
-            let route = |&(peer, listeners): &(&SharedPeer, Listeners)| {
-                let counters = Arc::default();
-                peer.borrow_mut().counters.push(Arc::clone(&counters));
-                let destination = destination(peer, &self.clock);
-                Route::new(
-                    destination,
-                    listeners,
-                    counters,
-                    peer.borrow().state.clone(),
-                )
-            };
-            worker.set_routes(peers.iter().map(route).collect());
+        self.policy.routes.clear();
+        for &(peer, listeners) in peers {
+            if !self.routed.iter().any(|old| Rc::ptr_eq(old, peer)) {
+                let name = format!("{:p}", peer.as_ptr());
+                let outlet = self.control.open(&name, Waker::noop().clone());
+                let destination = outlet.destination().clone();
+                peer.borrow_mut().destinations.push(destination);
+                let (peer, clock) = (peer.clone(), self.clock.clone());
+                self.outlets
+                    .push((outlet, ScriptedTransport { peer, clock }));
+            }
+            self.policy.routes.push(Route {
+                destination: peer.borrow().destinations.last().unwrap().clone(),
+                listeners,
+                rate: peer.borrow().rate,
+            });
+        }
+        self.routed = peers.iter().map(|&(peer, _)| peer.clone()).collect();
+        self.apply();
+    }
+
+    pub fn set_rules(&mut self, rules: SourceRules) {
+        self.policy.rules = rules;
+        self.apply();
+    }
+
+    pub fn set_forward_invalid(&mut self, forward: bool) {
+        self.policy.forward_invalid = forward;
+        self.apply();
+    }
+
+    /// An intake follows a new policy from its next dispatch.
+    fn apply(&mut self) {
+        self.control.set_policy(self.policy.clone());
+        for intake in &mut self.intakes {
+            intake.dispatch(&self.clock);
         }
     }
 
     pub fn record_activity(&mut self, history_memory: usize) -> Activity {
-        let intakes = (self.intakes.iter_mut()).map(|own| own.record_activity(history_memory));
-        let workers = (self.workers.iter_mut()).map(|own| own.record_activity(history_memory));
-        intakes.chain(workers).collect()
+        let intakes = self.intakes.iter_mut();
+        let intakes = intakes.map(|intake| intake.record_activity(history_memory));
+        let workers = self.workers.iter_mut();
+        let workers = workers.map(|worker| worker.record_activity(history_memory));
+        let owner = self.ledger.record_activity(history_memory);
+        intakes.chain(workers).chain([owner]).collect()
+    }
+
+    /// The credit that a near connection gets, if it has `unused` and can take `wanted`.
+    pub fn credit(&self, intake: usize, connection: &Connection, unused: u32, wanted: u32) -> u32 {
+        let intake = &self.intakes[intake];
+        let window = intake
+            .window(connection, Duration::ZERO)
+            .min(unused + wanted);
+        intake.stream_credit(connection, window, unused, self.clock.now())
+    }
+
+    pub fn send_stream(&mut self, bytes: &[u8], from: IpAddr, account: &Account) {
+        self.intakes[0].accept_stream(&arrival(bytes, from), account, self.clock.now());
+    }
+
+    /// Gives the owner of the destinations one step.
+    pub fn forward(&mut self) {
+        self.outlets.retain_mut(|(outlet, transport)| {
+            outlet.step(transport, &self.ledger, &self.clock);
+            !outlet.is_finished()
+        });
+    }
+
+    /// Gives one worker a step, and then the owner.
+    pub fn work(&mut self, worker: usize) -> bool {
+        let worked = self.workers[worker].step(&self.clock);
+        self.forward();
+        worked
     }
 
     pub fn accept(&mut self, arrival: &Arrival) {
@@ -228,24 +307,25 @@ impl Rig {
         for intake in &mut self.intakes {
             intake.dispatch(&self.clock);
         }
-        let steps = self
-            .workers
-            .iter_mut()
-            .map(|worker| worker.step(&self.clock));
+        let steps = (0..self.workers.len()).map(|worker| self.work(worker));
         steps.filter(|&worked| worked).count() > 0
     }
 
     pub fn totals(&self) -> Snapshot {
         let intakes = self.intakes.iter().map(Intake::counters);
         let workers = self.workers.iter().map(Worker::counters);
-        intakes.chain(workers).map(Arc::as_ref).collect()
+        let all = intakes.chain(workers).chain([self.ledger.counters()]);
+        all.map(Arc::as_ref).collect()
     }
 
     /// Runs until nothing is in flight, and checks that the books balance.
     pub fn drain(&mut self) -> Snapshot {
         let deadline = self.clock.now() + 10_000 * MILLISECOND;
-        let is_waiting = |totals: Snapshot| totals[Count::Queued] + totals[Count::Unsettled] > 0;
-        while self.turn() || is_waiting(self.totals()) {
+        while self.turn()
+            || self.totals()[Count::Queued] > 0
+            || !self.intakes.iter().all(Intake::is_idle)
+            || !self.outlets.iter().all(|(outlet, _)| outlet.is_empty())
+        {
             assert!(self.clock.now() < deadline, "the pipeline does not drain");
             self.clock.advance(MILLISECOND);
         }
@@ -262,4 +342,13 @@ impl Rig {
         assert!(self.intakes.iter().all(Intake::is_idle));
         totals
     }
+}
+
+/// Runs `test` on consecutive seeds from 0, and names those on which it panics. There are
+/// `quick` seeds, or as many as the variable `SEEDS` says.
+pub fn sweep(quick: u64, test: fn(u64)) {
+    let count = std::env::var("SEEDS").map_or(quick, |text| text.parse().expect("a number"));
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| test(seed)).is_err();
+    let failed: Vec<_> = (0..count).filter(fails).collect();
+    assert_eq!(failed, [0_u64; 0], "these seeds fail");
 }

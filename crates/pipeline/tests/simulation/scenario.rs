@@ -1,4 +1,4 @@
-//! Senders, workers and one destination, side by side in virtual time.
+//! Senders, intakes, workers and one destination, side by side in virtual time.
 //!
 //! Each worker has its own clock, so that they verify in parallel. They are slow,
 //! which lets seconds of overload take few packets.
@@ -13,11 +13,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fastrand::Rng;
+use sigverify_base::{Rate, RateLimiter};
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Count, CreditRequest, Destination, DestinationState, Identity, Intake,
-    Listeners, Nanos, Pipeline, Rate, RateLimiter, Route, SendStatus, Snapshot, SourceRules,
-    Treatment, Verify, Worker,
+    Arrival, Clock, Config, Connection, Count, Identity, Intake, Listeners, Nanos, Pipeline,
+    Policy, Route, Snapshot, SourceRules, Transport, Treatment, Verify, Worker,
 };
 
 use crate::rig::*;
@@ -28,7 +28,12 @@ pub const SECOND: Nanos = 1000 * MILLISECOND;
 pub const WORKER_RATE: u32 = 4000;
 
 const TICK: Nanos = 500 * MICROSECOND;
-const MAX_STREAMS: u32 = 512;
+
+/// How often a connection is offered credit.
+pub const GRANT_INTERVAL: Nanos = 2 * MILLISECOND;
+
+/// What QUIC adds to a round trip before it sends a lost datagram again.
+const ACK_DELAY: Nanos = 25 * MILLISECOND;
 
 /// Listener 0 has no flow control, and this one has.
 const QUIC: usize = 1;
@@ -37,6 +42,10 @@ const QUIC: usize = 1;
 pub struct Sender {
     /// How many transactions it has to send each second.
     pub rate: u32,
+    /// How many more it has at its start.
+    pub burst: u32,
+    /// The number of the intake that it sends to.
+    pub intake: usize,
     pub signatures: usize,
     pub size: usize,
     pub weight: u32,
@@ -54,6 +63,8 @@ pub struct Sender {
 pub fn udp(rate: u32) -> Sender {
     Sender {
         rate,
+        burst: 0,
+        intake: 0,
         signatures: 1,
         size: 215,
         weight: 1,
@@ -104,6 +115,9 @@ pub struct Tally {
     pub steady: u64,
     /// The longest time from being offered to being delivered, in that half.
     pub worst_delay: Nanos,
+    pub last_delivery: Nanos,
+    /// How often its datagrams were dropped for lack of room.
+    pub held_back: u64,
 }
 
 #[derive(Clone)]
@@ -130,7 +144,7 @@ impl Verify for Probe {
     }
 }
 
-impl Destination for Probe {
+impl Transport for Probe {
     fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]) {
         let (now, duration) = (self.clock.now(), self.scenario.duration);
         for (packet, status) in packets.iter().zip(statuses) {
@@ -145,9 +159,10 @@ impl Destination for Probe {
             let sender = &self.scenario.senders[sender_of(packet)];
             let tally = &mut self.tallies.borrow_mut()[sender_of(packet)];
             tally.delivered += 1;
+            tally.last_delivery = now;
             if (duration / 2..duration).contains(&now) {
-                let serial = u64::from(id_of(packet) as u32);
-                let offered = sender.start + serial * SECOND / u64::from(sender.rate);
+                let serial = u64::from((id_of(packet) as u32).saturating_sub(sender.burst));
+                let offered = sender.start + serial * SECOND / u64::from(sender.rate.max(1));
                 tally.worst_delay = tally.worst_delay.max(now.saturating_sub(offered));
                 tally.steady += 1;
             }
@@ -155,7 +170,8 @@ impl Destination for Probe {
     }
 }
 
-/// A sender at work. Credit takes a round trip to come back as packets.
+/// A sender at work. Credit takes a round trip to come back as packets, but a connection
+/// has been open for longer than that at its start.
 struct Client {
     number: usize,
     sender: Sender,
@@ -164,6 +180,11 @@ struct Client {
     usable: u32,
     unused: u32,
     grants: VecDeque<(Nanos, u32)>,
+    account: Account,
+    /// After a dropped datagram it is silent until this time, and for twice as long after the next.
+    resume: Nanos,
+    drops_in_a_row: u32,
+    held_back: u64,
 }
 
 impl Client {
@@ -176,23 +197,37 @@ impl Client {
     }
 
     fn offered(&self, now: Nanos) -> u64 {
-        (now.saturating_sub(self.sender.start) * u64::from(self.sender.rate)).div_ceil(SECOND)
+        let Sender {
+            rate, burst, start, ..
+        } = self.sender;
+        let since = now.checked_sub(start);
+        since.map_or(0, |time| {
+            (time * u64::from(rate)).div_ceil(SECOND) + u64::from(burst)
+        })
     }
 
     fn tick(&mut self, intake: &mut Intake, now: Nanos) {
-        let key = [self.number as u8; 32];
+        let (key, account) = ([self.number as u8; 32], self.account.clone());
         let identity = self.sender.stake.map(|weight| Identity { key, weight });
-        let mut count = self.offered(now) - self.sent;
-        if self.sender.rtt.is_some() {
+        let connection = Connection {
+            identity,
+            listener: QUIC,
+            ..connection(self.address(), &account)
+        };
+        if let Some(rtt) = self.sender.rtt {
+            if now.is_multiple_of(GRANT_INTERVAL) {
+                let window = intake.window(&connection, Duration::from_nanos(rtt));
+                let streams = intake.stream_credit(&connection, window, self.unused, now);
+                self.unused += streams;
+                let delay = if now == 0 { 0 } else { rtt };
+                self.grants.push_back((now + delay, streams));
+            }
             while let Some(&(_, streams)) = self.grants.front().filter(|(time, _)| *time <= now) {
                 self.usable += streams;
                 self.grants.pop_front();
             }
-            count = count.min(self.usable.into());
-            self.usable -= count as u32;
-            self.unused -= count as u32;
         }
-        for _ in 0..count {
+        while self.sent < self.offered(now) && self.may_send(intake, &connection, now) {
             let id = (self.number as u64) << 32 | self.sent;
             self.packet[8..16].copy_from_slice(&id.to_le_bytes());
             let arrival = Arrival {
@@ -200,20 +235,31 @@ impl Client {
                 listener: self.sender.rtt.map_or(0, |_| QUIC),
                 ..arrival(&self.packet, self.address())
             };
-            intake.accept(&arrival, now);
+            match self.sender.rtt {
+                Some(_) => intake.accept_stream(&arrival, &account, now),
+                None => intake.accept(&arrival, now),
+            }
             self.sent += 1;
         }
-        if let Some(rtt) = self.sender.rtt
-            && now >= self.sender.start
-            && now.is_multiple_of(2 * MILLISECOND)
-        {
-            let wanted = MAX_STREAMS - self.unused;
-            let mut request = CreditRequest::new(self.address(), identity, QUIC, wanted);
-            (request.unused, request.rtt) = (self.unused, Duration::from_nanos(rtt));
-            let streams = intake.stream_credit(&request, now);
-            self.unused += streams;
-            self.grants.push_back((now + rtt, streams));
+    }
+
+    /// Whether the next packet gets to the intake now. If it is a stream, that uses its credit.
+    fn may_send(&mut self, intake: &Intake, connection: &Connection, now: Nanos) -> bool {
+        let Some(rtt) = self.sender.rtt else {
+            return true;
+        };
+        if self.usable == 0 || now < self.resume {
+            return false;
         }
+        if !intake.has_room(connection, 0) {
+            self.resume = now + ((rtt + ACK_DELAY) << self.drops_in_a_row);
+            self.drops_in_a_row += 1;
+            self.held_back += 1;
+            return false;
+        }
+        (self.usable, self.unused) = (self.usable - 1, self.unused - 1);
+        self.drops_in_a_row = 0;
+        true
     }
 }
 
@@ -237,36 +283,47 @@ impl Scenario {
     /// Runs until the senders have stopped and every packet has its outcome.
     pub fn run(&self) -> (Vec<Tally>, Snapshot) {
         let mut random = Rng::with_seed(self.seed);
-        let pipeline = Pipeline::new(&self.config, random.u128(..));
-        let mut intake = Intake::new(&pipeline, Waker::noop().clone());
+        let config = Config {
+            stream_intakes: self.config.intakes,
+            ..self.config
+        };
+        let (pipeline, mut control) = Pipeline::new(&config, random.u128(..), None);
+        let waker = Waker::noop();
+        let intake = |_| Intake::new(&pipeline, waker.clone());
+        let mut intakes: Vec<_> = (0..config.intakes).map(intake).collect();
+        let (mut outlet, ledger) = (control.open("", waker.clone()), pipeline.ledger());
         let weights = (0..).zip(&self.senders);
         let weights = weights.map(|(n, sender)| (host(n).into(), Treatment::Weight(sender.weight)));
-        let rules = SourceRules::from_iter(weights).with_flow_control(QUIC, self.unstaked_rate);
-        intake.set_rules(Arc::new(rules));
+        control.set_policy(Policy {
+            rules: SourceRules::from_iter(weights).with_unstaked_rate(QUIC, self.unstaked_rate),
+            forward_invalid: false,
+            routes: vec![Route {
+                destination: outlet.destination().clone(),
+                listeners: Listeners::ALL,
+                rate: match self.bottleneck {
+                    Bottleneck::Cap(rate) => NonZeroU32::new(rate),
+                    _ => None,
+                },
+            }],
+        });
 
-        let state = Arc::<DestinationState>::default();
-        if let Bottleneck::Cap(rate) = self.bottleneck {
-            state.set_rate(NonZeroU32::new(rate));
-        }
         let tallies = Rc::new(RefCell::new(vec![Tally::default(); self.senders.len()]));
         let (scenario, room) = (Rc::new(self.clone()), Rc::<RateLimiter>::default());
-        let mut workers = Vec::from_iter((0..self.config.workers).map(|_| {
-            let probe = Probe {
-                clock: VirtualClock::default(),
-                scenario: scenario.clone(),
-                tallies: tallies.clone(),
-                room: room.clone(),
-            };
-            let mut worker = Worker::new(&pipeline, probe.clone());
-            let (clock, to) = (probe.clock.clone(), Box::new(probe));
-            worker.set_routes(vec![Route::new(
-                to,
-                Listeners::ALL,
-                Arc::default(),
-                state.clone(),
-            )]);
-            (worker, clock)
-        }));
+        let probe = || Probe {
+            clock: VirtualClock::default(),
+            scenario: scenario.clone(),
+            tallies: tallies.clone(),
+            room: room.clone(),
+        };
+        let worker = |number| {
+            let verifier = probe();
+            let clock = verifier.clock.clone();
+            (
+                Worker::new(&pipeline, number, verifier, waker.clone()),
+                clock,
+            )
+        };
+        let mut workers: Vec<_> = (0..config.workers).map(worker).collect();
         let client = |(number, &sender): (usize, &Sender)| Client {
             number,
             sender,
@@ -275,51 +332,58 @@ impl Scenario {
             usable: 0,
             unused: 0,
             grants: VecDeque::new(),
+            account: Account::default(),
+            resume: 0,
+            drops_in_a_row: 0,
+            held_back: 0,
         };
         let mut clients = Vec::from_iter(self.senders.iter().enumerate().map(client));
 
-        let clock = VirtualClock::default();
-        let mut order = Vec::from_iter(0..workers.len());
-        let totals = loop {
+        let mut transport = probe();
+        let clock = transport.clock.clone();
+        let mut order: Vec<_> = (0..intakes.len()).collect();
+        loop {
             let now = clock.now();
-            // Workers that are due to retry a destination do so in any order.
             random.shuffle(&mut order);
-            for &index in &order {
-                let (worker, own) = &mut workers[index];
-                own.advance(now.saturating_sub(own.now()));
-                if own.now() == now {
-                    worker.step(own);
-                }
-            }
+            let dispatch = |intakes: &mut [Intake]| {
+                order
+                    .iter()
+                    .for_each(|&index| intakes[index].dispatch(&clock));
+            };
+            dispatch(&mut intakes);
             if now < self.duration {
                 random.shuffle(&mut clients);
-                (clients.iter_mut()).for_each(|client| client.tick(&mut intake, now));
-            } else if now.is_multiple_of(100 * MILLISECOND) && intake.is_idle() {
-                let counters = workers.iter().map(|(worker, _)| worker.counters());
-                let totals =
-                    Snapshot::from_iter(counters.chain([intake.counters()]).map(Arc::as_ref));
-                if totals[Count::Unsettled] == 0 {
-                    break totals;
+                for client in &mut clients {
+                    client.tick(&mut intakes[client.sender.intake], now);
                 }
+            } else if intakes.iter().all(Intake::is_idle) && outlet.is_empty() {
+                break;
             }
-            assert!(
-                now < self.duration + 11 * SECOND,
-                "the pipeline does not drain"
-            );
+            assert!(now < self.duration + 100 * SECOND, "it does not drain");
             // The first worker is always asked first, so it gets most of a light load.
-            for (worker, own) in &mut workers {
-                intake.dispatch(&clock);
-                while own.now() < now + TICK && worker.step(own) {
-                    intake.dispatch(&clock);
+            for (worker, time) in &mut workers {
+                time.advance(now.saturating_sub(time.now()));
+                dispatch(&mut intakes);
+                while time.now() < now + TICK && worker.step(time) {
+                    dispatch(&mut intakes);
                 }
             }
             clock.advance(TICK);
-        };
+            outlet.step(&mut transport, &ledger, &clock);
+        }
+        let counters = workers.iter().map(|(worker, _)| worker.counters());
+        let counters = counters.chain(intakes.iter().map(Intake::counters));
+        let totals: Snapshot = counters
+            .chain([ledger.counters()])
+            .map(Arc::as_ref)
+            .collect();
         assert_eq!(totals[Count::Received], totals.ended());
         let mut tallies = tallies.take();
         for client in clients {
             let tally = &mut tallies[client.number];
             (tally.offered, tally.sent) = (client.offered(self.duration - TICK), client.sent);
+            tally.held_back = client.held_back;
+            assert_eq!(client.account.get(), (0, 0));
         }
         (tallies, totals)
     }

@@ -1,13 +1,10 @@
 //! Seeded random interleavings of every step and every fault.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use sigverify_pipeline::{
-    Clock, Config, Count, Listeners, Outcome, SendStatus, Snapshot, Stage, Treatment,
-};
+use sigverify_pipeline::{Clock, Config, Count, Listeners, Outcome, Snapshot, Stage, Treatment};
 
 use crate::rig::*;
 
@@ -44,6 +41,7 @@ fn run(seed: u64) -> Snapshot {
     let mut random = Rng::with_seed(seed);
     let config = Config {
         intakes: random.usize(1..=3),
+        stream_intakes: 3 * (seed as usize % 2),
         workers: random.usize(1..=4),
         queue_memory: Config::MIN_QUEUE_MEMORY << random.u8(..2),
         queue_wait: Duration::from_millis(random.u64(1..100)),
@@ -54,6 +52,9 @@ fn run(seed: u64) -> Snapshot {
     };
     let (ids, hosts) = (random.u64(100..1500), 1 << random.u8(..12));
     let mut rig = Rig::new(config);
+    let accounts: Vec<_> = (0..config.stream_intakes)
+        .map(|_| Account::default())
+        .collect();
     let peers = [
         rig.peer.clone(),
         peer(SendStatus::Sent),
@@ -61,16 +62,21 @@ fn run(seed: u64) -> Snapshot {
     ];
     for _ in 0..300 {
         let intake = &mut rig.intakes[random.usize(..config.intakes)];
-        match random.u8(..20) {
+        match random.u8(..24) {
             0..4 => {
                 for _ in 0..1 << random.u8(..8) {
                     let (packet, from) = (random_packet(&mut random, ids), random.u32(..hosts));
-                    intake.accept(&arrival(&packet, host(from)), rig.clock.now());
+                    let (arrival, now) = (arrival(&packet, host(from)), rig.clock.now());
+                    match accounts.get(random.usize(..6)) {
+                        Some(account) => intake.accept_stream(&arrival, account, now),
+                        None => intake.accept(&arrival, now),
+                    }
                 }
             }
             4..9 => intake.dispatch(&rig.clock),
             9..15 => drop(rig.workers[random.usize(..config.workers)].step(&rig.clock)),
-            15 | 16 => rig.clock.advance(random.u64(..10 * MILLISECOND)),
+            15 | 20..23 => rig.forward(),
+            16 | 23 => rig.clock.advance(random.u64(..10 * MILLISECOND)),
             17 => upset(&peers[random.usize(..3)], &mut random),
             18 => {
                 let treatment = [Treatment::Refuse, Treatment::Weight(random.u32(..))];
@@ -78,7 +84,7 @@ fn run(seed: u64) -> Snapshot {
                     host(random.u32(..hosts)).into(),
                     treatment[random.usize(..2)],
                 );
-                intake.set_rules(Arc::new([rule].into_iter().collect()));
+                rig.set_rules([rule].into_iter().collect());
             }
             _ => {
                 let chosen = peers.iter().filter(|_| random.bool());
@@ -86,13 +92,18 @@ fn run(seed: u64) -> Snapshot {
             }
         }
     }
+    // A stream waits for as long as a destination is up.
+    peers
+        .iter()
+        .for_each(|peer| peer.borrow_mut().is_down = true);
     let totals = rig.drain();
     check_books(&totals, &peers);
+    assert!(accounts.iter().all(|account| account.get() == (0, 0)));
 
     // Whatever became of its copies so far, one more try gets every transaction through.
     behave(&peers[0], SendStatus::Sent);
     rig.route(&[(&peers[0], Listeners::ALL)]);
-    rig.intakes[0].set_rules(Arc::default());
+    rig.set_rules(Default::default());
     for id in 0..ids {
         rig.send(&original(id), host(0));
         rig.turn();
@@ -116,13 +127,9 @@ fn check_books(totals: &Snapshot, peers: &[SharedPeer]) {
                     .or_insert_with(|| original(id_of(bytes)))
             );
         }
-        let sent = peer.counters.iter().map(|counters| counters.sent.get());
-        assert_eq!(sent.sum::<u64>(), own.len() as u64);
-        assert!(
-            peer.counters
-                .iter()
-                .all(|counters| counters.queued.get() == 0)
-        );
+        let figures = || peer.destinations.iter().map(|to| to.counters().snapshot());
+        assert_eq!(figures().map(|all| all.sent).sum::<u64>(), own.len() as u64);
+        assert!(figures().all(|all| all.queued == 0));
     }
     let judged = [
         Outcome::Forwarded,
@@ -141,10 +148,12 @@ fn check_books(totals: &Snapshot, peers: &[SharedPeer]) {
 
 #[test]
 fn every_packet_has_one_outcome_and_no_valid_one_is_lost_for_good() {
-    let runs = Vec::from_iter((0..40).map(|seed| {
-        println!("seed {seed}");
-        run(seed)
-    }));
+    sweep(40, |seed| _ = run(seed));
+}
+
+#[test]
+fn the_schedules_reach_every_outcome() {
+    let runs: Vec<_> = (0..40).map(run).collect();
     for outcome in Outcome::ALL {
         assert!(
             runs.iter().any(|totals| totals[outcome] > 0),

@@ -1,12 +1,14 @@
 //! Workers that sleep until their thread's waker is called.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use sigverify_pipeline::{Config, Intake, Outcome, Pipeline, Worker};
+use sigverify_pipeline::{
+    Config, Intake, Listeners, Outcome, Outlet, Pipeline, Policy, Route, Transport, Worker,
+};
 
 use crate::rig::*;
 
@@ -26,12 +28,12 @@ fn a_batch_wakes_one_worker_and_a_dedicated_one_first() {
         workers: 3,
         ..config()
     };
-    let (pipeline, clock) = (Pipeline::new(&config, 1), VirtualClock::default());
+    let (pipeline, clock) = (Pipeline::new(&config, 1, None).0, VirtualClock::default());
     let threads = [(); 4].map(|()| Arc::new(Wakes::default()));
     let wakers = threads.clone().map(Waker::from);
     let wakes = || threads.each_ref().map(|wakes| wakes.0.swap(0, SeqCst));
     let worker =
-        |thread: usize| Worker::with_waker(&pipeline, clock.clone(), wakers[thread].clone());
+        |thread: usize| Worker::new(&pipeline, thread, clock.clone(), wakers[thread].clone());
     let mut workers = [0, 1, 2].map(worker);
     let mut intakes = [0, 3].map(|thread| Intake::new(&pipeline, wakers[thread].clone()));
     drop(pipeline);
@@ -65,7 +67,7 @@ fn a_worker_stays_busy_beside_an_intake_that_also_verifies() {
             .for_each(|id| rig.send(&small(id), host(1)));
         rig.intakes[0].dispatch(&rig.clock);
         for worker in [0, 1, 1, 1] {
-            idle_steps += u32::from(!rig.workers[worker].step(&rig.clock));
+            idle_steps += u32::from(!rig.work(worker));
         }
     }
     assert!(rig.totals()[Outcome::Shed] > 0);
@@ -80,13 +82,48 @@ impl Wake for Unpark {
     }
 }
 
+fn own_waker() -> Waker {
+    Arc::new(Unpark(thread::current())).into()
+}
+
+struct Accepting;
+
+impl Transport for Accepting {
+    fn send(&mut self, _: &[&[u8]], statuses: &mut [SendStatus]) {
+        statuses.fill(SendStatus::Sent);
+    }
+}
+
+/// No thread sleeps with a time limit. The owner is slow, so the worker often runs out of parcels.
 #[test]
 fn no_wake_is_lost_between_real_threads() {
-    let pipeline = Pipeline::new(&config(), 1);
-    let mut intake = Intake::new(&pipeline, Waker::noop().clone());
+    const PACKETS: u64 = 3000;
+    let (pipeline, mut control) = Pipeline::new(&config(), 1, None);
+    let (mut intake, ledger) = (Intake::new(&pipeline, own_waker()), pipeline.ledger());
+    let (counters, (hand_over, outlets)) = (Arc::clone(ledger.counters()), mpsc::channel());
+    let owner = thread::spawn(move || {
+        let mut outlet: Outlet = outlets.recv().unwrap();
+        while ledger.counters().snapshot().ended() < PACKETS {
+            if outlet.is_empty() {
+                thread::park();
+            }
+            thread::sleep(Duration::from_micros(100));
+            outlet.step(&mut Accepting, &ledger, &VirtualClock::default());
+        }
+    });
+    let outlet = control.open("", Arc::new(Unpark(owner.thread().clone())).into());
+    control.set_policy(Policy {
+        routes: vec![Route {
+            destination: outlet.destination().clone(),
+            listeners: Listeners::ALL,
+            rate: None,
+        }],
+        ..Policy::default()
+    });
+    hand_over.send(outlet).unwrap();
     let worker = thread::spawn(move || {
-        let (clock, waker) = (VirtualClock::default(), Arc::new(Unpark(thread::current())));
-        let mut worker = Worker::with_waker(&pipeline, clock.clone(), waker.into());
+        let clock = VirtualClock::default();
+        let mut worker = Worker::new(&pipeline, 0, clock.clone(), own_waker());
         drop(pipeline);
         while !worker.is_finished() {
             if !worker.step(&clock) && worker.park() {
@@ -95,18 +132,16 @@ fn no_wake_is_lost_between_real_threads() {
         }
     });
     let clock = VirtualClock::default();
-    for id in 0..300 {
+    for id in 0..PACKETS {
         intake.accept(&arrival(&small(id), host(1)), 0);
         let deadline = Instant::now() + Duration::from_secs(30);
-        while !intake.is_idle() {
-            assert!(
-                Instant::now() < deadline,
-                "the worker slept through a batch"
-            );
+        while !intake.is_idle() || (id == PACKETS - 1 && !owner.is_finished()) {
+            assert!(Instant::now() < deadline, "a thread slept through its work");
             intake.dispatch(&clock);
-            thread::yield_now();
+            thread::sleep(Duration::from_micros(1));
         }
     }
     drop(intake);
     worker.join().unwrap();
+    assert_eq!(counters.snapshot()[Outcome::Forwarded], PACKETS);
 }

@@ -10,19 +10,19 @@ use std::time::{Duration, Instant};
 /// The address is checked after this much silence, and then at most as often.
 const INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct AddressCheck {
+pub(crate) struct AddressCheck {
     local: SocketAddr,
     since: Instant,
 }
 
 impl AddressCheck {
-    pub fn new(mut local: SocketAddr, now: Instant) -> Self {
+    pub(crate) fn new(mut local: SocketAddr, now: Instant) -> Self {
         local.set_port(0);
         Self { local, since: now }
     }
 
     /// Fails if the address is gone. `heard` says that a datagram has just arrived.
-    pub fn check(&mut self, heard: bool, now: Instant) -> io::Result<()> {
+    pub(crate) fn check(&mut self, heard: bool, now: Instant) -> io::Result<()> {
         let is_due = !heard && now - self.since >= INTERVAL;
         if heard || is_due {
             self.since = now;

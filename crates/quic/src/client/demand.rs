@@ -4,17 +4,13 @@
 //! So a pool starts with one, and earns the others more slowly than Agave
 //! allows them. However often the daemon restarts, each start then costs one.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use sigverify_pipeline::{Clock, Rate, RateLimiter};
-use tokio::time::sleep;
+use sigverify_base::{Rate, RateLimiter};
 
-use super::Shared;
-use super::pool_slot::Role;
-use crate::lock;
+use super::status::PoolStatus;
 
-const TICK: Duration = Duration::from_millis(250);
+pub(super) const TICK: Duration = Duration::from_millis(250);
 
 /// The connections that a quiet pool saves up.
 const SAVED_DIALS: u32 = 3;
@@ -22,73 +18,76 @@ const SAVED_DIALS: u32 = 3;
 /// A shortage must last this many ticks in a row, so that a burst opens nothing.
 const SUSTAINED_TICKS: u32 = 4;
 
-/// A redial is given up if the destination grants it no streams in this time.
-const REDIAL_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// How many ticks in a row a counter has grown.
-#[derive(Default)]
-struct Streak<T> {
-    latest: T,
-    ticks: u32,
+/// Why a pool should open a connection.
+#[derive(PartialEq)]
+pub(super) enum Dial {
+    /// To have more streams.
+    Grow,
+    /// To replace the others. Agave throttles a peer as a whole, and fixes a connection's
+    /// stake at the handshake, so only a new connection sees new stake.
+    Replace,
 }
 
-impl<T: PartialEq> Streak<T> {
-    fn is_sustained(&mut self, value: T) -> bool {
-        self.ticks = if value == self.latest {
-            0
-        } else {
-            self.ticks.saturating_add(1)
-        };
-        self.latest = value;
-        self.ticks >= SUSTAINED_TICKS
-    }
+pub(super) struct Demand {
+    rate: Rate,
+    dials: RateLimiter,
+    next_tick: Instant,
+    /// Whether transactions have found no room since the last tick.
+    pub is_blocked: bool,
+    throttled_nanos: u64,
+    /// For how many ticks in a row the pool has been blocked, and throttled.
+    streaks: [u32; 2],
+    was_stale: bool,
 }
 
-/// Grows the pool while it is too small, and redials while it is throttled or stale, for ever.
-pub async fn follow(shared: &Shared) {
-    let (rate, dials) = (
-        Rate::new(shared.pool.dial_interval, SAVED_DIALS),
-        RateLimiter::default(),
-    );
-    dials.acquire_up_to(rate, SAVED_DIALS, shared.epoch.now());
-    // A new pool has earned no dial yet, and the first replacement must not wait for one.
-    let mut was_stale = false;
-    let (mut blocked, mut throttled) = (Streak::default(), Streak::default());
-    loop {
-        sleep(TICK).await;
-        let is_blocked = blocked.is_sustained(shared.blocked.load(Relaxed));
-        let is_throttled = throttled.is_sustained(lock(&shared.throttle).total());
-        let (active, idle) = {
-            let roles = lock(&shared.roles);
-            let active = roles.iter().filter(|&&role| role == Role::Active).count();
-            (active, roles.iter().position(|&role| role == Role::Idle))
-        };
-        let may_grow = is_blocked && active < usize::from(shared.options.connections.get());
-        let stale_before = shared.stale_before.load(Relaxed);
-        let is_stale = shared.oldest_dial().is_some_and(|time| time < stale_before);
-        if let Some(slot) = idle.filter(|_| is_stale || is_throttled || may_grow)
-            && ((is_stale && !was_stale) || dials.try_acquire(rate, shared.epoch.now()))
-        {
-            was_stale |= is_stale;
-            shared.set_role(slot, Role::Active);
-            // Agave throttles a peer as a whole, so more connections would not help.
-            if is_stale || is_throttled {
-                redial(shared, slot).await;
-            }
-            (blocked.ticks, throttled.ticks) = (0, 0);
+impl Demand {
+    pub(crate) fn new(dial_interval: Duration, now: Instant) -> Self {
+        let (rate, dials) = (
+            Rate::new(dial_interval, SAVED_DIALS),
+            RateLimiter::default(),
+        );
+        dials.acquire_up_to(rate, SAVED_DIALS, 0);
+        Self {
+            rate,
+            dials,
+            next_tick: now + TICK,
+            is_blocked: false,
+            throttled_nanos: 0,
+            streaks: [0; 2],
+            was_stale: false,
         }
     }
-}
 
-/// Replaces the other connections by the one in `slot`, if that is admitted. Agave
-/// fixes a connection's stake at the handshake, so only a new one sees new stake.
-async fn redial(shared: &Shared, slot: usize) {
-    let deadline = Instant::now() + REDIAL_TIMEOUT;
-    while !shared.slots[slot].admitted.load(Relaxed) && Instant::now() < deadline {
-        sleep(TICK).await;
+    /// Call it while the pool has room for another connection.
+    pub(crate) fn poll(
+        &mut self,
+        status: &PoolStatus,
+        may_grow: bool,
+        now: Instant,
+    ) -> Option<Dial> {
+        if now < self.next_tick {
+            return None;
+        }
+        self.next_tick = now + TICK;
+        let throttled = status.throttled_nanos.get();
+        let shortages = [self.is_blocked, throttled != self.throttled_nanos];
+        (self.is_blocked, self.throttled_nanos) = (false, throttled);
+        for (ticks, is_short) in self.streaks.iter_mut().zip(shortages) {
+            *ticks = if is_short { ticks.saturating_add(1) } else { 0 };
+        }
+        let [is_blocked, is_throttled] = self.streaks.map(|ticks| ticks >= SUSTAINED_TICKS);
+        let is_stale = status.is_stale();
+        let dial = if is_stale || is_throttled {
+            Dial::Replace
+        } else {
+            (is_blocked && may_grow).then_some(Dial::Grow)?
+        };
+        // A new pool has earned no dial yet, and the first replacement must not wait for one.
+        let is_free = is_stale && !self.was_stale;
+        self.was_stale |= is_stale;
+        (is_free || self.dials.try_acquire(self.rate, status.clock(now))).then(|| {
+            self.streaks = [0; 2];
+            dial
+        })
     }
-    let admitted = shared.slots[slot].admitted.load(Relaxed);
-    shared.redials.fetch_add(admitted.into(), Relaxed);
-    let losers = (0..shared.slots.len()).filter(|&other| (other == slot) != admitted);
-    losers.for_each(|loser| _ = shared.step_down(loser, Role::Retiring));
 }

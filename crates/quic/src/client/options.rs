@@ -20,6 +20,12 @@ pub struct ClientOptions {
     pub timeout: Duration,
     /// How long closing waits for acknowledgements.
     pub linger: Duration,
+    /// The size of each socket's send buffer, in bytes.
+    pub send_buffer: usize,
+    /// With this, the pool suits a validator, which limits new connections. It opens one, adds
+    /// others only while they are needed, and redials while it is throttled. Each of those takes
+    /// this long to earn. Without it, the pool keeps all its connections open.
+    pub dial_interval: Option<Duration>,
 }
 
 impl Default for ClientOptions {
@@ -29,34 +35,19 @@ impl Default for ClientOptions {
             from: None,
             timeout: Duration::from_secs(3),
             linger: Duration::from_secs(1),
+            send_buffer: 4 << 20,
+            dial_interval: None,
         }
     }
 }
 
 impl ClientOptions {
+    /// A [`Self::dial_interval`] for Agave, which lets an address earn a connection every 7.5 s.
+    pub const AGAVE_DIAL_INTERVAL: Duration = Duration::from_secs(10);
+
     /// The most bytes that a client holds, with the spare connection that a
     /// redial takes. The kernel's socket buffers come on top.
     pub fn max_memory(&self) -> usize {
         (usize::from(self.connections.get()) + 1) * CONNECTION_MEMORY
-    }
-}
-
-/// More options, for a pool that opens connections [on demand](crate::Client::on_demand).
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct PoolOptions {
-    /// The size of each socket's send buffer, in bytes.
-    pub send_buffer: usize,
-    /// The time that it takes to earn a connection beyond the first, or a redial.
-    /// Agave lets an address earn a connection every 7.5 s.
-    pub dial_interval: Duration,
-}
-
-impl Default for PoolOptions {
-    fn default() -> Self {
-        Self {
-            send_buffer: 4 << 20,
-            dial_interval: Duration::from_secs(10),
-        }
     }
 }

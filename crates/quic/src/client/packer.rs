@@ -33,7 +33,7 @@ const MAX_PADDING: usize = 300;
 /// quinn is given about this much at once of transactions that need several datagrams anyway.
 const LONG_STREAMS_AT_ONCE: usize = 56 << 10;
 
-pub struct Packer {
+pub(crate) struct Packer {
     /// Open streams, and as many transactions. They are paired only when quinn is
     /// given them, so that streams leave in the order of their IDs, as Agave reads them.
     streams: VecDeque<StreamId>,
@@ -61,7 +61,7 @@ fn frame_size(id: StreamId, length: usize) -> usize {
 }
 
 impl Packer {
-    pub fn new(padding: Padding) -> Self {
+    pub(crate) fn new(padding: Padding) -> Self {
         Self {
             streams: VecDeque::new(),
             waiting: VecDeque::new(),
@@ -73,11 +73,11 @@ impl Packer {
         }
     }
 
-    pub fn is_blocked(&self) -> bool {
+    pub(crate) fn is_blocked(&self) -> bool {
         self.blocked.is_some()
     }
 
-    pub fn push(&mut self, id: StreamId, transaction: &[u8]) {
+    pub(crate) fn push(&mut self, id: StreamId, transaction: &[u8]) {
         self.streams.push_back(id);
         if self.spare.capacity() < transaction.len() {
             self.spare = BytesMut::with_capacity(MAX_STREAM_BYTES.max(transaction.len()));
@@ -87,12 +87,12 @@ impl Packer {
     }
 
     /// Call it when a stream is reset, since its bytes will then never leave.
-    pub fn forget_unsent(&mut self) {
+    pub(crate) fn forget_unsent(&mut self) {
         self.unsent = 0;
     }
 
     /// Moves datagrams to `queue` until that is full, or quinn may send no more.
-    pub fn fill(
+    pub(crate) fn fill(
         &mut self,
         quic: &mut Connection,
         queue: &mut SendQueue,

@@ -18,10 +18,10 @@ use quinn_proto::{ConnectError, ConnectionId, Side, TransportError};
 
 /// The padding in one connection's packets. It must not change during `poll_transmit`.
 #[derive(Clone, Default)]
-pub struct Padding(Arc<AtomicUsize>);
+pub(crate) struct Padding(Arc<AtomicUsize>);
 
 impl Padding {
-    pub fn set(&self, bytes: usize) {
+    pub(crate) fn set(&self, bytes: usize) {
         self.0.store(bytes, Relaxed);
     }
 
@@ -30,7 +30,7 @@ impl Padding {
     }
 
     /// The TLS configuration for the connection that this pads.
-    pub fn wrap(&self, tls: Arc<dyn ClientConfig>) -> Arc<dyn ClientConfig> {
+    pub(crate) fn wrap(&self, tls: Arc<dyn ClientConfig>) -> Arc<dyn ClientConfig> {
         Arc::new(Padded(tls, self.clone()))
     }
 

@@ -1,21 +1,34 @@
-//! The state of one connection to a destination. It has no socket.
+//! One connection to a destination, with its socket.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use quinn_proto::coding::Codec;
+use quinn_proto::crypto::rustls::QuicClientConfig;
 use quinn_proto::{
-    Connection, ConnectionError, ConnectionHandle, DatagramEvent, Dir, Endpoint, Event,
-    StreamEvent, StreamId, VarInt,
+    ClientConfig, Connection, ConnectionHandle, DatagramEvent, Dir, Endpoint, Event, StreamEvent,
+    StreamId, TransportConfig, VarInt,
 };
-use sigverify_pipeline::SendStatus;
+use sigverify_base::SendStatus;
 
+use super::address_check::AddressCheck;
+use super::options::ClientOptions;
 use super::packer::Packer;
 use super::padding::Padding;
-use super::send_queue::SendQueue;
-use crate::socket::RecvBatch;
+use super::send_queue::{SendQueue, unless_fatal};
+use super::status::PoolStatus;
+use crate::sleep::Sleep;
+use crate::socket::{RecvBatch, Socket, any_address};
 use crate::tls;
+
+/// The wait for a full send buffer. Polling for room would wake the thread for every datagram.
+const FULL_BUFFER_PAUSE: Duration = Duration::from_millis(1);
+
+/// How often the send queue is filled before the thread's other work gets a turn.
+const FILLS_PER_TURN: usize = 8;
 
 /// Bounds memory and delay, whatever the peer allows. Of the longest
 /// transactions, these many still fit quinn's send window.
@@ -25,57 +38,105 @@ const MAX_UNACKNOWLEDGED: usize = 2048;
 const INITIAL_MAX_STREAM_DATA_UNI: u64 = 7;
 const INITIAL_MAX_STREAMS_UNI: u64 = 9;
 
-pub struct Session {
+/// How far a connection got.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Progress {
+    Unanswered,
+    Answered,
+    Connected,
+}
+
+pub(crate) struct Session {
+    socket: Arc<Socket>,
+    address: AddressCheck,
     endpoint: Endpoint,
     handle: ConnectionHandle,
     quic: Connection,
-    /// The longest stream that the peer takes; known once the handshake is done.
-    max_stream: Option<usize>,
-    /// The identity that the peer has proven; likewise.
-    pub server_key: Option<[u8; 32]>,
-    /// Whether the peer has ever allowed a stream.
-    pub admitted: bool,
-    /// Whether it takes no more streams.
-    pub retiring: bool,
+    pub begun: Instant,
+    pub progress: Progress,
+    /// The longest stream that the peer takes; known once it is connected.
+    pub max_stream: usize,
+    /// Whether the peer has ever allowed a stream. Agave completes the handshake even with a
+    /// peer that it then closes.
+    pub is_admitted: bool,
+    /// Once it takes no more streams, the earliest time to close it.
+    close_at: Option<Instant>,
     packer: Packer,
+    queue: SendQueue,
+    /// Whether the latest turn ended although more could be sent.
+    has_more: bool,
     /// Streams that the peer stopped, and that quinn still counts as unacknowledged.
     resetting: Vec<StreamId>,
 }
 
 impl Session {
-    pub fn new(
-        endpoint: Endpoint,
-        handle: ConnectionHandle,
-        quic: Connection,
-        padding: Padding,
-    ) -> Self {
-        Self {
+    /// Starts a handshake from a new socket.
+    pub(crate) fn connect(
+        to: SocketAddr,
+        options: &ClientOptions,
+        tls: &Arc<QuicClientConfig>,
+        transport: &Arc<TransportConfig>,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let socket = UdpSocket::bind((options.from.unwrap_or(any_address(to)), 0))?;
+        sigverify_udp::set_send_buffer(&socket, options.send_buffer)?;
+        // A connected socket is told at once that the port has closed.
+        socket.connect(to)?;
+        let (to, local) = (socket.peer_addr()?, socket.local_addr()?);
+        let socket = Socket::new(socket)?;
+        let mut endpoint = Endpoint::new(Arc::default(), None, socket.forbids_fragments(), None);
+        let padding = Padding::default();
+        let mut config = ClientConfig::new(padding.wrap(tls.clone()));
+        config.transport_config(Arc::clone(transport));
+        let connecting = endpoint.connect(now, config, to, "tpu");
+        let (handle, quic) = connecting.map_err(io::Error::other)?;
+        Ok(Self {
+            socket: Arc::new(socket),
+            address: AddressCheck::new(local, now),
             endpoint,
             handle,
             quic,
-            max_stream: None,
-            server_key: None,
-            admitted: false,
-            retiring: false,
+            begun: now,
+            progress: Progress::Unanswered,
+            max_stream: 0,
+            is_admitted: false,
+            close_at: None,
             packer: Packer::new(padding),
+            queue: SendQueue::default(),
+            has_more: false,
             resetting: Vec::new(),
-        }
+        })
     }
 
-    pub fn is_open(&self) -> bool {
-        self.max_stream.is_some() && !self.retiring && !self.quic.is_closed()
+    pub(crate) fn is_open(&self) -> bool {
+        self.progress == Progress::Connected && !self.is_retired()
     }
 
-    pub fn max_stream(&self) -> usize {
-        self.max_stream.unwrap_or(0)
+    pub(crate) fn is_retired(&self) -> bool {
+        self.close_at.is_some()
     }
 
-    pub fn unacknowledged(&mut self) -> usize {
+    /// It takes no more streams, and closes from `time` on.
+    pub(crate) fn retire(&mut self, time: Instant) {
+        self.close_at = Some(self.close_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// When a retired session closes. It lingers for its unacknowledged streams.
+    fn end(&mut self, linger: Duration) -> Option<Instant> {
+        let time = self.close_at?;
+        Some(if self.unacknowledged() == 0 {
+            time
+        } else {
+            time + linger
+        })
+    }
+
+    pub(crate) fn unacknowledged(&mut self) -> usize {
         self.quic.streams().send_streams()
     }
 
     /// The streams that would be lost if the connection ended now, except those already counted as lost.
-    pub fn at_risk(&mut self) -> usize {
+    pub(crate) fn at_risk(&mut self) -> usize {
         self.forget_resets();
         self.unacknowledged() - self.resetting.len()
     }
@@ -84,9 +145,9 @@ impl Session {
         (self.resetting).retain(|&id| self.quic.send_stream(id).stopped().is_ok());
     }
 
-    pub fn write(&mut self, transaction: &[u8]) -> SendStatus {
+    pub(crate) fn write(&mut self, transaction: &[u8]) -> SendStatus {
         // Agave would close the connection, and so lose the streams that follow.
-        if transaction.len() > self.max_stream() {
+        if transaction.len() > self.max_stream {
             return SendStatus::Failed;
         }
         if self.packer.is_blocked() || self.unacknowledged() >= MAX_UNACKNOWLEDGED {
@@ -99,25 +160,59 @@ impl Session {
         SendStatus::Sent
     }
 
-    pub fn fill(&mut self, queue: &mut SendQueue, max_segments: usize, now: Instant) {
-        self.packer.fill(&mut self.quic, queue, max_segments, now);
-    }
-
-    pub fn poll_timeout(&mut self) -> Option<Instant> {
-        self.quic.poll_timeout()
-    }
-
-    pub fn close(&mut self, now: Instant) {
-        self.quic.close(now, 0u8.into(), Bytes::new());
-    }
-
-    /// Handles datagrams and timers. Each stream that the peer stops is added to `lost`.
-    pub fn advance(
+    /// Sends what QUIC and the socket allow. Returns false if it has closed the connection.
+    pub(crate) fn transmit(
         &mut self,
-        batch: &RecvBatch,
+        status: &PoolStatus,
+        linger: Duration,
         now: Instant,
-        lost: &AtomicU64,
-    ) -> Result<(), ConnectionError> {
+    ) -> io::Result<bool> {
+        let is_over = self.end(linger).is_some_and(|end| now >= end);
+        if is_over {
+            self.quic.close(now, 0u8.into(), Bytes::new());
+        }
+        let (mut now, max_segments) = (now, self.socket.max_gso_segments());
+        for _ in 0..FILLS_PER_TURN {
+            self.packer
+                .fill(&mut self.quic, &mut self.queue, max_segments, now);
+            let was_full = self.queue.is_full();
+            let datagrams = self.queue.flush(&self.socket)?;
+            status.counters.datagrams.add(datagrams as u64);
+            self.has_more = was_full && self.queue.is_empty();
+            if !self.has_more {
+                break;
+            }
+            now = Instant::now();
+        }
+        Ok(!is_over)
+    }
+
+    pub(crate) fn prepare(&mut self, sleep: &mut Sleep, linger: Duration, now: Instant) {
+        sleep.watch(&self.socket);
+        let times = [
+            self.quic.poll_timeout(),
+            self.end(linger),
+            self.has_more.then_some(now),
+            (!self.queue.is_empty()).then(|| now + FULL_BUFFER_PAUSE),
+        ];
+        for time in times.into_iter().flatten() {
+            sleep.end_by(time);
+        }
+    }
+
+    /// Handles datagrams and timers, and returns whether there were any datagrams.
+    pub(crate) fn receive(
+        &mut self,
+        batch: &mut RecvBatch,
+        status: &PoolStatus,
+        now: Instant,
+    ) -> io::Result<bool> {
+        unless_fatal(self.socket.receive(batch))?;
+        let was_heard = batch.datagrams().next().is_some();
+        if was_heard && self.progress == Progress::Unanswered {
+            self.progress = Progress::Answered;
+        }
+        self.address.check(was_heard, now)?;
         for datagram in batch.datagrams() {
             if let Some(DatagramEvent::ConnectionEvent(_, event)) =
                 datagram.deliver(&mut self.endpoint, now, &mut Vec::new())
@@ -134,27 +229,32 @@ impl Session {
         while let Some(event) = self.quic.poll() {
             match event {
                 Event::Connected => {
-                    self.server_key = tls::peer_key(&self.quic);
+                    if let Some(key) = tls::peer_key(&self.quic) {
+                        status.server_key.get_or_init(|| key);
+                    }
                     // A TPU sets its window for a stream to its limit for a transaction.
-                    self.max_stream =
-                        Some(self.parameter(INITIAL_MAX_STREAM_DATA_UNI).unwrap_or(0));
-                    self.admitted |= self.parameter(INITIAL_MAX_STREAMS_UNI) > Some(0);
+                    self.max_stream = self.parameter(INITIAL_MAX_STREAM_DATA_UNI).unwrap_or(0);
+                    self.is_admitted |= self.parameter(INITIAL_MAX_STREAMS_UNI) > Some(0);
+                    if !self.quic.is_closed() {
+                        self.progress = Progress::Connected;
+                        status.counters.handshakes.add(1);
+                    }
                 }
-                Event::Stream(StreamEvent::Available { dir: Dir::Uni }) => self.admitted = true,
-                Event::ConnectionLost { reason } => return Err(reason),
+                Event::Stream(StreamEvent::Available { dir: Dir::Uni }) => self.is_admitted = true,
+                Event::ConnectionLost { reason } => return Err(reason.into()),
                 Event::Stream(StreamEvent::Stopped { id, error_code }) => {
                     self.packer.forget_unsent();
                     // This fails if all of it has been acknowledged meanwhile.
                     if self.quic.send_stream(id).reset(error_code).is_ok() {
                         self.resetting.push(id);
-                        lost.fetch_add(1, Relaxed);
+                        status.counters.unacknowledged.add(1);
                     }
                 }
                 _ => {}
             }
         }
         self.forget_resets();
-        Ok(())
+        Ok(was_heard)
     }
 
     /// One of the peer's transport parameters, which quinn shows only in their encoded form.

@@ -11,7 +11,7 @@ const LEAST_STALL: Duration = Duration::from_millis(20);
 /// After this long without an attempt, the sender is taken to have had nothing to send.
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 
-pub struct Throttle {
+pub(crate) struct Throttle {
     /// How many streams had been written when the latest stall began.
     written: u64,
     counted_until: Instant,
@@ -20,7 +20,7 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    pub fn new(now: Instant) -> Self {
+    pub(crate) fn new(now: Instant) -> Self {
         Self {
             written: u64::MAX,
             counted_until: now,
@@ -29,7 +29,7 @@ impl Throttle {
         }
     }
 
-    pub fn note_refusal(&mut self, written: u64, now: Instant) {
+    pub(crate) fn note_refusal(&mut self, written: u64, now: Instant) {
         if written != self.written || now - self.latest > LONGEST_GAP {
             (self.written, self.counted_until) = (written, now);
         } else if now - self.counted_until >= LEAST_STALL {
@@ -39,7 +39,7 @@ impl Throttle {
         self.latest = now;
     }
 
-    pub fn total(&self) -> Duration {
+    pub(crate) fn total(&self) -> Duration {
         self.total
     }
 }

@@ -3,12 +3,9 @@
 //! quinn does not report its memory, and most of its queues never shrink. So
 //! this follows each thing that a peer can make them grow by.
 
-use std::any::Any;
-use std::sync::Arc;
-use std::time::Instant;
+use quinn_proto::Connection;
 
-use quinn_proto::congestion::{Controller, ControllerFactory, Cubic};
-use quinn_proto::{Connection, RttEstimator};
+use crate::congestion;
 
 /// This much is part of every connection's allowance.
 const FREE_BYTES: usize = 6 << 10;
@@ -40,7 +37,7 @@ const FREE_CRYPTO_FRAMES: u64 = 4;
 const PACKETS_PER_PING: u64 = 8;
 
 #[derive(Default)]
-pub struct BufferEstimate {
+pub(crate) struct BufferEstimate {
     most_events: usize,
     /// The room for pieces beyond the free ones: in the worst stream, and summed over all.
     most_room: usize,
@@ -57,13 +54,13 @@ pub struct BufferEstimate {
 
 impl BufferEstimate {
     /// Notes how many events quinn had queued at once.
-    pub fn note_events(&mut self, events: usize) {
+    pub(crate) fn note_events(&mut self, events: usize) {
         self.most_events = self.most_events.max(events);
     }
 
     /// Notes how many pieces quinn held of one stream at once. It keeps the room
     /// for them, and hands it on to later streams. Reordering makes it reallocate.
-    pub fn note_pieces(&mut self, pieces: usize, reordered: bool) {
+    pub(crate) fn note_pieces(&mut self, pieces: usize, reordered: bool) {
         if pieces > FREE_PIECES || reordered {
             let room = 2 * (pieces.max(FREE_PIECES) - 1) - FREE_PIECES;
             self.most_room = self.most_room.max(room);
@@ -71,16 +68,16 @@ impl BufferEstimate {
         }
     }
 
-    pub fn note_stop(&mut self) {
+    pub(crate) fn note_stop(&mut self) {
         self.stops += 1;
     }
 
-    pub fn note_grant(&mut self, streams: u32) {
+    pub(crate) fn note_grant(&mut self, streams: u32) {
         self.backlog += streams as usize;
     }
 
     /// Call it when quinn has sent all that it may.
-    pub fn note_transmit(&mut self, quic: &Connection) {
+    pub(crate) fn note_transmit(&mut self, quic: &Connection) {
         match quic.has_pending_retransmits() {
             true => self.most_backlog = self.most_backlog.max(self.backlog),
             false => self.backlog = 0,
@@ -89,7 +86,7 @@ impl BufferEstimate {
 
     /// The bytes to count against the server's budget. `window` is the widest
     /// so far, and `stopped` the streams that wait for the peer's reset.
-    pub fn update(&mut self, quic: &mut Connection, window: usize, stopped: usize) -> usize {
+    pub(crate) fn update(&mut self, quic: &mut Connection, window: usize, stopped: usize) -> usize {
         let stats = quic.stats();
         let (received, sent) = (&stats.frame_rx, &stats.frame_tx);
         let id_frames = received.retire_connection_id + received.new_connection_id;
@@ -112,68 +109,12 @@ impl BufferEstimate {
     /// The sent packets that quinn remembers. It drops those below the largest acknowledged one.
     fn unacknowledged(&mut self, quic: &mut Connection, sent: u64) -> usize {
         if sent >= self.largest_acked + PACKETS_PER_PING {
-            let controller = quic.congestion_state().clone_box().into_any();
-            let controller = controller.downcast_ref::<AckTracker>();
-            self.largest_acked = controller.map_or(0, |tracker| tracker.largest_acked);
+            self.largest_acked = congestion::largest_acked(quic);
         }
         if sent >= self.largest_acked.max(self.last_ping) + PACKETS_PER_PING {
             self.last_ping = sent;
             quic.ping();
         }
         sent.saturating_sub(self.largest_acked) as usize
-    }
-}
-
-/// A server's congestion controller, which is the only place where quinn shows
-/// what was acknowledged. It is Cubic, kept to its initial window: a server
-/// sends only small control frames.
-#[derive(Clone)]
-struct AckTracker {
-    cubic: Cubic,
-    largest_acked: u64,
-}
-
-pub struct AckTrackerFactory;
-
-impl ControllerFactory for AckTrackerFactory {
-    fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
-        Box::new(AckTracker {
-            cubic: Cubic::new(Arc::default(), now, mtu),
-            largest_acked: 0,
-        })
-    }
-}
-
-impl Controller for AckTracker {
-    fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
-        self.cubic.on_ack(now, sent, bytes, idle, rtt);
-    }
-
-    fn on_end_acks(&mut self, _: Instant, _: u64, _: bool, largest_acked: Option<u64>) {
-        self.largest_acked = self.largest_acked.max(largest_acked.unwrap_or(0));
-    }
-
-    fn on_congestion_event(&mut self, now: Instant, sent: Instant, persistent: bool, lost: u64) {
-        self.cubic.on_congestion_event(now, sent, persistent, lost);
-    }
-
-    fn on_mtu_update(&mut self, mtu: u16) {
-        self.cubic.on_mtu_update(mtu);
-    }
-
-    fn window(&self) -> u64 {
-        self.cubic.window().min(self.initial_window())
-    }
-
-    fn initial_window(&self) -> u64 {
-        self.cubic.initial_window()
-    }
-
-    fn clone_box(&self) -> Box<dyn Controller> {
-        Box::new(self.clone())
-    }
-
-    fn into_any(self: Box<Self>) -> Box<dyn Any> {
-        self
     }
 }

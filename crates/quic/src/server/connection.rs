@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use quinn_proto::{Connection, ConnectionError, Dir, Event, StreamEvent};
+use sigverify_base::Account;
 
 use super::buffers::BufferEstimate;
 use super::connection_table::ConnectionEntry;
@@ -14,7 +15,7 @@ use super::memory::{
 };
 use super::refusal::CloseReason;
 use super::streams::{ReadContext, Streams};
-use super::window::StreamWindow;
+use super::window::{StreamWindow, unused_credit};
 use super::{Consumer, HandshakeFailure, Limits, Peer, Refusal, ServerState};
 use crate::{Stakes, tls};
 
@@ -27,24 +28,27 @@ enum Phase {
 
 /// What one connection, or all of a server's, count against its budgets.
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub unfinished_streams: usize,
     pub buffer_bytes: usize,
 }
 
 impl Usage {
     /// Updates a total when one of its parts has changed.
-    pub fn replace(&mut self, old: Self, new: Self) {
+    pub(crate) fn replace(&mut self, old: Self, new: Self) {
         self.unfinished_streams =
             self.unfinished_streams - old.unfinished_streams + new.unfinished_streams;
         self.buffer_bytes = self.buffer_bytes - old.buffer_bytes + new.buffer_bytes;
     }
 }
 
-pub struct ServerConnection {
+pub(crate) struct ServerConnection {
     state: Arc<ServerState>,
     phase: Phase,
     streams: Streams,
+    account: Account,
+    /// The bytes of the datagrams that quinn has had since its streams were last read.
+    unread: usize,
     pub quic: Connection,
     pub window: StreamWindow,
     pub buffers: BufferEstimate,
@@ -60,11 +64,18 @@ pub struct ServerConnection {
 }
 
 impl ServerConnection {
-    pub fn new(state: Arc<ServerState>, quic: Connection, permit: Permit, now: Instant) -> Self {
+    pub(crate) fn new(
+        state: Arc<ServerState>,
+        quic: Connection,
+        permit: Permit,
+        now: Instant,
+    ) -> Self {
         Self {
             state,
             phase: Phase::Handshake(permit, now),
             streams: Streams::default(),
+            account: Account::default(),
+            unread: 0,
             quic,
             window: StreamWindow::new(now),
             buffers: BufferEstimate::default(),
@@ -76,25 +87,53 @@ impl ServerConnection {
         }
     }
 
-    pub fn peer(&self) -> Option<&Peer> {
+    pub(crate) fn peer(&self) -> Option<&Peer> {
         match &self.phase {
             Phase::Admitted(peer, _) => Some(peer),
             _ => None,
         }
     }
 
+    pub(crate) fn unfinished_bytes(&self) -> usize {
+        self.streams.unfinished_bytes()
+    }
+
+    /// Whether quinn may have a datagram of this length, which it will acknowledge.
+    pub(crate) fn admit_datagram(
+        &mut self,
+        len: usize,
+        is_available: bool,
+        consumer: &impl Consumer,
+        now: Instant,
+    ) -> bool {
+        // Without credit, the datagram can hold no stream.
+        let Some(peer) = self.peer().filter(|_| unused_credit(&self.quic) > 0) else {
+            return true;
+        };
+        // The consumer may round a transaction's size up, to at most twice as much.
+        let pending = self.unfinished_bytes() + 2 * self.unread;
+        let has_room = is_available && consumer.has_room(peer, &self.account, pending);
+        if has_room {
+            self.unread += len;
+        } else {
+            self.streams.note_held_back(now);
+        }
+        has_room
+    }
+
     /// Acts on quinn's events, and gives `consumer` the streams that are finished.
-    pub fn process_events(
+    pub(crate) fn process_events(
         &mut self,
         consumer: &mut impl Consumer,
         scratch: &mut Vec<u8>,
         now: Instant,
     ) -> Result<(), CloseReason> {
         let (mut events, mut pieces, mut outcome) = (0, Vec::new(), Ok(()));
+        self.unread = 0;
         while let Some(event) = self.quic.poll() {
             events += 1;
             match event {
-                Event::Connected => self.admit(now)?,
+                Event::Connected => self.admit(consumer, now)?,
                 Event::ConnectionLost { reason } => outcome = Err(self.close_reason(&reason)),
                 Event::Stream(StreamEvent::Readable { id }) => pieces.push(id),
                 _ => {}
@@ -115,7 +154,7 @@ impl ServerConnection {
             .streams
             .read(&mut context, &mut pieces, scratch, |transaction| {
                 delivered += 1;
-                consumer.take(peer, transaction);
+                consumer.take(peer, &self.account, transaction);
             });
         if delivered > 0 {
             entry.last_used.store(self.state.clock(now), Relaxed);
@@ -138,7 +177,7 @@ impl ServerConnection {
     }
 
     /// Called when the handshake has proven the peer's key and its address.
-    fn admit(&mut self, now: Instant) -> Result<(), Refusal> {
+    fn admit(&mut self, consumer: &impl Consumer, now: Instant) -> Result<(), Refusal> {
         let address = self.quic.remote_address();
         let uncharged = matches!(self.phase, Phase::Handshake(Permit::Unvalidated, _));
         if uncharged && !self.state.charge(address.ip(), now) {
@@ -151,6 +190,7 @@ impl ServerConnection {
             weight: weight_of(&key, &self.state.stakes()),
         };
         self.take_slot(peer, now)?;
+        self.resize_window(consumer);
         self.state.counters.admitted.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -158,8 +198,15 @@ impl ServerConnection {
     fn take_slot(&mut self, peer: Peer, now: Instant) -> Result<(), Refusal> {
         self.release();
         self.phase = Phase::Admitted(peer, self.state.add_connection(&peer, now)?);
-        self.window.set_stake(&peer);
+        self.account = Account::default();
         Ok(())
+    }
+
+    fn resize_window(&mut self, consumer: &impl Consumer) {
+        if let Some(peer) = self.peer() {
+            let size = consumer.window(peer, &self.account, self.quic.min_rtt());
+            self.window.set_size(size);
+        }
     }
 
     fn release(&mut self) {
@@ -171,20 +218,28 @@ impl ServerConnection {
     }
 
     /// Returns how many more streams the peer may open.
-    pub fn grant(&mut self, consumer: &mut impl Consumer, now: Instant) -> u32 {
+    pub(crate) fn grant(&mut self, consumer: &mut impl Consumer, now: Instant) -> u32 {
         let Phase::Admitted(peer, _) = &self.phase else {
             return 0;
         };
-        let granted = (self.window).grant(&mut self.quic, peer, consumer, &self.state, now);
+        let granted = self.window.grant(
+            &mut self.quic,
+            (peer, &self.account),
+            consumer,
+            &self.state,
+            now,
+        );
         self.buffers.note_grant(granted);
         granted
     }
 
-    /// Applies time limits, evictions and new stakes. Returns whether anything changed.
-    pub fn review(
+    /// Applies time limits, evictions, new stakes and a new window. Returns whether the
+    /// connection now has something to send or to ask for.
+    pub(crate) fn review(
         &mut self,
         limits: &Limits,
         new_stakes: Option<&Stakes>,
+        consumer: &impl Consumer,
         now: Instant,
     ) -> Result<bool, Refusal> {
         let peer = match &self.phase {
@@ -206,16 +261,18 @@ impl ServerConnection {
         if weight != peer.weight {
             self.take_slot(Peer { weight, ..peer }, now)?;
         }
+        self.resize_window(consumer);
+        let wants_grant = !self.awaits_grant && self.window.wants_grant(&mut self.quic);
         let mut context = ReadContext {
             quic: &mut self.quic,
             buffers: &mut self.buffers,
             counters: &self.state.counters,
             now,
         };
-        Ok(self.streams.expire(&mut context, limits.stream_timeout) || weight != peer.weight)
+        Ok(self.streams.expire(&mut context, limits.stream_timeout) || wants_grant)
     }
 
-    pub fn measure(&mut self) -> Usage {
+    pub(crate) fn measure(&mut self) -> Usage {
         let unfinished_streams = self.streams.unfinished();
         let open = self.quic.streams().remote_open_streams(Dir::Uni) as usize;
         let window = (BASE_WINDOW + self.window.reserved()) as usize;
@@ -227,7 +284,7 @@ impl ServerConnection {
     }
 
     /// Its allowance, and what it has taken from the budgets.
-    pub fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         self.peer().map_or(HANDSHAKE_MEMORY, |_| CONNECTION_MEMORY)
             + self.window.reserved() as usize * STREAM_MEMORY
             + self.usage.unfinished_streams * UNFINISHED_STREAM_MEMORY

@@ -32,7 +32,7 @@ pub fn connection_id_prefix(port: u16) -> [u8; PART] {
 const PART: usize = 4;
 const LENGTH: usize = 3 * PART;
 
-pub struct ConnectionIds {
+pub(crate) struct ConnectionIds {
     prefix: [u8; PART],
     tag_key: Key,
     nonce_key: Key,
@@ -42,7 +42,11 @@ pub struct ConnectionIds {
 
 impl ConnectionIds {
     /// Also returns the configuration of an endpoint that uses them.
-    pub fn new(secret: &ResetSecret, port: u16, seed: &[u8; 32]) -> (Arc<Self>, EndpointConfig) {
+    pub(crate) fn new(
+        secret: &ResetSecret,
+        port: u16,
+        seed: &[u8; 32],
+    ) -> (Arc<Self>, EndpointConfig) {
         let secret = &Key::new(HMAC_SHA256, secret);
         let derive = |purpose: &str| {
             let key = hmac::sign(secret, format!("{purpose} {port}").as_bytes());
@@ -64,12 +68,12 @@ impl ConnectionIds {
     }
 
     /// Call it before anything that may make quinn issue an ID.
-    pub fn issue_to(&self, remote: SocketAddr) {
+    pub(crate) fn issue_to(&self, remote: SocketAddr) {
         *lock(&self.remote) = remote;
     }
 
     /// Whether a packet with a short header carries an ID that was issued to `remote`.
-    pub fn was_issued_to(&self, remote: SocketAddr, packet: &[u8]) -> bool {
+    pub(crate) fn was_issued_to(&self, remote: SocketAddr, packet: &[u8]) -> bool {
         let is_ours = |id: &[u8]| *id == *self.id(&id[PART..2 * PART], remote);
         packet.get(1..=LENGTH).is_some_and(is_ours)
     }

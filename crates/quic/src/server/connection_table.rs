@@ -5,19 +5,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use sigverify_pipeline::SourceAddress;
+use sigverify_base::SourceAddress;
 
 use super::{Limits, Peer, Refusal};
 
 /// What per-peer limits count by. Anyone can make keys, so an unstaked peer is known by its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ConnectionTableKey {
+pub(crate) enum ConnectionTableKey {
     Pubkey([u8; 32]),
     Ip(SourceAddress),
 }
 
 impl ConnectionTableKey {
-    pub fn of(peer: &Peer) -> Self {
+    pub(crate) fn of(peer: &Peer) -> Self {
         match peer.weight {
             Some(_) => Self::Pubkey(peer.key),
             None => Self::Ip(SourceAddress::new(peer.address.ip())),
@@ -34,7 +34,7 @@ impl ConnectionTableKey {
 
 /// A connection's slot. Another thread than the connection's own may evict it.
 #[derive(Debug)]
-pub struct ConnectionEntry {
+pub(crate) struct ConnectionEntry {
     key: ConnectionTableKey,
     weight: u32,
     /// When it last brought a transaction, on the listener's clock.
@@ -43,7 +43,7 @@ pub struct ConnectionEntry {
 }
 
 #[derive(Default)]
-pub struct ConnectionTable {
+pub(crate) struct ConnectionTable {
     pub staked: Vec<Arc<ConnectionEntry>>,
     pub unstaked: Vec<Arc<ConnectionEntry>>,
     /// Connections that have been evicted, and that their servers have not closed yet.
@@ -52,7 +52,7 @@ pub struct ConnectionTable {
 }
 
 impl ConnectionTable {
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         peer: &Peer,
         limits: &Limits,
@@ -84,7 +84,7 @@ impl ConnectionTable {
         Ok(entry)
     }
 
-    pub fn remove(&mut self, entry: &Arc<ConnectionEntry>) {
+    pub(crate) fn remove(&mut self, entry: &Arc<ConnectionEntry>) {
         match entry.evicted.load(Relaxed) {
             true => self.evicted -= 1,
             false => self.unlink(entry),
@@ -92,7 +92,7 @@ impl ConnectionTable {
     }
 
     /// Evicts what exceeds new limits, by the same ranking as a newcomer would.
-    pub fn shrink_to(&mut self, limits: &Limits) {
+    pub(crate) fn shrink_to(&mut self, limits: &Limits) {
         let mut staked = self.staked.clone();
         staked.sort_by_cached_key(|entry| self.stake_per_connection(entry));
         let mut unstaked = self.unstaked.clone();

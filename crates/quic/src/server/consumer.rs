@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use sigverify_pipeline::Source;
+use sigverify_base::{Account, Source};
 
 /// The other end of a connection, as the handshake has proven it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,18 +21,35 @@ impl Peer {
     pub const ANONYMOUS: [u8; 32] = [0; 32];
 }
 
+/// The window of a consumer that keeps nothing waiting: the widest that Agave gives a near peer.
+const DEFAULT_WINDOW: u32 = 512;
+
 /// Takes a server's transactions, and decides how fast each peer may send. A closure will do.
+///
+/// Each connection has an [`Account`], in which the consumer may count what it still holds of
+/// that connection. The server gives it a new one when the peer's stake changes.
 pub trait Consumer {
     /// Takes the bytes of a finished stream.
-    fn take(&mut self, peer: &Peer, transaction: &[u8]);
+    fn take(&mut self, peer: &Peer, account: &Account, transaction: &[u8]);
 
-    /// How many more streams one connection may open, up to `wanted`. The server
-    /// asks before every grant, the first included, and grants exactly the answer.
-    /// After a small answer it asks again within 16 ms, if the peer has run out.
-    ///
-    /// `unused` counts the connection's earlier credit that is not yet finished streams.
-    fn stream_credit(&mut self, peer: &Peer, wanted: u32, _unused: u32, _rtt: Duration) -> u32 {
-        if self.is_behind_with(peer) { 0 } else { wanted }
+    /// The most streams that a connection may have been granted and not have finished. The
+    /// server asks before every grant, and ten times a second.
+    fn window(&self, _peer: &Peer, _account: &Account, _rtt: Duration) -> u32 {
+        DEFAULT_WINDOW
+    }
+
+    /// How many more streams a connection may open, if `unused` of its `window` are granted
+    /// already. The server grants exactly the answer, and nothing else, not even a first stream.
+    /// It asks again within 16 ms, for as long as an eighth of the window is missing.
+    fn stream_credit(&mut self, _: &Peer, _: &Account, window: u32, unused: u32) -> u32 {
+        window - unused
+    }
+
+    /// Whether the connection's next datagram may be acknowledged. If not, it is dropped, and
+    /// the peer sends it again. `pending` is the most memory that the connection's unfinished
+    /// and undelivered streams would take.
+    fn has_room(&self, _peer: &Peer, _account: &Account, _pending: usize) -> bool {
+        true
     }
 
     /// The peer as the scheduler of grants should see it, which matters when the
@@ -47,11 +64,6 @@ pub trait Consumer {
         true
     }
 
-    /// While this is true, the default [`stream_credit`](Self::stream_credit) gives the peer none.
-    fn is_behind_with(&self, _peer: &Peer) -> bool {
-        false
-    }
-
     /// Whether to refuse handshakes from this address.
     fn refuses(&self, _address: IpAddr) -> bool {
         false
@@ -59,7 +71,7 @@ pub trait Consumer {
 }
 
 impl<F: FnMut(&Peer, &[u8])> Consumer for F {
-    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+    fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
         self(peer, transaction);
     }
 }

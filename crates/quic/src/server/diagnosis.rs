@@ -6,7 +6,7 @@ use quinn_proto::{ConnectionError, DEFAULT_SUPPORTED_VERSIONS};
 use rustls::AlertDescription as Alert;
 use sigverify_transaction::Transaction;
 
-/// The latest occurrence of one cause, for the log.
+/// An occurrence of one cause, for the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hint {

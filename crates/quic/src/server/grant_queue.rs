@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::time::Instant;
 
-use sigverify_pipeline::{Scheduler, Source};
+use sigverify_base::{Scheduler, Source};
 
 use super::connection::ServerConnection;
 use super::connection_table::ConnectionTableKey;
@@ -18,7 +18,7 @@ use super::{Consumer, Peer};
 /// A quarter of the base window, which is when a peer asks for more.
 const TYPICAL_GRANT: u32 = 32;
 
-pub struct GrantQueue {
+pub(crate) struct GrantQueue {
     pub ready: Scheduler<usize>,
     hasher: RandomState,
     /// Those that the consumer gave little or nothing, by the time to ask it again.
@@ -26,7 +26,7 @@ pub struct GrantQueue {
 }
 
 impl GrantQueue {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             ready: Scheduler::new(64, TYPICAL_GRANT),
             hasher: RandomState::new(),
@@ -35,7 +35,7 @@ impl GrantQueue {
     }
 
     /// Queues the connection if it wants a grant and is not queued already.
-    pub fn offer(
+    pub(crate) fn offer(
         &mut self,
         id: usize,
         connection: &mut ServerConnection,
@@ -64,12 +64,12 @@ impl GrantQueue {
         peer.weight.map_or(source, |stake| source.with_stake(stake))
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         self.deferred.peek().map(|&Reverse((time, _))| time)
     }
 
     /// Takes a deferred connection whose time has come.
-    pub fn pop_deferred(&mut self, now: Instant) -> Option<usize> {
+    pub(crate) fn pop_deferred(&mut self, now: Instant) -> Option<usize> {
         self.deadline().filter(|&time| time <= now)?;
         self.deferred.pop().map(|Reverse((_, id))| id)
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use sigverify_pipeline::{Nanos, Rate, RateLimiter, SourceAddress};
+use sigverify_base::{Nanos, Rate, RateLimiter, SourceAddress};
 
 use super::{Limits, Refusal};
 use crate::Stakes;
@@ -26,7 +26,7 @@ const RESERVED_PER_IDENTITY: usize = 8;
 
 /// The answer to an Initial packet.
 #[derive(Debug, PartialEq)]
-pub enum Admission {
+pub(crate) enum Admission {
     Accept(Permit),
     Retry,
     Refuse(Refusal),
@@ -34,7 +34,7 @@ pub enum Admission {
 
 /// The right to one handshake. It must be given to [`HandshakeLimiter::end`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Permit {
+pub(crate) enum Permit {
     /// The address is not validated, so it has not been charged for the connection yet.
     Unvalidated,
     Validated,
@@ -43,7 +43,7 @@ pub enum Permit {
 }
 
 #[derive(Default)]
-pub struct HandshakeLimiter {
+pub(crate) struct HandshakeLimiter {
     /// Handshakes under way, outside the reserve and in it.
     pub ordinary: usize,
     pub reserved: usize,
@@ -59,7 +59,7 @@ impl HandshakeLimiter {
     /// each takes the room of two handshakes.
     ///
     /// An address is charged only once it is `validated`, or a spoofer could lock its owner out.
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         address: SourceAddress,
         validated: bool,
@@ -111,7 +111,7 @@ impl HandshakeLimiter {
         )
     }
 
-    pub fn end(&mut self, permit: Permit) {
+    pub(crate) fn end(&mut self, permit: Permit) {
         let Permit::Reserved(identity) = permit else {
             self.ordinary -= 1;
             return;
@@ -125,7 +125,7 @@ impl HandshakeLimiter {
 
 /// Limits the new connections of each address.
 #[derive(Default)]
-pub struct ConnectionRateLimiter(HashMap<SourceAddress, RateLimiter>);
+pub(crate) struct ConnectionRateLimiter(HashMap<SourceAddress, RateLimiter>);
 
 impl ConnectionRateLimiter {
     fn rate(limits: &Limits) -> Rate {
@@ -139,7 +139,7 @@ impl ConnectionRateLimiter {
     }
 
     /// Counts a new connection against its address. Returns false if that is over its limit.
-    pub fn charge(&mut self, address: SourceAddress, limits: &Limits, now: Nanos) -> bool {
+    pub(crate) fn charge(&mut self, address: SourceAddress, limits: &Limits, now: Nanos) -> bool {
         if self.0.len() >= MAX_LIMITED_ADDRESSES {
             self.0.retain(|_, limiter| !limiter.is_full(now));
             // A full table forgets, because refusing new addresses would let a flood shut them out.
@@ -154,14 +154,14 @@ impl ConnectionRateLimiter {
 /// The addresses from which staked peers have completed handshakes. An
 /// identity displaces only its own, so a flood cannot wash them out.
 #[derive(Default)]
-pub struct StakedAddresses {
+pub(crate) struct StakedAddresses {
     identities: HashMap<SourceAddress, [u8; 32]>,
     /// Each identity's addresses, the latest last.
     addresses: HashMap<[u8; 32], VecDeque<SourceAddress>>,
 }
 
 impl StakedAddresses {
-    pub fn insert(&mut self, address: SourceAddress, identity: [u8; 32]) {
+    pub(crate) fn insert(&mut self, address: SourceAddress, identity: [u8; 32]) {
         let addresses = self.addresses.entry(identity).or_default();
         addresses.retain(|&known| known != address);
         if addresses.len() == ADDRESSES_PER_IDENTITY
@@ -175,7 +175,7 @@ impl StakedAddresses {
     }
 
     /// Forgets the identities that have lost their stake.
-    pub fn retain(&mut self, stakes: &Stakes) {
+    pub(crate) fn retain(&mut self, stakes: &Stakes) {
         (self.identities).retain(|_, identity| stakes.weight(identity).is_some());
         (self.addresses).retain(|identity, _| stakes.weight(identity).is_some());
     }

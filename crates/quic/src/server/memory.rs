@@ -10,22 +10,22 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::{Limits, Peer};
 
 /// The streams that any peer may have open.
-pub const BASE_WINDOW: u32 = 128;
+pub(crate) const BASE_WINDOW: u32 = 128;
 
 /// quinn keeps this for each stream of a window, even after the stream has ended.
-pub const STREAM_MEMORY: usize = 544;
+pub(crate) const STREAM_MEMORY: usize = 544;
 
 /// A connection with the base window, its keys and its free buffers.
-pub const CONNECTION_MEMORY: usize = 96 << 10;
+pub(crate) const CONNECTION_MEMORY: usize = 96 << 10;
 
 /// A connection that has not been granted any streams.
-pub const HANDSHAKE_MEMORY: usize = CONNECTION_MEMORY / 2;
+pub(crate) const HANDSHAKE_MEMORY: usize = CONNECTION_MEMORY / 2;
 
 /// The longest transaction, and the record of its gaps.
-pub const UNFINISHED_STREAM_MEMORY: usize = 6 << 10;
+pub(crate) const UNFINISHED_STREAM_MEMORY: usize = 6 << 10;
 
 /// What the connections of one server may hold in buffers, beyond the free part.
-pub const BUFFER_BUDGET: usize = 32 << 20;
+pub(crate) const BUFFER_BUDGET: usize = 32 << 20;
 
 /// A server's receive buffers and lists, and what one batch of datagrams can
 /// add before the budgets are enforced.
@@ -59,24 +59,26 @@ impl Limits {
 
     /// The streams by which all windows together may exceed the base.
     fn window_budget(&self) -> usize {
-        let staked = self.staked_connections.saturating_mul(48);
+        let staked = self.staked_connections.saturating_mul(128);
         staked.saturating_add(16_384)
     }
 }
 
 /// How much of a listener's window budget is taken.
 #[derive(Default)]
-pub struct WindowBudget(AtomicUsize);
+pub(crate) struct WindowBudget(AtomicUsize);
 
 impl WindowBudget {
     /// Takes up to `wanted` streams. Unstaked peers stop when a quarter of the budget
-    /// is taken and small stakes at a half, so that they cannot use up the rest.
-    pub fn reserve(&self, wanted: u32, peer: &Peer, limits: &Limits) -> u32 {
+    /// is taken and small stakes at a half, so that they cannot use up the rest. Idle
+    /// connections stop at half of that, so that they leave some for the busy.
+    pub(crate) fn reserve(&self, wanted: u32, peer: &Peer, is_busy: bool, limits: &Limits) -> u32 {
         let ceiling = match peer.weight {
             None => limits.window_budget() / 4,
             Some(..LARGE_STAKE) => limits.window_budget() / 2,
             Some(_) => limits.window_budget(),
         };
+        let ceiling = if is_busy { ceiling } else { ceiling / 2 };
         let mut reserved = 0;
         let _ = self.0.fetch_update(Relaxed, Relaxed, |taken| {
             reserved = ceiling.saturating_sub(taken).min(wanted as usize);
@@ -85,7 +87,9 @@ impl WindowBudget {
         reserved as u32
     }
 
-    pub fn release(&self, streams: u32) {
-        self.0.fetch_sub(streams as usize, Relaxed);
+    pub(crate) fn release(&self, streams: u32) {
+        if streams > 0 {
+            self.0.fetch_sub(streams as usize, Relaxed);
+        }
     }
 }

@@ -18,18 +18,15 @@ mod stats;
 mod streams;
 mod window;
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use sigverify_udp::Listener;
-use tokio::task::yield_now;
-use tokio::time::sleep_until;
 
 use crate::Datagram;
 use crate::identity::random_seed;
+use crate::sleep::Sleep;
 use crate::socket::{RecvBatch, Socket};
 pub use connection_ids::connection_id_prefix;
 pub use consumer::{Consumer, Peer};
@@ -44,10 +41,10 @@ pub use stats::ServerStats;
 /// How long closing goes on reading the socket, if that never becomes empty.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Serves the connections that come to one socket. Call [`Server::step`] and
-/// [`Server::wait`] in turn.
+/// Serves the connections that come to one socket. Its thread repeats [`Server::step`]
+/// and a [`Sleep`] that it has given to [`Server::prepare`].
 pub struct Server {
-    socket: Socket,
+    socket: Arc<Socket>,
     batch: RecvBatch,
     endpoint: ServerEndpoint,
     /// Whether the latest step left datagrams in the socket.
@@ -55,11 +52,11 @@ pub struct Server {
 }
 
 impl Server {
-    /// Must be called on a tokio runtime. Sockets that share a port should share the state.
+    /// Sockets that share a port should share the state.
     pub fn new(listener: &Listener, state: Arc<ServerState>) -> io::Result<Self> {
         let port = listener.local_addr().port();
         Ok(Self {
-            socket: Socket::new(listener)?,
+            socket: Arc::new(Socket::new(listener)?),
             batch: RecvBatch::new(),
             endpoint: ServerEndpoint::new(state, port, random_seed(), Instant::now()),
             backlogged: false,
@@ -87,35 +84,15 @@ impl Server {
         self.endpoint.transmit(Instant::now(), send);
     }
 
-    /// Returns when one of `servers` is due another step: in a tenth of a second at the latest.
-    pub async fn wait(servers: &[Self]) {
-        if (servers.iter()).any(|server| server.backlogged || server.endpoint.has_grants_to_make())
-        {
-            return yield_now().await;
-        }
-        let Some(deadline) = servers
-            .iter()
-            .map(|server| server.endpoint.deadline())
-            .min()
-        else {
-            return std::future::pending().await;
-        };
-        let arrival = |context: &mut Context| {
-            let mut sockets = servers.iter().map(|server| &server.socket);
-            match sockets.any(|socket| socket.poll_arrival(context).is_ready()) {
-                true => Poll::Ready(()),
-                false => Poll::Pending,
-            }
-        };
-        tokio::select! {
-            biased;
-            () = poll_fn(arrival) => {}
-            () = sleep_until(deadline.into()) => {}
-        }
+    /// Has `sleep` end when another step is due: in a tenth of a second at the latest.
+    pub fn prepare(&self, sleep: &mut Sleep) {
+        sleep.watch(&self.socket);
+        sleep.end_by(self.endpoint.deadline(Instant::now()));
     }
 
     /// Takes what has already arrived, and tells every peer that its connection is over.
-    pub fn close(mut self, consumer: &mut impl Consumer) {
+    pub fn close(&mut self, consumer: &mut impl Consumer) {
+        self.socket.mark_readable();
         let deadline = Instant::now() + CLOSE_TIMEOUT;
         while self.receive(consumer) < deadline && self.backlogged {
             self.transmit();

@@ -84,7 +84,7 @@ pub(super) enum CloseReason {
 }
 
 impl CloseReason {
-    pub fn code_and_text(self) -> (u8, &'static str) {
+    pub(crate) fn code_and_text(self) -> (u8, &'static str) {
         match self {
             Self::Normal => (0, ""),
             Self::Refused(refusal) => (refusal.code(), refusal.label()),

@@ -1,12 +1,13 @@
 //! Ending the connections of a server that has died, from another process.
 
-use std::future::poll_fn;
 use std::io;
 use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::Instant;
 
 use quinn_proto::{DatagramEvent, Endpoint};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::connection_ids::ConnectionIds;
 use crate::identity::random_seed;
@@ -20,6 +21,8 @@ use crate::{Datagram, ResetSecret};
 /// the address that they were sent to.
 pub struct Resetter {
     socket: Socket,
+    /// The same socket, as tokio watches it.
+    watched: AsyncFd<UdpSocket>,
     batch: RecvBatch,
     ids: Arc<ConnectionIds>,
     /// It has no server configuration, so it accepts no connection.
@@ -29,11 +32,13 @@ pub struct Resetter {
 impl Resetter {
     /// Stands in for the server that has this secret and listened on `port`. Must be called on
     /// a tokio runtime.
+    #[allow(deprecated, reason = "it is sound for an owned descriptor")]
     pub fn new(socket: UdpSocket, secret: &ResetSecret, port: u16) -> io::Result<Self> {
         let seed = random_seed();
         let (ids, config) = ConnectionIds::new(secret, port, &seed);
         Ok(Self {
-            socket: Socket::new(socket)?,
+            socket: Socket::new(&socket)?,
+            watched: AsyncFd::with_interest(socket, Interest::READABLE)?,
             batch: RecvBatch::new(),
             ids,
             endpoint: Endpoint::new(config.into(), None, false, Some(seed)),
@@ -44,6 +49,7 @@ impl Resetter {
     pub async fn run(mut self) {
         let mut buffer = Vec::new();
         loop {
+            self.socket.mark_readable();
             // A socket that isn't connected fails only for a passing lack of memory.
             let is_empty = self.socket.receive(&mut self.batch).unwrap_or(true);
             for datagram in self.batch.datagrams() {
@@ -57,8 +63,8 @@ impl Resetter {
                         .send(Datagram::from_transmit(&reset, &buffer), None);
                 }
             }
-            if is_empty {
-                poll_fn(|context| self.socket.poll_arrival(context)).await;
+            if is_empty && let Ok(mut ready) = self.watched.readable().await {
+                ready.clear_ready();
             } else {
                 tokio::task::yield_now().await;
             }

@@ -1,5 +1,5 @@
-//! What the servers of one listener share. Its locks are taken for each
-//! connection, and never for a stream.
+//! What the servers of one listener share. Only they take its locks, when a connection begins
+//! or ends and never for a stream. A scrape or a reload takes none, so it delays no server.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,17 +8,23 @@ use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 use quinn_proto::{ServerConfig, TimeSource, TransportConfig};
-use sigverify_pipeline::{Nanos, SourceAddress};
+use sigverify_base::{Nanos, SourceAddress, nanos};
 
-use super::buffers::AckTrackerFactory;
 use super::connection_table::{ConnectionEntry, ConnectionTable};
 use super::handshakes::{Admission, HandshakeLimiter, Permit};
 use super::memory::WindowBudget;
 use super::stats::Counters;
 use super::{Hint, Limits, Peer, Refusal, ServerStats};
-use crate::{Identity, MAX_STREAM_BYTES, ResetSecret, Stakes, lock, nanos_since, tls};
+use crate::congestion::WindowBounds;
+use crate::{Identity, MAX_STREAM_BYTES, ResetSecret, Stakes, lock, tls};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A server sends only small control frames, so its congestion window keeps to quinn's initial one.
+const CONGESTION: WindowBounds = WindowBounds {
+    initial: 12_000,
+    range: 0..=12_000,
+};
 
 /// What the servers of one listener share: its limits, connection table, stakes and statistics.
 pub struct ServerState {
@@ -30,7 +36,7 @@ pub struct ServerState {
     pub(super) close_requests: AtomicU64,
     epoch: Instant,
     token_clock: Arc<TokenClock>,
-    limits: ArcSwap<Limits>,
+    pub(super) limits: ArcSwap<Limits>,
     stakes: ArcSwap<Stakes>,
     table: Mutex<ConnectionTable>,
     handshakes: Mutex<HandshakeLimiter>,
@@ -58,7 +64,7 @@ impl ServerState {
             .max_concurrent_uni_streams(0u8.into())
             .max_concurrent_bidi_streams(0u8.into())
             .datagram_receive_buffer_size(None)
-            .congestion_controller_factory(Arc::new(AckTrackerFactory))
+            .congestion_controller_factory(Arc::new(CONGESTION))
             // A server sends only small packets.
             .mtu_discovery_config(None);
         let token_clock = Arc::<TokenClock>::default();
@@ -82,15 +88,12 @@ impl ServerState {
 
     /// Applies to open connections too, within a tenth of a second.
     pub fn set_stakes(&self, stakes: Arc<Stakes>) {
-        lock(&self.handshakes).staked_addresses.retain(&stakes);
         self.stakes.store(stakes);
     }
 
     /// Applies within a tenth of a second, and evicts the connections that no longer fit.
     pub fn set_limits(&self, limits: Limits) {
-        let mut table = lock(&self.table);
         self.limits.store(Arc::new(limits));
-        table.shrink_to(&limits);
     }
 
     /// Tells every peer, within a tenth of a second, that its connection is over. New
@@ -106,15 +109,7 @@ impl ServerState {
 
     /// The statistics now.
     pub fn stats(&self) -> ServerStats {
-        let mut stats = self.counters.snapshot();
-        let handshakes = lock(&self.handshakes);
-        stats.handshakes = (handshakes.ordinary + handshakes.reserved) as u64;
-        stats.reserved_handshakes = handshakes.reserved as u64;
-        drop(handshakes);
-        let table = lock(&self.table);
-        stats.staked_connections = table.staked.len() as u64;
-        stats.unstaked_connections = table.unstaked.len() as u64;
-        stats
+        self.counters.snapshot()
     }
 
     /// One hint for each cause of a bad datagram or a failed handshake that has
@@ -123,12 +118,47 @@ impl ServerState {
         self.counters.take_hints()
     }
 
+    /// Makes the tables follow new limits or stakes.
+    pub(super) fn apply_changes(&self) {
+        self.with_handshakes(|limiter| limiter.staked_addresses.retain(&self.stakes()));
+        self.with_table(|table| table.shrink_to(&self.limits()));
+    }
+
+    fn with_table<T>(&self, change: impl FnOnce(&mut ConnectionTable) -> T) -> T {
+        let mut table = lock(&self.table);
+        let result = change(&mut table);
+        self.counters
+            .staked_connections
+            .set(table.staked.len() as u64);
+        self.counters
+            .unstaked_connections
+            .set(table.unstaked.len() as u64);
+        result
+    }
+
+    fn with_handshakes<T>(&self, change: impl FnOnce(&mut HandshakeLimiter) -> T) -> T {
+        let mut limiter = lock(&self.handshakes);
+        let result = change(&mut limiter);
+        let (ordinary, reserved) = (limiter.ordinary as u64, limiter.reserved as u64);
+        self.counters.handshakes.set(ordinary + reserved);
+        self.counters.reserved_handshakes.set(reserved);
+        result
+    }
+
+    /// Takes up to `wanted` streams of the budget for wide windows.
+    pub(super) fn reserve_streams(&self, wanted: u32, peer: &Peer, is_busy: bool) -> u32 {
+        match wanted {
+            0 => 0,
+            _ => self.windows.reserve(wanted, peer, is_busy, &self.limits()),
+        }
+    }
+
     pub(super) fn stakes(&self) -> Arc<Stakes> {
         self.stakes.load_full()
     }
 
     pub(super) fn clock(&self, now: Instant) -> Nanos {
-        nanos_since(self.epoch, now)
+        nanos(now.saturating_duration_since(self.epoch))
     }
 
     pub(super) fn advance_token_clock(&self, now: Instant) {
@@ -137,11 +167,12 @@ impl ServerState {
 
     pub(super) fn begin_handshake(&self, from: IpAddr, validated: bool, now: Instant) -> Admission {
         let (from, evicted) = (SourceAddress::new(from), lock(&self.table).evicted);
-        lock(&self.handshakes).admit(from, validated, evicted, &self.limits(), self.clock(now))
+        let (limits, now) = (self.limits(), self.clock(now));
+        self.with_handshakes(|limiter| limiter.admit(from, validated, evicted, &limits, now))
     }
 
     pub(super) fn end_handshake(&self, permit: Permit) {
-        lock(&self.handshakes).end(permit);
+        self.with_handshakes(|limiter| limiter.end(permit));
     }
 
     /// Counts a new connection against its address. Returns false if that is over its limit.
@@ -159,10 +190,10 @@ impl ServerState {
             let address = SourceAddress::new(peer.address.ip());
             (lock(&self.handshakes).staked_addresses).insert(address, peer.key);
         }
-        lock(&self.table).add(peer, &self.limits(), self.clock(now))
+        self.with_table(|table| table.add(peer, &self.limits(), self.clock(now)))
     }
 
     pub(super) fn remove_connection(&self, entry: &Arc<ConnectionEntry>) {
-        lock(&self.table).remove(entry);
+        self.with_table(|table| table.remove(entry));
     }
 }

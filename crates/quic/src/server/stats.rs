@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 use std::ops::Index;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arc_swap::ArcSwapOption;
+use sigverify_base::Counter;
 
 use super::refusal::CloseReason;
 use super::{BadDatagram, HandshakeFailure, Hint, Refusal};
-use crate::lock;
 
 /// A listener's statistics. Index it with a [`Refusal`], a [`HandshakeFailure`]
 /// or a [`BadDatagram`] for the count of those.
@@ -54,6 +56,11 @@ index_by!(Refusal => refusals, HandshakeFailure => handshake_failures, BadDatagr
 /// The counters that all of a listener's servers add to.
 #[derive(Default)]
 pub(super) struct Counters {
+    /// These four are set under the lock of the table that they describe.
+    pub staked_connections: Counter,
+    pub unstaked_connections: Counter,
+    pub handshakes: Counter,
+    pub reserved_handshakes: Counter,
     pub admitted: AtomicU64,
     pub retries: AtomicU64,
     pub unavailable: AtomicU64,
@@ -62,15 +69,16 @@ pub(super) struct Counters {
     refusals: [AtomicU64; Refusal::ALL.len()],
     handshake_failures: [AtomicU64; HandshakeFailure::ALL.len()],
     bad_datagrams: [AtomicU64; BadDatagram::ALL.len()],
-    hints: Mutex<Vec<Hint>>,
+    /// One for each cause of a failed handshake, and then for each of a bad datagram.
+    hints: [ArcSwapOption<Hint>; HandshakeFailure::ALL.len() + BadDatagram::ALL.len()],
 }
 
 impl Counters {
-    pub fn refusal(&self, refusal: Refusal) {
+    pub(crate) fn refusal(&self, refusal: Refusal) {
         self.refusals[refusal as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn close(&self, reason: CloseReason, remote: SocketAddr) {
+    pub(crate) fn close(&self, reason: CloseReason, remote: SocketAddr) {
         match reason {
             CloseReason::Normal => {}
             CloseReason::Refused(refusal) => self.refusal(refusal),
@@ -79,41 +87,43 @@ impl Counters {
         }
     }
 
-    pub fn handshake_failure(&self, cause: HandshakeFailure, from: SocketAddr) {
+    pub(crate) fn handshake_failure(&self, cause: HandshakeFailure, from: SocketAddr) {
         self.handshake_failures[cause as usize].fetch_add(1, Relaxed);
         self.refusal(Refusal::HandshakeFailed);
-        self.add_hint(cause.hint(from));
+        self.add_hint(cause as usize, cause.hint(from));
     }
 
-    pub fn bad_datagram(&self, cause: BadDatagram, from: SocketAddr) {
+    pub(crate) fn bad_datagram(&self, cause: BadDatagram, from: SocketAddr) {
         self.bad_datagrams[cause as usize].fetch_add(1, Relaxed);
         // Packets for ended connections are normal, and call for no action.
         if cause != BadDatagram::UnknownConnection {
-            self.add_hint(cause.hint(from));
+            self.add_hint(
+                HandshakeFailure::ALL.len() + cause as usize,
+                cause.hint(from),
+            );
         }
     }
 
-    fn add_hint(&self, mut hint: Hint) {
+    fn add_hint(&self, index: usize, mut hint: Hint) {
         hint.from.set_ip(hint.from.ip().to_canonical());
-        // In a flood, threads skip the hint rather than wait for each other.
-        if let Ok(mut hints) = self.hints.try_lock() {
-            hints.retain(|older| older.cause != hint.cause);
-            hints.push(hint);
+        // Keeping the first spares a flood any allocation.
+        if self.hints[index].load().is_none() {
+            self.hints[index].store(Some(Arc::new(hint)));
         }
     }
 
-    pub fn take_hints(&self) -> Vec<Hint> {
-        std::mem::take(&mut lock(&self.hints))
+    pub(crate) fn take_hints(&self) -> Vec<Hint> {
+        let hints = self.hints.iter().filter_map(|slot| slot.swap(None));
+        hints.map(Arc::unwrap_or_clone).collect()
     }
 
-    /// The gauges are left at zero.
-    pub fn snapshot(&self) -> ServerStats {
+    pub(crate) fn snapshot(&self) -> ServerStats {
         let load = |counter: &AtomicU64| counter.load(Relaxed);
         ServerStats {
-            staked_connections: 0,
-            unstaked_connections: 0,
-            handshakes: 0,
-            reserved_handshakes: 0,
+            staked_connections: self.staked_connections.get(),
+            unstaked_connections: self.unstaked_connections.get(),
+            handshakes: self.handshakes.get(),
+            reserved_handshakes: self.reserved_handshakes.get(),
             admitted: load(&self.admitted),
             retries: load(&self.retries),
             unavailable: load(&self.unavailable),

@@ -27,12 +27,16 @@ struct Unfinished {
 }
 
 #[derive(Default)]
-pub struct Streams {
+pub(crate) struct Streams {
     unfinished: BTreeMap<StreamId, Unfinished>,
+    /// Their lengths so far, added up.
+    unfinished_bytes: usize,
+    /// When the server last dropped a datagram of the connection for lack of room.
+    held_back: Option<Instant>,
 }
 
 /// The parts of a connection that reading uses.
-pub struct ReadContext<'a> {
+pub(crate) struct ReadContext<'a> {
     pub quic: &'a mut Connection,
     pub buffers: &'a mut BufferEstimate,
     pub counters: &'a Counters,
@@ -40,13 +44,25 @@ pub struct ReadContext<'a> {
 }
 
 impl Streams {
-    pub fn unfinished(&self) -> usize {
+    pub(crate) fn unfinished(&self) -> usize {
         self.unfinished.len()
+    }
+
+    /// The most memory that the unfinished streams would take if they ended now. A consumer
+    /// may round the size of each up by this much.
+    pub(crate) fn unfinished_bytes(&self) -> usize {
+        const ROUNDING: usize = 256;
+        self.unfinished_bytes + ROUNDING * self.unfinished.len()
+    }
+
+    /// A stream's time limit starts anew, because the peer is not to blame for that delay.
+    pub(crate) fn note_held_back(&mut self, now: Instant) {
+        self.held_back = Some(now);
     }
 
     /// Reads all that has arrived, and delivers the finished streams. `pieces` names
     /// the stream of each frame since the last read, unless that frame opened it.
-    pub fn read(
+    pub(crate) fn read(
         &mut self,
         context: &mut ReadContext,
         pieces: &mut [StreamId],
@@ -74,6 +90,7 @@ impl Streams {
                         gaps: 0,
                         since: context.now,
                     };
+                    self.unfinished_bytes += scratch.len();
                     self.unfinished.insert(id, unfinished);
                     self.read_more(context, id, &mut deliver);
                     if self
@@ -98,8 +115,9 @@ impl Streams {
         let Some(unfinished) = self.unfinished.get_mut(&id) else {
             return;
         };
+        self.unfinished_bytes -= unfinished.bytes.len();
         match unfinished.read_in_any_order(context.quic, id) {
-            Ok(false) => return,
+            Ok(false) => return self.unfinished_bytes += unfinished.bytes.len(),
             Ok(true) => deliver(&unfinished.bytes),
             Err(refusal) => context.refuse(id, refusal),
         }
@@ -107,13 +125,18 @@ impl Streams {
     }
 
     /// Stops the streams that have outlasted `timeout`, and returns whether there were any.
-    pub fn expire(&mut self, context: &mut ReadContext, timeout: Duration) -> bool {
+    pub(crate) fn expire(&mut self, context: &mut ReadContext, timeout: Duration) -> bool {
         let before = self.unfinished.len();
         // Streams are first seen in the order of their IDs.
         while let Some(oldest) = self.unfinished.first_entry()
             && context.now - oldest.get().since > timeout
+            && self
+                .held_back
+                .is_none_or(|time| context.now - time > timeout)
         {
-            context.refuse(oldest.remove_entry().0, Refusal::StreamTimeout);
+            let (id, stream) = oldest.remove_entry();
+            self.unfinished_bytes -= stream.bytes.len();
+            context.refuse(id, Refusal::StreamTimeout);
         }
         self.unfinished.len() < before
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use sigverify_pipeline::SendStatus;
+use sigverify_base::SendStatus;
 use sigverify_quic::{Client, ClientOptions, Driver, Limits, MAX_STREAM_BYTES, Refusal};
 use tokio::task::spawn_blocking;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sigverify_quic::{Client, Driver, PoolOptions};
+use sigverify_quic::{Client, ClientOptions, Driver};
 use sigverify_testkit::{across_a_link, shell};
 
 use crate::forwarding::{numbered, options, send_all};
@@ -16,8 +16,13 @@ fn to_a_far_server(test: impl AsyncFnOnce(Tpu) + Send) {
     });
 }
 
-fn start(tpu: &Tpu, pool: PoolOptions) -> (Client, Driver) {
-    let client = Client::on_demand(tpu.address, &identity(1), options(1), pool);
+fn start(tpu: &Tpu, send_buffer: usize) -> (Client, Driver) {
+    let options = ClientOptions {
+        send_buffer,
+        dial_interval: Some(ClientOptions::AGAVE_DIAL_INTERVAL),
+        ..options(1)
+    };
+    let client = Client::new(tpu.address, &identity(1), options);
     let thread = Driver::client(&client).unwrap();
     (client, thread)
 }
@@ -27,7 +32,7 @@ fn a_client_starts_without_a_route_and_follows_the_hosts_address() {
     to_a_far_server(async |tpu| {
         shell("ip address del 10.9.0.1/24 dev wire");
         // Its time limit is a minute, so that cannot be what ends the old connection.
-        let (client, _thread) = start(&tpu, PoolOptions::default());
+        let (client, _thread) = start(&tpu, 4 << 20);
         until("a failure", || client.stats().failures > 0).await;
         for address in ["10.9.0.1", "10.9.0.3"] {
             shell(&format!("ip address add {address}/24 dev wire"));
@@ -44,9 +49,7 @@ fn a_client_starts_without_a_route_and_follows_the_hosts_address() {
 fn datagrams_wait_for_a_full_send_buffer() {
     to_a_far_server(async |tpu| {
         shell("tc qdisc add dev wire root tbf rate 20mbit burst 8kb limit 10mb");
-        let mut pool = PoolOptions::default();
-        pool.send_buffer = 4096;
-        let (client, _thread) = start(&tpu, pool);
+        let (client, _thread) = start(&tpu, 4096);
         until("a connection", || client.is_connected()).await;
         let buffers = std::process::Command::new("ss")
             .arg("-um")

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use sigverify_quic::{Client, ClientOptions, Driver, Limits, PoolOptions, Refusal};
+use sigverify_quic::{Client, ClientOptions, Driver, Limits, Refusal};
 use tokio::time::sleep;
 
 use crate::forwarding::{numbered, options, send_all};
 use crate::rig::*;
 
 fn start(tpu: &Tpu, options: ClientOptions, dial_interval: Option<Duration>) -> (Client, Driver) {
-    let mut pool = PoolOptions::default();
-    pool.dial_interval = dial_interval.unwrap_or(pool.dial_interval);
-    let client = Client::on_demand(tpu.address, &identity(1), options, pool);
+    let options = ClientOptions {
+        dial_interval: dial_interval.or(Some(ClientOptions::AGAVE_DIAL_INTERVAL)),
+        ..options
+    };
+    let client = Client::new(tpu.address, &identity(1), options);
     let thread = Driver::client(&client).unwrap();
     (client, thread)
 }

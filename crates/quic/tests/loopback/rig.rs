@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Connection, ConnectionError, Endpoint, TransportConfig};
-use sigverify_quic::{Consumer, Driver, Limits, Peer, Refusal, ServerState};
+use sigverify_quic::{Account, Consumer, Driver, Limits, Peer, Refusal, ServerState};
 use sigverify_udp::Listener;
 
 use crate::raw::Unmasking;
@@ -52,12 +52,18 @@ impl Record {
 pub const REFUSED_HOST: u8 = 66;
 
 impl Consumer for Record {
-    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+    fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
         (self.arrivals.lock().unwrap()).push((*peer, transaction.into()));
     }
 
-    fn is_behind_with(&self, peer: &Peer) -> bool {
-        self.behind.load(Relaxed) || self.throttled.get() == Some(&peer.address)
+    /// As Agave's for a near peer, so that the tests of memory meet narrow and wide windows.
+    fn window(&self, peer: &Peer, _: &Account, _: Duration) -> u32 {
+        (128 + peer.weight.unwrap_or(0) / 10).min(512)
+    }
+
+    fn stream_credit(&mut self, peer: &Peer, _: &Account, window: u32, unused: u32) -> u32 {
+        let is_behind = self.behind.load(Relaxed) || self.throttled.get() == Some(&peer.address);
+        if is_behind { 0 } else { window - unused }
     }
 
     fn refuses(&self, address: IpAddr) -> bool {

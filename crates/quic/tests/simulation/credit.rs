@@ -2,10 +2,9 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use sigverify_pipeline::Source;
-use sigverify_quic::{Consumer, Limits, Peer, Refusal};
+use sigverify_base::Source;
+use sigverify_quic::{Account, Consumer, Limits, Peer, Refusal};
 
 use crate::network::*;
 use crate::tls::{Credentials, identity};
@@ -20,11 +19,12 @@ struct Metered {
 }
 
 impl Consumer for Metered {
-    fn take(&mut self, _: &Peer, _: &[u8]) {
+    fn take(&mut self, _: &Peer, _: &Account, _: &[u8]) {
         self.taken += 1;
     }
 
-    fn stream_credit(&mut self, _: &Peer, wanted: u32, _: u32, _: Duration) -> u32 {
+    fn stream_credit(&mut self, _: &Peer, _: &Account, window: u32, unused: u32) -> u32 {
+        let wanted = window - unused;
         let granted = self.tokens.min(wanted);
         self.tokens -= granted;
         self.requests += 1;
@@ -64,7 +64,7 @@ fn host(peer: &Peer) -> usize {
 }
 
 impl Consumer for Weighing {
-    fn take(&mut self, peer: &Peer, _: &[u8]) {
+    fn take(&mut self, peer: &Peer, _: &Account, _: &[u8]) {
         self.1[host(peer)] += 1;
     }
 
@@ -106,9 +106,9 @@ fn a_server_that_is_the_bottleneck_shares_by_weight_and_stake_and_not_by_connect
 }
 
 #[test]
-fn an_idle_peer_with_some_credit_costs_no_requests() {
+fn an_idle_peer_with_most_of_its_window_costs_no_requests() {
     let mut network = Network::new(0, Limits::default(), Metered::default());
-    network.consumer.tokens = 3;
+    network.consumer.tokens = 500;
     network.dial(1, &Credentials::of(1));
     network.run_for(3 * SECOND);
     assert_eq!(network.consumer.requests, 1);

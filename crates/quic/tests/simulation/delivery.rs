@@ -59,7 +59,7 @@ fn a_stream_and_a_silent_connection_end_when_their_time_is_up() {
     network.tick = 10 * MILLISECOND;
     let address = network.dial(1, &Credentials::of(1));
     network.run_for(SECOND);
-    assert_eq!(network.peer(address).take_credit(), 128);
+    assert_eq!(network.peer(address).take_credit(), 512);
     let mut raw = network.take_over(address).unwrap();
     network.inject(address, raw.packets([stream_frame(0, 0, b"x", false)]));
     for (millis, stream, idle) in [(1900, 0, 0), (300, 1, 0), (27_000, 1, 0), (4000, 1, 1)] {

@@ -1,16 +1,27 @@
 //! The server's heap stays within what it accounts for, and that within its budgets.
 
-use sigverify_quic::{Limits, Peer, Refusal};
+use std::time::Duration;
+
+use sigverify_quic::{Account, Consumer, Limits, Peer, Refusal};
 
 use crate::attacks::Attack;
 use crate::network::*;
 use crate::tls::Credentials;
 
-type Discard = fn(&Peer, &[u8]);
+/// Keeps nothing, and gives the window that Agave gives an unstaked peer.
+struct Discard;
+
+impl Consumer for Discard {
+    fn take(&mut self, _: &Peer, _: &Account, _: &[u8]) {}
+
+    fn window(&self, _: &Peer, _: &Account, rtt: Duration) -> u32 {
+        128 * rtt.as_millis().clamp(50, 350) as u32 / 50
+    }
+}
 
 /// Runs the attack from `peers` distant hosts, and checks the heap at every step.
 fn run(attack: Attack, peers: u32, limits: Limits) -> Network<Discard> {
-    let mut network = Network::new(0, limits, (|_, _| ()) as Discard);
+    let mut network = Network::new(0, limits, Discard);
     (network.tick, network.path.delay) = (20 * MILLISECOND, 180 * MILLISECOND);
     let addresses =
         Vec::from_iter((0..peers).map(|host| network.dial(host, &attack.credentials(1))));

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sigverify_quic::{Consumer, Datagram, Limits, Peer, ServerEndpoint, ServerState};
+use sigverify_quic::{Account, Consumer, Datagram, Limits, Peer, ServerEndpoint, ServerState};
 
 use super::peer::ScriptedPeer;
 use super::raw::RawSender;
@@ -21,7 +21,7 @@ const SERVER_PORT: u16 = 9000;
 pub struct Recorder(pub Vec<(Peer, Vec<u8>)>);
 
 impl Consumer for Recorder {
-    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+    fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
         self.0.push((*peer, transaction.into()));
     }
 }

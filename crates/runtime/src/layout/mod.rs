@@ -37,6 +37,8 @@ pub struct Placement {
     /// A QUIC thread that only drives destinations has none.
     pub(crate) has_intake: bool,
     pub(crate) worker: Option<usize>,
+    /// The transport whose destinations it owns, and how many of those there are at the start.
+    pub(crate) owns: Option<(Scheme, usize)>,
     pub(crate) cpus: CpuSet,
     /// The NUMA node of the CPU that was chosen for it.
     pub(crate) node: usize,
@@ -128,6 +130,7 @@ impl Layout {
                         network: Some((Scheme::Quic, number)),
                         has_intake: has_quic,
                         worker: None,
+                        owns: None,
                         node: thread.node,
                         cpus: spare.next().unwrap_or_else(|| thread.cpus.clone()),
                     }),
@@ -136,6 +139,23 @@ impl Layout {
             threads.retain(|thread| thread.worker.is_some());
             for thread in &mut threads {
                 (thread.network, thread.has_intake) = (None, false);
+            }
+        }
+        // A worker with a thread to itself is woken first, so a lone packet stays on its thread.
+        let mut workers: Vec<_> = threads
+            .iter_mut()
+            .filter(|thread| thread.worker.is_some())
+            .collect();
+        workers.sort_by_key(|thread| thread.has_intake);
+        let candidates = [
+            (Scheme::Udp, workers),
+            (Scheme::Quic, quic.iter_mut().collect()),
+        ];
+        for (scheme, threads) in candidates {
+            let destinations = count(forward, scheme);
+            let owners = destinations.clamp(1, threads.len());
+            for thread in threads.into_iter().take(owners) {
+                thread.owns = Some((scheme, destinations.div_ceil(owners)));
             }
         }
         let standby = quic.pop_if(|_| wanted == 0);
@@ -150,6 +170,12 @@ impl Layout {
 
     pub(crate) fn standby(&self) -> Option<&Placement> {
         self.standby.as_ref()
+    }
+
+    /// For each thread that can own destinations, how many it has at the start.
+    pub(crate) fn owners(&self) -> impl Iterator<Item = usize> {
+        let threads = self.threads.iter().chain(&self.standby);
+        threads.filter_map(|thread| Some(thread.owns?.1))
     }
 
     /// How many threads verify.

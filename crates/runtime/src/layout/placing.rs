@@ -98,6 +98,7 @@ fn place(cpus: &[Cpu], ingest_threads: usize, workers: usize) -> Vec<Placement> 
         network: ingest.map(|number| (Scheme::Udp, number)),
         has_intake: ingest.is_some(),
         worker,
+        owns: None,
         cpus: CpuSet::from_iter([cpu.id]),
         node: cpu.node,
     };

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use sigverify_ed25519::{HotKey, Verifier};
-use sigverify_pipeline::{RejectObserver, SourceRules};
+use sigverify_pipeline::{Outlet, RejectObserver};
 
-use crate::destinations::SendableRoute;
+use crate::transport::Egress;
 
 /// Tables built in one idle moment: one vector's worth, so that packets hardly wait.
 const PRELOAD_STEP: usize = 8;
@@ -15,10 +15,9 @@ const PRELOAD_STEP: usize = 8;
 pub(crate) enum Command {
     /// Until this, a thread leaves its sockets and the batches alone.
     Start,
-    SetRules(Arc<SourceRules>),
-    SetForwardInvalid(bool),
     SetRejectObserver(Option<Arc<dyn RejectObserver>>),
-    SetRoutes(Vec<SendableRoute>),
+    /// Makes the thread a destination's owner.
+    Own(Box<Outlet>, Egress),
     /// The reply is how many of the keys have a table.
     Preload(Arc<[[u8; 32]]>, Sender<usize>),
     ReportHotKeys(Sender<Vec<HotKey>>),
@@ -35,7 +34,7 @@ pub(super) struct Preload {
 }
 
 impl Preload {
-    pub fn new(keys: Arc<[[u8; 32]]>, reply: Sender<usize>) -> Self {
+    pub(crate) fn new(keys: Arc<[[u8; 32]]>, reply: Sender<usize>) -> Self {
         Self {
             keys,
             done: 0,
@@ -46,7 +45,7 @@ impl Preload {
 
     /// Builds a few tables, and says whether there is more to do.
     #[cold]
-    pub fn step(&mut self, verifier: &mut Verifier) -> bool {
+    pub(crate) fn step(&mut self, verifier: &mut Verifier) -> bool {
         let Some(keys) = self.keys[self.done..].chunks(PRELOAD_STEP).next() else {
             // The asker may have given up.
             let _ = self.reply.send(self.built);

@@ -1,75 +1,26 @@
 //! Spawning the packet threads, reaching them, and hearing of their end.
 
 mod command;
+mod owner;
 mod packet_thread;
+mod status;
 
 use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::Waker;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use sigverify_pipeline::{Counter, Counters, Pipeline, ThreadActivity};
 use tokio::sync::Notify;
 
-use crate::hot_keys::NodeTables;
-use crate::transport::Transports;
-use crate::try_lock_cell::TryLockCell;
-use crate::{Placement, Spec, Warning, lock};
-pub(crate) use command::Command;
-use packet_thread::PacketThread;
-
-/// A thread with this many commands waiting is stuck.
-const MAX_PENDING_COMMANDS: usize = 16;
-
-/// What every thread is set up from.
-#[derive(Clone)]
-pub(crate) struct Shared {
-    pub spec: Arc<Spec>,
-    pub transports: Arc<Transports>,
-    pub pipeline: Pipeline,
-    pub tables: Arc<NodeTables>,
-    pub clock: Instant,
-    pub stopping: Arc<AtomicBool>,
-}
-
-/// What a thread shows of itself. It has cache lines of its own, as the thread writes it often.
-#[repr(align(128))]
-pub(crate) struct ThreadStatus {
-    pub name: String,
-    pub io: Option<&'static str>,
-    pub intake: Option<Arc<Counters>>,
-    pub worker: Option<Arc<Counters>>,
-    /// Its intake's and its worker's.
-    pub activity: Vec<Arc<ThreadActivity>>,
-    /// When it last went round its loop.
-    pub heartbeat: Counter,
-    pub verifier: TryLockCell<sigverify_ed25519::Stats>,
-}
-
-/// A running thread, as others reach it.
-pub(crate) struct ThreadHandle {
-    status: Arc<ThreadStatus>,
-    node: usize,
-    commands: Sender<Command>,
-    waker: Waker,
-}
-
-impl ThreadHandle {
-    pub fn send(&self, command: Command) {
-        // A thread that has ended needs no commands.
-        let _ = self.commands.send(command);
-        self.waker.wake_by_ref();
-    }
-
-    pub fn is_stuck(&self) -> bool {
-        self.commands.len() >= MAX_PENDING_COMMANDS
-    }
-}
+pub(crate) use self::command::Command;
+use self::packet_thread::PacketThread;
+pub(crate) use self::packet_thread::{Shared, ThreadHandle};
+pub(crate) use self::status::ThreadStatus;
+pub use self::status::VerifierStats;
+use crate::{Placement, Scheme, Warning, lock};
 
 type SetUpResult = anyhow::Result<(ThreadHandle, Vec<Warning>)>;
 
@@ -90,7 +41,7 @@ pub(crate) struct Threads {
 
 impl Threads {
     /// Returns once every thread has set itself up. After an error all have ended.
-    pub fn spawn(shared: Shared, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
+    pub(crate) fn spawn(shared: Shared, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
         let (report_death, deaths) = crossbeam_channel::unbounded();
         let mut threads = Self {
             handles: Vec::new(),
@@ -156,29 +107,32 @@ impl Threads {
         Ok(set_up)
     }
 
-    pub fn statuses(&self) -> Vec<Arc<ThreadStatus>> {
+    pub(crate) fn statuses(&self) -> Vec<Arc<ThreadStatus>> {
         let handles = self.handles.iter();
         handles.map(|thread| Arc::clone(&thread.status)).collect()
     }
 
-    /// In the order of their numbers.
-    pub fn workers(&self) -> impl Iterator<Item = &ThreadHandle> {
-        (self.handles.iter()).filter(|thread| thread.status.worker.is_some())
+    /// The threads that can own destinations of this transport. There is at least one.
+    pub(crate) fn owners(&self, scheme: Scheme) -> impl Iterator<Item = &ThreadHandle> + Clone {
+        let owns = move |(owned, _)| owned == scheme;
+        let threads = self.handles.iter();
+        threads.filter(move |thread| thread.placement.owns.is_some_and(owns))
     }
 
     /// The workers of a NUMA node share their tables, so one can act for all.
-    pub fn one_worker_per_node(&self) -> impl Iterator<Item = &ThreadHandle> {
+    pub(crate) fn one_worker_per_node(&self) -> impl Iterator<Item = &ThreadHandle> {
         let mut nodes = HashSet::new();
-        self.workers()
-            .filter(move |worker| nodes.insert(worker.node))
+        let placed = |thread: &&ThreadHandle| thread.placement.worker.is_some();
+        let workers = self.handles.iter().filter(placed);
+        workers.filter(move |worker| nodes.insert(worker.placement.node))
     }
 
-    pub fn send_to_all(&self, command: impl Fn() -> Command) {
+    pub(crate) fn send_to_all(&self, command: impl Fn() -> Command) {
         (self.handles.iter()).for_each(|thread| thread.send(command()));
     }
 
     /// Waits until a thread dies, and says why it did.
-    pub async fn failure(&self) -> anyhow::Error {
+    pub(crate) async fn failure(&self) -> anyhow::Error {
         loop {
             let died = self.failure.notify.notified();
             match self.failure.cause.get() {
@@ -189,7 +143,7 @@ impl Threads {
     }
 
     /// Waits for threads that have been told to stop.
-    pub fn join(&self, timeout: Duration) -> anyhow::Result<()> {
+    pub(crate) fn join(&self, timeout: Duration) -> anyhow::Result<()> {
         (self.handles.iter()).for_each(|thread| thread.waker.wake_by_ref());
         let result = self.deaths.recv_timeout(timeout);
         if let Some(cause) = self.failure.cause.get() {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use sigverify_base::Counter;
 use sigverify_chain_feed::Feed;
-use sigverify_pipeline::Counter;
 use sigverify_runtime::{Daemon, ListenerLimits, Monitor};
 
 use super::guard::GuardLink;

@@ -1,5 +1,6 @@
 //! The built daemon and its tools, over QUIC. benches/agave/quic has the tests against Agave.
 
+mod credit;
 mod filtering;
 #[path = "../harness/mod.rs"]
 mod harness;

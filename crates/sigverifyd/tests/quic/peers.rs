@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use sigverify_pipeline::{Clock, Rate, RateLimiter};
+use sigverify_base::{Account, Clock, Rate, RateLimiter};
 use sigverify_quic::{
     Client, ClientOptions, Consumer, Driver, Identity, Limits, Peer, ServerState,
 };
@@ -41,6 +41,11 @@ impl Sender {
         Self { client, _thread }
     }
 
+    /// Waits for its first grant.
+    pub fn await_credit(&self) {
+        wait_for("credit", || self.client.is_connected().then_some(()));
+    }
+
     /// Returns how many there were streams for.
     pub fn try_send(&self, packets: &[Generated]) -> usize {
         let bytes = packets.iter().map(|packet| &packet.bytes[..]);
@@ -63,11 +68,12 @@ struct Collector {
 }
 
 impl Consumer for Collector {
-    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+    fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
         let _ = self.arrive.send((*peer, transaction.to_vec()));
     }
 
-    fn stream_credit(&mut self, _: &Peer, wanted: u32, _: u32, _: Duration) -> u32 {
+    fn stream_credit(&mut self, _: &Peer, _: &Account, window: u32, unused: u32) -> u32 {
+        let wanted = window - unused;
         let acquire = |rate| self.limiter.acquire_up_to(rate, wanted, self.clock.now());
         self.rate.map_or(wanted, acquire)
     }
@@ -91,7 +97,10 @@ impl Validator {
 
     /// It grants this many streams a second.
     pub fn slow(rate: u32) -> Self {
-        Self::start(([127, 0, 0, 1], 0).into(), Some(Rate::per_second(rate, 4)))
+        Self::start(
+            ([127, 0, 0, 1], 0).into(),
+            Some(Rate::per_second(rate, rate / 25)),
+        )
     }
 
     fn start(address: SocketAddr, rate: Option<Rate>) -> Self {

@@ -16,7 +16,7 @@ const PAGE_ALIGNMENT: usize = 64 << 10;
 ///
 /// Each buffer is either the kernel's, from [`Self::give_back`] until a completion
 /// names it, or ours.
-pub struct BufferRing {
+pub(crate) struct BufferRing {
     memory: NonNull<u8>,
     /// How much of each buffer the kernel may fill.
     buffer_size: u32,
@@ -24,7 +24,7 @@ pub struct BufferRing {
 }
 
 impl BufferRing {
-    pub const BUFFERS: u16 = 256;
+    pub(crate) const BUFFERS: u16 = 256;
     const ENTRIES_SIZE: usize = Self::BUFFERS as usize * size_of::<BufRingEntry>();
     const LAYOUT: Layout = match Layout::from_size_align(
         Self::ENTRIES_SIZE + Self::BUFFERS as usize * BUFFER_STRIDE,
@@ -35,7 +35,7 @@ impl BufferRing {
     };
 
     /// Makes a ring with all of its buffers on offer.
-    pub fn new(buffer_size: usize) -> Self {
+    pub(crate) fn new(buffer_size: usize) -> Self {
         assert!(buffer_size <= BUFFER_STRIDE);
         // SAFETY: the layout is not empty.
         let memory = NonNull::new(unsafe { alloc::alloc_zeroed(Self::LAYOUT) });
@@ -53,7 +53,7 @@ impl BufferRing {
     ///
     /// # Safety
     /// `self` must not be dropped while such a request is in flight.
-    pub unsafe fn register(&self, uring: &IoUring, group: u16) -> io::Result<()> {
+    pub(crate) unsafe fn register(&self, uring: &IoUring, group: u16) -> io::Result<()> {
         let (submitter, entries) = (uring.submitter(), self.entries() as u64);
         // SAFETY: the entries and buffers are valid for as long as the caller has promised.
         unsafe { submitter.register_buf_ring_with_flags(entries, Self::BUFFERS, group, 0) }
@@ -64,7 +64,7 @@ impl BufferRing {
     /// # Safety
     /// The buffer must be ours.
     #[inline]
-    pub unsafe fn filled(&self, id: u16, length: usize) -> &[u8] {
+    pub(crate) unsafe fn filled(&self, id: u16, length: usize) -> &[u8] {
         assert!(length <= BUFFER_STRIDE);
         // SAFETY: the range is inside the zeroed allocation. The kernel doesn't write to a
         // buffer that is ours, and it can't be given back during this borrow.
@@ -73,7 +73,7 @@ impl BufferRing {
 
     /// Queues a buffer for the kernel, which sees it after [`Self::publish`].
     #[inline]
-    pub fn give_back(&mut self, id: u16) {
+    pub(crate) fn give_back(&mut self, id: u16) {
         let position = usize::from(self.tail % Self::BUFFERS);
         // SAFETY: the position is inside the ring. With deferred task work the kernel reads
         // entries only during this thread's system calls, so not during this borrow.
@@ -85,7 +85,7 @@ impl BufferRing {
     }
 
     #[inline]
-    pub fn publish(&mut self) {
+    pub(crate) fn publish(&mut self) {
         // SAFETY: `entries` is the start of a live, aligned ring.
         unsafe { BufRingEntry::publish_tail(self.entries(), self.tail) }
     }

@@ -6,8 +6,8 @@ use std::{io, ptr};
 
 use sigverify_host::EventFd;
 
-use super::{BUFFER_STRIDE, NAME_SIZE, check, empty_header, parse_source, tolerate};
-use crate::{Datagram, Listener, MAX_DATAGRAM};
+use super::{BUFFER_STRIDE, NAME_SIZE, SharedSocket, check, empty_header, parse_source, tolerate};
+use crate::{Datagram, MAX_DATAGRAM};
 
 /// Datagrams in one system call.
 const BATCH: usize = 64;
@@ -22,8 +22,8 @@ struct Slot {
 
 const _: () = assert!(size_of::<Slot>() == BUFFER_STRIDE);
 
-pub struct MmsgReceiver {
-    listeners: Vec<Listener>,
+pub(crate) struct MmsgReceiver {
+    listeners: Vec<SharedSocket>,
     next_listener: usize,
     event_fd: EventFd,
     /// The eventfd, then the listeners.
@@ -34,7 +34,7 @@ pub struct MmsgReceiver {
 }
 
 impl MmsgReceiver {
-    pub fn new(listeners: &[Listener], event_fd: &EventFd) -> Self {
+    pub(crate) fn new(listeners: &[SharedSocket], event_fd: &EventFd) -> Self {
         let empty_slot = Slot {
             name: [0; NAME_SIZE],
             iovec: libc::iovec {
@@ -58,7 +58,7 @@ impl MmsgReceiver {
         }
         let watched = [event_fd.as_fd()]
             .into_iter()
-            .chain(listeners.iter().map(Listener::as_fd))
+            .chain(listeners.iter().map(AsFd::as_fd))
             .map(|descriptor| libc::pollfd {
                 fd: descriptor.as_raw_fd(),
                 events: libc::POLLIN,
@@ -75,7 +75,11 @@ impl MmsgReceiver {
         }
     }
 
-    pub fn receive(&mut self, max: usize, mut each: impl FnMut(Datagram<'_>)) -> io::Result<usize> {
+    pub(crate) fn receive(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(Datagram<'_>),
+    ) -> io::Result<usize> {
         let mut total = 0;
         let mut emptied_in_a_row = 0;
         while total < max && emptied_in_a_row < self.listeners.len() {
@@ -118,7 +122,7 @@ impl MmsgReceiver {
         }))
     }
 
-    pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+    pub(crate) fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let timeout = libc::timespec {
             tv_sec: timeout.as_secs() as _,
             tv_nsec: timeout.subsec_nanos() as _,
@@ -132,7 +136,7 @@ impl MmsgReceiver {
         Ok(())
     }
 
-    pub fn stop_intake(&mut self) {
+    pub(crate) fn stop_intake(&mut self) {
         self.watched.truncate(1);
         self.listeners.clear();
     }

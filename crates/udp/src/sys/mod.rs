@@ -1,15 +1,18 @@
 //! The system calls, behind safe interfaces. All of the crate's `unsafe` is here.
 
 mod buffer_ring;
-pub mod mmsg;
-pub mod options;
-pub mod sendmmsg;
-pub mod uring;
+pub(crate) mod mmsg;
+pub(crate) mod options;
+pub(crate) mod sendmmsg;
+pub(crate) mod uring;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use crate::MAX_DATAGRAM;
+
+/// A socket that stays open for as long as a receiver reads it.
+pub(crate) type SharedSocket = std::sync::Arc<dyn std::os::fd::AsFd + Send + Sync>;
 
 /// Room for a `sockaddr_in` or a `sockaddr_in6`.
 const NAME_SIZE: usize = 32;

@@ -26,13 +26,13 @@ fn get<const N: usize>(socket: &Socket, level: c_int, name: c_int) -> io::Result
 }
 
 /// The receive buffer, without the doubling that the kernel adds for its overhead.
-pub fn receive_buffer(socket: &Socket) -> io::Result<usize> {
+pub(crate) fn receive_buffer(socket: &Socket) -> io::Result<usize> {
     Ok(socket.recv_buffer_size()? / 2)
 }
 
 /// Raises the receive buffer towards `size`: past `rmem_max` with CAP_NET_ADMIN,
 /// and otherwise up to it.
-pub fn grow_receive_buffer(socket: &Socket, size: usize) -> io::Result<()> {
+pub(crate) fn grow_receive_buffer(socket: &Socket, size: usize) -> io::Result<()> {
     let (size, current) = (size.min(MAX_BUFFER), receive_buffer(socket)?);
     if current >= size || set(socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, size as _).is_ok() {
         return Ok(());
@@ -48,27 +48,27 @@ pub fn grow_receive_buffer(socket: &Socket, size: usize) -> io::Result<()> {
 }
 
 /// Sets the send buffer: past `wmem_max` with CAP_NET_ADMIN, and otherwise up to it.
-pub fn set_send_buffer(socket: &Socket, size: usize) -> io::Result<()> {
+pub(crate) fn set_send_buffer(socket: &Socket, size: usize) -> io::Result<()> {
     let size = size.min(MAX_BUFFER);
     set(socket, libc::SOL_SOCKET, libc::SO_SNDBUFFORCE, size as _)
         .or_else(|_| socket.set_send_buffer_size(size))
 }
 
 /// Has the kernel deliver datagrams one by one, never merged.
-pub fn disable_gro(socket: &Socket) {
+pub(crate) fn disable_gro(socket: &Socket) {
     // A kernel that doesn't know the option doesn't merge.
     let _ = set(socket, libc::SOL_UDP, libc::UDP_GRO, 0);
 }
 
 /// Whether the kernel knows GSO. One that doesn't would ignore the segment size,
 /// and send all the segments as one long datagram.
-pub fn knows_gso(socket: &Socket) -> bool {
+pub(crate) fn knows_gso(socket: &Socket) -> bool {
     get::<1>(socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok()
 }
 
 /// Has a send fail with ENOBUFS when the device's queue drops it, instead of
 /// reporting success.
-pub fn report_queue_drops(socket: &Socket, ipv6: bool) -> io::Result<()> {
+pub(crate) fn report_queue_drops(socket: &Socket, ipv6: bool) -> io::Result<()> {
     if ipv6 {
         set(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)
     } else {
@@ -78,7 +78,7 @@ pub fn report_queue_drops(socket: &Socket, ipv6: bool) -> io::Result<()> {
 
 /// The longest payload that reaches a connected socket's peer unfragmented, as far
 /// as the kernel knows.
-pub fn unfragmented_payload(socket: &Socket, ipv6: bool) -> io::Result<usize> {
+pub(crate) fn unfragmented_payload(socket: &Socket, ipv6: bool) -> io::Result<usize> {
     let ([mtu], headers) = if ipv6 {
         (get(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU)?, 40 + 8)
     } else {
@@ -89,7 +89,7 @@ pub fn unfragmented_payload(socket: &Socket, ipv6: bool) -> io::Result<usize> {
 
 /// Dissolves a socket's association, which frees the source address and port that the
 /// kernel chose for it; see `AF_UNSPEC` in connect(2).
-pub fn disconnect(socket: &Socket) -> io::Result<()> {
+pub(crate) fn disconnect(socket: &Socket) -> io::Result<()> {
     let address = libc::sockaddr {
         sa_family: libc::AF_UNSPEC as _,
         sa_data: [0; 14],
@@ -100,12 +100,12 @@ pub fn disconnect(socket: &Socket) -> io::Result<()> {
 }
 
 /// The part of `SO_MEMINFO` that concerns receiving.
-pub struct MemoryInfo {
+pub(crate) struct MemoryInfo {
     pub queued: u32,
     pub drops: u32,
 }
 
-pub fn memory_info(socket: &Socket) -> io::Result<MemoryInfo> {
+pub(crate) fn memory_info(socket: &Socket) -> io::Result<MemoryInfo> {
     const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
     let words = get::<{ DROPS + 1 }>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO)?;
     Ok(MemoryInfo {

@@ -31,7 +31,7 @@ impl SegmentSize {
 }
 
 /// The arrays that `sendmmsg` reads, kept from batch to batch so as not to allocate.
-pub struct SendBuffers {
+pub(crate) struct SendBuffers {
     datagrams: Vec<libc::iovec>,
     gathered: Vec<libc::iovec>,
     controls: Vec<SegmentSize>,
@@ -42,7 +42,7 @@ pub struct SendBuffers {
 unsafe impl Send for SendBuffers {}
 
 impl SendBuffers {
-    pub fn with_capacity(datagrams: usize) -> Self {
+    pub(crate) fn with_capacity(datagrams: usize) -> Self {
         Self {
             datagrams: Vec::with_capacity(datagrams),
             gathered: Vec::with_capacity(datagrams),
@@ -51,7 +51,7 @@ impl SendBuffers {
         }
     }
 
-    pub fn load<'a>(&mut self, datagrams: impl Iterator<Item = &'a [u8]>) -> Batch<'_, 'a> {
+    pub(crate) fn load<'a>(&mut self, datagrams: impl Iterator<Item = &'a [u8]>) -> Batch<'_, 'a> {
         self.headers.clear();
         self.datagrams.clear();
         self.datagrams.extend(datagrams.map(|bytes| libc::iovec {
@@ -66,14 +66,14 @@ impl SendBuffers {
 }
 
 /// Send buffers loaded with datagrams, which stay borrowed for as long as this lives.
-pub struct Batch<'buffers, 'data> {
+pub(crate) struct Batch<'buffers, 'data> {
     buffers: &'buffers mut SendBuffers,
     datagrams: PhantomData<&'data [u8]>,
 }
 
 impl Batch<'_, '_> {
     /// The datagrams, in the order in which they were loaded.
-    pub fn segments(&self) -> impl Iterator<Item = Segment> {
+    pub(crate) fn segments(&self) -> impl Iterator<Item = Segment> {
         let datagrams = self.buffers.datagrams.iter().enumerate();
         datagrams.map(|(index, datagram)| Segment {
             index,
@@ -82,7 +82,7 @@ impl Batch<'_, '_> {
     }
 
     /// Builds a header for each message.
-    pub fn compose(&mut self, segments: &[Segment], messages: &[Message]) {
+    pub(crate) fn compose(&mut self, segments: &[Segment], messages: &[Message]) {
         let SendBuffers {
             datagrams,
             gathered,
@@ -111,7 +111,7 @@ impl Batch<'_, '_> {
 
     /// Sends messages from number `first` on, and returns how many. An error
     /// concerns message `first`; sendmmsg(2) does not report a later message's.
-    pub fn send(&mut self, socket: &Socket, first: usize) -> io::Result<usize> {
+    pub(crate) fn send(&mut self, socket: &Socket, first: usize) -> io::Result<usize> {
         let headers = &mut self.buffers.headers[first..];
         let count = headers.len().min(MAX_MESSAGES);
         // SAFETY: `compose` pointed the headers into vectors that have not changed since,

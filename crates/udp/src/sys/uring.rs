@@ -13,8 +13,8 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode};
 use sigverify_host::EventFd;
 
 use super::buffer_ring::BufferRing;
-use super::{NAME_SIZE, empty_header, is_transient, parse_source, tolerate};
-use crate::{Datagram, Listener, MAX_DATAGRAM};
+use super::{NAME_SIZE, SharedSocket, empty_header, is_transient, parse_source, tolerate};
+use crate::{Datagram, MAX_DATAGRAM};
 
 /// A buffer holds an `io_uring_recvmsg_out`, the source address, and the payload.
 #[repr(C)]
@@ -26,7 +26,7 @@ struct Prefix {
     name: [u8; NAME_SIZE],
 }
 
-pub struct UringReceiver {
+pub(crate) struct UringReceiver {
     uring: IoUring,
     /// A request's user data is its socket's position here, or one past the end for
     /// the eventfd.
@@ -40,13 +40,13 @@ pub struct UringReceiver {
 }
 
 struct Socket {
-    listener: Listener,
+    listener: SharedSocket,
     /// Its own, so that a flood on another socket can't use them up.
     buffers: BufferRing,
 }
 
 impl UringReceiver {
-    pub fn new(listeners: &[Listener], event_fd: &EventFd) -> io::Result<Self> {
+    pub(crate) fn new(listeners: &[SharedSocket], event_fd: &EventFd) -> io::Result<Self> {
         let requests = listeners.len() as u32 + 1;
         // Room for a completion for every buffer, and the end of every request.
         let completions = listeners.len() as u32 * u32::from(BufferRing::BUFFERS) + 4 * requests;
@@ -101,7 +101,11 @@ impl UringReceiver {
         Ok(())
     }
 
-    pub fn receive(&mut self, max: usize, mut each: impl FnMut(Datagram<'_>)) -> io::Result<usize> {
+    pub(crate) fn receive(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(Datagram<'_>),
+    ) -> io::Result<usize> {
         let mut total = 0;
         while total < max {
             let completion = self.uring.completion().next();
@@ -162,7 +166,7 @@ impl UringReceiver {
         Ok(!self.uring.completion().is_empty())
     }
 
-    pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+    pub(crate) fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let timeout = Timespec::from(timeout);
         let arguments = SubmitArgs::new().timespec(&timeout);
         // Otherwise an idle daemon shows up as a CPU stuck in I/O wait.
@@ -175,7 +179,7 @@ impl UringReceiver {
         tolerate(submitter.submit_with_args_and_flags(1, &arguments, flags)).map(drop)
     }
 
-    pub fn stop_intake(&mut self) -> io::Result<()> {
+    pub(crate) fn stop_intake(&mut self) -> io::Result<()> {
         self.stopped = true;
         // A request that is only queued can't be cancelled.
         self.uring.submit()?;

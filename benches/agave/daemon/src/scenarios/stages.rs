@@ -7,7 +7,6 @@
 use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -15,9 +14,10 @@ use anyhow::ensure;
 use sigverify_ed25519::{Backend, Item, Verifier};
 use sigverify_host::{EventFd, pin};
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Destination, Fate, Intake, Listeners, Pipeline, Route, Verify, Worker,
+    Arrival, Clock, Config, Intake, Ledger, Listeners, Outlet, Pipeline, Policy, Route, Transport,
+    Verify, Worker,
 };
-use sigverify_udp::{Io, Listener, Receiver, SendOptions, Sender};
+use sigverify_udp::{Io, Listener, Receiver, SendOptions, SendStatus, Sender};
 
 use super::{AGAVE, Bench, Rows, require_uring};
 use crate::load::{self, Sink};
@@ -111,7 +111,7 @@ struct Costs {
     /// Parsing, the repeat table, the fair queue and batching.
     intake: Duration,
     verify: Duration,
-    /// All that a worker does but verifying and sending.
+    /// All that a worker and the destination's owner do but verifying and sending.
     worker: Duration,
     send: Duration,
 }
@@ -148,11 +148,11 @@ impl<V: Verify> Verify for Timed<V> {
     }
 }
 
-impl Destination for Timed<Sender> {
-    fn send(&mut self, packets: &[&[u8]], fates: &mut [Fate]) {
+impl Transport for Timed<Sender> {
+    fn send(&mut self, packets: &[&[u8]], statuses: &mut [SendStatus]) {
         let start = Instant::now();
         let sent = self.inner.send(packets.iter().copied());
-        fates.copy_from_slice(sent);
+        statuses.copy_from_slice(sent);
         self.spent.set(self.spent.get() + start.elapsed());
     }
 }
@@ -164,7 +164,9 @@ struct Stages<V> {
     intake: Intake,
     worker: Worker<Timed<V>>,
     verifying: Rc<Cell<Duration>>,
-    sending: Rc<Cell<Duration>>,
+    outlet: Outlet,
+    ledger: Ledger,
+    sender: Timed<Sender>,
     clock: Instant,
 }
 
@@ -200,8 +202,10 @@ impl<V: Verify> Stages<V> {
             if !self.worker.step(&self.clock) {
                 return Ok(count);
             }
+            self.outlet
+                .step(&mut self.sender, &self.ledger, &self.clock);
             start = Instant::now();
-            let (verifying, sending) = (self.verifying.take(), self.sending.take());
+            let (verifying, sending) = (self.verifying.take(), self.sender.spent.take());
             costs.worker += start - dispatched - verifying - sending;
             costs.verify += verifying;
             costs.send += sending;
@@ -215,31 +219,36 @@ fn measure(bench: &Bench, variant: &Variant, verifier: impl Verify) -> anyhow::R
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &Default::default())?;
     let mut sender = load::sender(2, listener.local_addr())?;
     let verifying = Rc::default();
-    let pipeline = Pipeline::new(&Config::default(), 1);
+    let (pipeline, mut control) = Pipeline::new(&Config::default(), 1, None);
+    let waker = || Waker::noop().clone();
+    let outlet = control.open("sink", waker());
+    let route = Route {
+        destination: outlet.destination().clone(),
+        listeners: Listeners::ALL,
+        rate: None,
+    };
+    control.set_policy(Policy {
+        routes: vec![route],
+        ..Policy::default()
+    });
+    let verifier = Timed {
+        inner: verifier,
+        spent: Rc::clone(&verifying),
+    };
     let mut stages = Stages {
         receiver: Receiver::new(&[listener], *io, EventFd::new()?)?,
         received: vec![Vec::new(); BATCH],
-        intake: Intake::new(&pipeline, Waker::noop().clone()),
-        worker: Worker::new(
-            &pipeline,
-            Timed {
-                inner: verifier,
-                spent: Rc::clone(&verifying),
-            },
-        ),
+        intake: Intake::new(&pipeline, waker()),
+        worker: Worker::new(&pipeline, 0, verifier, waker()),
         verifying,
-        sending: Rc::default(),
+        outlet,
+        ledger: pipeline.ledger(),
+        sender: Timed {
+            inner: Sender::connect(sink.address(), options)?,
+            spent: Rc::default(),
+        },
         clock: Instant::now(),
     };
-    stages.worker.set_routes(vec![Route::new(
-        Box::new(Timed {
-            inner: Sender::connect(sink.address(), options)?,
-            spent: Rc::clone(&stages.sending),
-        }),
-        Listeners::ALL,
-        Arc::default(),
-        Arc::default(),
-    )]);
 
     let packets = &workload.packets[..PACKETS.min(workload.packets.len())];
     let (warm_up, timed) = packets.split_at(packets.len() / 4);

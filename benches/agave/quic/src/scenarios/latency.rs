@@ -1,12 +1,13 @@
 //! From a sender to solana-streamer's output: directly, and through the daemon.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use sigverify_agave_quic::Streamer;
-use sigverify_agave_quic::harness::DEADLINE;
+use sigverify_agave_quic::harness::{BINARY, DEADLINE, Launch};
 
 use super::{Bench, DAEMON, SENDER, WARM_UP};
 use crate::report::Row;
@@ -17,13 +18,14 @@ const SAMPLES: usize = 1000;
 const PAUSE: Duration = Duration::from_micros(500);
 
 pub fn measure(bench: &Bench) -> anyhow::Result<Row> {
+    if let Some(other) = &bench.against {
+        return against(bench, other);
+    }
     let mut rounds = Vec::new();
     for _ in 0..bench.rounds {
         let streamer = bench.streamer(bench.cpus.load(), SENDER)?;
         let direct = quantiles(bench, streamer.address, &streamer)?;
-        let streamer = bench.streamer(bench.cpus.load(), DAEMON)?;
-        let daemon = bench.daemon(&format!("quic://{}", streamer.address))?;
-        rounds.push((direct, quantiles(bench, daemon.listener(0), &streamer)?));
+        rounds.push((direct, through(bench, Path::new(BINARY))?));
     }
     let ratios = rounds.iter().map(|(direct, ours)| direct[0] / ours[0]);
     let baseline = "the median straight into solana-streamer 4.2.2";
@@ -36,6 +38,31 @@ pub fn measure(bench: &Bench) -> anyhow::Result<Row> {
             "added_p50_us",
             rounds.iter().map(|round| round.1[0] - round.0[0]),
         ))
+}
+
+fn against(bench: &Bench, other: &Path) -> anyhow::Result<Row> {
+    let round = |_| {
+        Ok([
+            through(bench, Path::new(BINARY))?[0],
+            through(bench, other)?[0],
+        ])
+    };
+    let rounds: Vec<_> = (0..bench.rounds)
+        .map(round)
+        .collect::<anyhow::Result<_>>()?;
+    let ratios = rounds.iter().map(|[ours, other]| other / ours);
+    Ok(
+        Row::new("other-build/latency", "another build of the daemon", ratios)
+            .figure("p50_us", rounds.iter().map(|round| round[0]))
+            .figure("baseline_p50_us", rounds.iter().map(|round| round[1])),
+    )
+}
+
+fn through(bench: &Bench, binary: &Path) -> anyhow::Result<[f64; 2]> {
+    let streamer = bench.streamer(bench.cpus.load(), DAEMON)?;
+    let launch = Launch::with_defaults().binary(binary);
+    let daemon = bench.daemon_from(launch, &format!("quic://{}", streamer.address))?;
+    quantiles(bench, daemon.listener(0), &streamer)
 }
 
 /// The median and the 99th percentile, in microseconds, of one transaction at a time.

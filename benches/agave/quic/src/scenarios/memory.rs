@@ -6,8 +6,7 @@ use std::num::NonZeroU16;
 use anyhow::{Context, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use sigverify_agave_quic::harness::{Daemon, Launch, Peer, wait_for};
-use sigverify_quic::{Client, ClientOptions, Identity};
-use tokio::runtime::Builder;
+use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 
 use super::{Bench, Sender};
 use crate::report::Row;
@@ -60,23 +59,19 @@ fn added_mebibytes(bench: &Bench) -> anyhow::Result<f64> {
     drop(_thread);
     let before = resident_mebibytes(&daemon)?;
 
-    let runtime = Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build()?;
-    let connect = |host| {
+    let mut threads = Vec::new();
+    let mut connect = |host| {
         let options = ClientOptions {
             connections: NonZeroU16::new(CONNECTIONS_EACH).unwrap(),
             from: Some([127, 0, 2, host].into()),
             ..ClientOptions::default()
         };
         let client = Client::new(to, &Identity::generate(), options);
-        let running = client.clone();
-        runtime.spawn(async move { running.run().await });
+        threads.push(Driver::client(&client).expect("a thread for the client"));
         client
     };
     for wave in Vec::from_iter(1..=ADDRESSES).chunks(10) {
-        for client in Vec::from_iter(wave.iter().copied().map(connect)) {
+        for client in Vec::from_iter(wave.iter().copied().map(&mut connect)) {
             let all_up = || client.stats().connections == u64::from(CONNECTIONS_EACH);
             wait_for("connections", || all_up().then_some(()));
             // Each call starts from the next connection.

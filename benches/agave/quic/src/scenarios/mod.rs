@@ -1,5 +1,6 @@
 //! What is measured. Every trial has a new daemon or server, and every round measures its own baseline.
 
+mod distance;
 mod inbound;
 mod latency;
 mod memory;
@@ -26,12 +27,17 @@ use crate::workload::Workload;
 
 type Scenario = (&'static str, fn(&Bench) -> anyhow::Result<Row>);
 
-pub const SCENARIOS: [Scenario; 5] = [
+/// These take minutes, and run only when they are named.
+pub const ON_REQUEST: [&str; 2] = ["bursts", "loss"];
+
+pub const SCENARIOS: [Scenario; 7] = [
     ("in", inbound::measure),
     ("out", outbound::measure),
     ("through", through::measure),
     ("memory", memory::measure),
     ("latency", latency::measure),
+    ("bursts", distance::bursts),
+    ("loss", distance::loss),
 ];
 
 /// The numbers of the keys.

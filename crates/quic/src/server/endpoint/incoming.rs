@@ -4,33 +4,28 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use quinn_proto::{ConnectionHandle, DatagramEvent, Incoming, Transmit};
+use quinn_proto::{ConnectionEvent, ConnectionHandle, DatagramEvent, Incoming, Transmit};
 
 use super::ServerEndpoint;
 use crate::server::connection::ServerConnection;
 use crate::server::diagnosis::long_header_version;
 use crate::server::handshakes::{Admission, Permit};
-use crate::server::window::unused_credit;
 use crate::server::{BadDatagram, Consumer, HandshakeFailure, Refusal};
-use crate::{Datagram, ping};
+use crate::{Datagram, MAX_STREAM_BYTES, ping};
+
+/// A sender that loses no packets has at most two streams unfinished.
+const FEW_UNFINISHED_BYTES: usize = 2 * MAX_STREAM_BYTES;
 
 impl ServerEndpoint {
     pub(super) fn handle_datagram(
         &mut self,
         datagram: Datagram,
-        consumer: &impl Consumer,
+        consumer: &mut impl Consumer,
         now: Instant,
     ) {
         let response = match datagram.deliver(&mut self.endpoint, now, &mut self.buffer) {
             Some(DatagramEvent::ConnectionEvent(ConnectionHandle(id), event)) => {
-                let available = self.unavailable_since.is_none();
-                // Handling a packet acknowledges it. One that may hold streams
-                // which nobody can take is dropped, and the peer sends it again.
-                if let Some(connection) = self.touch(id)
-                    && (available || unused_credit(&connection.quic) == 0)
-                {
-                    connection.quic.handle_event(event);
-                }
+                self.handle_packet(id, event, datagram.bytes.len(), consumer, now);
                 None
             }
             Some(DatagramEvent::NewConnection(incoming)) => self.admit(incoming, consumer, now),
@@ -39,6 +34,35 @@ impl ServerEndpoint {
         };
         if let Some(response) = response {
             self.responses.push((response, self.buffer.clone()));
+        }
+    }
+
+    /// Handling a packet acknowledges it. So one that may hold streams which the consumer cannot
+    /// take is dropped, and the peer sends it again.
+    fn handle_packet(
+        &mut self,
+        id: usize,
+        event: ConnectionEvent,
+        len: usize,
+        consumer: &mut impl Consumer,
+        now: Instant,
+    ) {
+        // One packet can finish all of a connection's unfinished streams. If those are large,
+        // it is delivered alone, so that no other packet is let in on the same room.
+        let connection = self.connections.get(id).and_then(Option::as_ref);
+        let is_alone =
+            connection.is_some_and(|known| known.unfinished_bytes() > FEW_UNFINISHED_BYTES);
+        if is_alone {
+            self.process_events(consumer, now);
+        }
+        let is_available = self.unavailable_since.is_none();
+        if let Some(connection) = self.touch(id)
+            && connection.admit_datagram(len, is_available, consumer, now)
+        {
+            connection.quic.handle_event(event);
+        }
+        if is_alone {
+            self.process_events(consumer, now);
         }
     }
 

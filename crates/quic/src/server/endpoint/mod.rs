@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use quinn_proto::{ConnectionHandle, Endpoint, Transmit};
 
@@ -27,17 +27,20 @@ const BACKLOGGED_GRANT_BUDGET: u32 = 128;
 /// So few are also still in the CPU's cache when they are read.
 const DATAGRAMS_PER_READ: usize = 32;
 
+/// A sleep lasts at least this long for quinn's timers, so that several share one wake-up.
+const TIMER_SLACK: Duration = Duration::from_millis(1);
+
 /// The state machine of a [`Server`](crate::Server), with no socket and no clock.
 ///
 /// One step is [`receive`](Self::receive), [`grant_streams`](Self::grant_streams)
-/// and [`transmit`](Self::transmit). A step is due when datagrams arrive, at the
-/// [`deadline`](Self::deadline), and while it [has grants to make](Self::has_grants_to_make).
+/// and [`transmit`](Self::transmit). A step is due when datagrams arrive, and at the
+/// [`deadline`](Self::deadline).
 pub struct ServerEndpoint {
     endpoint: Endpoint,
     ids: Arc<ConnectionIds>,
     state: Arc<ServerState>,
     /// The state's limits, stakes and requests to close, as of the latest review.
-    limits: Limits,
+    limits: Arc<Limits>,
     stakes: Arc<Stakes>,
     close_requests: u64,
     /// Indexed by quinn's handles, which it reuses. So the lists below may name a
@@ -65,7 +68,7 @@ impl ServerEndpoint {
         Self {
             endpoint: Endpoint::new(config.into(), server_config, false, Some(seed)),
             ids,
-            limits: state.limits(),
+            limits: state.limits.load_full(),
             stakes: state.stakes(),
             close_requests: state.close_requests.load(Relaxed),
             state,
@@ -84,14 +87,14 @@ impl ServerEndpoint {
     }
 
     /// When the next step is due, if no datagram arrives first.
-    pub fn deadline(&self) -> Instant {
-        let timer = self.timers.first().map(|&(time, _)| time);
-        (timer.into_iter().chain(self.grants.deadline())).fold(self.next_review, Instant::min)
-    }
-
-    /// Whether connections wait only for their turn, so that another step is due at once.
-    pub fn has_grants_to_make(&self) -> bool {
-        !self.grants.ready.is_empty()
+    pub fn deadline(&self, now: Instant) -> Instant {
+        let timer = self
+            .timers
+            .first()
+            .map(|&(time, _)| time.max(now + TIMER_SLACK));
+        let turn = (!self.grants.ready.is_empty()).then_some(now);
+        let times = [timer, turn, self.grants.deadline()].into_iter().flatten();
+        times.fold(self.next_review, Instant::min)
     }
 
     /// An upper bound on the bytes that the open connections hold now.
@@ -118,7 +121,7 @@ impl ServerEndpoint {
         self.handle_timeouts(now);
         self.process_events(consumer, now);
         if now >= self.next_review {
-            self.review(now);
+            self.review(consumer, now);
             self.process_events(consumer, now);
         }
     }
@@ -192,9 +195,9 @@ impl ServerEndpoint {
             {
                 let granted = connection.grant(consumer, now);
                 budget = budget.saturating_sub(granted.max(1));
-                match granted {
-                    0 => self.grants.offer(id, connection, consumer, now),
-                    _ => self.schedule_transmit(id),
+                self.grants.offer(id, connection, consumer, now);
+                if granted > 0 {
+                    self.schedule_transmit(id);
                 }
             }
         }

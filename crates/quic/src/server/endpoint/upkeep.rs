@@ -9,10 +9,10 @@ use bytes::Bytes;
 use quinn_proto::{ConnectionHandle, EndpointEvent};
 
 use super::ServerEndpoint;
-use crate::server::Refusal;
 use crate::server::connection::Usage;
 use crate::server::memory::BUFFER_BUDGET;
 use crate::server::refusal::CloseReason;
+use crate::server::{Consumer, Refusal};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -68,7 +68,7 @@ impl ServerEndpoint {
     }
 
     /// Applies to every connection what has no timer of its own.
-    pub(super) fn review(&mut self, now: Instant) {
+    pub(super) fn review(&mut self, consumer: &impl Consumer, now: Instant) {
         self.next_review = now + REVIEW_INTERVAL;
         self.state.advance_token_clock(now);
         while let Some(&(time, id)) = self.draining.front()
@@ -81,15 +81,19 @@ impl ServerEndpoint {
         if mem::replace(&mut self.close_requests, close_requests) != close_requests {
             self.close_all(now);
         }
-        self.limits = self.state.limits();
+        let old_limits = mem::replace(&mut self.limits, self.state.limits.load_full());
         let old_stakes = mem::replace(&mut self.stakes, self.state.stakes());
         let stakes_changed = !Arc::ptr_eq(&old_stakes, &self.stakes);
+        if stakes_changed || !Arc::ptr_eq(&old_limits, &self.limits) {
+            self.state.apply_changes();
+        }
         let is_shut = self.is_shut(now);
         for id in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[id] else {
                 continue;
             };
-            match connection.review(&self.limits, stakes_changed.then_some(&self.stakes), now) {
+            let new_stakes = stakes_changed.then_some(&*self.stakes);
+            match connection.review(&self.limits, new_stakes, consumer, now) {
                 Err(refusal) => self.close(id, refusal.into(), now),
                 Ok(_) if is_shut => self.close(id, CloseReason::Unavailable, now),
                 Ok(true) => drop(self.touch(id)),

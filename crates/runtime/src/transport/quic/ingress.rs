@@ -1,123 +1,88 @@
-//! A QUIC thread's tokio runtime, with its servers and the clients that it drives.
+//! A QUIC thread's servers. A thread that is only a worker has this too, without any.
 
 use std::io;
 use std::net::IpAddr;
-use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sigverify_pipeline::{Arrival, Clock, CreditRequest, Identity, Intake, Nanos, Source};
-use sigverify_quic::{Client, Consumer, Peer, Server, ServerState};
+use sigverify_base::{Account, Clock, Nanos, Source};
+use sigverify_host::EventFd;
+use sigverify_pipeline::{Arrival, Connection, Identity, Intake};
+use sigverify_quic::{Consumer, Peer, Server, ServerState, Sleep};
 use sigverify_udp::{Io, Listener};
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::Notify;
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::{JoinSet, yield_now};
-use tokio::time::sleep;
 
 use crate::transport::Ingress;
 
 pub(in crate::transport) struct QuicIngress {
-    servers: Vec<Server>,
-    /// The listener's number for each server.
-    listeners: Vec<usize>,
-    new_clients: UnboundedReceiver<Client>,
-    clients: JoinSet<()>,
-    woken: Arc<NotifyWaker>,
+    /// Each with its listener's number.
+    servers: Vec<(usize, Server)>,
+    event: EventFd,
     names_io: bool,
-    /// Last, as the servers' sockets are registered with it.
-    runtime: Runtime,
-}
-
-#[derive(Default)]
-struct NotifyWaker(Notify);
-
-impl Wake for NotifyWaker {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
 }
 
 impl QuicIngress {
-    pub fn new<'a>(
-        sockets: impl Iterator<Item = (usize, &'a Listener, Arc<ServerState>)>,
-        new_clients: UnboundedReceiver<Client>,
+    pub(crate) fn new<'a>(
+        sockets: impl IntoIterator<Item = (usize, &'a Listener, Arc<ServerState>)>,
         names_io: bool,
     ) -> anyhow::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.context("cannot start a QUIC thread's runtime")?;
-        let serve = |(number, socket, state)| {
-            let _context = runtime.enter();
-            Ok((number, Server::new(socket, state)?))
-        };
-        let served: io::Result<_> = sockets.map(serve).collect();
-        let (listeners, servers) = served.context("cannot set a socket up for QUIC")?;
+        let serve = |(number, socket, state)| Ok((number, Server::new(socket, state)?));
+        let servers: io::Result<_> = sockets.into_iter().map(serve).collect();
         Ok(Self {
-            servers,
-            listeners,
-            new_clients,
-            clients: JoinSet::new(),
-            woken: Arc::default(),
+            servers: servers.context("cannot set a socket up for QUIC")?,
+            event: EventFd::new().context("cannot make an eventfd")?,
             names_io,
-            runtime,
         })
     }
 }
 
 impl Ingress for QuicIngress {
     fn waker(&self) -> Waker {
-        Arc::clone(&self.woken).into()
+        self.event.waker()
     }
 
     fn io(&self) -> Option<&'static str> {
         self.names_io.then_some(Io::Mmsg.name())
     }
 
-    /// Always returns 0, since the clients run only during [`Self::wait`], and that
-    /// returns at once if a server has more to do.
+    /// Always returns 0, since only a wait finds out which sockets are readable. The wait ends
+    /// at once if a server has more to do.
     fn receive(&mut self, intake: &mut Intake, clock: Instant) -> io::Result<usize> {
         // Dispatching first lets the servers grant streams for the room that it makes.
         intake.dispatch(&clock);
-        for (server, &listener) in self.servers.iter_mut().zip(&self.listeners) {
-            server.step(&mut IntakeConsumer::new(intake, listener, clock));
+        for (listener, server) in &mut self.servers {
+            server.step(&mut IntakeConsumer::new(intake, *listener, clock));
             intake.dispatch(&clock);
         }
         Ok(0)
     }
 
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                Some(client) = self.new_clients.recv() => {
-                    self.clients.spawn(async move { client.run().await });
-                }
-                Some(ended) = self.clients.join_next() => {
-                    ended.unwrap_or_else(|error| resume_unwind(error.into_panic()));
-                }
-                () = Server::wait(&self.servers) => {}
-                // Busy workers wake the thread all the time, and the clients must still run.
-                () = self.woken.0.notified() => yield_now().await,
-                () = sleep(timeout) => {}
-            }
-        });
+        self.wait_with(timeout, &mut |_| ())
+    }
+
+    fn wait_with(
+        &mut self,
+        timeout: Duration,
+        prepare: &mut dyn FnMut(&mut Sleep),
+    ) -> io::Result<()> {
+        let mut sleep = Sleep::new(timeout);
+        prepare(&mut sleep);
+        for (_, server) in &self.servers {
+            server.prepare(&mut sleep);
+        }
+        sleep.run(&self.event);
         Ok(())
     }
 
     fn close(&mut self, intake: Option<&mut Intake>, clock: Instant) -> io::Result<()> {
         if let Some(intake) = intake {
-            for (server, &listener) in self.servers.drain(..).zip(&self.listeners) {
+            for (listener, mut server) in self.servers.drain(..) {
                 server.close(&mut IntakeConsumer::new(intake, listener, clock));
             }
         }
         Ok(())
-    }
-
-    /// Clients end once the workers have let go of them.
-    fn is_finished(&self) -> bool {
-        self.clients.is_empty() && self.new_clients.is_empty()
     }
 }
 
@@ -136,6 +101,16 @@ impl<'a> IntakeConsumer<'a> {
             now: clock.now(),
         }
     }
+
+    fn connection<'b>(&self, peer: &Peer, account: &'b Account) -> Connection<'b> {
+        Connection {
+            address: peer.address.ip(),
+            identity: identity(peer),
+            key: (peer.key != Peer::ANONYMOUS).then_some(peer.key),
+            listener: self.listener,
+            account,
+        }
+    }
 }
 
 /// Keys cost nothing, so a peer without stake is known by its address.
@@ -145,7 +120,7 @@ fn identity(peer: &Peer) -> Option<Identity> {
 }
 
 impl Consumer for IntakeConsumer<'_> {
-    fn take(&mut self, peer: &Peer, transaction: &[u8]) {
+    fn take(&mut self, peer: &Peer, account: &Account, transaction: &[u8]) {
         let arrival = Arrival {
             bytes: transaction,
             oversized: false,
@@ -154,16 +129,22 @@ impl Consumer for IntakeConsumer<'_> {
             identity: identity(peer),
             listener: self.listener,
         };
-        self.intake.accept(&arrival, self.now);
+        self.intake.accept_stream(&arrival, account, self.now);
     }
 
-    fn stream_credit(&mut self, peer: &Peer, wanted: u32, unused: u32, rtt: Duration) -> u32 {
-        let mut request =
-            CreditRequest::new(peer.address.ip(), identity(peer), self.listener, wanted);
-        request.key = (peer.key != Peer::ANONYMOUS).then_some(peer.key);
-        request.unused = unused;
-        request.rtt = rtt;
-        self.intake.stream_credit(&request, self.now)
+    fn window(&self, peer: &Peer, account: &Account, rtt: Duration) -> u32 {
+        self.intake.window(&self.connection(peer, account), rtt)
+    }
+
+    fn stream_credit(&mut self, peer: &Peer, account: &Account, window: u32, unused: u32) -> u32 {
+        let connection = self.connection(peer, account);
+        self.intake
+            .stream_credit(&connection, window, unused, self.now)
+    }
+
+    fn has_room(&self, peer: &Peer, account: &Account, pending: usize) -> bool {
+        self.intake
+            .has_room(&self.connection(peer, account), pending)
     }
 
     fn source(&self, peer: &Peer) -> Option<Source> {

@@ -1,22 +1,14 @@
 //! QUIC: the TPU's protocol, with one transaction in each stream.
-//!
-//! A QUIC thread serves its share of the listeners, and drives the connections of some
-//! destinations. Workers only write streams into those connections.
 
-mod egress;
 mod ingress;
 
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use sigverify_quic::{Client, PoolOptions, ServerState};
+use sigverify_quic::ServerState;
 use sigverify_udp::Listener;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::{OpenListener, Scheme, Spec, lock};
-use egress::QuicEgress;
-use ingress::QuicIngress;
+pub(super) use self::ingress::QuicIngress;
+use crate::{OpenListener, Scheme, Spec};
 
 /// A listening thread's receive buffers.
 const BUFFER_MEMORY: usize = 8 << 20;
@@ -25,9 +17,6 @@ const BUFFER_MEMORY: usize = 8 << 20;
 pub(crate) struct Quic {
     /// Each with its listener's number.
     servers: Vec<(usize, Arc<ServerState>)>,
-    /// Each QUIC thread's queue of clients to drive.
-    threads: Mutex<Vec<UnboundedSender<Client>>>,
-    clients_made: AtomicUsize,
 }
 
 impl Quic {
@@ -36,13 +25,11 @@ impl Quic {
         let listeners = spec.listeners_of(Scheme::Quic);
         Self {
             servers: listeners.map(|number| (number, state(number))).collect(),
-            threads: Mutex::default(),
-            clients_made: AtomicUsize::new(0),
         }
     }
 
     /// Each QUIC listener's number and state.
-    pub fn servers(&self) -> impl Iterator<Item = (usize, &Arc<ServerState>)> {
+    pub(crate) fn servers(&self) -> impl Iterator<Item = (usize, &Arc<ServerState>)> {
         self.servers.iter().map(|(number, state)| (*number, state))
     }
 
@@ -57,21 +44,9 @@ impl Quic {
             let sockets = share(listeners[number].sockets(), number, thread, threads);
             sockets.map(move |socket| (number, socket, Arc::clone(state)))
         });
-        let (sender, clients) = unbounded_channel();
-        lock(&self.threads).push(sender);
         // With UDP listeners too, the metrics name the interface that `--io` chose for those.
         let names_io = spec.layout.ingest_threads(Scheme::Udp) == 0;
-        QuicIngress::new(sockets, clients, names_io)
-    }
-
-    /// The QUIC threads take the destinations in turn.
-    pub(super) fn egress(&self, spec: &Spec, to: SocketAddr) -> QuicEgress {
-        let threads = lock(&self.threads);
-        let thread = &threads[self.clients_made.fetch_add(1, Relaxed) % threads.len()];
-        let mut pool = PoolOptions::default();
-        pool.send_buffer = spec.send_options.send_buffer;
-        let client = Client::on_demand(to, &spec.identity, spec.client_options, pool);
-        QuicEgress::new(client, thread.clone())
+        QuicIngress::new(sockets, names_io)
     }
 }
 

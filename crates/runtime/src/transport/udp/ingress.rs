@@ -31,7 +31,7 @@ pub(in crate::transport) struct UdpIngress {
 }
 
 impl UdpIngress {
-    pub fn new(
+    pub(crate) fn new(
         spec: &Spec,
         listeners: &[OpenListener],
         thread: usize,
@@ -71,16 +71,16 @@ impl UdpIngress {
         })
     }
 
-    pub fn sockets(&self) -> &[Listener] {
+    pub(crate) fn sockets(&self) -> &[Listener] {
         &self.sockets
     }
 
-    pub fn event(&self) -> &EventFd {
+    pub(crate) fn event(&self) -> &EventFd {
         &self.event
     }
 
     /// The most bursts that one call of [`Ingress::receive`] takes.
-    pub fn bursts(&self) -> usize {
+    pub(crate) fn bursts(&self) -> usize {
         self.bursts
     }
 }

@@ -1,10 +1,8 @@
 //! UDP: one transaction in each datagram.
 
-mod egress;
 mod ingress;
 
 use crate::{Scheme, Spec};
-pub(super) use egress::UdpEgress;
 pub(super) use ingress::{BURST, UdpIngress};
 
 /// An ingest thread's receive buffers take this much for each listener.

@@ -65,7 +65,7 @@ impl FrameRate {
 
 impl XdpIngress {
     /// `sockets` must receive with `recvmmsg`, which leaves the waiting to this.
-    pub fn new(
+    pub(crate) fn new(
         spec: &Spec,
         listeners: &[OpenListener],
         queues: Vec<Queue>,

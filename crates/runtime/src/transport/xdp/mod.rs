@@ -30,7 +30,7 @@ struct Filter {
 }
 
 impl Xdp {
-    pub fn open(
+    pub(crate) fn open(
         spec: &Spec,
         listeners: &[OpenListener],
         warnings: &mut Vec<Warning>,
@@ -67,16 +67,16 @@ impl Xdp {
         })
     }
 
-    pub fn take_queues(&self, thread: usize) -> Vec<Queue> {
+    pub(crate) fn take_queues(&self, thread: usize) -> Vec<Queue> {
         mem::take(&mut lock(&self.queues)[thread])
     }
 
     /// Has the programs drop what `rules` refuse.
-    pub fn set_rules(&self, rules: &SourceRules) -> anyhow::Result<()> {
+    pub(crate) fn set_rules(&self, rules: &SourceRules) -> anyhow::Result<()> {
         self.change_filter(|filter| filter.rules.clone_from(rules))
     }
 
-    pub fn set_refusals_observed(&self, is_observed: bool) -> anyhow::Result<()> {
+    pub(crate) fn set_refusals_observed(&self, is_observed: bool) -> anyhow::Result<()> {
         self.change_filter(|filter| filter.is_observed = is_observed)
     }
 
@@ -91,13 +91,13 @@ impl Xdp {
     }
 
     /// What each program has dropped for each listener, with the listener's number.
-    pub fn refused(&self) -> impl Iterator<Item = (usize, Refused)> {
+    pub(crate) fn refused(&self) -> impl Iterator<Item = (usize, Refused)> {
         (self.attachments.iter())
             .flat_map(|own| self.listeners.iter().copied().zip(own.stats().refused))
     }
 
     /// The datagrams that were dropped for what would make a socket drop them.
-    pub fn drops(&self) -> u64 {
+    pub(crate) fn drops(&self) -> u64 {
         let stats = self.attachments.iter().map(Attachment::stats);
         stats.map(|stats| stats.ring_full + stats.invalid).sum()
     }

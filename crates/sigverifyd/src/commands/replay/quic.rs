@@ -49,9 +49,9 @@ impl QuicTransport {
         );
         let settings = ClientOptions {
             connections: NonZeroU16::try_from(connections as u16)?,
-            from: None,
             timeout: TIMEOUT,
             linger: TIMEOUT,
+            ..ClientOptions::default()
         };
         let client = |from| Client::new(destination, &identity, ClientOptions { from, ..settings });
         let clients = Vec::from_iter(sources.into_iter().map(client));
@@ -103,7 +103,7 @@ impl QuicTransport {
     /// Returns false if the replay has been stopped.
     fn pause(&self, waiting_since: Instant) -> anyhow::Result<bool> {
         if waiting_since.elapsed() > TIMEOUT {
-            let cause = self.clients.iter().find_map(Client::take_error);
+            let cause = self.clients.iter().find_map(|client| client.take_error());
             let cause = cause.unwrap_or("it does not answer, or allows no streams".into());
             return Err(anyhow!(
                 "the destination has taken nothing for {TIMEOUT:?}: {cause}; is a QUIC server listening there?"
@@ -117,7 +117,7 @@ impl QuicTransport {
     pub fn finish(self, counts: &mut SendCounts) {
         self.clients.iter().for_each(Client::close);
         drop(self.threads);
-        let stats = || self.clients.iter().map(Client::stats);
+        let stats = || self.clients.iter().map(|client| client.stats());
         if let lost @ 1.. = stats().map(|stats| stats.unacknowledged).sum::<u64>() {
             counts.failed += lost;
             counts.failure = Some(io::Error::other(

@@ -3,8 +3,11 @@
 use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
+use sigverify_base::Metric;
+use sigverify_pipeline::DestinationFigures;
 use sigverify_quic::ClientStats;
-use sigverify_runtime::{DestinationStats, Endpoint, OpenDestination};
+use sigverify_runtime::{Endpoint, OpenDestination};
+use sigverify_udp::SendStats;
 
 use super::{Page, gauge};
 
@@ -31,35 +34,10 @@ pub fn encode(page: &mut Page, destinations: &[OpenDestination]) -> fmt::Result 
         ["destination"],
         all.iter().map(|(to, stats)| ([to], gauge(stats.queued))),
     )?;
-    let mut counter = |name, help, figure: fn(&DestinationStats) -> u64| {
-        let series = all
-            .iter()
-            .map(|(to, stats)| ([to], Counter::new(figure(stats))));
-        page.family(name, help, ["destination"], series)
-    };
-    counter("destination_sent_bytes", "Bytes sent.", |stats| {
-        stats.sent_bytes
-    })?;
-    counter(
-        "destination_icmp_errors",
-        "ICMP errors, as when nothing listens there.",
-        |stats| stats.udp.icmp_errors,
-    )?;
-    counter(
-        "destination_gso_trains",
-        "GSO messages sent, each of several packets.",
-        |stats| stats.udp.trains,
-    )?;
-    counter(
-        "destination_gso_packets",
-        "Packets sent as segments of GSO messages.",
-        |stats| stats.udp.datagrams_in_trains,
-    )?;
-    counter(
-        "destination_gso_fallbacks",
-        "Batches sent again without GSO.",
-        |stats| stats.udp.gso_fallbacks,
-    )?;
+    let queues: Vec<_> = all.iter().map(|(to, stats)| (*to, stats.queue)).collect();
+    counters(page, DestinationFigures::METRICS, &queues)?;
+    let sockets: Vec<_> = all.iter().map(|(to, stats)| (*to, stats.udp)).collect();
+    counters(page, SendStats::METRICS, &sockets)?;
 
     let clients = all
         .iter()
@@ -80,33 +58,14 @@ fn quic(page: &mut Page, clients: &[(Endpoint, ClientStats)]) -> fmt::Result {
         ["destination"],
         (clients.iter()).map(|(to, stats)| ([to], Counter::new(stats.throttled.as_secs_f64()))),
     )?;
-    let mut counter = |name, help, figure: fn(&ClientStats) -> u64| {
-        let series = clients
+    counters(page, ClientStats::METRICS, clients)
+}
+
+fn counters<T>(page: &mut Page, metrics: &[Metric<T>], all: &[(Endpoint, T)]) -> fmt::Result {
+    metrics.iter().try_for_each(|&(name, help, figure)| {
+        let series = all
             .iter()
             .map(|(to, stats)| ([to], Counter::new(figure(stats))));
         page.family(name, help, ["destination"], series)
-    };
-    counter(
-        "destination_handshakes",
-        "QUIC connections made.",
-        |stats| stats.handshakes,
-    )?;
-    counter(
-        "destination_redials",
-        "Connections made anew because the destination throttled the old ones.",
-        |stats| stats.redials,
-    )?;
-    counter(
-        "destination_connection_failures",
-        "Attempts to connect that failed, and connections lost.",
-        |stats| stats.failures,
-    )?;
-    counter(
-        "destination_unacknowledged_packets",
-        "Sent packets that were unacknowledged when their stream was stopped or their connection ended.",
-        |stats| stats.unacknowledged,
-    )?;
-    counter("destination_datagrams", "QUIC datagrams sent.", |stats| {
-        stats.datagrams
     })
 }

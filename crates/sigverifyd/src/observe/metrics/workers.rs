@@ -3,9 +3,9 @@
 use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_ed25519::{SharedTables, Stats};
+use sigverify_ed25519::SharedTables;
 use sigverify_pipeline::{Count, Snapshot};
-use sigverify_runtime::Monitor;
+use sigverify_runtime::{Monitor, VerifierStats};
 
 use super::Page;
 
@@ -31,34 +31,9 @@ pub fn encode(page: &mut Page, monitor: &Monitor, totals: &Snapshot) -> fmt::Res
 
 fn verifiers(page: &mut Page, monitor: &Monitor) -> fmt::Result {
     let verifiers = Vec::from_iter(monitor.workers().map(|worker| worker.verifier));
-    let sum = |figure: fn(&Stats) -> u64| -> u64 { verifiers.iter().map(figure).sum() };
-    let mut counter = |name, help, figure| page.counter(name, help, sum(figure));
-    counter("lanes_run", "Vector lanes computed.", |stats| {
-        stats.lanes_run
-    })?;
-    counter(
-        "lanes_used",
-        "Those of them that held a signature.",
-        |stats| stats.lanes_used,
-    )?;
-    counter(
-        "hot_key_hits",
-        "Signatures whose key had a table.",
-        |stats| stats.hits,
-    )?;
-    counter(
-        "hot_key_misses",
-        "Signatures whose key had none.",
-        |stats| stats.misses,
-    )?;
-    counter("hot_key_tables_built", "Tables built.", |stats| {
-        stats.tables_built
-    })?;
-    counter(
-        "hot_key_evictions",
-        "Tables that gave way to another.",
-        |stats| stats.evictions,
-    )?;
+    for &(name, help, figure) in VerifierStats::METRICS {
+        page.counter(name, help, verifiers.iter().map(figure).sum::<u64>())?;
+    }
     let tables = || monitor.hot_key_tables();
     page.gauge(
         "hot_key_tables",

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::Sender;
 use ipnet::IpNet;
-use sigverify_pipeline::{Outcome, Rate, RateLimiter, RejectObserver, Rejection};
+use sigverify_base::{Rate, RateLimiter};
+use sigverify_pipeline::{Outcome, RejectObserver, Rejection};
 use sigverify_transaction::MAX_SIZE;
 
 use super::RejectCounts;

@@ -29,7 +29,7 @@ impl Connection {
     /// Returns once the peer has granted streams. It makes only one attempt.
     pub fn open(path: Path) -> anyhow::Result<Self> {
         let connection = Self::dial(path)?;
-        connection.wait_until(Client::is_connected)?;
+        connection.wait_until(|client| client.is_connected())?;
         Ok(connection)
     }
 

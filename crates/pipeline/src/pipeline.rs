@@ -1,0 +1,111 @@
+//! Making a pipeline, and changing its policy.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::task::Waker;
+
+use sigverify_chain::Chain;
+
+use crate::config::Config;
+use crate::destination::Destination;
+use crate::handoff::JobSender;
+use crate::ledger::Ledger;
+use crate::outlet::Outlet;
+use crate::policy::{Policy, PolicySnapshot};
+use crate::repeats::Scope;
+use crate::shared::Shared;
+
+/// A removed destination may still send what it has queued. Besides those that the latest
+/// change removed, the oldest give their packets up beyond this number.
+pub(crate) const MAX_REMOVED: usize = 2;
+
+/// What intakes, workers and ledgers are made from.
+///
+/// Make each of them on the thread that will drive it, so that its memory is
+/// near that CPU, and then drop every clone of this: workers are finished once
+/// no `Pipeline` and no [`Intake`](crate::Intake) is left.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub(crate) config: Config,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) to_workers: Arc<JobSender>,
+}
+
+/// Opens a pipeline's destinations and sets its policy, from any one thread.
+pub struct Control {
+    config: Config,
+    shared: Arc<Shared>,
+    /// The destinations that have no route and may still have packets, oldest first.
+    removed: Vec<Destination>,
+}
+
+impl Pipeline {
+    /// `secret` keys the hashes of packets and sources. Whoever knows it can have another's
+    /// packets dropped, so it must be random. With a `chain`, transactions that cannot land are
+    /// refused, and doubtful ones share [a rate](crate::SourceRules::with_doubtful_rate).
+    ///
+    /// # Panics
+    /// If there is no intake or no worker, or a queue is below its minimum.
+    pub fn new(config: &Config, secret: u128, chain: Option<Arc<Chain>>) -> (Self, Control) {
+        assert!(config.intakes > 0 && config.workers > 0);
+        assert!(config.queue_memory.min(config.destination_memory) >= Config::MIN_QUEUE_MEMORY);
+        let shared = Arc::new(Shared::new(config, secret, chain));
+        let pipeline = Self {
+            config: *config,
+            to_workers: Arc::new(JobSender::new(config, &shared.parked)),
+            shared: Arc::clone(&shared),
+        };
+        let control = Control {
+            config: *config,
+            shared,
+            removed: Vec::new(),
+        };
+        (pipeline, control)
+    }
+
+    /// A ledger for one thread that will hold outlets.
+    pub fn ledger(&self) -> Ledger {
+        Ledger::new(&self.shared)
+    }
+}
+
+impl Control {
+    /// Makes a destination, whose outlet goes to the thread that has the waker `owner`.
+    /// A packet is a repeat for all destinations with the `name` of one that was sent it.
+    pub fn open(&self, name: &str, owner: Waker) -> Outlet {
+        let scope = Scope(self.shared.hasher.hash(name.as_bytes()).max(1));
+        Outlet::new(&self.config, Destination::new(&self.config, scope, owner))
+    }
+
+    /// Swaps the snapshot. Intakes follow it from their next dispatch, and workers from their next
+    /// step. A destination that it has no route to is closed, and may not get a route again.
+    pub fn set_policy(&mut self, policy: Policy) {
+        for route in &policy.routes {
+            let rate = route.rate.map_or(0, NonZeroU32::get);
+            route.destination.0.rate.store(rate, Relaxed);
+        }
+        if let Some(chain) = &self.shared.chain {
+            chain.doubtful_rate.set(policy.rules.doubtful_rate);
+        }
+        let old = self.shared.snapshot.load_full();
+        let new = Arc::new(PolicySnapshot::new(policy, old.version + 1));
+        self.shared.snapshot.store(Arc::clone(&new));
+        self.shared.version.store(new.version, Release);
+
+        self.removed
+            .retain(|destination| !destination.0.is_abandoned.load(Relaxed));
+        let earlier = self.removed.len();
+        for destination in old.policy.routes.iter().map(|route| &route.destination) {
+            let mut routes = new.policy.routes.iter();
+            if !routes.any(|route| route.destination.is(destination)) {
+                destination.0.removed_in.store(new.version, Release);
+                self.removed.push(destination.clone());
+            }
+        }
+        let excess = self.removed.len().saturating_sub(MAX_REMOVED).min(earlier);
+        for destination in self.removed.drain(..excess) {
+            destination.0.is_abandoned.store(true, Relaxed);
+        }
+    }
+}
