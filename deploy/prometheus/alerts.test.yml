@@ -98,7 +98,8 @@ tests:
   - name: a node of another cluster, not some unknown hashes
     interval: 1m
     input_series:
-      - {series: 'sigverify_doubtful_packets_total{instance="bad", reason="unknown_blockhash", result="passed"}', values: 0+95x20}
+      - {series: 'sigverify_doubtful_packets_total{instance="bad", reason="unknown_blockhash", result="passed"}', values: 0+45x20}
+      - {series: 'sigverify_doubtful_packets_total{instance="bad", reason="unknown_blockhash", result="cleared"}', values: 0+50x20}
       - {series: 'sigverify_packets_total{instance="bad", outcome="forwarded"}', values: 0+100x20}
       - {series: 'sigverify_doubtful_packets_total{instance="good", reason="unknown_blockhash", result="passed"}', values: 0+50x20}
       - {series: 'sigverify_packets_total{instance="good", outcome="forwarded"}', values: 0+100x20}

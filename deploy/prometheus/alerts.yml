@@ -88,13 +88,13 @@ groups:
 
       - alert: SigverifydChainHashesUnknown
         expr: |
-          rate(sigverify_doubtful_packets_total{reason="unknown_blockhash",result="passed"}[5m])
-          > ignoring (reason, result, outcome) 0.9 * rate(sigverify_packets_total{outcome="forwarded"}[5m])
+          sum without (result) (rate(sigverify_doubtful_packets_total{reason="unknown_blockhash"}[5m]))
+          > ignoring (reason, outcome) 0.9 * rate(sigverify_packets_total{outcome="forwarded"}[5m])
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} knows the blockhash of almost nothing that it forwards."
-          advice: Unless it is spam, chain.rpc is a node of another cluster, and traffic is held to chain.doubtful_rate. Set chain.genesis_hash.
+          advice: Unless it is spam, chain.rpc is far behind, or is a node of another cluster, which holds traffic to chain.doubtful_rate. Set chain.genesis_hash.
 
       - alert: SigverifydReloadFailed
         expr: sigverify_config_last_reload_successful == 0

@@ -98,7 +98,8 @@ impl Tip {
             return self.read(node, now);
         }
         if let Some(shred_slot) = shred_slot {
-            self.shreds.note(shred_slot, now);
+            // A leader receives no shreds for its own slots, and nobody is ahead of it then.
+            self.shreds.note(shred_slot.max(slot), now);
         }
         if !self.processed.note(slot, now) {
             return Ok(None);
@@ -124,7 +125,7 @@ impl Tip {
         snapshot
     }
 
-    /// Replay may be slower than the cluster, and shreds stand still while the node leads.
+    /// Replay may be slower than the cluster, and not every node shows its shreds.
     fn slot_time(&self) -> Duration {
         let measured = [&self.processed, &self.shreds].map(Progress::slot_time);
         let shortest = measured.into_iter().flatten().min();

@@ -3,11 +3,11 @@
 //! One thread stores look-ups, workers add fees, and intakes read, all without a
 //! lock. A race can misjudge one transaction as good or as doubtful, and no more.
 
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use sigverify_host::{on_huge_pages, prefetch};
 
-use crate::{Nanos, SECOND, tick, ticks_since};
+use crate::{Nanos, SECOND, tag, tick, ticks_since};
 
 /// A bucket is two cache lines of four entries.
 const BUCKETS: usize = 1 << 15;
@@ -18,6 +18,16 @@ const FEE_PERIOD: Nanos = 64 * SECOND;
 
 /// A payer is read again whenever it is used, so one that was not read for this long is idle.
 const IN_USE: Nanos = 600 * SECOND;
+
+/// An account that was of the wrong kind is taken to stay so, and is not read, for this long.
+const UNUSABLE_FOR: Nanos = 600 * SECOND;
+
+/// An older state of the chain shows nothing against an account. A healthy node's answers are
+/// about half as old.
+const FRESH: Nanos = 3 * SECOND;
+
+const HAS_PAID: u8 = 1;
+const IS_UNUSABLE: u8 = 2;
 
 /// What a look-up found. The default is an account that does not exist.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,16 +53,19 @@ pub struct NonceState {
 
 #[derive(Default)]
 pub(crate) struct Entry {
-    /// The keyed hash of its address.
-    key: AtomicU64,
+    /// A part of the keyed hash of its address.
+    key: AtomicU32,
+    /// A part of its nonce's keyed hash, or zero.
+    nonce: AtomicU16,
+    flags: AtomicU8,
+    /// How many ticks the node was behind when it was read. The maximum stands for any more.
+    lag: AtomicU8,
     lamports: AtomicU64,
     /// The fees of verified transactions that the balance does not show yet.
     pending_fees: AtomicU64,
-    /// A part of its nonce's keyed hash, or zero.
-    nonce: AtomicU16,
-    /// Whether it has paid for a verified transaction.
-    has_paid: AtomicBool,
     read_at: AtomicU32,
+    /// When it was first read, or last found with more lamports or another nonce.
+    changed_at: AtomicU32,
 }
 
 impl Entry {
@@ -70,7 +83,9 @@ impl Entry {
     pub(crate) fn add_fee(&self, fee: u64) {
         let add = |fees: u64| Some(fees.saturating_add(fee));
         let _ = self.pending_fees.fetch_update(Relaxed, Relaxed, add);
-        self.has_paid.store(true, Relaxed);
+        if !self.has(HAS_PAID) {
+            self.flags.fetch_or(HAS_PAID, Relaxed);
+        }
     }
 
     #[inline]
@@ -83,12 +98,56 @@ impl Entry {
         ticks_since(self.read_at.load(Relaxed), now) > tick(age) as i32
     }
 
+    pub(crate) fn is_nonce_account(&self) -> bool {
+        self.nonce.load(Relaxed) != 0
+    }
+
+    #[inline]
+    fn has(&self, flag: u8) -> bool {
+        self.flags.load(Relaxed) & flag != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_unusable(&self, now: Nanos) -> bool {
+        self.has(IS_UNUSABLE) && !self.is_older_than(UNUSABLE_FOR, now)
+    }
+
+    /// The tick whose state of the chain it shows, unless the node was too far behind to tell.
+    fn as_of(&self) -> Option<u32> {
+        let lag = self.lag.load(Relaxed);
+        (lag < u8::MAX).then(|| self.read_at.load(Relaxed).wrapping_sub(lag.into()))
+    }
+
+    /// Whether it shows the chain as it was at `time` or later.
+    pub(crate) fn is_as_new_as(&self, time: Nanos) -> bool {
+        self.as_of()
+            .is_some_and(|as_of| ticks_since(as_of, time) <= 0)
+    }
+
+    pub(crate) fn has_changed_after(&self, time: Nanos) -> bool {
+        ticks_since(self.changed_at.load(Relaxed), time) < 0
+    }
+
+    /// Whether what it lacks is known to be lacking now. A payer is often funded just before its
+    /// first use, so the node must have caught up with the time at which that was first seen.
+    pub(crate) fn is_confirmed(&self, now: Nanos) -> bool {
+        let is_after_change =
+            |as_of: u32| as_of.wrapping_sub(self.changed_at.load(Relaxed)) as i32 >= 0;
+        let is_fresh = self.is_as_new_as(now.saturating_sub(FRESH));
+        self.is_unusable(now) || (is_fresh && self.as_of().is_some_and(is_after_change))
+    }
+
+    /// Whether it took more than a new key to make.
+    fn exists(&self) -> bool {
+        self.lamports() > 0 || self.has(IS_UNUSABLE)
+    }
+
     /// The entry with the least is replaced first. Anyone can name a funded account, but
     /// only its owner can sign for it, so a flood displaces no payer that is in use.
     fn worth(&self, now: Nanos) -> (bool, bool, i32) {
         let age = ticks_since(self.read_at.load(Relaxed), now);
-        let is_in_use = self.has_paid.load(Relaxed) && !self.is_older_than(IN_USE, now);
-        (self.lamports() > 0, is_in_use, -age)
+        let is_in_use = self.has(HAS_PAID) && !self.is_older_than(IN_USE, now);
+        (self.exists(), is_in_use, -age)
     }
 }
 
@@ -121,33 +180,57 @@ impl AccountTable {
 
     #[inline]
     pub(crate) fn get(&self, key: u64) -> Option<&Entry> {
-        (self.bucket(key).iter()).find(|entry| entry.key.load(Relaxed) == key)
+        let mut entries = self.bucket(key).iter();
+        entries.find(|entry| entry.key.load(Relaxed) == tag(key))
     }
 
-    pub(crate) fn set(&self, key: u64, lamports: u64, nonce: Option<u64>, now: Nanos) {
-        let Some(entry) = self.get(key).or_else(|| self.evict(key, lamports, now)) else {
+    /// `nonce` is the keyed hash of the account's nonce, and `lag` how far the node was behind.
+    pub(crate) fn set(
+        &self,
+        key: u64,
+        account: &Account,
+        nonce: Option<u64>,
+        now: Nanos,
+        lag: Nanos,
+    ) {
+        let (lamports, nonce) = (account.lamports, nonce.map_or(0, nonce_tag));
+        let known = self.get(key);
+        let Some(entry) = known.or_else(|| self.evict(key, account, now)) else {
             return;
         };
+        if known.is_none() || lamports > entry.lamports() || nonce != entry.nonce.load(Relaxed) {
+            entry.changed_at.store(tick(now), Relaxed);
+        }
         let period = |ticks| ticks / tick(FEE_PERIOD);
-        let settled = match period(entry.read_at.swap(tick(now), Relaxed)) == period(tick(now)) {
+        let settled = if period(entry.read_at.load(Relaxed)) == period(tick(now)) {
             // What has left the balance must not count twice.
-            true => entry.lamports().saturating_sub(lamports),
-            false => u64::MAX,
+            entry.lamports().saturating_sub(lamports)
+        } else {
+            u64::MAX
         };
         let settle = |fees: u64| Some(fees.saturating_sub(settled));
         let _ = entry.pending_fees.fetch_update(Relaxed, Relaxed, settle);
+        let has_paid = entry.flags.load(Relaxed) & HAS_PAID;
+        let is_unusable = if account.is_unusable { IS_UNUSABLE } else { 0 };
+        entry.flags.store(has_paid | is_unusable, Relaxed);
         entry.lamports.store(lamports, Relaxed);
-        entry.nonce.store(nonce.map_or(0, nonce_tag), Relaxed);
-        entry.key.store(key, Relaxed);
+        entry.nonce.store(nonce, Relaxed);
+        entry
+            .lag
+            .store(tick(lag).try_into().unwrap_or(u8::MAX), Relaxed);
+        entry.read_at.store(tick(now), Relaxed);
+        entry.key.store(tag(key), Relaxed);
     }
 
-    /// Empties an entry, unless that would give a funded account's place to an unfunded one.
-    fn evict(&self, key: u64, lamports: u64, now: Nanos) -> Option<&Entry> {
-        let least = (self.bucket(key).iter()).min_by_key(|entry| entry.worth(now));
-        let entry = least.filter(|entry| lamports > 0 || entry.lamports() == 0)?;
+    /// Empties an entry, unless that would give an existing account's place to a missing one.
+    fn evict(&self, key: u64, account: &Account, now: Nanos) -> Option<&Entry> {
+        let exists = account.lamports > 0 || account.is_unusable;
+        let entries = self.bucket(key).iter();
+        let least = entries.min_by_key(|entry| entry.worth(now));
+        let entry = least.filter(|entry| exists || !entry.exists())?;
         entry.key.store(0, Relaxed);
         entry.pending_fees.store(0, Relaxed);
-        entry.has_paid.store(false, Relaxed);
+        entry.flags.store(0, Relaxed);
         Some(entry)
     }
 }
@@ -156,28 +239,38 @@ impl AccountTable {
 mod tests {
     use super::*;
 
+    impl AccountTable {
+        fn fund(&self, key: u64, lamports: u64, now: Nanos) {
+            let account = Account {
+                lamports,
+                ..Account::default()
+            };
+            self.set(key, &account, None, now, 0);
+        }
+    }
+
     #[test]
     fn no_flood_of_lookups_displaces_a_payer_that_is_in_use() {
-        let (table, key) = (AccountTable::new(), |n: u64| n * BUCKETS as u64);
-        table.set(key(1), 100, None, 0);
+        let (table, key) = (AccountTable::new(), |n: u64| n << 32);
+        table.fund(key(1), 100, 0);
         table.get(key(1)).unwrap().add_fee(10);
-        table.set(key(1), 90, None, 0);
-        table.set(key(2), 100, None, 0);
-        (3..100).for_each(|n| table.set(key(n), 0, None, SECOND));
+        table.fund(key(1), 90, 0);
+        table.fund(key(2), 100, 0);
+        (3..100).for_each(|n| table.fund(key(n), 0, SECOND));
         assert!(table.get(key(2)).is_some() && table.get(key(99)).is_some());
-        (100..200).for_each(|n| table.set(key(n), 100, None, n * SECOND));
+        (100..200).for_each(|n| table.fund(key(n), 100, n * SECOND));
         assert!(table.get(key(1)).is_some() && table.get(key(199)).is_some());
     }
 
     #[test]
     fn fees_stop_counting_when_the_balance_shows_them_or_the_period_ends() {
         let table = AccountTable::new();
-        table.set(7, 1000, None, 0);
+        table.fund(7, 1000, 0);
         let entry = table.get(7).unwrap();
         entry.add_fee(500);
         for (lamports, now, pending) in [(1000, 1, 500), (800, 2, 300), (900, 3, 300), (900, 65, 0)]
         {
-            table.set(7, lamports, None, now * SECOND);
+            table.fund(7, lamports, now * SECOND);
             assert_eq!(entry.pending_fees(), pending);
         }
     }

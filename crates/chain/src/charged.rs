@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use sigverify_host::prefetch;
 
+use crate::tag;
+
 /// About as many as mainnet lands while a blockhash lasts.
 const ENTRIES: usize = 1 << 17;
 
@@ -36,8 +38,4 @@ impl ChargedTable {
         entry.store(tag(fingerprint), Relaxed);
         is_new
     }
-}
-
-fn tag(fingerprint: u64) -> u32 {
-    ((fingerprint >> 32) as u32).max(1)
 }

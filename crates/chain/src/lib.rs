@@ -12,6 +12,7 @@ mod charged;
 mod lookups;
 mod reason;
 mod rules;
+mod sample;
 mod snapshot;
 mod variants;
 
@@ -21,9 +22,10 @@ use arc_swap::ArcSwap;
 use polymur_hash::PolymurHash;
 
 pub use accounts::{Account, NonceState};
-pub use lookups::{LookupQueue, Lookups};
-pub use reason::Reason;
+pub use lookups::Lookups;
+pub use reason::{Doubt, Reason};
 pub use rules::{Needs, View};
+pub use sample::{Finding, Sample};
 pub use snapshot::{Blockhashes, Rule, Snapshot};
 
 /// Nanoseconds on the clock that the feed and the packet threads share.
@@ -39,6 +41,11 @@ fn tick(time: Nanos) -> u32 {
 /// It is negative if another thread read the clock later than this one.
 fn ticks_since(then: u32, now: Nanos) -> i32 {
     tick(now).wrapping_sub(then) as i32
+}
+
+/// The part of a keyed hash that a table stores. Zero marks an empty entry.
+fn tag(hash: u64) -> u32 {
+    ((hash >> 32) as u32).max(1)
 }
 
 /// What is known of the chain. Its rules are off until a snapshot is published.
@@ -69,7 +76,7 @@ impl Chain {
             accounts: accounts::AccountTable::new(),
             charged: charged::ChargedTable::new(),
             variants: variants::VariantTable::new(),
-            lookups: Lookups::default(),
+            lookups: Lookups::new(),
             hasher: PolymurHash::new(secret),
         }
     }
@@ -100,11 +107,13 @@ impl Chain {
         &self.lookups
     }
 
-    /// Stores the result of a look-up. Only one thread may call it.
-    pub fn set_account(&self, key: &[u8; 32], account: &Account, now: Nanos) {
-        let nonce = (account.nonce.as_ref())
-            .map(|nonce| self.hash_nonce(self.hash(key), &nonce.value, &nonce.authority));
-        (self.accounts).set(self.hash(key), account.lamports, nonce, now);
+    /// Stores the result of a look-up that was sent at `sent`. Only one thread may call it.
+    pub fn set_account(&self, key: &[u8; 32], account: &Account, sent: Nanos) {
+        let key = self.hash(key);
+        let nonce = account.nonce.as_ref();
+        let nonce = nonce.map(|nonce| self.hash_nonce(key, &nonce.value, &nonce.authority));
+        let lag = sent.saturating_sub(self.snapshot.load().caught_up.unwrap_or(sent));
+        self.accounts.set(key, account, nonce, sent, lag);
     }
 
     /// A fingerprint for [`View::needs`], for a caller that has none of its own.

@@ -1,72 +1,81 @@
-//! How packet threads ask the feed for accounts.
+//! Requests for accounts, on their way from packet threads to the feed.
 //!
-//! Each has a short queue of its own, and the feed takes from them in turn. So the backlog
-//! stays with the packet threads, which can share the look-ups fairly among their sources.
+//! Keys are free, so a flood can always want more look-ups than the node should be asked for.
+//! Each purpose therefore has a short queue of its own, the feed takes from them in turn, and a
+//! request that finds no room is dropped. No transaction waits for one.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_queue::ArrayQueue;
 
-/// The feed's end of all the queues.
-#[derive(Default)]
-pub struct Lookups {
-    queues: Mutex<VecDeque<Receiver<[u8; 32]>>>,
-    /// How many keys the feed last asked for, which is as many as a queue need hold.
-    depth: Arc<AtomicUsize>,
+use crate::{Nanos, SECOND};
+
+/// Why an account is wanted.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// A [`Sample`](crate::Sample) begins.
+    Sample,
+    /// The node has caught up with a sample, so its answer can settle it.
+    Settle,
+    /// What is known of the account is getting old.
+    Refresh,
+    /// Nothing is known of it.
+    First,
 }
 
-/// One packet thread's end.
-pub struct LookupQueue {
-    keys: Sender<[u8; 32]>,
-    depth: Arc<AtomicUsize>,
+const PURPOSES: usize = Purpose::First as usize + 1;
+
+/// A busy account is asked for once in each such period, until its answer is in.
+const REQUEST_PERIOD: Nanos = SECOND / 5;
+
+const RECENT_REQUESTS: usize = 1024;
+
+/// The accounts that packet threads want looked up.
+pub struct Lookups {
+    queues: [ArrayQueue<[u8; 32]>; PURPOSES],
+    /// How many keys the feed last took at most. A longer queue would only make answers late.
+    depth: AtomicUsize,
+    turn: AtomicUsize,
+    recent: [AtomicU32; RECENT_REQUESTS],
 }
 
 impl Lookups {
     /// The most keys that `getMultipleAccounts` takes.
     pub const MAX_KEYS: usize = 100;
 
-    /// A queue for one more packet thread.
-    pub fn add_queue(&self) -> LookupQueue {
-        let (keys, receiver) = crossbeam_channel::bounded(Self::MAX_KEYS);
-        self.queues().push_back(receiver);
-        let depth = Arc::clone(&self.depth);
-        LookupQueue { keys, depth }
+    pub(crate) fn new() -> Self {
+        Self {
+            queues: std::array::from_fn(|_| ArrayQueue::new(Self::MAX_KEYS)),
+            depth: AtomicUsize::new(Self::MAX_KEYS),
+            turn: AtomicUsize::new(0),
+            recent: std::array::from_fn(|_| AtomicU32::new(0)),
+        }
     }
 
-    /// Up to `most` different keys. It does not wait for any.
+    /// Returns whether there was room.
+    pub(crate) fn request(&self, purpose: Purpose, key: &[u8; 32]) -> bool {
+        let queue = &self.queues[purpose as usize];
+        queue.len() < self.depth.load(Relaxed) && queue.push(*key).is_ok()
+    }
+
+    /// Like [`Self::request`], unless the account with this `hash` has just been asked for.
+    pub(crate) fn request_once(&self, purpose: Purpose, key: &[u8; 32], hash: u64, now: Nanos) {
+        let recent = &self.recent[hash as usize % RECENT_REQUESTS];
+        let tag = (hash >> 32) as u32 ^ (now / REQUEST_PERIOD) as u32;
+        if recent.load(Relaxed) != tag && self.request(purpose, key) {
+            recent.store(tag, Relaxed);
+        }
+    }
+
+    /// Up to `most` different keys, for the feed. It does not wait for any.
     pub fn take(&self, most: usize) -> Vec<[u8; 32]> {
-        self.depth.store(most.min(Self::MAX_KEYS), Relaxed);
-        let (mut queues, mut keys) = (self.queues(), Vec::new());
-        let mut empty = 0;
-        while keys.len() < most && empty < queues.len() {
-            match queues[0].try_recv() {
-                Ok(key) => {
-                    keys.push(key);
-                    empty = 0;
-                }
-                Err(_) => empty += 1,
-            }
-            queues.rotate_left(1);
+        self.depth.store(most, Relaxed);
+        let (mut keys, mut empty_in_a_row) = (Vec::new(), 0);
+        while keys.len() < most && empty_in_a_row < PURPOSES {
+            let key = self.queues[self.turn.fetch_add(1, Relaxed) % PURPOSES].pop();
+            empty_in_a_row = if key.is_some() { 0 } else { empty_in_a_row + 1 };
+            keys.extend(key.filter(|key| !keys.contains(key)));
         }
-        keys.sort_unstable();
-        keys.dedup();
         keys
-    }
-
-    fn queues(&self) -> MutexGuard<'_, VecDeque<Receiver<[u8; 32]>>> {
-        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl LookupQueue {
-    /// Takes keys from `wanted` while the queue has room.
-    pub fn fill(&self, wanted: impl Iterator<Item = [u8; 32]>) {
-        let room = self.depth.load(Relaxed).saturating_sub(self.keys.len());
-        for key in wanted.take(room) {
-            // Only this thread sends, so the room is still there.
-            let _ = self.keys.try_send(key);
-        }
     }
 }

@@ -7,7 +7,7 @@ macro_rules! reasons {
     ($($variant:ident, $label:literal, $description:literal;)*) => {
         /// The first chain rule that a transaction fails.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-                pub enum Reason {
+        pub enum Reason {
             $(#[doc = $description] $variant,)*
         }
 
@@ -41,7 +41,7 @@ reasons! {
     UnknownBlockhash, "unknown_blockhash", "its blockhash is not among the last 151, so it has expired, is very new, or is from another fork or cluster";
     UnknownNonce, "unknown_nonce", "its nonce account has not been looked up";
     StaleNonce, "stale_nonce", "its nonce account does not hold this value, or has another authority";
-    NonceVariant, "nonce_variant", "an earlier transaction with the same nonce pays at least as much";
+    NonceVariant, "nonce_variant", "an earlier transaction with the same nonce has at least its priority";
     UnknownPayer, "unknown_payer", "its fee payer has not been looked up";
     UnfundedPayer, "unfunded_payer", "its fee payer does not exist, is not a system account, or cannot pay the fee and stay rent-exempt";
     OverdrawnPayer, "overdrawn_payer", "the fees of its payer's earlier transactions already use up the balance";
@@ -56,12 +56,23 @@ impl Reason {
             Self::DuplicateAccount | Self::BadComputeBudget | Self::ExpiredBlockhash
         )
     }
+}
 
-    /// Whether it only says that something is not known yet, as is usual for a first-time payer.
-    pub const fn is_unknown(self) -> bool {
-        matches!(
-            self,
-            Self::UnknownBlockhash | Self::UnknownNonce | Self::UnknownPayer
-        )
-    }
+/// What is merely not known about a transaction. Honest senders raise such doubts all the time,
+/// and the more so when the node is behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    /// Its blockhash may be newer than the node's blocks.
+    Blockhash,
+    /// Its nonce account holds another value, which may be the older of the two.
+    NonceValue,
+    /// Its nonce account has not been found yet.
+    NonceAccount,
+    /// Its payer has not been found to have the fee yet.
+    Payer,
+}
+
+impl Doubt {
+    /// How many kinds there are; `doubt as usize` is less.
+    pub const COUNT: usize = Self::Payer as usize + 1;
 }

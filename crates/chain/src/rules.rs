@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arc_swap::Guard;
 use sigverify_transaction::Body;
 
+use crate::accounts::Entry;
+use crate::lookups::Purpose;
 use crate::snapshot::Age;
-use crate::{Chain, Nanos, Reason, Rule, SECOND, Snapshot};
+use crate::{Chain, Doubt, Nanos, Reason, Rule, SECOND, Snapshot};
 
 /// A payer that is in use is looked up again after this long, and stays good meanwhile.
 const PAYER_REFRESH: Nanos = 10 * SECOND;
@@ -17,30 +19,35 @@ const NONCE_REFRESH: Nanos = SECOND;
 /// An account that made a transaction doubtful may be different in the next block.
 const DOUBT_REFRESH: Nanos = SECOND / 5;
 
-/// What a transaction needs of the chain, small enough to keep while it waits.
+/// A validator keeps a transaction for the 20 slots before it leads. After that, a
+/// sender who tries again must not be held to a priority that never landed.
+const VARIANT_SLOTS: u64 = 25;
+
+/// What a transaction needs of the chain.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     fingerprint: u64,
     blockhash: [u8; 32],
     /// Keyed hashes stand for the accounts.
-    payer: u64,
+    pub(crate) payer: u64,
     fee: u64,
     has_retired_instruction: bool,
     nonce: Option<NonceNeed>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct NonceNeed {
-    account: u64,
+pub(crate) struct NonceNeed {
+    pub account: u64,
     /// The hash of the account, the value and the authority.
     hash: u64,
+    priority: u64,
 }
 
 /// The rules at one moment.
 pub struct View<'a> {
-    chain: &'a Chain,
-    snapshot: Guard<Arc<Snapshot>>,
-    now: Nanos,
+    pub(crate) chain: &'a Chain,
+    pub(crate) snapshot: Guard<Arc<Snapshot>>,
+    pub(crate) now: Nanos,
 }
 
 impl<'a> View<'a> {
@@ -60,6 +67,18 @@ impl<'a> View<'a> {
         self.snapshot.is_on(rule, self.now)
     }
 
+    /// Whether the node is known to serve no blockhashes, so that expired transactions look good.
+    #[inline]
+    pub fn is_minimal(&self) -> bool {
+        self.snapshot.is_minimal
+    }
+
+    /// Whether the validator would drop any transaction, since it does not lead soon.
+    #[inline]
+    pub fn lacks_leader_slot(&self) -> bool {
+        self.snapshot.is_leader_slot_near == Some(false) && self.is_on(Rule::Leader)
+    }
+
     /// Applies the rules that need no feed. `fingerprint` is a keyed hash of the whole transaction.
     #[inline]
     pub fn needs(&self, body: &Body, fingerprint: u64) -> Result<Needs, Reason> {
@@ -71,7 +90,12 @@ impl<'a> View<'a> {
             // Nobody can sign for the zero key, so it stands for no authority.
             let authority = nonce.authority.unwrap_or(&[0; 32]);
             let hash = self.chain.hash_nonce(account, body.blockhash(), authority);
-            NonceNeed { account, hash }
+            let priority = body.priority().unwrap_or(0);
+            NonceNeed {
+                account,
+                hash,
+                priority,
+            }
         });
         let fee = body.fee();
         if fee.is_err_and(|bad| !bad.is_retired) {
@@ -90,14 +114,39 @@ impl<'a> View<'a> {
     /// Applies the rules that are on. It changes nothing, so the signatures may be unverified.
     #[inline]
     pub fn check(&self, needs: &Needs) -> Result<(), Reason> {
+        if self.is_outranked(needs) {
+            return Err(Reason::NonceVariant);
+        }
         self.check_lifetime(needs)?;
         if needs.has_retired_instruction {
             return Err(Reason::RetiredInstruction);
         }
         self.check_payer(needs)?;
-        match self.snapshot.is_leader_slot_near {
-            Some(false) if self.is_on(Rule::Leader) => Err(Reason::NoLeaderSlot),
-            _ => Ok(()),
+        if self.lacks_leader_slot() {
+            return Err(Reason::NoLeaderSlot);
+        }
+        Ok(())
+    }
+
+    /// What is unknown about a transaction that failed [`Self::check`] for `reason`.
+    /// `None` means that it is known to be bad just now.
+    #[inline]
+    pub fn doubt(&self, needs: &Needs, reason: Reason) -> Option<Doubt> {
+        match reason {
+            Reason::UnknownBlockhash => Some(Doubt::Blockhash),
+            Reason::UnknownNonce => Some(Doubt::NonceAccount),
+            Reason::UnknownPayer => Some(Doubt::Payer),
+            Reason::StaleNonce => match self.chain.accounts.get(needs.nonce?.account) {
+                Some(entry) if entry.is_nonce_account() => Some(Doubt::NonceValue),
+                Some(entry) if entry.is_confirmed(self.now) => None,
+                _ => Some(Doubt::NonceAccount),
+            },
+            Reason::UnfundedPayer | Reason::OverdrawnPayer => {
+                let payer = self.chain.accounts.get(needs.payer);
+                let is_confirmed = payer.is_some_and(|payer| payer.is_confirmed(self.now));
+                (!is_confirmed).then_some(Doubt::Payer)
+            }
+            _ => None,
         }
     }
 
@@ -114,49 +163,70 @@ impl<'a> View<'a> {
         {
             payer.add_fee(needs.fee);
         }
-        if let Some(nonce) = self.nonce_in_use(needs) {
-            self.chain.variants.record(nonce.hash, needs.fee, self.now);
+        if let Some(nonce) = self.nonce_in_use(needs)
+            && self.is_highest(nonce)
+        {
+            self.chain
+                .variants
+                .record(nonce.hash, nonce.priority, self.now);
+            self.chain.charged.insert(as_variant(needs.fingerprint));
         }
     }
 
-    /// The accounts that should be looked up for a transaction, given what [`Self::check`] doubted.
+    /// The accounts that should be looked up for a transaction, given what [`Self::check`] said.
     #[inline]
     pub fn lookups<'b>(
         &self,
         body: &Body<'b>,
         needs: &Needs,
-        doubt: Option<Reason>,
+        reason: Option<Reason>,
     ) -> [Option<&'b [u8; 32]>; 2] {
-        let (payer_refresh, nonce_refresh) = match doubt {
+        let (payer_refresh, nonce_refresh) = match reason {
             Some(Reason::UnfundedPayer | Reason::OverdrawnPayer) => (DOUBT_REFRESH, NONCE_REFRESH),
             Some(Reason::StaleNonce) => (PAYER_REFRESH, DOUBT_REFRESH),
             _ => (PAYER_REFRESH, NONCE_REFRESH),
         };
         let is_due = |rule, account, refresh| {
-            self.is_on(rule)
-                && (self.chain.accounts.get(account))
-                    .is_none_or(|entry| entry.is_older_than(refresh, self.now))
+            let is_old = |entry: &Entry| {
+                entry.is_older_than(refresh, self.now) && !entry.is_unusable(self.now)
+            };
+            self.is_on(rule) && self.chain.accounts.get(account).is_none_or(is_old)
         };
-        let nonce = (self.nonce_in_use(needs))
-            .filter(|nonce| is_due(Rule::NonceValue, nonce.account, nonce_refresh));
+        let nonce = self.nonce_in_use(needs);
+        let nonce = nonce.filter(|nonce| is_due(Rule::NonceValue, nonce.account, nonce_refresh));
         [
             is_due(Rule::Payer, needs.payer, payer_refresh).then(|| body.payer()),
             nonce.and_then(|_| Some(body.nonce()?.account)),
         ]
     }
 
+    /// Asks the feed for those [accounts](Self::lookups). The signatures must have been
+    /// verified, or a forger could have the node load any account as a payer.
     #[inline]
-    fn check_lifetime(&self, needs: &Needs) -> Result<(), Reason> {
+    pub fn request_lookups(&self, body: &Body, needs: &Needs, reason: Option<Reason>) {
+        for key in self.lookups(body, needs, reason).into_iter().flatten() {
+            let hash = self.chain.hash(key);
+            let known = self.chain.accounts.get(hash);
+            let purpose = known.map_or(Purpose::First, |_| Purpose::Refresh);
+            self.chain
+                .lookups
+                .request_once(purpose, key, hash, self.now);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_lifetime(&self, needs: &Needs) -> Result<(), Reason> {
         match self.nonce_in_use(needs) {
-            Some(nonce) => self.check_nonce(nonce, needs),
+            Some(nonce) => self.check_nonce(nonce),
             None => self.check_blockhash(&needs.blockhash),
         }
     }
 
     /// As in Agave, a recent blockhash makes a transaction ordinary, whatever it starts with.
     #[inline]
-    fn nonce_in_use(&self, needs: &Needs) -> Option<NonceNeed> {
-        (needs.nonce).filter(|_| self.age(&needs.blockhash) != Some(Age::Recent))
+    pub(crate) fn nonce_in_use(&self, needs: &Needs) -> Option<NonceNeed> {
+        let nonce = needs.nonce?;
+        (self.age(&needs.blockhash) != Some(Age::Recent)).then_some(nonce)
     }
 
     #[inline]
@@ -176,25 +246,36 @@ impl<'a> View<'a> {
         }
     }
 
-    fn check_nonce(&self, nonce: NonceNeed, needs: &Needs) -> Result<(), Reason> {
+    fn check_nonce(&self, nonce: NonceNeed) -> Result<(), Reason> {
         if self.is_on(Rule::NonceValue) {
             let account = self.chain.accounts.get(nonce.account);
             if !account.ok_or(Reason::UnknownNonce)?.holds(nonce.hash) {
                 return Err(Reason::StaleNonce);
             }
         }
-        let is_variant = self.is_on(Rule::NonceVariant)
-            && !(self.chain.variants).is_highest(nonce.hash, needs.fee, self.now)
-            // A retry is no variant of itself, and its first copy may have been lost.
-            && !self.chain.charged.contains(needs.fingerprint);
-        match is_variant {
-            true => Err(Reason::NonceVariant),
-            false => Ok(()),
-        }
+        Ok(())
+    }
+
+    /// Only one transaction with a nonce's value can land, whether or not the node has it yet.
+    #[inline]
+    fn is_outranked(&self, needs: &Needs) -> bool {
+        self.nonce_in_use(needs).is_some_and(|nonce| {
+            self.is_on(Rule::NonceVariant)
+                && !self.is_highest(nonce)
+                // A retry is no variant of itself, and its first copy may have been lost.
+                && !self.chain.charged.contains(as_variant(needs.fingerprint))
+        })
+    }
+
+    fn is_highest(&self, nonce: NonceNeed) -> bool {
+        let lifetime = VARIANT_SLOTS * self.snapshot.slot_time;
+        self.chain
+            .variants
+            .is_highest(nonce.hash, nonce.priority, lifetime, self.now)
     }
 
     #[inline]
-    fn check_payer(&self, needs: &Needs) -> Result<(), Reason> {
+    pub(crate) fn check_payer(&self, needs: &Needs) -> Result<(), Reason> {
         if !self.is_on(Rule::Payer) {
             return Ok(());
         }
@@ -213,4 +294,10 @@ impl<'a> View<'a> {
             Ok(())
         }
     }
+}
+
+/// What the charged table holds for a transaction that was the highest of its nonce. That is
+/// apart from its own fingerprint, since its fee may not have been counted.
+fn as_variant(fingerprint: u64) -> u64 {
+    !fingerprint
 }

@@ -11,7 +11,7 @@ pub enum Rule {
     Blockhash,
     /// The nonce account holds the transaction's value.
     NonceValue,
-    /// No transaction with the same nonce has paid as much.
+    /// No transaction with the same nonce has as high a priority.
     NonceVariant,
     /// The payer can pay.
     Payer,
@@ -42,7 +42,6 @@ impl Rule {
 }
 
 /// The state behind the rules, other than accounts.
-#[derive(Default)]
 #[non_exhaustive]
 pub struct Snapshot {
     /// The rules turn off at this time, so a feed that hangs cannot leave them on.
@@ -61,6 +60,21 @@ pub struct Snapshot {
     /// Whether the node is known to serve no blockhashes. Unlike the rest, it still holds
     /// while the rules are off.
     pub is_minimal: bool,
+}
+
+impl Default for Snapshot {
+    /// The rules are off.
+    fn default() -> Self {
+        Self {
+            valid_until: 0,
+            blockhashes: None,
+            rent_minimum: 0,
+            is_leader_slot_near: None,
+            caught_up: None,
+            slot_time: 400_000_000,
+            is_minimal: false,
+        }
+    }
 }
 
 impl Snapshot {

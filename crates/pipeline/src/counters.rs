@@ -110,7 +110,7 @@ pub enum ChainAction {
     WouldRefuse,
     /// It went on within the doubtful rate.
     Passed,
-    /// It went on because the doubt ended while it waited.
+    /// It went on because its doubt was only that something is unknown.
     Cleared,
 }
 

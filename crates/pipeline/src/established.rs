@@ -17,7 +17,7 @@ const BUCKETS: usize = 8192;
 /// How long an entry lasts after its source's last valid transaction.
 const LIFETIME: Nanos = 300 * SECOND;
 
-const MAX_POINTS: i32 = 64;
+const MAX_POINTS: u8 = 64;
 
 /// Times are kept in units of about 17 ms.
 const TICK_BITS: u32 = 24;
@@ -95,26 +95,29 @@ impl EstablishedTable {
     /// The source, marked as established if it is.
     #[inline]
     pub(crate) fn classify(&self, source: Source, now: Nanos) -> Source {
-        match source.is_staked() || self.contains(source.key, now) {
+        match source.is_staked() || self.points(source.key, now) > 0 {
             true => source.established(),
             false => source,
         }
     }
 
     #[inline]
-    fn contains(&self, key: u64, now: Nanos) -> bool {
+    pub(crate) fn points(&self, key: u64, now: Nanos) -> u8 {
         let Entry { tag, tick, .. } = Entry::new(key, now);
-        (self.entries(key)).any(|(_, entry)| entry.tag == tag && entry.live_points(tick) > 0)
+        let own = self.entries(key).find(|(_, entry)| entry.tag == tag);
+        own.map_or(0, |(_, entry)| entry.live_points(tick))
     }
 
-    /// Adds a source's valid transactions less its forgeries, and says whether
-    /// that has made it established.
-    pub(crate) fn record(&self, key: u64, points: i32, now: Nanos) -> bool {
+    /// Adds a source's valid transactions less its forgeries, but raises its points to no more
+    /// than `most`. Says whether that has made it established.
+    pub(crate) fn record(&self, key: u64, points: i32, most: u8, now: Nanos) -> bool {
+        let sum =
+            |had: u8| (i32::from(had) + points).clamp(0, most.clamp(had, MAX_POINTS).into()) as u8;
         let mut new = Entry::new(key, now);
         let tick = new.tick;
         if let Some((slot, old)) = self.entries(key).find(|(_, entry)| entry.tag == new.tag) {
             let had = old.live_points(tick);
-            new.points = (i32::from(had) + points).clamp(0, MAX_POINTS) as u8;
+            new.points = sum(had);
             new.tick = if points > 0 { tick } else { old.tick };
             // A steady sender's entry rarely changes, so its cache line stays shared.
             if new.bits() != old.bits() {
@@ -122,10 +125,10 @@ impl EstablishedTable {
             }
             return had == 0 && new.points > 0;
         }
-        if points <= 0 {
+        new.points = sum(0);
+        if new.points == 0 {
             return false;
         }
-        new.points = points.min(MAX_POINTS) as u8;
         let weakest = (self.entries(key))
             .filter(|(_, entry)| entry.live_points(tick) <= 1)
             .max_by_key(|(_, entry)| (entry.live_points(tick) == 0, entry.age(tick)));
@@ -142,23 +145,23 @@ mod tests {
     #[test]
     fn standing_is_earned_by_valid_transactions_and_lost_by_forgeries_or_silence() {
         let (table, key) = (EstablishedTable::new(), 7 << 50);
-        assert!(!table.record(key, -5, 0) && !table.contains(key, 0));
-        assert!(table.record(key, 2, 0) && !table.record(key, -1, 0));
-        assert!(table.contains(key, LIFETIME) && !table.contains(key, LIFETIME + SECOND));
-        assert!(!table.record(key, -1, 0) && !table.contains(key, 0));
+        assert!(!table.record(key, -5, u8::MAX, 0) && table.points(key, 0) == 0);
+        assert!(table.record(key, 2, u8::MAX, 0) && !table.record(key, -1, u8::MAX, 0));
+        assert!(table.points(key, LIFETIME) > 0 && table.points(key, LIFETIME + SECOND) == 0);
+        assert!(!table.record(key, -1, u8::MAX, 0) && table.points(key, 0) == 0);
     }
 
     #[test]
     fn no_flood_washes_out_a_regular_sender_or_keeps_out_a_new_one() {
         let (table, mut random) = (EstablishedTable::new(), fastrand::Rng::with_seed(1));
         let regulars = Vec::from_iter((0..1000).map(|_| random.u64(..)));
-        assert!(regulars.iter().all(|&key| table.record(key, 2, 0)));
+        assert!(regulars.iter().all(|&key| table.record(key, 2, u8::MAX, 0)));
         for points in [-1, 1, 2] {
             for _ in 0..200_000 {
-                table.record(random.u64(..), points, SECOND);
+                table.record(random.u64(..), points, u8::MAX, SECOND);
             }
-            assert!(regulars.iter().all(|&key| table.contains(key, SECOND)));
-            assert!(points == 2 || table.record(random.u64(..), 1, SECOND));
+            assert!(regulars.iter().all(|&key| table.points(key, SECOND) > 0));
+            assert!(points == 2 || table.record(random.u64(..), 1, u8::MAX, SECOND));
         }
     }
 }

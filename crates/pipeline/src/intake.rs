@@ -6,12 +6,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use sigverify_base::{Account, Clock, Nanos, Source};
+use sigverify_chain::Reason;
 use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
 use crate::activity::{Role, ThreadActivity, Trace, Verdict};
 use crate::arrival::{Arrival, Identity};
 use crate::batch::{Batch, BatchLimit};
-use crate::chain_filter::{Admission, ChainFilter};
+use crate::chain_filter::ChainFilter;
 use crate::config::Config;
 use crate::counters::{Count, Counters, Outcome, RefusalReason, Stage};
 use crate::credit::{Connection, Credit, StreamRate};
@@ -19,14 +20,11 @@ use crate::handoff::Handoff;
 use crate::intake_queue::IntakeQueue;
 use crate::listeners::Listeners;
 use crate::observer::RejectObserver;
-use crate::packet::{ChainVerdict, Meta};
+use crate::packet::{Grounds, Meta};
 use crate::pipeline::Pipeline;
 use crate::repeats::Fingerprint;
 use crate::senders::Senders;
 use crate::shared::Shared;
-
-/// How often an intake looks at the doubtful transactions that wait in it.
-const DOUBTFUL_POLL: Duration = Duration::from_millis(5);
 
 /// Filters arriving packets, queues the rest fairly, and feeds the workers.
 pub struct Intake {
@@ -52,7 +50,7 @@ impl Intake {
         Self {
             shared: Arc::clone(shared),
             senders: Senders::new(shared),
-            chain_filter: ChainFilter::new(config, shared, &counters).map(Box::new),
+            chain_filter: ChainFilter::new(shared, &counters).map(Box::new),
             queue: IntakeQueue::new(config, shared, &counters),
             untimed: None,
             now: 0,
@@ -85,19 +83,7 @@ impl Intake {
 
     /// Whether, as of the last [`Intake::dispatch`], workers are done with all its packets.
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.handoff.out() == 0 && self.doubtful() == 0
-    }
-
-    /// How long, up to `limit`, the next [`Intake::dispatch`] can wait if nothing arrives.
-    pub fn max_sleep(&self, limit: Duration) -> Duration {
-        match self.doubtful() {
-            0 => limit,
-            _ => limit.min(DOUBTFUL_POLL),
-        }
-    }
-
-    fn doubtful(&self) -> usize {
-        (self.chain_filter.as_ref()).map_or(0, |filter| filter.len())
+        self.queue.is_empty() && self.handoff.out() == 0
     }
 
     /// A sender as a [`Scheduler`](sigverify_base::Scheduler) should see it, with its
@@ -214,7 +200,7 @@ impl Intake {
         let mut meta = Meta {
             layout,
             forward_invalid,
-            chain: ChainVerdict::Unchecked,
+            chain: Grounds::Good.into(),
             listener: listener as u8,
             source,
             fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
@@ -226,14 +212,12 @@ impl Intake {
         if let (Some(filter), Ok(transaction)) = (&mut self.chain_filter, parsed) {
             // Lending a copy lets `meta` itself stay in registers.
             let copy = meta;
-            meta.chain = match filter.admit(transaction, arrival, &copy, account, &mut self.queue) {
-                Admission::Queue(verdict) => verdict,
-                Admission::QueueAsPaying if self.senders.has_unstaked_rate(arrival) => {
-                    ChainVerdict::Paying
-                }
-                Admission::QueueAsPaying => ChainVerdict::Good,
-                Admission::Taken => return,
+            meta.chain = match filter.admit(transaction, &copy) {
+                Ok(verdict) => verdict,
+                Err(reason) if forward_invalid => Grounds::WouldRefuse(reason).into(),
+                Err(reason) => return self.refuse_by_chain(reason, arrival, trace, now),
             };
+            meta.chain.is_paying &= self.senders.has_unstaked_rate(arrival);
         }
         self.queue.push(arrival, meta, account, now);
     }
@@ -250,7 +234,7 @@ impl Intake {
             self.counters.time(Stage::Ingest, since, now, packets);
         }
         if let Some(filter) = &mut self.chain_filter {
-            filter.poll(&mut self.queue, now);
+            filter.settle_samples(now);
         }
         self.handoff.adapt_limit(now);
         loop {
@@ -258,7 +242,8 @@ impl Intake {
             self.handoff.reclaim(|batch| {
                 self.batch_limit.learn(batch);
                 record_standing(batch, &self.shared, &mut self.queue);
-                if self.chain_filter.is_some() {
+                if let Some(filter) = &mut self.chain_filter {
+                    filter.follow_samples(batch, now);
                     give_discounts(batch, &self.senders);
                 }
             });
@@ -269,7 +254,7 @@ impl Intake {
             self.handoff.send(batch);
         }
         self.handoff.note_backlog(!self.queue.is_empty());
-        self.queue.update_gauges(self.doubtful());
+        self.queue.update_gauges();
         self.counters.set(Count::BatchesOut, self.handoff.out());
     }
 
@@ -288,6 +273,12 @@ impl Intake {
         self.counters.end_refused(reason);
     }
 
+    fn refuse_by_chain(&self, reason: Reason, arrival: &Arrival, trace: Trace, now: Nanos) {
+        self.queue.recorder.end(&trace, Outcome::Refused, now);
+        self.queue.observe_arrival(Outcome::Refused, arrival, now);
+        self.counters.end_refused_by_chain(reason);
+    }
+
     fn malformed(&self, reason: Malformed, arrival: &Arrival, trace: Trace, now: Nanos) {
         let trace = trace.with_verdict(Verdict::Malformed);
         self.queue.recorder.end(&trace, Outcome::Malformed, now);
@@ -299,7 +290,7 @@ impl Intake {
 /// It waits for the verdicts, since a forger can name any funded payer.
 fn give_discounts(batch: &Batch, senders: &Senders) {
     for ((_, meta), &valid) in batch.packets.iter().zip(&batch.valid) {
-        if valid && meta.chain == ChainVerdict::Paying {
+        if valid && meta.chain.is_paying {
             senders.discount(meta.source, meta.listener.into());
         }
     }
@@ -311,20 +302,18 @@ fn record_standing(batch: &Batch, shared: &Shared, queue: &mut IntakeQueue) {
     let mut verdicts = metas.zip(&batch.valid).peekable();
     let mut points = 0;
     while let Some((meta, &valid)) = verdicts.next() {
+        let (key, most) = (meta.source.key, meta.chain.grounds.most_points());
         // A malformed packet may be an honest one in a new format, so it costs no point.
         if meta.layout.is_ok() {
-            points += match valid {
-                true => i32::from(meta.chain.earns_standing()),
-                false => -1,
-            };
+            points += if valid { i32::from(most > 0) } else { -1 };
         }
-        let key = meta.source.key;
         // A run of one source's packets makes one update.
-        if verdicts
-            .peek()
-            .is_none_or(|(next, _)| next.source.key != key)
-        {
-            if !meta.source.is_staked() && shared.established.record(key, points, meta.arrived) {
+        let is_alike =
+            |next: &Meta| next.source.key == key && next.chain.grounds == meta.chain.grounds;
+        if verdicts.peek().is_none_or(|(next, _)| !is_alike(next)) {
+            if !meta.source.is_staked()
+                && shared.established.record(key, points, most, meta.arrived)
+            {
                 queue.establish(key);
             }
             points = 0;

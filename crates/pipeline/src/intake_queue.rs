@@ -90,10 +90,6 @@ impl IntakeQueue {
         }
     }
 
-    pub(crate) fn is_observed(&self) -> bool {
-        self.observed.is_some()
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.scheduler.is_empty() && self.group.is_empty()
     }
@@ -102,9 +98,8 @@ impl IntakeQueue {
         self.scheduler.establish(key);
     }
 
-    /// `doubtful` packets wait in the chain filter instead.
-    pub(crate) fn update_gauges(&self, doubtful: usize) {
-        (self.counters).set(Count::Queued, self.scheduler.len() + doubtful);
+    pub(crate) fn update_gauges(&self) {
+        self.counters.set(Count::Queued, self.scheduler.len());
         self.counters.set(Count::Sources, self.scheduler.sources());
         (self.counters).set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
     }
@@ -182,7 +177,7 @@ impl IntakeQueue {
                 self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
             }
             let check = |QueuedPacket { meta, slot, .. }: &QueuedPacket| {
-                if slot.is_none() && now.saturating_sub(meta.waiting_since()) > self.max_wait {
+                if slot.is_none() && now.saturating_sub(meta.arrived) > self.max_wait {
                     Err(Dropped::Expired)
                 } else if repeats.record(meta.repeat_key(), tick) {
                     Ok(())

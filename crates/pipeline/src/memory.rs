@@ -1,9 +1,8 @@
 //! The bound on a pipeline's memory. Each part states its own term beside the
 //! code that allocates it, and a test compares the sum with the allocator's count.
 
-use sigverify_chain::Chain;
-
 use crate::chain_filter::ChainFilter;
+use crate::chain_rules::ChainRules;
 use crate::config::Config;
 use crate::destination::Destination;
 use crate::intake::Intake;
@@ -34,6 +33,6 @@ impl Config {
 
     /// What the chain rules add to that, their own tables included.
     pub fn chain_memory_bound(&self) -> usize {
-        Chain::MEMORY + self.intakes * ChainFilter::memory()
+        ChainRules::MEMORY + self.intakes * ChainFilter::MEMORY
     }
 }

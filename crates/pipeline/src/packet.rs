@@ -1,7 +1,7 @@
 //! What travels with a packet's bytes from its arrival to its verdict.
 
 use sigverify_base::{Nanos, Source};
-use sigverify_chain::Reason;
+use sigverify_chain::{Doubt, Reason};
 use sigverify_transaction::{Layout, Malformed};
 
 use crate::activity::Trace;
@@ -26,14 +26,6 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
-    /// When its wait for a worker began. Time spent as doubtful has a limit of its own.
-    pub(crate) fn waiting_since(&self) -> Nanos {
-        match self.chain {
-            ChainVerdict::Unchecked => self.arrived,
-            _ => self.queued,
-        }
-    }
-
     #[inline]
     pub(crate) fn signature_count(&self) -> usize {
         self.layout.map_or(0, Layout::signature_count)
@@ -46,23 +38,51 @@ impl Meta {
     }
 }
 
-/// What the intake found, for a packet that goes on to a worker.
+/// Why an intake let a transaction go on to a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ChainVerdict {
-    Unchecked,
+pub(crate) enum Grounds {
+    /// It is good, or there are no chain rules.
     Good,
-    /// Good, and if it verifies, its sender gets most of its token back.
-    Paying,
-    Doubtful(Reason),
+    /// It may be good: the rules are off, or its sender's record speaks for it.
+    Unknown,
+    /// It is bad or suspect, and took a token of the doubtful rate.
+    Rate(Reason),
+    /// It goes on only to be observed.
     WouldRefuse(Reason),
 }
 
-impl ChainVerdict {
-    /// Signing is free, so only a transaction that can pay earns its source any standing.
-    pub(crate) fn earns_standing(self) -> bool {
+/// What the intake found, for a packet that goes on to a worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChainVerdict {
+    pub grounds: Grounds,
+    /// If it verifies, its sender gets most of its token back.
+    pub is_paying: bool,
+    /// If it verifies, it is followed as a sample of this doubt.
+    pub sample: Option<Doubt>,
+}
+
+impl From<Grounds> for ChainVerdict {
+    #[inline]
+    fn from(grounds: Grounds) -> Self {
+        Self {
+            grounds,
+            is_paying: false,
+            sample: None,
+        }
+    }
+}
+
+impl Grounds {
+    /// How far such transactions can raise their sender's standing. Signing is free, so
+    /// only those that can pay lead to a record of its own.
+    pub(crate) fn most_points(self) -> u8 {
         match self {
-            Self::Doubtful(reason) | Self::WouldRefuse(reason) => reason == Reason::NoLeaderSlot,
-            Self::Unchecked | Self::Good | Self::Paying => true,
+            Self::Good
+            | Self::Rate(Reason::NoLeaderSlot)
+            | Self::WouldRefuse(Reason::NoLeaderSlot) => u8::MAX,
+            // A node that is behind must not leave all senders new.
+            Self::Unknown => 2,
+            Self::Rate(_) | Self::WouldRefuse(_) => 0,
         }
     }
 }

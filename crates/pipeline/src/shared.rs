@@ -43,7 +43,7 @@ impl Shared {
             established: EstablishedTable::new(),
             limiters: LimiterTable::new(),
             siblings: SiblingPool::new(2 * Self::backlog_size(config) / CHUNK),
-            chain: chain.map(|chain| Arc::new(ChainRules::new(chain, config.intakes))),
+            chain: chain.map(|chain| Arc::new(ChainRules::new(chain))),
             parked: Arc::new(ParkedWorkers::new(config.workers)),
             snapshot: ArcSwap::from_pointee(snapshot),
             version: AtomicU64::new(0),

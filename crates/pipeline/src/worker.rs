@@ -11,6 +11,7 @@ use sigverify_ed25519::{Item, Verifier};
 use crate::activity::{Role, ThreadActivity, Verdict};
 use crate::batch::{Batch, MAX_ITEMS};
 use crate::buffer::recycle;
+use crate::charger::Charger;
 use crate::counters::{ChainAction, Count, Counters, Outcome, Stage, Timer, WouldDrop};
 use crate::handoff::Job;
 use crate::ledger::Ledger;
@@ -169,7 +170,7 @@ impl<V: Verify> Worker<V> {
 
         self.router.prefetch(batch, &self.ledger);
         let chain = self.ledger.shared.chain.as_ref();
-        let charger = chain.map(|rules| rules.charger(batch, now));
+        let charger = chain.map(|rules| Charger::new(rules, batch, now));
         let mut verdicts = &*verdicts;
         for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
             let slot = batch.slots[index].take();
@@ -184,7 +185,7 @@ impl<V: Verify> Worker<V> {
             };
             let charge = || {
                 let (charger, layout) = (charger.as_ref()?, meta.layout.ok()?);
-                let charged = charger.charge(layout.view(bytes), meta, &self.ledger.counters, now);
+                let charged = charger.charge(layout.view(bytes), meta, &self.ledger.counters);
                 charged.err().map(Fault::Chain)
             };
             let Some(fault) = invalid.or_else(charge) else {

@@ -204,24 +204,6 @@ impl<T> Scheduler<T> {
         Some((self.remove_first(id), verdict))
     }
 
-    /// Removes every item for which `select` gives something, and charges nothing for it.
-    pub fn remove_where<R>(
-        &mut self,
-        mut select: impl FnMut(&T) -> Option<R>,
-        mut removed: impl FnMut(T, R),
-    ) {
-        for id in 0..self.flows.capacity() {
-            for _ in 0..self.flows.get(id).map_or(0, |flow| flow.items) {
-                if let Some(result) = select(self.first_item(id)) {
-                    removed(self.remove_first(id), result);
-                } else {
-                    // Each item that stays goes to the back, which keeps their order.
-                    self.rotate(id);
-                }
-            }
-        }
-    }
-
     fn first_item(&self, id: usize) -> &T {
         &self.nodes[self.flows[id].first as usize].item
     }

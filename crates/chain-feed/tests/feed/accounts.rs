@@ -72,7 +72,7 @@ fn a_nonce_must_be_current_and_each_variant_must_pay_more() {
     );
 
     // None of them landed, so the sender may start again.
-    (0..11).for_each(|_| rig.grow(0, 1));
+    (0..26).for_each(|_| rig.grow(0, 1));
     assert_eq!(rig.forward(&with_nonce([8; 32], 1)), Ok(()));
 
     rig.node.state().set_nonce(NONCE, PAYER, [9; 32]);
@@ -86,10 +86,10 @@ fn replays_of_a_victim_s_transactions_do_not_use_up_its_balance() {
     let rig = Rig::new();
     rig.node.state().fund(PAYER, RENT_MINIMUM + 2 * 5000);
     let live = rig.at_age(0).encode(|_| [0; 64]);
-    for _ in 0..3 {
+    for value in 1..=3 {
         assert_eq!(rig.forward_bytes(&live), Ok(()));
         assert_eq!(rig.forward(&rig.at_age(900)), Err(UnknownBlockhash));
-        assert_eq!(rig.forward(&with_nonce([7; 32], 0)), Err(StaleNonce));
+        assert_eq!(rig.forward(&with_nonce([value; 32], 0)), Err(StaleNonce));
     }
     let verdicts = [(); 2].map(|()| rig.forward(&rig.at_age(1)).err());
     assert_eq!(verdicts, [None, Some(OverdrawnPayer)]);

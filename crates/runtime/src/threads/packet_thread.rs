@@ -245,10 +245,6 @@ impl PacketThread {
 
     /// Sleeps for up to `limit`, or until one of its roles has something to do.
     fn wait(&mut self, limit: Duration) -> io::Result<()> {
-        let limit = self
-            .intake
-            .as_ref()
-            .map_or(limit, |intake| intake.max_sleep(limit));
         let Some(owner) = &mut self.owner else {
             return self.ingress.wait(limit);
         };

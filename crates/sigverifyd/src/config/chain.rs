@@ -9,8 +9,8 @@ use super::file::Chain;
 use super::ranges::count_in;
 use super::stakes::StakeSettings;
 
-/// Mainnet lands about 1,900 transactions a second, votes aside, and about 300 of them
-/// have a payer that is new. So all that lands could pass even if all of it were doubtful.
+/// Mainnet lands about 1,900 transactions a second, votes aside. So all that lands could pass
+/// even if the rules took all of it for bad.
 pub const DEFAULT_DOUBTFUL_RATE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 
 /// `None` if the rules are off. It asks the node nothing.

@@ -77,28 +77,43 @@ fn an_expired_hash_is_refused_except_while_the_feed_fails_or_under_observe() {
 }
 
 #[test]
-fn a_lookup_clears_a_payer_that_waits_behind_unfunded_ones_and_calls_stay_bounded() {
+fn new_payers_pass_until_nearly_all_are_found_unfunded_and_calls_stay_bounded() {
     let (node, client, validator) = (node(), Peer::new(), Peer::new());
     let start = std::time::Instant::now();
     let service = Service::start(&launch(&node, &validator).set("chain.doubtful_rate = 1"));
     let daemon = &service.daemon;
     daemon.logged("the chain rules are on");
-    let recent = node.state().hash_at_age(0);
-    for payer in 2..=250 {
-        client.send_bytes(daemon.listener(0), &[&transfer(payer, recent, 1)]);
-    }
-    let funded = transfer(FUNDED, recent, 1);
-    client.send_bytes(daemon.listener(0), &[&funded]);
-    let ahead = (0..)
-        .take_while(|_| validator.receive().0 != funded)
-        .count();
-    assert!(ahead < 100, "{ahead}");
+    let mut sent = 0;
+    let mut refused_of = |payers: std::ops::Range<u8>| {
+        let (before, recent) = (
+            daemon.metrics().outcome("refused"),
+            node.state().hash_at_age(20),
+        );
+        for payer in payers {
+            sent += 1;
+            client.send_bytes(daemon.listener(0), &[&transfer(payer, recent, sent)]);
+        }
+        daemon.settle(sent as usize).outcome("refused") - before
+    };
+    assert_eq!(refused_of(2..100), 0);
+    assert_eq!(
+        daemon
+            .metrics()
+            .labelled("doubtful_packets_total", &["cleared"]),
+        98
+    );
+    assert_eq!(refused_of(FUNDED..FUNDED + 1), 0);
+    wait_for("the strangers' record to turn bad", || {
+        refused_of(100..150);
+        let refused = daemon
+            .metrics()
+            .labelled("refused_packets_total", &["unknown_payer"]);
+        (refused > 0 || refused_of(150..250) > 90).then_some(())
+    });
     assert!(node.state().calls as f64 <= 10.0 + 30.0 * start.elapsed().as_secs_f64());
 
     service.reload(&launch(&node, &validator).set("chain.doubtful_rate = 'unlimited'"));
-    let metrics = daemon.settle(250);
-    assert_eq!(metrics.outcome("forwarded"), 250);
-    assert_eq!(metrics.labelled("doubtful_packets_total", &["cleared"]), 1);
+    assert_eq!(refused_of(2..250), 0);
 }
 
 #[test]

@@ -87,6 +87,8 @@ impl Admin {
             Service::Tpu => "setPublicTpuAddress",
             Service::Forwards => "setPublicTpuForwardsAddress",
         };
+        // Gossip may ignore a change that has the same millisecond as the last one.
+        std::thread::sleep(Duration::from_millis(2));
         self.call(method, json!([address]))
     }
 

@@ -48,7 +48,7 @@ pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Resul
     });
     page.family(
         "doubtful_packets",
-        "Doubtful packets that went on, within the rate or because the doubt ended.",
+        "Doubtful packets that went on, within the rate or on their sender's record.",
         ["reason", "result"],
         series,
     )

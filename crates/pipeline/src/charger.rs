@@ -1,0 +1,72 @@
+//! A worker's part of the chain rules, which needs verified signatures.
+
+use sigverify_base::Nanos;
+use sigverify_chain::{Reason, View};
+use sigverify_transaction::Transaction;
+
+use crate::batch::Batch;
+use crate::chain_rules::ChainRules;
+use crate::counters::{ChainAction, Counters};
+use crate::doubtful_rate::DoubtfulRate;
+use crate::packet::{Grounds, Meta};
+
+/// The rules as they stand for one batch.
+pub(crate) struct Charger<'a> {
+    view: View<'a>,
+    doubtful_rate: &'a DoubtfulRate,
+    now: Nanos,
+}
+
+impl<'a> Charger<'a> {
+    /// Each charge takes an atomic instruction, so without prefetching the batch's cache
+    /// misses would come one at a time.
+    pub(crate) fn new(rules: &'a ChainRules, batch: &Batch, now: Nanos) -> Self {
+        for (bytes, meta) in batch.packets.iter() {
+            if let Ok(layout) = meta.layout
+                && let Some(payer) = layout.view(bytes).signers().first()
+            {
+                rules.chain.prefetch(payer, meta.fingerprint.0);
+            }
+        }
+        Self {
+            view: rules.chain.view(now),
+            doubtful_rate: &rules.doubtful_rate,
+            now,
+        }
+    }
+
+    /// Charges a verified transaction and asks for its accounts, unless it must be refused.
+    ///
+    /// The transactions of a burst are all checked before the first is charged. So one may have
+    /// become known to be bad, and it then needs a token after all.
+    #[inline]
+    pub(crate) fn charge(
+        &self,
+        transaction: Transaction,
+        meta: &Meta,
+        counters: &Counters,
+    ) -> Result<(), Reason> {
+        if let Grounds::WouldRefuse(reason) = meta.chain.grounds {
+            return Err(reason);
+        }
+        let (view, body) = (&self.view, transaction.body());
+        let needs = view.needs(&body, meta.fingerprint.0)?;
+        let reason = view.check(&needs).err();
+        // A sample asks for its own accounts, and no account can clear an unknown blockhash.
+        if meta.chain.sample.is_none() && reason != Some(Reason::UnknownBlockhash) {
+            view.request_lookups(&body, &needs, reason);
+        }
+        if let Some(reason @ (Reason::OverdrawnPayer | Reason::NonceVariant)) = reason
+            && matches!(meta.chain.grounds, Grounds::Good | Grounds::Unknown)
+            && view.doubt(&needs, reason).is_none()
+        {
+            let claim = self.doubtful_rate.claim(meta.source, false, self.now);
+            if !self.doubtful_rate.try_acquire(claim, self.now) {
+                return Err(reason);
+            }
+            counters.chain(ChainAction::Passed, reason);
+        }
+        view.charge(&needs);
+        Ok(())
+    }
+}

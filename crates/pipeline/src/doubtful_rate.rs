@@ -1,0 +1,83 @@
+//! The doubtful rate, which all intakes and workers share.
+//!
+//! A flood would take every token as it appeared. So each [`Claim`] must leave a part of the
+//! burst to those above it, which therefore find a token whenever they want few.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use sigverify_base::{Nanos, Rate, RateLimiter, Source};
+
+use crate::limiter_table::LimiterTable;
+use crate::rules::rate;
+
+/// A sender is light while its doubtful transactions are within one such part of the rate, which
+/// is one a second by default. A flood needs that many addresses to use up the rate as light ones.
+const LIGHT_PARTS: u32 = 2000;
+const LIGHT_BURST: u32 = 16;
+
+/// The number is how many thirds of the burst it may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    Heavy = 1,
+    Light = 2,
+    /// If samples had to compete, a record would show only those who won.
+    Sample = 3,
+}
+
+pub(crate) struct DoubtfulRate {
+    /// Zero for no limit.
+    per_second: AtomicU32,
+    all: RateLimiter,
+    samples: RateLimiter,
+    senders: LimiterTable,
+}
+
+impl DoubtfulRate {
+    pub(crate) const MEMORY: usize = LimiterTable::MEMORY;
+
+    pub(crate) fn new() -> Self {
+        Self {
+            per_second: AtomicU32::new(0),
+            all: RateLimiter::default(),
+            samples: RateLimiter::default(),
+            senders: LimiterTable::new(),
+        }
+    }
+
+    pub(crate) fn set(&self, per_second: Option<NonZeroU32>) {
+        self.per_second
+            .store(per_second.map_or(0, NonZeroU32::get), Relaxed);
+    }
+
+    fn rate(&self) -> Option<Rate> {
+        NonZeroU32::new(self.per_second.load(Relaxed)).map(rate)
+    }
+
+    /// Counts one more doubtful transaction of a sender's.
+    #[inline]
+    pub(crate) fn claim(&self, source: Source, is_sample: bool, now: Nanos) -> Claim {
+        let Some(whole) = self.rate() else {
+            return Claim::Sample;
+        };
+        let light = Rate::new(whole.interval() * LIGHT_PARTS, LIGHT_BURST);
+        // Samples are mostly of the flood, so they must leave half of the rate.
+        let half = Rate::new(whole.interval() * 2, whole.burst() / 6);
+        let is_light = self.senders.get(source.key).try_acquire(light, now);
+        if is_sample && self.samples.try_acquire(half, now) {
+            Claim::Sample
+        } else if is_light {
+            Claim::Light
+        } else {
+            Claim::Heavy
+        }
+    }
+
+    #[inline]
+    pub(crate) fn try_acquire(&self, claim: Claim, now: Nanos) -> bool {
+        self.rate().is_none_or(|whole| {
+            let part = Rate::new(whole.interval(), whole.burst() / 3 * claim as u32);
+            self.all.try_acquire(part, now)
+        })
+    }
+}
