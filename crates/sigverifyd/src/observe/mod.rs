@@ -1,6 +1,7 @@
 //! What the daemon shows of itself: the log, the HTTP port, and a capture of rejected packets.
 
 pub mod activity;
+pub mod figures;
 pub mod guard;
 mod health;
 pub mod http;

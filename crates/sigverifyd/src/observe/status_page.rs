@@ -1,4 +1,4 @@
-//! `/status`: how the daemon is, for the commands that act on that.
+//! `/status`: how the daemon is, for `top`, `check --live` and the guard.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sigverify_pipeline::{Clock, Count};
+use sigverify_pipeline::Clock;
 use sigverify_runtime::{Endpoint, ListenerLimits, OpenDestination, OpenListener, Scheme};
 
+use super::figures::Figures;
 use super::guard::GuardStatus;
 use super::status::Status;
 use crate::config::PublicKey;
@@ -19,8 +20,7 @@ pub struct StatusPage {
     pub is_stopping: bool,
     /// The time since every packet thread last went round its loop.
     pub since_progress: Duration,
-    pub is_stalled: bool,
-    pub packets_received: u64,
+    pub figures: Figures,
     /// In the order of their numbers.
     pub listeners: Vec<ListenerStatus>,
     pub destinations: Vec<DestinationStatus>,
@@ -91,8 +91,7 @@ impl StatusPage {
             identity: PublicKey(status.daemon.spec().identity.public_key()),
             is_stopping: status.is_stopping.load(Relaxed),
             since_progress: Duration::from_nanos(now.saturating_sub(monitor.oldest_heartbeat())),
-            is_stalled: !monitor.stalled().is_empty(),
-            packets_received: monitor.totals()[Count::Received],
+            figures: Figures::new(status, &monitor.totals()),
             listeners: listeners.map(listener).collect(),
             destinations: monitor.destinations().iter().map(destination).collect(),
             stakes: StakesStatus {

@@ -40,8 +40,14 @@ fn serve(answer: impl Fn(&mut TcpStream) + Send + 'static) -> String {
     address
 }
 
-fn serve_page(page: &'static str) -> String {
+fn serve_page(page: impl std::fmt::Display + Send + 'static) -> String {
     serve(move |stream| drop(write!(stream, "HTTP/1.0 200 OK\r\n\r\n{page}")))
+}
+
+/// A real daemon's status, for a test to spoil.
+fn status() -> serde_json::Value {
+    let daemon = Launch::to(&[&Peer::new()]).start();
+    serde_json::from_str(&daemon.get("/status").body).unwrap()
 }
 
 /// `top` in a tmux server of its own. The shell around it notes its process id,
@@ -132,7 +138,7 @@ fn in_a_pipe_it_prints_the_daemons_totals_once() {
     );
 }
 
-/// A renamed metric would otherwise show as a steady zero.
+/// A figure that is never filled in would otherwise show as a steady zero.
 #[test]
 fn under_load_every_panel_has_figures() {
     let validator = Peer::new();
@@ -176,7 +182,7 @@ fn a_bad_server_is_named_and_exits_1() {
     let moved = "HTTP/1.0 302 Found\r\nLocation: /metrics\r\n\r\n";
     for (address, cause) in [
         (endless, "over 2 MiB"),
-        (serve_page("node_load1 1\n"), "not sigverifyd's"),
+        (serve_page("node_load1 1\n"), "not that of this release"),
         (answering(moved), "302"),
         (answering("\x1b[2J\r\n\r\n"), "not HTTP"),
     ] {
@@ -189,12 +195,14 @@ fn a_bad_server_is_named_and_exits_1() {
 
 #[test]
 fn labels_stay_text_and_a_stalled_thread_exits_1() {
-    let output = once(&serve_page(
-        "sigverify_uptime_seconds 1\n\
-         sigverify_stalled_threads 2\n\
-         sigverify_build_info{backend=\"\x1b]0;title\x07\"} 1\n\
-         sigverify_destination_queue_depth{destination=\"a\\n\x1b[2J\"} 0\n",
-    ));
+    let mut status = status();
+    let figures = &mut status["figures"];
+    figures["stalled_threads"] = 2.into();
+    figures["build"]["backend"] = "\x1b]0;title\x07".into();
+    figures["malformed"]["a\n\x1b[2J"] = u64::MAX.into();
+    figures["would_drop"]["b"] = u64::MAX.into();
+    figures["would_drop"]["c"] = u64::MAX.into();
+    let output = once(&serve_page(status));
     let report = output.text();
     assert!(!report.contains(|c: char| c.is_control() && c != '\n'));
     assert!(report.contains(r"a\n\u{1b}[2J"), "{report}");
@@ -264,7 +272,7 @@ fn every_way_out_restores_the_terminal_even_while_the_daemon_is_silent() {
 
 #[test]
 fn it_ends_when_its_terminal_goes_away() {
-    let Some(terminal) = Terminal::open(&serve_page("sigverify_uptime_seconds 1\n")) else {
+    let Some(terminal) = Terminal::open(&serve_page(status())) else {
         return;
     };
     terminal.shows("Latency");

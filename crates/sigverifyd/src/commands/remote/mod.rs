@@ -4,5 +4,4 @@ pub mod admin;
 pub mod flags;
 pub mod node;
 pub mod ports;
-pub mod scrape;
 pub mod scraper;

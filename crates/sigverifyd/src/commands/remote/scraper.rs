@@ -8,14 +8,13 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Response, Uri};
 use ureq::{Agent, Body, Error};
 
-use super::scrape::Scrape;
 use crate::config::stakes::StakeMap;
 use crate::observe::guard::{GuardReply, GuardRequest};
 use crate::observe::status_page::StatusPage;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// More than the metrics of a daemon with every listener, destination and worker that it can
+/// More than the status of a daemon with every listener, destination and worker that it can
 /// have, and than the stakes of 25,000 nodes.
 const MAX_PAGE: u64 = 2 << 20;
 
@@ -48,13 +47,6 @@ impl Scraper {
     pub fn name(&self) -> String {
         let (host, port) = (self.uri.host(), self.uri.port_u16());
         format!("{}:{}", host.unwrap_or_default(), port.unwrap_or_default())
-    }
-
-    /// No error quotes the reply.
-    pub fn read(&self) -> anyhow::Result<Scrape> {
-        Scrape::parse(&String::from_utf8_lossy(&body(
-            self.agent.get(&self.uri).call(),
-        )?))
     }
 
     /// The body of the route called `name`, which is beside the metrics.

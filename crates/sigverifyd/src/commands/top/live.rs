@@ -22,7 +22,7 @@ use crate::commands::remote::scraper::Scraper;
 const PAGE_LINES: u16 = 10;
 
 enum Update {
-    Reading(Reading),
+    Reading(Box<Reading>),
     Input(io::Result<Event>),
 }
 
@@ -63,7 +63,7 @@ pub fn show(scraper: Scraper, interval: Duration) -> anyhow::Result<()> {
         let input = match next {
             Update::Input(input) => input.context("cannot read the keyboard; try --once")?,
             Update::Reading(reading) => {
-                watch.update(reading);
+                watch.update(*reading);
                 continue;
             }
         };
@@ -84,7 +84,7 @@ fn keep_reading(scraper: &Scraper, interval: Duration, updates: &Sender<Update>)
     loop {
         let start = Instant::now();
         if updates
-            .send(Update::Reading(Reading::take(scraper)))
+            .send(Update::Reading(Reading::take(scraper).into()))
             .is_err()
         {
             return;

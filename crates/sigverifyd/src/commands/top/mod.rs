@@ -1,8 +1,7 @@
-//! The `top` command: a live view of a daemon's `/metrics` and `/sources`.
+//! The `top` command: a live view of a daemon's `/status` and `/sources`.
 //!
-//! A [`scraper::Scraper`] fetches a [`scrape::Scrape`], two scrapes make a
-//! [`window::Window`], and that fills the [`panels`], which go to the [`screen`]
-//! or out as plain text.
+//! Two readings make a [`window::Window`], and that fills the [`panels`], which go to the
+//! [`screen`] or out as plain text.
 
 mod figures;
 mod live;

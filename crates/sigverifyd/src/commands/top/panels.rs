@@ -1,6 +1,8 @@
 //! Which figures are shown.
 
+use std::cmp::Reverse;
 use std::fmt;
+use std::time::Duration;
 
 use ratatui::style::Color;
 use sigverify_pipeline::{Outcome, SenderClass, Stage};
@@ -9,7 +11,8 @@ use super::figures::{count, percent, time};
 use super::senders::Senders;
 use super::table::{Row, Table};
 use super::watch::STAGES;
-use super::window::{Window, ratio};
+use super::window::{Window, ratio, sum};
+use crate::observe::figures::{By, Delivery, Figures, Fill, Traffic, Verifiers};
 
 /// A worker or a queue this full is shown as a warning.
 const NEARLY_FULL: f64 = 0.9;
@@ -98,33 +101,39 @@ fn load(label: impl Into<String>, load: Option<f64>) -> Row {
 }
 
 fn backlog(Window { now, .. }: &Window) -> Table {
-    let used = |used, all| ratio(now.sum(used), now.sum(all));
+    let used = |fill: Fill| ratio(fill.used as f64, fill.size as f64);
     let rows = [
-        load(
-            "sockets",
-            used("socket_buffer_used_bytes", "socket_buffer_bytes"),
-        ),
-        load("pool", used("pool_used_bytes", "pool_bytes")),
-        Row::new("packets", [count(now.sum("queue_depth"))]),
+        load("sockets", used(now.socket_buffers)),
+        load("pool", used(now.pools)),
+        Row::new("packets", [count(now.queued as f64)]),
     ];
     Table::new("Backlog", &["now"], rows)
 }
 
+type Counts = fn(&Figures) -> &By<u64>;
+
+fn one(counts: &By<u64>, label: &str) -> f64 {
+    sum(counts.get(label).copied())
+}
+
 fn outcomes(window: &Window, max_reasons: usize) -> Table {
-    let Window { now, increase } = window;
-    let row = |label: &str, increase: f64, total: f64, color| {
-        Row::new(label, [count(window.rate(increase)), count(total)])
-            .color_if(increase > 0.0, color)
+    let row = |label: &str, color, counter: &dyn Fn(&Figures) -> f64| {
+        let cells = [count(window.rate(counter)), count(counter(window.now))];
+        Row::new(label, cells).color_if(window.increase(counter) > 0.0, color)
     };
     // Only the reasons that have occurred, the commonest first.
-    let reasons = |name, color| {
-        let (increases, totals) = (increase.by(name, "reason"), now.by(name, "reason"));
-        let mut seen = Vec::from_iter(totals.0.into_iter().filter(|(_, total)| *total > 0.0));
-        seen.sort_by(|a, b| b.1.total_cmp(&a.1));
-        (seen.into_iter().take(max_reasons))
-            .map(move |(why, total)| row(&format!("  {why}"), increases.of(why), total, color))
+    let reasons = |counts: Counts| {
+        let mut seen: Vec<_> = counts(window.now)
+            .iter()
+            .filter(|(_, total)| **total > 0)
+            .collect();
+        seen.sort_by_key(|(_, total)| Reverse(**total));
+        seen.into_iter().take(max_reasons).map(move |(reason, _)| {
+            row(&format!("  {reason}"), Color::Reset, &|figures| {
+                one(counts(figures), reason)
+            })
+        })
     };
-    let [increases, totals] = [increase, now].map(|page| page.by("packets_total", "outcome"));
     let mut rows = Vec::new();
     for outcome in Outcome::ALL {
         // Red marks the outcomes that may have cost a valid transaction.
@@ -134,69 +143,93 @@ fn outcomes(window: &Window, max_reasons: usize) -> Table {
             _ => Color::Yellow,
         };
         let label = outcome.label();
-        rows.push(row(label, increases.of(label), totals.of(label), color));
+        rows.push(row(label, color, &|figures| one(&figures.outcomes, label)));
         match outcome {
-            Outcome::Malformed => rows.extend(reasons("malformed_packets_total", Color::Reset)),
-            Outcome::Shed => rows.extend(reasons("shed_packets_total", Color::Reset)),
-            Outcome::Refused => rows.extend(reasons("refused_packets_total", Color::Reset)),
+            Outcome::Malformed => rows.extend(reasons(|figures| &figures.malformed)),
+            Outcome::Shed => rows.extend(reasons(|figures| &figures.shed)),
+            Outcome::Refused => rows.extend(reasons(|figures| &figures.refused)),
             _ => {}
         }
     }
-    let whole = |label, name, color| row(label, increase.sum(name), now.sum(name), color);
-    rows.push(whole("kernel drops", "socket_drops_total", Color::Red));
-    if now.sum("observing") + now.sum("would_drop_packets_total") > 0.0 {
-        rows.push(whole(
-            "would drop",
-            "would_drop_packets_total",
-            Color::Yellow,
-        ));
-        rows.extend(reasons("would_drop_packets_total", Color::Reset));
-    }
-    if now.sum("quic_refusals_total") > 0.0 {
-        rows.push(whole("QUIC refusals", "quic_refusals_total", Color::Yellow));
-        rows.extend(reasons("quic_refusals_total", Color::Reset));
-    }
+    rows.push(row("kernel drops", Color::Red, &|figures| {
+        figures.socket_drops as f64
+    }));
+    let mut group = |label, is_always_shown, counts: Counts| {
+        let all = |figures: &Figures| sum(counts(figures).values().copied());
+        if is_always_shown || all(window.now) > 0.0 {
+            rows.push(row(label, Color::Yellow, &all));
+            rows.extend(reasons(counts));
+        }
+    };
+    group("would drop", window.now.is_observing, |figures| {
+        &figures.would_drop
+    });
+    group("QUIC refusals", false, |figures| &figures.quic_refusals);
     Table::new("Outcome", &["per s", "total"], rows)
 }
 
 fn destinations(window: &Window) -> Table {
-    let (Window { now, increase }, label) = (window, "destination");
-    let all = increase.by("destination_packets_total", label);
-    let sent = increase.by_where("destination_packets_total", label, &[("result", "sent")]);
-    let icmp = increase.by("destination_icmp_errors_total", label);
-    let failures = increase.by("destination_connection_failures_total", label);
-    let queued = now.by("destination_queue_depth", label);
-    let connections = now.by("destination_connections", label);
-    let throttled = increase.by("destination_throttled_seconds_total", label);
-    let rows = queued.keys().map(|url| {
-        let (lost, errors) = (all.of(url) - sent.of(url), icmp.of(url) + failures.of(url));
-        let connections = connections.0.get(url).copied();
-        let rates = [sent.of(url), lost, errors].map(|increase| window.rate(increase));
-        let figures = rates.into_iter().chain([Some(queued.of(url)), connections]);
-        let is_failing = lost + errors > 0.0 || connections == Some(0.0);
-        let throttled = connections.and(window.rate(throttled.of(url)));
-        Row::new(url, figures.map(count).chain([percent(throttled)]))
-            .color_if(throttled > Some(0.0), Color::Yellow)
-            .color_if(is_failing, Color::Red)
+    let rows = window.now.destinations.iter().map(|(url, now)| {
+        let rate = |counter: fn(&Delivery) -> f64| {
+            window.rate(|figures| figures.destinations.get(url).map_or(0.0, counter))
+        };
+        let (lost, errors) = (rate(|own| own.lost as f64), rate(|own| own.errors as f64));
+        let connections = now.connections.map(|connections| connections as f64);
+        let figures = [
+            rate(|own| own.sent as f64),
+            lost,
+            errors,
+            Some(now.queued as f64),
+            connections,
+        ];
+        let is_failing = lost > Some(0.0) || errors > Some(0.0) || now.connections == Some(0);
+        let throttled = connections.and(rate(|own| own.throttled.as_secs_f64()));
+        Row::new(
+            url,
+            figures.map(count).into_iter().chain([percent(throttled)]),
+        )
+        .color_if(throttled > Some(0.0), Color::Yellow)
+        .color_if(is_failing, Color::Red)
     });
     let columns = ["sent/s", "lost/s", "errs/s", "queued", "conns", "thrtl"];
     Table::new("Destination", &columns, rows)
 }
 
+/// Sums a figure of the listeners' traffic. `None` stands for all listeners, or all classes.
+fn traffic(
+    url: Option<&str>,
+    class: Option<SenderClass>,
+    figure: fn(&Traffic) -> u64,
+) -> impl Fn(&Figures) -> f64 {
+    move |figures| {
+        let listeners = figures.listeners.iter();
+        let classes = listeners
+            .filter(|(own, _)| url.is_none_or(|url| url == *own))
+            .flat_map(|(_, classes)| classes);
+        let chosen = classes.filter(|(own, _)| class.is_none_or(|class| class.label() == *own));
+        sum(chosen.map(|(_, traffic)| figure(traffic)))
+    }
+}
+
+fn is_quic(listener: &By<Traffic>) -> bool {
+    listener
+        .values()
+        .any(|traffic| traffic.connections.is_some())
+}
+
 fn listeners(window: &Window) -> Table {
-    let (Window { now, increase }, label) = (window, "listener");
-    let all = increase.by("listener_packets_total", label);
-    let staked = increase.by_where("listener_packets_total", label, &[("class", "staked")]);
-    let throttled = increase.by("quic_throttled_streams_total", label);
-    let connections = now.by("quic_connections", label);
-    let urls = now.by("listener_packets_total", label);
-    let rows = urls.keys().map(|url| {
-        let connections = connections.0.get(url).copied();
+    let rows = window.now.listeners.iter().map(|(url, listener)| {
+        let of = |class, figure| traffic(Some(url), class, figure);
+        let received = |class| of(class, |own| own.received);
+        let if_quic = |figure: Option<f64>| figure.filter(|_| is_quic(listener));
+        let connections = of(None, |own| own.connections.unwrap_or(0))(window.now);
         let cells = [
-            count(window.rate(all.of(url))),
-            percent(connections.and(ratio(staked.of(url), all.of(url)))),
-            count(connections),
-            count(connections.and(window.rate(throttled.of(url)))),
+            count(window.rate(received(None))),
+            percent(if_quic(
+                window.share(received(Some(SenderClass::Staked)), received(None)),
+            )),
+            count(if_quic(Some(connections))),
+            count(if_quic(window.rate(of(None, |own| own.throttled_streams)))),
         ];
         Row::new(url, cells)
     });
@@ -204,54 +237,66 @@ fn listeners(window: &Window) -> Table {
 }
 
 fn classes(window: &Window) -> Option<Table> {
-    let Window { now, increase } = window;
-    let connections = now.by("quic_connections", "class");
-    connections.keys().next()?;
-    let rows = SenderClass::ALL.iter().map(|class| {
-        let class = class.label();
-        let rate = |name| window.rate(increase.by(name, "class").of(class));
-        let outcomes = increase.by_where("class_packets_total", "outcome", &[("class", class)]);
-        let lost = outcomes.of(Outcome::Shed.label()) + outcomes.of(Outcome::SendFailed.label());
+    let rows = SenderClass::ALL.iter().map(|&class| {
+        let of = |figure| traffic(None, Some(class), figure);
+        let ended = |figures: &Figures, outcome: Outcome| {
+            let outcomes = figures.classes.get(class.label());
+            outcomes.map_or(0.0, |outcomes| one(outcomes, outcome.label()))
+        };
+        let lost = window
+            .rate(|figures| ended(figures, Outcome::Shed) + ended(figures, Outcome::SendFailed));
         let figures = [
-            rate("listener_packets_total"),
-            window.rate(outcomes.of(Outcome::Forwarded.label())),
-            window.rate(lost),
-            Some(connections.of(class)),
-            rate("quic_throttled_streams_total"),
+            window.rate(of(|own| own.received)),
+            window.rate(|figures| ended(figures, Outcome::Forwarded)),
+            lost,
+            Some(of(|own| own.connections.unwrap_or(0))(window.now)),
+            window.rate(of(|own| own.throttled_streams)),
         ];
-        Row::new(class, figures.map(count)).color_if(lost > 0.0, Color::Red)
+        Row::new(class.label(), figures.map(count)).color_if(lost > Some(0.0), Color::Red)
     });
-    Some(Table::new(
-        "Class",
-        &["recv/s", "fwd/s", "lost/s", "conns", "thrtl/s"],
-        rows,
-    ))
+    let columns = ["recv/s", "fwd/s", "lost/s", "conns", "thrtl/s"];
+    let has_quic = window.now.listeners.values().any(is_quic);
+    has_quic.then(|| Table::new("Class", &columns, rows))
 }
 
 fn workers(window: &Window) -> Table {
-    let name = "worker_busy_seconds_total";
-    let mut numbers = Vec::from_iter(window.now.by(name, "worker").keys());
-    numbers.sort_by_key(|number| (number.len(), *number));
+    let workers = window.now.workers.len();
+    let busy = |figures: &Figures, number: usize| {
+        figures
+            .workers
+            .get(number)
+            .map_or(0.0, Duration::as_secs_f64)
+    };
+    let mean = |figures: &Figures| {
+        (0..workers)
+            .map(|number| busy(figures, number))
+            .sum::<f64>()
+            / workers as f64
+    };
     // Many workers don't all fit on a screen.
-    let mean = window.rate(window.increase.sum(name) / numbers.len() as f64);
-    let mean = (numbers.len() > 4).then(|| load("mean", mean));
-    let busy = window.increase.by(name, "worker");
-    let each = (numbers.iter()).map(|&number| load(number, window.rate(busy.of(number))));
+    let mean = (workers > 4).then(|| load("mean", window.rate(mean)));
+    let each = (0..workers).map(|number| {
+        load(
+            number.to_string(),
+            window.rate(|figures| busy(figures, number)),
+        )
+    });
     Table::new("Worker", &["busy"], mean.into_iter().chain(each))
 }
 
-fn verifier(Window { now, increase }: &Window) -> Table {
-    let [hits, misses, used, run] = [
-        "hot_key_hits_total",
-        "hot_key_misses_total",
-        "lanes_used_total",
-        "lanes_run_total",
-    ]
-    .map(|name| increase.sum(name));
+fn verifier(window: &Window) -> Table {
+    let increase = |counter: fn(Verifiers) -> u64| {
+        window.increase(|figures| counter(figures.verifiers) as f64)
+    };
+    let (hits, misses) = (increase(|own| own.hits), increase(|own| own.misses));
+    let (used, run) = (
+        increase(|own| own.lanes_used),
+        increase(|own| own.lanes_run),
+    );
     let rows = [
         share("cache hits", ratio(hits, hits + misses)),
         share("lanes used", ratio(used, run)),
-        Row::new("hot keys", [count(now.sum("hot_key_tables"))]),
+        Row::new("hot keys", [count(window.now.verifiers.hot_keys as f64)]),
     ];
     Table::new("Verifier", &["now"], rows)
 }

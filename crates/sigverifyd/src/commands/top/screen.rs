@@ -152,24 +152,22 @@ fn draw_charts(watch: &Watch, height: u16, buffer: &mut Buffer) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::commands::remote::scrape::Scrape;
+    use std::time::Duration;
 
-    fn watch(workers: u32) -> Watch {
+    use super::*;
+    use crate::observe::figures::{Delivery, Figures};
+
+    fn watch(workers: usize) -> Watch {
         let mut watch = Watch::new("here:1".into());
         for second in 1..4 {
-            let mut text = format!(
-                "sigverify_uptime_seconds {second}\n\
-                 sigverify_stage_packets_total{{stage=\"ingest\"}} {second}000\n\
-                 sigverify_destination_queue_depth{{destination=\"宽{}\"}} 1\n",
-                "x".repeat(500)
-            );
-            for number in 0..workers {
-                text += &format!(
-                    "sigverify_worker_busy_seconds_total{{worker=\"{number}\"}} {second}\n"
-                );
-            }
-            watch.record(Scrape::parse(&text));
+            let uptime = Duration::from_secs(second);
+            watch.record(Ok(Figures {
+                uptime,
+                stages: [("ingest".into(), vec![(None, 1000 * second)])].into(),
+                destinations: [(format!("宽{}", "x".repeat(500)), Delivery::default())].into(),
+                workers: vec![uptime; workers],
+                ..Figures::default()
+            }));
         }
         watch
     }

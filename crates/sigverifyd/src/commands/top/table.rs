@@ -8,10 +8,18 @@ use ratatui::style::{Color, Style};
 use ratatui::symbols::line::{HORIZONTAL, THICK_HORIZONTAL};
 use ratatui::widgets::{LineGauge, Widget};
 
+use crate::commands::output::printable;
+
 const CELL: u16 = 8;
+const MAX_LABEL_CHARS: usize = 80;
 const MAX_ROWS: usize = 256;
 
 pub const HEADING: Style = Style::new().fg(Color::Black).bg(Color::Cyan);
+
+/// The start of a text from outside, made safe to print.
+pub fn shown(text: &str) -> String {
+    printable(text).chars().take(MAX_LABEL_CHARS).collect()
+}
 
 pub struct Row {
     label: String,
@@ -22,9 +30,10 @@ pub struct Row {
 }
 
 impl Row {
+    /// The label may come from outside.
     pub fn new(label: impl Into<String>, cells: impl IntoIterator<Item: Into<String>>) -> Self {
         Self {
-            label: label.into(),
+            label: shown(&label.into()),
             cells: cells.into_iter().map(Into::into).collect(),
             bar: None,
             style: Style::new(),

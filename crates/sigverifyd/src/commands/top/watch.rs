@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::senders::Senders;
+use super::table::shown;
 use super::window::Window;
-use crate::commands::remote::scrape::Scrape;
 use crate::commands::remote::scraper::Scraper;
+use crate::observe::figures::Figures;
 
 /// The stages whose rates are charted.
 pub const STAGES: [&str; 3] = ["ingest", "verify", "forward"];
@@ -14,12 +15,12 @@ pub const STAGES: [&str; 3] = ["ingest", "verify", "forward"];
 /// Readings kept, at one a column.
 pub const HISTORY: u16 = 512;
 
-/// The metrics, and unless they failed, the body of `/sources`.
-pub struct Reading(anyhow::Result<Scrape>, Option<anyhow::Result<Vec<u8>>>);
+/// The figures of the status, and unless that failed, the body of `/sources`.
+pub struct Reading(anyhow::Result<Figures>, Option<anyhow::Result<Vec<u8>>>);
 
 impl Reading {
     pub fn take(scraper: &Scraper) -> Self {
-        let page = scraper.read();
+        let page = scraper.status().map(|status| status.figures);
         let sources = page.is_ok().then(|| scraper.read_beside("sources"));
         Self(page, sources)
     }
@@ -28,8 +29,9 @@ impl Reading {
 pub struct Watch {
     name: String,
     /// The last good reading.
-    page: Option<Scrape>,
-    increase: Scrape,
+    page: Option<Figures>,
+    /// The one before it, unless an outage or a restart lies between them.
+    before: Option<Figures>,
     /// Why the last reading failed, if it did.
     failure: Option<String>,
     restarts: u64,
@@ -43,7 +45,7 @@ impl Watch {
         Self {
             name,
             page: None,
-            increase: Scrape::default(),
+            before: None,
             failure: None,
             restarts: 0,
             senders: Senders::default(),
@@ -56,16 +58,16 @@ impl Watch {
         self.senders.record(sources);
     }
 
-    pub fn record(&mut self, reading: anyhow::Result<Scrape>) {
-        self.increase = Scrape::default();
+    pub fn record(&mut self, reading: anyhow::Result<Figures>) {
+        self.before = None;
         match reading {
             Err(error) => self.failure = Some(format!("{error:#}")),
             Ok(page) => {
                 // A rate across an outage would be an average, or span two processes.
                 let follows_on = self.failure.take().is_none();
-                match &self.page {
-                    Some(last) if has_restarted(last, &page) => self.restarts += 1,
-                    Some(last) if follows_on => self.increase = page.since(last),
+                match self.page.take() {
+                    Some(last) if has_restarted(&last, &page) => self.restarts += 1,
+                    Some(last) if follows_on => self.before = Some(last),
                     _ => {}
                 }
                 self.page = Some(page);
@@ -78,8 +80,8 @@ impl Watch {
 
     /// During an outage this has the last totals, and no rates.
     pub fn window(&self) -> Option<Window<'_>> {
-        let (now, increase) = (self.page.as_ref()?, &self.increase);
-        Some(Window { now, increase })
+        let (now, before) = (self.page.as_ref()?, self.before.as_ref());
+        Some(Window { now, before })
     }
 
     pub fn trouble(&self) -> Option<String> {
@@ -87,8 +89,8 @@ impl Watch {
         if let Some(failure) = &self.failure {
             return Some(format!("DOWN {name}: {failure}"));
         }
-        let stalled = self.page.as_ref()?.sum("stalled_threads");
-        (stalled > 0.0).then(|| format!("STALLED {name}: {stalled} of its packet threads"))
+        let stalled = self.page.as_ref()?.stalled_threads;
+        (stalled > 0).then(|| format!("STALLED {name}: {stalled} of its packet threads"))
     }
 
     pub fn headline(&self) -> String {
@@ -96,37 +98,35 @@ impl Watch {
         let Some(page) = &self.page else {
             return format!("waiting for {name}");
         };
-        let [version, backend, io, rule] = ["version", "backend", "io", "rule"]
-            .map(|label| page.by("build_info", label).keys().next().unwrap_or("?"));
-        let uptime = Duration::from_secs(page.sum("uptime_seconds") as u64);
+        let build = &page.build;
+        let [version, backend, io, rule] =
+            [&build.version, &build.backend, &build.io, &build.rule].map(|text| shown(text));
+        let uptime = Duration::from_secs(page.uptime.as_secs());
         let uptime = humantime::format_duration(uptime);
         let restarts = match self.restarts {
             0 => String::new(),
             count => format!(" (restart {count})"),
         };
-        let mode = match page.sum("observing") > 0.0 {
-            true => "  OBSERVING",
-            false => "",
-        };
+        let mode = if page.is_observing { "  OBSERVING" } else { "" };
         format!("{name}{mode}  up {uptime}{restarts}  {backend} {io} {rule}  v{version}")
     }
 }
 
-fn has_restarted(last: &Scrape, next: &Scrape) -> bool {
-    let fell = |name| next.sum(name) < last.sum(name);
-    fell("uptime_seconds") || fell("packets_received_total")
+fn has_restarted(last: &Figures, next: &Figures) -> bool {
+    next.uptime < last.uptime || next.received < last.received
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn page(uptime: u32, packets: u32) -> anyhow::Result<Scrape> {
-        Scrape::parse(&format!(
-            "sigverify_uptime_seconds {uptime}\n\
-             sigverify_packets_received_total {packets}\n\
-             sigverify_stage_packets_total{{stage=\"ingest\"}} {packets}"
-        ))
+    fn page(uptime: u64, received: u64) -> anyhow::Result<Figures> {
+        Ok(Figures {
+            uptime: Duration::from_secs(uptime),
+            received,
+            stages: [("ingest".into(), vec![(None, received)])].into(),
+            ..Figures::default()
+        })
     }
 
     #[test]
@@ -138,7 +138,7 @@ mod tests {
             (page(1, 5000), None),
             (page(2, 5050), Some(50.0)),
             (page(3, 10), None),
-            (Scrape::parse(""), None),
+            (Err(anyhow::anyhow!("no answer")), None),
             (page(9, 900), None),
             (page(10, 900), Some(0.0)),
         ] {

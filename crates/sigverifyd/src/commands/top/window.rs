@@ -1,41 +1,73 @@
 //! What happened between two readings.
 
-use crate::commands::remote::scrape::Scrape;
+use std::time::Duration;
+
+use crate::observe::figures::Figures;
 
 pub struct Window<'a> {
-    pub now: &'a Scrape,
-    /// How much each counter rose. It is empty until there are two readings.
-    pub increase: &'a Scrape,
+    pub now: &'a Figures,
+    /// `None` until there are two readings in a row.
+    pub before: Option<&'a Figures>,
 }
 
 impl Window<'_> {
+    /// How much a counter rose.
+    pub fn increase(&self, counter: impl Fn(&Figures) -> f64) -> f64 {
+        let increase = |before| (counter(self.now) - counter(before)).max(0.0);
+        self.before.map_or(0.0, increase)
+    }
+
     /// Goes by the daemon's own clock, so a slow answer doesn't distort it.
-    pub fn rate(&self, increase: f64) -> Option<f64> {
-        ratio(increase, self.increase.sum("uptime_seconds"))
+    pub fn rate(&self, counter: impl Fn(&Figures) -> f64) -> Option<f64> {
+        self.share(counter, |figures| figures.uptime.as_secs_f64())
+    }
+
+    /// How much one counter rose, as a part of another's rise.
+    pub fn share(
+        &self,
+        part: impl Fn(&Figures) -> f64,
+        whole: impl Fn(&Figures) -> f64,
+    ) -> Option<f64> {
+        ratio(self.increase(part), self.increase(whole))
     }
 
     pub fn stage_rate(&self, stage: &str) -> Option<f64> {
-        self.rate(self.increase.by("stage_packets_total", "stage").of(stage))
+        self.rate(|figures| sum(buckets(figures, stage).iter().map(|bucket| bucket.1)))
     }
 
     /// In seconds, interpolated within its bucket as Prometheus does. It is
     /// infinite beyond the last bound, and `None` if no packet left the stage.
     pub fn latency(&self, stage: &str, quantile: f64) -> Option<f64> {
-        let buckets =
-            (self.increase).by_where("stage_latency_seconds_bucket", "le", &[("stage", stage)]);
-        let parse = |(bound, count): (&str, f64)| Some((bound.parse::<f64>().ok()?, count));
-        let mut buckets = Vec::from_iter(buckets.0.into_iter().filter_map(parse));
-        buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let rank = quantile * buckets.last().filter(|(_, all)| *all > 0.0)?.1;
+        let count = |index: usize| {
+            self.increase(|figures| sum(buckets(figures, stage).get(index).map(|bucket| bucket.1)))
+        };
+        let buckets = buckets(self.now, stage);
+        let rank = quantile * (0..buckets.len()).map(count).sum::<f64>();
         let (mut floor, mut below) = (0.0, 0.0);
-        for (bound, count) in buckets {
-            if count >= rank {
-                return Some(floor + (bound - floor) * (rank - below) / (count - below));
+        for (index, (bound, _)) in buckets.iter().enumerate() {
+            let (bound, count) = (
+                bound.map_or(f64::INFINITY, |bound| bound.as_secs_f64()),
+                count(index),
+            );
+            if count > 0.0 && below + count >= rank {
+                return Some(floor + (bound - floor) * (rank - below) / count);
             }
-            (floor, below) = (bound, count);
+            (floor, below) = (bound, below + count);
         }
         None
     }
+}
+
+fn buckets<'a>(figures: &'a Figures, stage: &str) -> &'a [(Option<Duration>, u64)] {
+    figures.stages.get(stage).map_or(&[], Vec::as_slice)
+}
+
+/// The counts come from outside, so integers could overflow.
+pub fn sum(counts: impl IntoIterator<Item = u64>) -> f64 {
+    // `Iterator::sum` would give -0.0 for no counts, which prints with its sign.
+    counts
+        .into_iter()
+        .fold(0.0, |sum, count| sum + count as f64)
 }
 
 pub fn ratio(part: f64, whole: f64) -> Option<f64> {
@@ -46,26 +78,34 @@ pub fn ratio(part: f64, whole: f64) -> Option<f64> {
 mod tests {
     use super::*;
 
-    fn page(uptime: u32, counts: [u32; 3]) -> Scrape {
-        let mut text = format!("sigverify_uptime_seconds {uptime}\n");
-        for (bound, count) in ["2.0", "10.0", "+Inf"].into_iter().zip(counts) {
-            let labels = format!("le=\"{bound}\",stage=\"total\"");
-            text += &format!("sigverify_stage_latency_seconds_bucket{{{labels}}} {count}\n");
+    fn reading(uptime: u64, counts: [u64; 3]) -> Figures {
+        let bounds = [Some(2), Some(10), None].map(|bound| bound.map(Duration::from_secs));
+        Figures {
+            uptime: Duration::from_secs(uptime),
+            stages: [("total".into(), bounds.into_iter().zip(counts).collect())].into(),
+            ..Figures::default()
         }
-        Scrape::parse(&text).unwrap()
     }
 
     #[test]
     fn percentiles_are_of_the_window_alone() {
-        let now = &page(3, [1040, 1080, 1100]);
-        let increase = &now.since(&page(1, [1000; 3]));
-        let window = Window { now, increase };
-        assert_eq!(window.rate(100.0), Some(50.0));
+        let (now, before) = (&reading(3, [1040, 1040, 1020]), &reading(1, [1000; 3]));
+        let window = Window {
+            now,
+            before: Some(before),
+        };
+        assert_eq!(window.stage_rate("total"), Some(50.0));
         assert_eq!(window.latency("total", 0.2), Some(1.0));
         assert_eq!(window.latency("total", 0.5), Some(4.0));
         assert_eq!(window.latency("total", 0.99), Some(f64::INFINITY));
         assert_eq!(window.latency("verify", 0.5), None);
-        let increase = &now.since(now);
-        assert_eq!(Window { now, increase }.latency("total", 0.5), None);
+        assert_eq!(
+            Window {
+                now,
+                before: Some(now)
+            }
+            .latency("total", 0.5),
+            None
+        );
     }
 }

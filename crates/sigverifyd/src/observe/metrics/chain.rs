@@ -53,13 +53,3 @@ pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Resul
         series,
     )
 }
-
-/// The chain rules' part of a family of reasons.
-pub fn reasons(
-    status: &Status,
-    totals: &Snapshot,
-    action: ChainAction,
-) -> impl Iterator<Item = ([&'static str; 1], Counter)> {
-    let reasons = Reason::ALL.iter().filter(|_| status.chain.is_some());
-    reasons.map(move |&own| ([own.label()], Counter::new(totals.chain(action, own))))
-}

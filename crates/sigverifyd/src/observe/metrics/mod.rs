@@ -21,8 +21,8 @@ use prometheus_client::metrics::counter::ConstCounter as Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use sigverify_runtime::Monitor;
-use sigverify_udp::Listener;
 
+use super::figures::{Figures, Fill};
 use super::log;
 use super::status::Status;
 use page::{Page, gauge};
@@ -48,11 +48,12 @@ impl Collector for StatusCollector {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let (page, status, monitor) = (&mut Page(encoder), &*self.0, &*self.0.monitor);
         let totals = &monitor.totals();
-        daemon(page, status)?;
+        let figures = &Figures::new(status, totals);
+        daemon(page, figures)?;
         reloads(page, status)?;
-        packets::encode(page, status, totals)?;
+        packets::encode(page, figures, totals)?;
         chain::encode(page, status, totals)?;
-        senders::encode(page, monitor)?;
+        senders::encode(page, figures)?;
         rejects(page, status)?;
         sockets(page, monitor)?;
         xdp::encode(page, monitor.xdp())?;
@@ -63,31 +64,26 @@ impl Collector for StatusCollector {
     }
 }
 
-fn daemon(page: &mut Page, status: &Status) -> fmt::Result {
-    let monitor = &status.monitor;
-    let build = [
-        env!("CARGO_PKG_VERSION"),
-        status.backend,
-        &monitor.io(),
-        status.rule,
-    ];
+fn daemon(page: &mut Page, figures: &Figures) -> fmt::Result {
+    let build = &figures.build;
+    let build = [&build.version, &build.backend, &build.io, &build.rule];
     page.family(
         "build_info",
         "What is in use.",
         ["version", "backend", "io", "rule"],
         [(build, gauge(1))],
     )?;
-    let uptime = ConstGauge::new(monitor.clock().elapsed().as_secs_f64());
+    let uptime = ConstGauge::new(figures.uptime.as_secs_f64());
     page.single("uptime_seconds", "Time since the start.", uptime)?;
     page.gauge(
         "observing",
         "1 while malformed and forged packets are forwarded.",
-        monitor.forwards_invalid().into(),
+        figures.is_observing.into(),
     )?;
     page.gauge(
         "stalled_threads",
         "Packet threads that make no progress.",
-        monitor.stalled().len() as u64,
+        figures.stalled_threads,
     )?;
     page.counter(
         "log_lines_dropped",
@@ -129,22 +125,21 @@ fn sockets(page: &mut Page, monitor: &Monitor) -> fmt::Result {
         "Datagrams that the kernel dropped before they were received.",
         monitor.socket_drops(),
     )?;
-    let mut by_listener = |name, help, bytes: fn(&Listener) -> usize| {
+    let mut by_listener = |name, help, bytes: fn(Fill) -> u64| {
         let series = monitor.listeners().iter().map(|listener| {
-            let sum: usize = listener.sockets().iter().map(bytes).sum();
-            ([listener.endpoint()], gauge(sum as u64))
+            let bytes = bytes(Fill::of_socket_buffers(listener));
+            ([listener.endpoint()], gauge(bytes))
         });
         page.family(name, help, ["listener"], series)
     };
-    // The kernel doubles the size that it is asked for, to allow for its overhead.
     by_listener(
         "socket_buffer_bytes",
         "The kernel's room for waiting datagrams.",
-        |socket| 2 * socket.receive_buffer(),
+        |fill| fill.size,
     )?;
     by_listener(
         "socket_buffer_used_bytes",
         "The part of it in use.",
-        Listener::queued_bytes,
+        |fill| fill.used,
     )
 }

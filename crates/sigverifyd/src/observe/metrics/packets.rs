@@ -5,68 +5,54 @@ use std::fmt;
 use prometheus_client::encoding::NoLabelSet;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{ChainAction, Count, Outcome, RefusalReason, Snapshot, Stage, WouldDrop};
-use sigverify_transaction::Malformed;
+use sigverify_pipeline::{Count, Snapshot, Stage};
 
-use super::{Page, chain};
-use crate::observe::status::Status;
+use super::Page;
+use crate::observe::figures::{By, Figures};
 
-pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
-    outcomes(page, status, totals)?;
+pub fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
+    outcomes(page, figures, totals)?;
     stages(page, totals)?;
     queues(page, totals)
 }
 
-fn outcomes(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
-    page.counter(
-        "packets_received",
-        "Packets taken in.",
-        totals[Count::Received],
-    )?;
-    let outcomes = Outcome::ALL.map(|outcome| ([outcome.label()], Counter::new(totals[outcome])));
-    page.family(
+fn outcomes(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
+    page.counter("packets_received", "Packets taken in.", figures.received)?;
+    let mut family = |name, help, label, counts: &By<u64>| {
+        let series = counts
+            .iter()
+            .map(|(own, &count)| ([own], Counter::new(count)));
+        page.family(name, help, [label], series)
+    };
+    family(
         "packets",
         "Packets by their one outcome.",
-        ["outcome"],
-        outcomes,
+        "outcome",
+        &figures.outcomes,
     )?;
-    let reasons = Malformed::ALL.map(|reason| ([reason.label()], Counter::new(totals[reason])));
-    page.family(
+    family(
         "malformed_packets",
         "Malformed packets by reason.",
-        ["reason"],
-        reasons,
+        "reason",
+        &figures.malformed,
     )?;
-    let reasons = RefusalReason::ALL
-        .iter()
-        .map(|&reason| ([reason.label()], Counter::new(totals[reason])))
-        .chain(chain::reasons(status, totals, ChainAction::Refused));
-    page.family(
+    family(
         "refused_packets",
         "Refused packets by reason.",
-        ["reason"],
-        reasons,
+        "reason",
+        &figures.refused,
     )?;
-    let reasons = [
-        ("queue_full", Count::ShedFull),
-        ("expired", Count::ShedExpired),
-    ];
-    let reasons = reasons.map(|(reason, count)| ([reason], Counter::new(totals[count])));
-    page.family(
+    family(
         "shed_packets",
         "Shed packets by reason.",
-        ["reason"],
-        reasons,
+        "reason",
+        &figures.shed,
     )?;
-    let reasons = WouldDrop::ALL
-        .iter()
-        .map(|&reason| ([reason.label()], Counter::new(totals[reason])))
-        .chain(chain::reasons(status, totals, ChainAction::WouldRefuse));
-    page.family(
+    family(
         "would_drop_packets",
         "Packets that only --observe let through, by reason.",
-        ["reason"],
-        reasons,
+        "reason",
+        &figures.would_drop,
     )?;
     page.counter(
         "received_bytes",

@@ -4,10 +4,11 @@ use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use sigverify_quic::{BadDatagram, HandshakeFailure, Refusal, ServerStats};
+use sigverify_quic::{BadDatagram, HandshakeFailure, ServerStats};
 use sigverify_runtime::OpenListener;
 
 use super::{Page, gauge};
+use crate::observe::figures::refusals;
 use crate::observe::status::{StakeStatus, Status};
 
 pub fn encode(page: &mut Page, status: &Status) -> fmt::Result {
@@ -80,10 +81,7 @@ fn listeners(page: &mut Page, servers: &[(&OpenListener, ServerStats)]) -> fmt::
         "quic_refusals",
         "Handshakes, connections and streams that were turned away, by reason.",
         "reason",
-        |stats| {
-            let refusals = Refusal::ALL.map(|why| (why.label(), stats[why]));
-            [&refusals[..], &[("unavailable", stats.unavailable)]].concat()
-        },
+        refusals,
     )?;
     by_cause(
         "quic_handshake_failures",

@@ -65,7 +65,7 @@ impl Readings {
             ))
             .fix("give the daemon's --config, or restart it if that has changed"));
         }
-        if last.is_stalled {
+        if last.figures.stalled_threads > 0 {
             return Err(Finding::failure("it has stalled").fix("restart it"));
         }
         let finding = Finding::ok(format!("runs with these addresses; metrics at {name}"));
@@ -172,9 +172,9 @@ impl Readings {
 
     /// Whether anything has come. Connections would not show that, since this check makes some.
     pub fn senders(&self) -> Finding {
-        match self.last.packets_received {
+        match self.last.figures.received {
             0 => Finding::warning("none has sent anything yet; most do only near a leader slot")
-                .fix("make sure that the firewall allows UDP to the advertised ports"),
+                .fix("if that lasts through one, make sure that the firewall allows UDP to the advertised ports"),
             received => Finding::ok(format!(
                 "{} since the daemon started",
                 counted(received, "transaction")
