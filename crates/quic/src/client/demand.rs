@@ -10,13 +10,14 @@ use sigverify_base::{Rate, RateLimiter};
 
 use super::status::PoolStatus;
 
-pub(super) const TICK: Duration = Duration::from_millis(250);
+pub(super) const TICK: Duration = Duration::from_millis(200);
 
 /// The connections that a quiet pool saves up.
 const SAVED_DIALS: u32 = 3;
 
-/// A shortage must last this many ticks in a row, so that a burst opens nothing.
-const SUSTAINED_TICKS: u32 = 4;
+/// A shortage must last this many ticks in a row, so that a burst opens nothing. Together
+/// they must be shorter than a leader's four slots, which may take as little as 800 ms.
+const SUSTAINED_TICKS: u32 = 3;
 
 /// Why a pool should open a connection.
 #[derive(PartialEq)]
@@ -89,5 +90,31 @@ impl Demand {
             self.streaks = [0; 2];
             dial
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When a pool grows if it is short of room between these times, in milliseconds.
+    fn growth(shortage: std::ops::Range<u64>) -> Option<u64> {
+        let start = Instant::now();
+        let mut demand = Demand::new(Duration::from_millis(1), start);
+        let status = PoolStatus::new(start);
+        (0..3000).find(|&time| {
+            demand.is_blocked |= shortage.contains(&time);
+            let now = start + Duration::from_millis(time);
+            demand.poll(&status, true, now).is_some()
+        })
+    }
+
+    #[test]
+    fn a_pool_grows_within_four_short_slots_but_not_for_one() {
+        for start in (0..1000).step_by(10) {
+            let end = start + 800;
+            assert!(growth(start..end).is_some_and(|time| time < end), "{start}");
+            assert_eq!(growth(start..start + 200), None, "{start}");
+        }
     }
 }
