@@ -350,3 +350,24 @@ fn it_waits_for_a_rate_limit_to_lift() {
     host.setup("--ledger LEDGER").exits(0);
     assert_eq!(host.validator.state().rate_limited_calls, 0);
 }
+
+#[test]
+fn the_chain_rules_follow_the_validators_own_rpc_and_no_other() {
+    let (host, public) = (Host::new(), Validator::start());
+    public.state().rpc_identity = Identity::generate().to_string();
+    let chain_rpc = |flags: &str| {
+        host.setup(&format!("--replace {flags}")).exits(0);
+        host.config()["chain"]["rpc"].as_str().map(String::from)
+    };
+    let own = Some(format!("http://{}", host.validator.rpc));
+    let with_public = format!("--ledger LEDGER --rpc {}", public.url());
+    assert_eq!(chain_rpc("--ledger LEDGER"), own);
+    assert_eq!(
+        chain_rpc("--rpc RPC --advertise 203.0.113.10"),
+        Some(host.validator.url())
+    );
+    host.validator.state().is_minimal = true;
+    assert_eq!(chain_rpc(&with_public), own);
+    host.validator.state().rpc_address = None;
+    assert_eq!(chain_rpc(&with_public), None);
+}

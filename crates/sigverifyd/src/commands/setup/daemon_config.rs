@@ -50,6 +50,7 @@ pub fn text(args: &Args, validator: &Validator) -> anyhow::Result<String> {
         save = quoted_path(&path::absolute(&args.identity)?.with_file_name(SAVED_STAKES))?,
         threshold = validator.flags.stake_threshold(),
         overrides = overrides,
+        chain_rpc = chain_rpc(validator),
         unstaked_rate = unstaked_rate(validator),
         staked_connections = tpu.staked_connections,
         unstaked_connections = tpu.unstaked_connections,
@@ -65,6 +66,18 @@ pub fn text(args: &Args, validator: &Validator) -> anyhow::Result<String> {
     let config = config.context("a path or the URL has a character that TOML does not allow")?;
     config.validate()?;
     Ok(text)
+}
+
+/// Another's node is not chosen unasked, since the rules make many calls, which may cost money.
+fn chain_rpc(validator: &Validator) -> String {
+    match &validator.own_rpc_url {
+        Some(url) => format!("rpc = {}", quoted(url)),
+        None => {
+            "# They are off, since no RPC of the validator's own was found. Any node will do.\n\
+                 #rpc = \"http://127.0.0.1:8899\""
+                .into()
+        }
+    }
 }
 
 /// Unset, the rate follows the version of `stakes.rpc`, and so the validator's upgrades.

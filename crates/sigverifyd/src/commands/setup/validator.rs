@@ -30,6 +30,8 @@ pub struct Validator {
     pub rpc_url: String,
     /// Whether that RPC is its own.
     pub serves_rpc: bool,
+    /// Its own RPC, if the daemon can reach that.
+    pub own_rpc_url: Option<String>,
     pub version: Option<AgaveVersion>,
     /// Known only on its own host.
     pub pid: Option<u32>,
@@ -109,12 +111,22 @@ impl Validator {
             addresses[1]
         );
         let serves_rpc = args.rpc.is_none() || node::identity(&rpc).ok() == Some(identity);
+        let own_rpc_url = if serves_rpc {
+            Some(rpc_url.clone())
+        } else {
+            let answers = |url: &String| {
+                let server = Rpc::new(url, TIMEOUT).and_then(|rpc| node::identity(&rpc));
+                server.ok() == Some(identity)
+            };
+            own_url().ok().flatten().filter(answers)
+        };
         let version = node.ok().and_then(|node| node.version());
         Ok(Self {
             identity,
             addresses,
             rpc_url,
             serves_rpc,
+            own_rpc_url,
             version: version.or_else(|| AgaveVersion::fetch(&rpc).ok().filter(|_| serves_rpc)),
             pid,
             overrides: Overrides::find(args, &flags)?,
