@@ -205,7 +205,13 @@ fn random_mix(seed: u64) {
                 "{context}"
             );
         } else {
-            let expected = owed[index].min(sender.rate.into()) * 1.5;
+            // Floods for a slow destination can keep the workers busy too.
+            let mut at_workers = scenario.clone();
+            at_workers.bottleneck = Bottleneck::Workers;
+            let share = guaranteed_share(sender, &scenario.senders, &at_workers);
+            let verified =
+                share * f64::from(WORKER_RATE) * workers as f64 / cost(sender, Bottleneck::Workers);
+            let expected = owed[index].min(verified).min(sender.rate.into()) * 1.5;
             assert!(tally.steady as f64 > 0.85 * expected - 2.0, "{context}");
         }
     }
