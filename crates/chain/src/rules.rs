@@ -154,10 +154,11 @@ impl<'a> View<'a> {
     /// have been verified, or a forger could use up a victim's balance.
     ///
     /// Nor may someone who replays the victim's transactions. So a fee counts only once, and
-    /// only with a blockhash or a nonce that is current.
+    /// only with a blockhash or a nonce that is known to be current.
     #[inline]
     pub fn charge(&self, needs: &Needs) {
-        if self.check_lifetime(needs).is_ok()
+        if self.is_on(Rule::Blockhash)
+            && self.check_lifetime(needs).is_ok()
             && self.chain.charged.insert(needs.fingerprint)
             && let Some(payer) = self.chain.accounts.get(needs.payer)
         {

@@ -154,3 +154,13 @@ fn the_minimal_api_leaves_payers_and_variants() {
     (0..10).for_each(|_| rig.grow(0, 1));
     assert_eq!(rig.rules(), "blockhash nonce_value nonce_variant payer");
 }
+
+#[test]
+fn without_blockhashes_no_fee_is_counted_since_it_may_be_a_replay() {
+    let node = Node::start();
+    node.state().is_minimal = true;
+    let rig = Rig::with(node, |_| {});
+    rig.node.state().fund(PAYER, RENT_MINIMUM + 5000);
+    let verdicts = [900, 800, 0].map(|age| rig.forward(&rig.at_age(age)));
+    assert_eq!(verdicts, [Ok(()); 3]);
+}
