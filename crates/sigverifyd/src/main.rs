@@ -1,6 +1,7 @@
 //! The `sigverifyd` command.
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 mod commands;
 mod config;

@@ -30,7 +30,7 @@ const FIRST_SENDER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const SENDER_PORT: u16 = 40_000;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// How many packets
     #[arg(long, short = 'n', value_name = "N", default_value = "10k", value_parser = count::parse::<u64>)]
     count: u64,
@@ -110,7 +110,7 @@ struct CaptureArgs {
     port: u16,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let generator = Generator::new(&args.traffic.profile(args.seed))?;
     let end = args
         .skip

@@ -22,7 +22,7 @@ type Key = [u8; 32];
 const TRACKED_SIGNERS: usize = 400_000;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     input: InputArgs,
 
@@ -38,7 +38,7 @@ pub struct Args {
     judge: JudgeArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut batches = args.judge.start(args.input.open()?, |_, _, verdicts| {
         let valid = verdicts.iter().filter_map(|verdict| match verdict {
             Verdict::Valid(transaction) => Some(transaction.signers()),

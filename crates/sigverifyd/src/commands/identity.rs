@@ -9,7 +9,7 @@ use sigverify_quic::Identity;
 use super::output::{self, note};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Write a new keypair file that only you can read, and print its public key
     New {
         /// Where to write it; an existing file is never replaced
@@ -22,7 +22,7 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     let identity = match command {
         Command::New { file } => {
             let identity = Identity::generate();
@@ -37,7 +37,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 /// Reads a keypair file, with a warning if others can too.
-pub fn read(path: &Path) -> io::Result<Identity> {
+pub(crate) fn read(path: &Path) -> io::Result<Identity> {
     let identity = Identity::read(path)?;
     if let Some(warning) = Identity::exposure_warning(path) {
         note(format_args!("warning: {warning}"));

@@ -10,7 +10,7 @@ use super::output::note;
 use crate::config::options::choice_parser;
 
 #[derive(clap::Args)]
-pub struct InputArgs {
+pub(crate) struct InputArgs {
     /// Captures (pcap, pcapng), text (base64, base58, hex, lists of bytes), CSV or TSV,
     /// JSON such as RPC requests and replies, or one raw transaction; plain or compressed
     /// with gzip or zstd. `-`, or no file, is standard input
@@ -33,12 +33,12 @@ pub struct InputArgs {
 
 impl InputArgs {
     /// The names given that no file has.
-    pub fn missing_files(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn missing_files(&self) -> impl Iterator<Item = &str> {
         let missing = self.files.iter().filter(|path| !path.exists());
         missing.filter_map(|path| path.to_str())
     }
 
-    pub fn open(&self) -> anyhow::Result<Reader> {
+    pub(crate) fn open(&self) -> anyhow::Result<Reader> {
         let mut files = self.files.clone();
         if files.is_empty() {
             ensure!(
@@ -57,7 +57,7 @@ impl InputArgs {
 }
 
 /// Tells what the reader left out or noticed.
-pub fn report(summary: &Summary) {
+pub(crate) fn report(summary: &Summary) {
     if !summary.skipped.is_empty() {
         let reasons: Vec<_> = (summary.skipped.iter())
             .map(|(reason, count)| format!("{count} {reason}"))

@@ -10,19 +10,19 @@ use signal_hook::flag;
 
 /// Whether the user has asked the command to stop.
 #[derive(Clone)]
-pub struct Interrupt(Arc<AtomicBool>);
+pub(crate) struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
     /// The longest that a command should sleep between two calls of `is_raised`.
-    pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+    pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
     /// Catches the first signal. A second one ends the process at once, in case
     /// it is stuck on a pipe.
-    pub fn catch() -> anyhow::Result<Self> {
+    pub(crate) fn catch() -> anyhow::Result<Self> {
         Self::catch_these(&[SIGINT, SIGTERM])
     }
 
-    pub fn catch_these(signals: &[i32]) -> anyhow::Result<Self> {
+    pub(crate) fn catch_these(signals: &[i32]) -> anyhow::Result<Self> {
         let raised = Arc::default();
         for &signal in signals {
             flag::register_conditional_default(signal, Arc::clone(&raised))
@@ -32,7 +32,7 @@ impl Interrupt {
         Ok(Self(raised))
     }
 
-    pub fn is_raised(&self) -> bool {
+    pub(crate) fn is_raised(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }

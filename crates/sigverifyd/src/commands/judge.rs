@@ -28,7 +28,7 @@ const BATCH_TIMEOUT: Duration = Duration::from_millis(20);
 const HOT_KEY_MEMORY: usize = 16 << 20;
 
 #[derive(clap::Args)]
-pub struct JudgeArgs {
+pub(crate) struct JudgeArgs {
     /// Which signature rule to apply
     #[arg(long, value_enum, default_value_t)]
     pub rule: RuleChoice,
@@ -42,7 +42,7 @@ pub struct JudgeArgs {
     workers: Option<u16>,
 }
 
-pub enum Verdict<'a> {
+pub(crate) enum Verdict<'a> {
     Valid(Transaction<'a>),
     Malformed(Malformed),
     /// With the index of the first signature that failed.
@@ -50,7 +50,7 @@ pub enum Verdict<'a> {
 }
 
 /// One signature of a transaction, as the verifier takes it.
-pub fn item<'a>(transaction: &Transaction<'a>, index: usize) -> Item<'a> {
+pub(crate) fn item<'a>(transaction: &Transaction<'a>, index: usize) -> Item<'a> {
     Item {
         public_key: &transaction.signers()[index],
         signature: &transaction.signatures()[index],
@@ -62,7 +62,7 @@ pub fn item<'a>(transaction: &Transaction<'a>, index: usize) -> Item<'a> {
 ///
 /// Dropping it abandons the work. The threads are not joined then, because the
 /// reader may be waiting for input that never comes.
-pub struct Judged<T> {
+pub(crate) struct Judged<T> {
     results: Receiver<Receiver<T>>,
     reader: JoinHandle<Result<Summary, ReadError>>,
     workers: Vec<JoinHandle<()>>,
@@ -86,7 +86,7 @@ struct Batcher<T> {
 impl JudgeArgs {
     /// Workers call `digest` with the number of a batch's first packet, counted
     /// from 1, the batch's packets and their verdicts.
-    pub fn start<T: Send + 'static>(
+    pub(crate) fn start<T: Send + 'static>(
         &self,
         reader: Reader,
         digest: impl Fn(u64, &[Packet], &[Verdict]) -> T + Copy + Send + 'static,
@@ -122,12 +122,12 @@ impl JudgeArgs {
 }
 
 impl<T> Judged<T> {
-    pub fn hide_progress(&mut self) {
+    pub(crate) fn hide_progress(&mut self) {
         self.progress = None;
     }
 
     /// After the last batch: the reader's summary, or the error that stopped it.
-    pub fn finish(self) -> anyhow::Result<Summary> {
+    pub(crate) fn finish(self) -> anyhow::Result<Summary> {
         drop(self.results);
         for worker in self.workers {
             worker

@@ -12,7 +12,7 @@ use clap_mangen::Man;
 use crate::commands::output::delivered;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Write the man pages, one for each command
     Man {
         /// The folder to put them in, such as ~/.local/share/man/man1
@@ -27,7 +27,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, mut cli: clap::Command) -> anyhow::Result<ExitCode> {
+    pub(crate) fn run(self, mut cli: clap::Command) -> anyhow::Result<ExitCode> {
         match self {
             Self::Man { folder } => {
                 let mut cli = cli.disable_help_subcommand(true);

@@ -27,7 +27,7 @@ use crate::config::Flags;
 use crate::control;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Run the daemon: receive transactions, verify them, and forward the valid ones
     Run(Flags),
     /// Check the configuration and this host, and print the fix for each finding
@@ -102,7 +102,7 @@ pub enum Command {
 
 impl Command {
     /// `cli` describes all the commands, for those that write the manual.
-    pub fn run(self, cli: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
+    pub(crate) fn run(self, cli: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(flags) => control::run(flags),
             Self::Check(args) => check::run(args),

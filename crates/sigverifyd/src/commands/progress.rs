@@ -8,19 +8,19 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 const DELAY: Duration = Duration::from_millis(300);
 
 /// Clears its line when dropped.
-pub struct Progress {
+pub(crate) struct Progress {
     bar: ProgressBar,
     visible_from: Instant,
 }
 
 impl Progress {
     /// Counts bytes of input.
-    pub fn bytes(total: Option<u64>) -> Self {
+    pub(crate) fn bytes(total: Option<u64>) -> Self {
         Self::new(total, "{bytes}", "{total_bytes}")
     }
 
     /// Counts packets.
-    pub fn packets(total: Option<u64>) -> Self {
+    pub(crate) fn packets(total: Option<u64>) -> Self {
         Self::new(total, "{human_pos}", "{human_len} packets")
     }
 
@@ -37,13 +37,13 @@ impl Progress {
         }
     }
 
-    pub fn set(&self, position: u64) {
+    pub(crate) fn set(&self, position: u64) {
         if Instant::now() >= self.visible_from {
             self.bar.set_position(position);
         }
     }
 
-    pub fn message(&self, message: String) {
+    pub(crate) fn message(&self, message: String) {
         if Instant::now() >= self.visible_from {
             self.bar.set_message(message);
         }

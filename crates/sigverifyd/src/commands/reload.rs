@@ -6,12 +6,12 @@ use super::output::{note, printable};
 use crate::control::request_reload;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The daemon's process ID
     pid: u32,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let Err(cause) = request_reload(args.pid)? else {
         return Ok(ExitCode::SUCCESS);
     };

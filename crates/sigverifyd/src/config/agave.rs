@@ -10,21 +10,21 @@ use sigverify_stakes::Rpc;
 
 /// The major and the minor number of a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct AgaveVersion(u32, u32);
+pub(crate) struct AgaveVersion(u32, u32);
 
 impl AgaveVersion {
     /// It stands in for a version that is not known, since its limits are the lowest.
-    pub const OLDEST_KNOWN: Self = Self(4, 2);
-    pub const NEWEST_KNOWN: Self = Self(4, 4);
+    pub(crate) const OLDEST_KNOWN: Self = Self(4, 2);
+    pub(crate) const NEWEST_KNOWN: Self = Self(4, 4);
 
     /// Reads the start of a version such as `4.5.0-alpha.4`.
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split('.').map(|number| number.parse().ok());
         Some(Self(numbers.next()??, numbers.next()??))
     }
 
     /// The version of the node that serves `rpc`.
-    pub fn fetch(rpc: &Rpc) -> anyhow::Result<Self> {
+    pub(crate) fn fetch(rpc: &Rpc) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
         struct Reply {
             #[serde(rename = "solana-core")]
@@ -36,13 +36,13 @@ impl AgaveVersion {
     }
 
     /// The transactions a second that it takes from each unstaked address.
-    pub fn unstaked_rate(self) -> NonZeroU32 {
+    pub(crate) fn unstaked_rate(self) -> NonZeroU32 {
         let rate = if self < Self(4, 4) { 200 } else { 400 };
         NonZeroU32::new(rate).expect("neither rate is zero")
     }
 
     /// Its default for `--tpu-max-unstaked-connections`.
-    pub fn unstaked_connections(self) -> u32 {
+    pub(crate) fn unstaked_connections(self) -> u32 {
         if self < Self(4, 4) { 2000 } else { 3000 }
     }
 }

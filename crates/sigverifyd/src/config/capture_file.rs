@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use sigverify_traffic::{Format, Writer};
 
-pub const HEADER_LEN: usize = 24;
+pub(crate) const HEADER_LEN: usize = 24;
 
 /// Fails if the capture could not be written, or would replace something else.
-pub fn check(path: &Path) -> anyhow::Result<()> {
+pub(crate) fn check(path: &Path) -> anyhow::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
     rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
@@ -22,14 +22,14 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
 }
 
 /// Where the older half of the capture goes.
-pub fn older(path: &Path) -> PathBuf {
+pub(crate) fn older(path: &Path) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(".1");
     name.into()
 }
 
 /// The length of what is at `path`, which must be a capture if it is anything.
-pub fn replaceable_len(path: &Path) -> io::Result<Option<u64>> {
+pub(crate) fn replaceable_len(path: &Path) -> io::Result<Option<u64>> {
     match capture_len(path) {
         // Even midway: a reload may look while the writer renames it.
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -51,7 +51,7 @@ fn capture_len(path: &Path) -> io::Result<u64> {
     ))
 }
 
-pub fn header() -> io::Result<Vec<u8>> {
+pub(crate) fn header() -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     Writer::new(&mut bytes, Format::Pcap)?;
     Ok(bytes)

@@ -11,7 +11,7 @@ use super::stakes::StakeSettings;
 
 /// Mainnet lands about 1,900 transactions a second, votes aside. So all that lands could pass
 /// even if the rules took all of it for bad.
-pub const DEFAULT_DOUBTFUL_RATE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
+pub(crate) const DEFAULT_DOUBTFUL_RATE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 
 /// `None` if the rules are off. It asks the node nothing.
 pub(super) fn feed(chain: &Chain, stakes: &StakeSettings) -> anyhow::Result<Option<Settings>> {

@@ -4,7 +4,7 @@ use super::file::{Config, Quic};
 
 impl Config {
     /// These settings, with as many of `wanted` as can change while packets flow.
-    pub fn reloaded(&self, wanted: &Self) -> Self {
+    pub(crate) fn reloaded(&self, wanted: &Self) -> Self {
         let mut next = self.clone();
         // Routes for other listeners would send the present ones' packets astray.
         if wanted.listen == self.listen || (wanted.route.is_empty() && self.route.is_empty()) {
@@ -33,7 +33,7 @@ impl Config {
     }
 
     /// The keys whose values differ, as in `udp.io`.
-    pub fn changed_keys(&self, other: &Self) -> Vec<String> {
+    pub(crate) fn changed_keys(&self, other: &Self) -> Vec<String> {
         macro_rules! within {
             ($key:expr, $($table:ident),*) => {
                 match $key {

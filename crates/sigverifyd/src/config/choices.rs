@@ -8,7 +8,7 @@ use sigverify_pipeline::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum IoChoice {
+pub(crate) enum IoChoice {
     /// io_uring where it works, otherwise recvmmsg.
     Auto,
     /// io_uring.
@@ -21,7 +21,7 @@ pub enum IoChoice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum LogLevel {
+pub(crate) enum LogLevel {
     Error,
     Warn,
     Info,
@@ -31,14 +31,14 @@ pub enum LogLevel {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum LogFormat {
+pub(crate) enum LogFormat {
     Text,
     Json,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RejectKind {
+pub(crate) enum RejectKind {
     Malformed,
     BadSignature,
     Duplicate,
@@ -59,7 +59,9 @@ impl From<RejectKind> for Outcome {
 }
 
 /// Reads a word, or a list of words, as flags are read: in any case.
-pub fn in_any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
+pub(crate) fn in_any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<T, D::Error> {
     let lowercase = Value::deserialize(from)?.to_string().to_ascii_lowercase();
     lowercase
         .parse::<Value>()

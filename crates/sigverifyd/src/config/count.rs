@@ -12,19 +12,21 @@ use serde_json::Value;
 const EXPECTED: &str = "a number such as 500, 50k or 1.5M";
 
 /// For clap: `value_parser = count::parse::<u64>`.
-pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let number = number(text).ok_or_else(|| format!("expected {EXPECTED}"))?;
     T::deserialize(number).map_err(|error| error.to_string())
 }
 
 /// For clap: a count from 1 to `MOST`.
-pub fn up_to<const MOST: u16>(text: &str) -> Result<u16, String> {
+pub(crate) fn up_to<const MOST: u16>(text: &str) -> Result<u16, String> {
     let count = parse(text).ok().filter(|count| (1..=MOST).contains(count));
     count.ok_or_else(|| format!("expected a number from 1 to {MOST}"))
 }
 
 /// For serde: `deserialize_with = "count::deserialize"`. Takes a number or a string.
-pub fn deserialize<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
+pub(crate) fn deserialize<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<T, D::Error> {
     T::deserialize(from.deserialize_any(NumberOrText)?).map_err(Error::custom)
 }
 

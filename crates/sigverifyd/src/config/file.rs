@@ -25,7 +25,7 @@ macro_rules! table {
     ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
         #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
         #[serde(default, deny_unknown_fields)]
-        pub struct $name {
+        pub(crate) struct $name {
             $($(#[$attribute])* pub $key: $type,)*
         }
 
@@ -196,7 +196,7 @@ table!(Log {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Cores(pub CpuSet);
+pub(crate) struct Cores(pub CpuSet);
 
 impl TryFrom<String> for Cores {
     type Error = ParseCpuSetError;
@@ -214,7 +214,7 @@ impl From<Cores> for String {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Route {
+pub(crate) struct Route {
     pub listen: Url,
     pub forward: Vec<Url>,
     /// Where the unstaked senders go instead.
@@ -222,7 +222,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn destinations(&self, is_staked: bool) -> &[Url] {
+    pub(crate) fn destinations(&self, is_staked: bool) -> &[Url] {
         match &self.forward_unstaked {
             Some(destinations) if !is_staked => destinations,
             _ => &self.forward,
@@ -234,7 +234,7 @@ fn loopback(port: u16) -> Url {
     std::net::SocketAddr::from(([127, 0, 0, 1], port)).into()
 }
 
-pub fn size(bytes: usize) -> ByteSize {
+pub(crate) fn size(bytes: usize) -> ByteSize {
     ByteSize(bytes as u64)
 }
 
@@ -244,7 +244,7 @@ fn pipeline() -> sigverify_pipeline::Config {
 
 impl Config {
     /// The destinations. The field is `None` if nobody wrote any, which a reload must know.
-    pub fn forward(&self) -> &[Url] {
+    pub(crate) fn forward(&self) -> &[Url] {
         static DEFAULT: LazyLock<[Url; 1]> = LazyLock::new(|| [loopback(9001)]);
         self.forward.as_deref().unwrap_or(&*DEFAULT)
     }

@@ -12,7 +12,7 @@ use super::url::Url;
 use super::{IoChoice, LogFormat, LogLevel, RateLimit, count};
 
 #[derive(Clone, clap::Args)]
-pub struct Flags {
+pub(crate) struct Flags {
     /// A TOML file of settings, which the other flags override
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -105,7 +105,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn into_config(self) -> anyhow::Result<Config> {
+    pub(crate) fn into_config(self) -> anyhow::Result<Config> {
         let mut config = match &self.config {
             Some(path) => Config::read(path)?,
             None => Config::default(),

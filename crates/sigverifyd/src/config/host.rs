@@ -22,7 +22,7 @@ const USE_LESS: &str = "use fewer workers, a smaller hot_keys.memory, or fewer Q
 
 /// It keeps the result of a probe, so that a reload need not repeat it beside the running threads.
 #[derive(Default)]
-pub struct Host {
+pub(crate) struct Host {
     uring: OnceLock<Result<(), UringUnavailable>>,
 }
 
@@ -77,7 +77,7 @@ pub(super) fn memory_problem(plan: &Plan) -> Option<Problem> {
 
 /// About how many file descriptors the daemon needs without any HTTP connection, and
 /// how many it may have.
-pub fn open_files(spec: &Spec) -> (usize, usize) {
+pub(crate) fn open_files(spec: &Spec) -> (usize, usize) {
     let sending = spec
         .policy
         .destinations

@@ -7,14 +7,14 @@ use anyhow::Context;
 use sigverify_traffic::hot_keys;
 
 /// The operator's keys, each once.
-pub fn read_preload(path: Option<&Path>) -> anyhow::Result<Vec<[u8; 32]>> {
+pub(crate) fn read_preload(path: Option<&Path>) -> anyhow::Result<Vec<[u8; 32]>> {
     let mut keys = path.map(hot_keys::read).transpose()?.unwrap_or_default();
     remove_repeats(&mut keys);
     Ok(keys)
 }
 
 /// Appends the keys that the last run saved. Fails if this run could not save its own.
-pub fn add_saved(keys: &mut Vec<[u8; 32]>, path: &Path) -> anyhow::Result<()> {
+pub(crate) fn add_saved(keys: &mut Vec<[u8; 32]>, path: &Path) -> anyhow::Result<()> {
     let folder = (path.parent()).filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
     rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)

@@ -14,7 +14,7 @@ use super::{AgaveVersion, RateLimit, count};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct ListenerTable {
+pub(crate) struct ListenerTable {
     pub listen: Url,
     #[serde(default, deserialize_with = "count::deserialize")]
     staked_connections: Option<u32>,
@@ -52,7 +52,7 @@ impl ListenerTable {
 }
 
 /// In the order of `listen`.
-pub fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>> {
+pub(crate) fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>> {
     // Without stakes everybody is unstaked, and a replay or a benchmark should run at full speed.
     let has_stakes = config.stakes.rpc.is_some() || config.stakes.overrides.is_some();
     let default_rate = RateLimit(has_stakes.then(|| AgaveVersion::OLDEST_KNOWN.unstaked_rate()));
@@ -80,7 +80,7 @@ pub fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>> {
 }
 
 /// The numbers of the listeners whose unstaked rate is left to the version of `stakes.rpc`.
-pub fn following_agave(config: &Config) -> Vec<usize> {
+pub(crate) fn following_agave(config: &Config) -> Vec<usize> {
     let has_own_rate = |url: &Url| {
         let mut tables = config.listener.iter();
         tables.any(|table| table.listen == *url && table.unstaked_rate.is_some())
@@ -92,7 +92,7 @@ pub fn following_agave(config: &Config) -> Vec<usize> {
         .collect()
 }
 
-pub fn quic_time(key: &str, value: Duration) -> anyhow::Result<Duration> {
+pub(crate) fn quic_time(key: &str, value: Duration) -> anyhow::Result<Duration> {
     time_in(
         key,
         value,

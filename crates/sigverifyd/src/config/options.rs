@@ -10,7 +10,7 @@ use sigverify_traffic::Format;
 /// Which verifier backend to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum BackendChoice {
+pub(crate) enum BackendChoice {
     /// The fastest one that this CPU can run.
     #[default]
     Auto,
@@ -23,7 +23,7 @@ pub enum BackendChoice {
 }
 
 impl BackendChoice {
-    pub fn resolve(self) -> anyhow::Result<Backend> {
+    pub(crate) fn resolve(self) -> anyhow::Result<Backend> {
         match self {
             Self::Auto => Ok(Backend::best()),
             Self::Portable => Ok(Backend::portable()),
@@ -42,7 +42,7 @@ impl BackendChoice {
 /// Which signature rule to apply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum RuleChoice {
+pub(crate) enum RuleChoice {
     /// What validators apply today.
     #[default]
     Strict,
@@ -60,7 +60,7 @@ impl From<RuleChoice> for Rule {
 }
 
 /// Lets every flag of `command` and its subcommands take its named values in any case.
-pub fn ignoring_case(command: clap::Command) -> clap::Command {
+pub(crate) fn ignoring_case(command: clap::Command) -> clap::Command {
     let ignore = |arg: clap::Arg| {
         let takes_values = arg.get_action().takes_values();
         arg.ignore_case(takes_values)
@@ -69,12 +69,12 @@ pub fn ignoring_case(command: clap::Command) -> clap::Command {
 }
 
 /// For a `--format` flag.
-pub fn format_parser() -> impl TypedValueParser<Value = Format> {
+pub(crate) fn format_parser() -> impl TypedValueParser<Value = Format> {
     choice_parser(Format::ALL, Format::name)
 }
 
 /// For a flag that takes one of `choices`, by name.
-pub fn choice_parser<T: Copy + Send + Sync + 'static, const N: usize>(
+pub(crate) fn choice_parser<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [T; N],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct PublicKey(pub [u8; 32]);
+pub(crate) struct PublicKey(pub [u8; 32]);
 
 impl FromStr for PublicKey {
     type Err = &'static str;

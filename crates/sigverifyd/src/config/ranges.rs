@@ -9,7 +9,11 @@ use humantime::format_duration;
 
 use super::size;
 
-pub fn size_in(key: &str, value: ByteSize, range: RangeInclusive<usize>) -> anyhow::Result<usize> {
+pub(crate) fn size_in(
+    key: &str,
+    value: ByteSize,
+    range: RangeInclusive<usize>,
+) -> anyhow::Result<usize> {
     let (least, most) = (size(*range.start()), size(*range.end()));
     ensure!(
         (least..=most).contains(&value),
@@ -18,7 +22,7 @@ pub fn size_in(key: &str, value: ByteSize, range: RangeInclusive<usize>) -> anyh
     Ok(value.0 as usize)
 }
 
-pub fn time_in(
+pub(crate) fn time_in(
     key: &str,
     value: Duration,
     range: RangeInclusive<Duration>,
@@ -31,7 +35,7 @@ pub fn time_in(
     Ok(value)
 }
 
-pub fn count_in(key: &str, value: u32, range: RangeInclusive<u32>) -> anyhow::Result<u32> {
+pub(crate) fn count_in(key: &str, value: u32, range: RangeInclusive<u32>) -> anyhow::Result<u32> {
     let (least, most) = (range.start(), range.end());
     ensure!(
         range.contains(&value),

@@ -10,7 +10,7 @@ use super::count;
 
 /// Transactions a second, or `None` for no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct RateLimit(pub Option<NonZeroU32>);
+pub(crate) struct RateLimit(pub Option<NonZeroU32>);
 
 impl FromStr for RateLimit {
     type Err = String;

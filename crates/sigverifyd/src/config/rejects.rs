@@ -13,7 +13,7 @@ use super::sources::parse_range;
 
 /// Which rejected packets to record, and where.
 #[derive(Clone, PartialEq)]
-pub struct RejectSettings {
+pub(crate) struct RejectSettings {
     pub file: PathBuf,
     pub max_size: u64,
     pub rate: u32,
@@ -23,7 +23,7 @@ pub struct RejectSettings {
 
 impl RejectSettings {
     /// How many packets can wait to be written.
-    pub const BACKLOG: usize = 1024;
+    pub(crate) const BACKLOG: usize = 1024;
 
     /// `None` if there is to be no capture.
     pub(super) fn new(settings: &Rejects) -> anyhow::Result<Option<Self>> {

@@ -18,7 +18,7 @@ use super::{
 };
 
 /// All that a start needs, and what stands in its way.
-pub struct Plan {
+pub(crate) struct Plan {
     pub spec: Spec,
     pub stakes: StakeSettings,
     pub chain: Option<sigverify_chain_feed::Settings>,
@@ -33,7 +33,7 @@ pub struct Plan {
 }
 
 /// The part of a plan that a reload puts in force.
-pub struct Reloadable {
+pub(crate) struct Reloadable {
     pub policy: Policy,
     pub overrides: Option<Overrides>,
     pub rejects: Option<RejectSettings>,
@@ -43,7 +43,7 @@ pub struct Reloadable {
 }
 
 /// A way in which this host falls short of the settings.
-pub struct Problem {
+pub(crate) struct Problem {
     pub topic: Topic,
     /// Otherwise it is only a warning.
     pub is_fatal: bool,
@@ -51,7 +51,7 @@ pub struct Problem {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Topic {
+pub(crate) enum Topic {
     Configuration,
     SavedHotKeys,
     Rejects,
@@ -92,7 +92,7 @@ impl Problems {
 impl Settings<'_> {
     /// Fails if a name or a file that the settings give is bad. What only this host
     /// cannot do is left in [`Plan::problems`].
-    pub fn resolve(&self, host: &Host) -> anyhow::Result<Plan> {
+    pub(crate) fn resolve(&self, host: &Host) -> anyhow::Result<Plan> {
         let (config, mut problems) = (self.config, Problems::default());
         let listen = endpoints("listen", &config.listen, Url::listen_addr)?;
         let Reloadable {
@@ -166,7 +166,7 @@ impl Settings<'_> {
     }
 
     /// Looks up the destinations, and reads the files that a reload reads again.
-    pub fn resolve_reloadable(&self) -> anyhow::Result<Reloadable> {
+    pub(crate) fn resolve_reloadable(&self) -> anyhow::Result<Reloadable> {
         let config = self.config;
         let forward = endpoints("forward", config.forward(), Url::destination)?;
         let destination = |(endpoint, &listeners)| {
@@ -224,20 +224,20 @@ impl Settings<'_> {
 
 impl Plan {
     /// The most memory that the process will hold.
-    pub fn max_memory(&self) -> usize {
+    pub(crate) fn max_memory(&self) -> usize {
         let rejects =
             (self.rejects.as_ref()).map(|_| RejectSettings::memory(&self.spec.pipeline()));
         self.spec.max_memory() + rejects.unwrap_or(0)
     }
 
-    pub fn problems_with(&self, topic: Topic) -> impl Iterator<Item = &Problem> {
+    pub(crate) fn problems_with(&self, topic: Topic) -> impl Iterator<Item = &Problem> {
         self.problems
             .iter()
             .filter(move |problem| problem.topic == topic)
     }
 
     /// Fails on the first fatal problem, and otherwise returns the warnings.
-    pub fn require(&self) -> anyhow::Result<Vec<&str>> {
+    pub(crate) fn require(&self) -> anyhow::Result<Vec<&str>> {
         if let Some(problem) = self.problems.iter().find(|problem| problem.is_fatal) {
             bail!("{}", problem.text);
         }

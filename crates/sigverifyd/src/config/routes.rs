@@ -7,7 +7,7 @@ use super::Config;
 use super::url::Url;
 
 /// For each destination, the listeners whose packets it gets.
-pub fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Listeners>> {
+pub(crate) fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Listeners>> {
     let most = Listeners::MAX;
     for (key, urls) in [
         ("listen", &config.listen[..]),

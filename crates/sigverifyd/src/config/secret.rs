@@ -4,14 +4,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-pub const HIDDEN: &str = "(hidden)";
+pub(crate) const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(transparent)]
-pub struct Secret(String);
+pub(crate) struct Secret(String);
 
 impl Secret {
-    pub fn reveal(&self) -> &str {
+    pub(crate) fn reveal(&self) -> &str {
         &self.0
     }
 }
@@ -35,14 +35,14 @@ impl Serialize for Secret {
 }
 
 /// The rest of `line`, from where a web address begins.
-pub fn find_url(line: &str) -> Option<&str> {
+pub(crate) fn find_url(line: &str) -> Option<&str> {
     let lowercase = line.to_ascii_lowercase();
     let starts = ["http:", "https:", "ws:/", "wss:/"].map(|scheme| lowercase.find(scheme));
     Some(&line[starts.into_iter().flatten().min()?..])
 }
 
 /// Cuts each line off where a web address begins, for errors that quote the file.
-pub fn hide_urls(text: &str) -> String {
+pub(crate) fn hide_urls(text: &str) -> String {
     let hide = |line: &str| match find_url(line) {
         Some(url) => line.replace(url, HIDDEN),
         None => line.to_owned(),

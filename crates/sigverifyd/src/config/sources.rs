@@ -15,7 +15,7 @@ const MAX_WEIGHT: u32 = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct SourceRule {
+pub(crate) struct SourceRule {
     range: Option<String>,
     identity: Option<String>,
     #[serde(default, deserialize_with = "count::deserialize")]
@@ -36,7 +36,7 @@ struct Maps {
 }
 
 impl SourceRule {
-    pub fn compile(rules: &[Self]) -> anyhow::Result<SourceRules> {
+    pub(crate) fn compile(rules: &[Self]) -> anyhow::Result<SourceRules> {
         let mut maps = Maps::default();
         for rule in rules {
             let name = rule.range.as_ref().or(rule.identity.as_ref());
@@ -84,7 +84,7 @@ impl SourceRule {
     }
 }
 
-pub fn parse_range(text: &str) -> anyhow::Result<IpNet> {
+pub(crate) fn parse_range(text: &str) -> anyhow::Result<IpNet> {
     let single = text.parse::<IpAddr>().map(IpNet::from);
     let Ok(range) = single.or_else(|_| text.parse()) else {
         bail!("not an address, or a range like \"192.0.2.0/24\"");

@@ -14,12 +14,12 @@ use super::file::Stakes;
 use super::ranges::{count_in, time_in};
 
 /// The usual name of the file that `stakes.save` names.
-pub const SAVED_STAKES: &str = "stakes.yml";
+pub(crate) const SAVED_STAKES: &str = "stakes.yml";
 
 /// Lamports by identity, in a fixed order.
-pub type StakeMap = BTreeMap<PublicKey, u64>;
+pub(crate) type StakeMap = BTreeMap<PublicKey, u64>;
 
-pub fn stake_map(lamports: &Lamports) -> StakeMap {
+pub(crate) fn stake_map(lamports: &Lamports) -> StakeMap {
     let entries = lamports.iter();
     entries
         .map(|(&key, &stake)| (PublicKey(key), stake))
@@ -28,14 +28,14 @@ pub fn stake_map(lamports: &Lamports) -> StakeMap {
 
 /// The text of an overrides file. It is in YAML's flow style, in which an empty map is still a
 /// map, as Agave insists, and a file that was cut short is an error.
-pub fn overrides_text(stakes: &StakeMap) -> String {
+pub(crate) fn overrides_text(stakes: &StakeMap) -> String {
     let line = |(key, stake)| format!("  \"{key}\": {stake},\n");
     let lines: String = stakes.iter().map(line).collect();
     format!("staked_map_id: {{\n{lines}  }}\n")
 }
 
 #[derive(Clone)]
-pub struct StakeSettings {
+pub(crate) struct StakeSettings {
     pub rpc: Option<Rpc>,
     pub interval: Duration,
     pub threshold: u32,
@@ -67,14 +67,14 @@ impl StakeSettings {
 
 /// An overrides file, and what it held when it was read.
 #[derive(Clone)]
-pub struct Overrides {
+pub(crate) struct Overrides {
     pub path: PathBuf,
     pub lamports: Lamports,
     pub warnings: Vec<Warning>,
 }
 
 impl Overrides {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
         let text = sigverify_traffic::read_text_file(path).map_err(anyhow::Error::from);
         let file = text
             .and_then(|text| sigverify_stakes::Overrides::parse(&text))

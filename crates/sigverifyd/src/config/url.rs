@@ -6,35 +6,35 @@ use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-pub use sigverify_runtime::Scheme;
+pub(crate) use sigverify_runtime::Scheme;
 
 /// `udp://HOST:PORT`, `quic://HOST:PORT`, or a bare `HOST:PORT`, which means UDP.
 ///
 /// Parsing checks only the form; a host name is looked up when an address is needed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Url {
+pub(crate) struct Url {
     scheme: Scheme,
     host_port: HostPort,
 }
 
 impl Url {
-    pub fn new(scheme: Scheme, address: SocketAddr) -> Self {
+    pub(crate) fn new(scheme: Scheme, address: SocketAddr) -> Self {
         let host_port = HostPort::Address(address);
         Self { scheme, host_port }
     }
 
-    pub fn scheme(&self) -> Scheme {
+    pub(crate) fn scheme(&self) -> Scheme {
         self.scheme
     }
 
     /// The address to bind.
-    pub fn listen_addr(&self) -> anyhow::Result<SocketAddr> {
+    pub(crate) fn listen_addr(&self) -> anyhow::Result<SocketAddr> {
         self.host_port.resolve()
     }
 
     /// The address to send to.
-    pub fn destination(&self) -> anyhow::Result<SocketAddr> {
+    pub(crate) fn destination(&self) -> anyhow::Result<SocketAddr> {
         let address = self.listen_addr()?;
         ensure!(
             address.port() != 0,
@@ -45,7 +45,7 @@ impl Url {
 }
 
 /// Resolves a `HOST:PORT` that has no scheme.
-pub fn resolve_host_port(text: &str) -> anyhow::Result<SocketAddr> {
+pub(crate) fn resolve_host_port(text: &str) -> anyhow::Result<SocketAddr> {
     ensure!(
         !text.contains("://"),
         "it should be a plain HOST:PORT, without a scheme"

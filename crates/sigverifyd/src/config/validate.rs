@@ -24,7 +24,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// A valid configuration, with its values in the libraries' types.
-pub struct Settings<'a> {
+pub(crate) struct Settings<'a> {
     pub config: &'a Config,
     /// For each destination, the listeners that feed it.
     pub(super) routes: Vec<Listeners>,
@@ -46,7 +46,7 @@ pub struct Settings<'a> {
 
 impl Config {
     /// Fails on the first value that no host could run with.
-    pub fn validate(&self) -> anyhow::Result<Settings<'_>> {
+    pub(crate) fn validate(&self) -> anyhow::Result<Settings<'_>> {
         let Self {
             udp,
             hot_keys,

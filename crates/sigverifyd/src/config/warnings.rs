@@ -5,7 +5,7 @@ use sigverify_runtime::{Endpoint, Policy, Scheme, Warning};
 use super::Config;
 
 /// Other sizes have a minimum that already refuses a number that lacks its unit.
-pub fn small_sizes(config: &Config) -> Option<Warning> {
+pub(crate) fn small_sizes(config: &Config) -> Option<Warning> {
     let bytes = config.hot_keys.memory.as_u64();
     (1..16 << 10).contains(&bytes).then(|| {
         format!(
@@ -14,14 +14,14 @@ pub fn small_sizes(config: &Config) -> Option<Warning> {
     })
 }
 
-pub fn chain_without_rpc(config: &Config) -> Option<Warning> {
+pub(crate) fn chain_without_rpc(config: &Config) -> Option<Warning> {
     (config.chain.rpc.is_none() && config.chain != Default::default())
         .then(|| "the [chain] settings have no effect without chain.rpc or --chain-rpc".into())
 }
 
 /// A validator takes all that the daemon sends as staked, so the daemon must apply the limit
 /// that the validator would have.
-pub fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {
+pub(crate) fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {
     let warning = |(number, own): (usize, &Endpoint)| {
         let limits = &policy.limits[number];
         let fix = match own.scheme {

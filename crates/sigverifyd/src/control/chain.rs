@@ -19,7 +19,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
 /// `clock` is the one that the pipeline counts from.
-pub fn start(feed: &Arc<Feed>, clock: Instant) -> anyhow::Result<()> {
+pub(crate) fn start(feed: &Arc<Feed>, clock: Instant) -> anyhow::Result<()> {
     let spawn = |name: &str, job: fn(&Feed, Instant)| {
         let (feed, thread) = (Arc::clone(feed), thread::Builder::new().name(name.into()));
         (thread.spawn(move || job(&feed, clock)))

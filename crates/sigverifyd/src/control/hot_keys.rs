@@ -15,7 +15,7 @@ use tracing::{debug, warn};
 use crate::config::HotKeys;
 
 /// Never returns.
-pub async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) {
+pub(crate) async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) {
     let Some(path) = &settings.save else {
         return pending().await;
     };
@@ -28,7 +28,7 @@ pub async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) {
 }
 
 /// Saves the keys of all NUMA nodes, most used first. A failure costs only a cold start.
-pub fn save(path: &Path, reports: &[HotKey]) {
+pub(crate) fn save(path: &Path, reports: &[HotKey]) {
     let keys = merge(reports.iter().map(|key| (key.public_key, key.uses)));
     if keys.is_empty() {
         return;

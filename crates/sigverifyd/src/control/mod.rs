@@ -25,7 +25,7 @@ use crate::observe::status::Status;
 use crate::observe::{self, http, log};
 use reload::ConfigSource;
 use reload_socket::ReloadSocket;
-pub use reload_socket::request_reload;
+pub(crate) use reload_socket::request_reload;
 use service::{Service, drop_capabilities};
 use systemd::{InheritedSockets, ServiceManager};
 
@@ -33,7 +33,7 @@ use systemd::{InheritedSockets, ServiceManager};
 const BYPASS_TIME: Duration = Duration::from_millis(1500);
 
 /// Runs the daemon until a signal stops it.
-pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     let source = ConfigSource {
         flags,
         inherited: InheritedSockets::from_env()?,

@@ -27,7 +27,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_STUCK_READS: usize = 32;
 
 /// Where the settings come from.
-pub struct ConfigSource {
+pub(crate) struct ConfigSource {
     pub flags: Flags,
     pub inherited: InheritedSockets,
     pub host: Host,
@@ -44,7 +44,7 @@ struct Change {
 }
 
 impl ConfigSource {
-    pub fn read(&self) -> anyhow::Result<Config> {
+    pub(crate) fn read(&self) -> anyhow::Result<Config> {
         let mut config = self.flags.clone().into_config()?;
         self.inherited.merge_into(&mut config)?;
         Ok(config)
@@ -101,7 +101,7 @@ impl ConfigSource {
 }
 
 /// Reloads at each SIGHUP or `sigverifyd reload`, for ever. Signals that come meanwhile make one more.
-pub async fn serve(
+pub(crate) async fn serve(
     mut hangup: Signal,
     socket: Option<ReloadSocket>,
     source: Arc<ConfigSource>,

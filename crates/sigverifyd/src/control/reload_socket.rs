@@ -28,14 +28,14 @@ pub(super) struct ReloadSocket(UnixListener);
 pub(super) struct ReloadRequest(UnixStream);
 
 impl ReloadSocket {
-    pub fn bind() -> io::Result<Self> {
+    pub(crate) fn bind() -> io::Result<Self> {
         let listener = net::UnixListener::bind_addr(&address(std::process::id())?)?;
         listener.set_nonblocking(true)?;
         UnixListener::from_std(listener).map(Self)
     }
 
     /// Waits for a request from a user who could also have sent SIGHUP.
-    pub async fn request(&self) -> ReloadRequest {
+    pub(crate) async fn request(&self) -> ReloadRequest {
         let allowed = [0, rustix::process::geteuid().as_raw()];
         loop {
             match self.0.accept().await {
@@ -59,7 +59,7 @@ impl ReloadSocket {
 }
 
 impl ReloadRequest {
-    pub async fn reply(self, result: Result<(), &str>) {
+    pub(crate) async fn reply(self, result: Result<(), &str>) {
         // A new socket has room for it, and an asker that has left needs no reply.
         if self.0.writable().await.is_ok() {
             let _ = self.0.try_write(result.err().unwrap_or(OK).as_bytes());
@@ -68,7 +68,7 @@ impl ReloadRequest {
 }
 
 /// Has the daemon with this process ID reload. The inner error is the daemon's reason for refusing.
-pub fn request_reload(pid: u32) -> anyhow::Result<Result<(), String>> {
+pub(crate) fn request_reload(pid: u32) -> anyhow::Result<Result<(), String>> {
     let stream = net::UnixStream::connect_addr(&address(pid)?).with_context(|| {
         format!("process {pid} is not a running sigverifyd in this network namespace")
     })?;

@@ -15,7 +15,7 @@ use crate::config::stakes::{Overrides, StakeMap, overrides_text};
 const MAX_AGE: Duration = Duration::from_secs(7 * 86_400);
 
 /// The stakes and the time that they are from, if the file has recent ones.
-pub fn load(path: &Path) -> Option<(Lamports, SystemTime)> {
+pub(crate) fn load(path: &Path) -> Option<(Lamports, SystemTime)> {
     let time = fs::metadata(path).ok()?.modified().ok()?;
     if time.elapsed().unwrap_or_default() > MAX_AGE {
         return None;
@@ -25,7 +25,7 @@ pub fn load(path: &Path) -> Option<(Lamports, SystemTime)> {
 }
 
 /// Replaces the file atomically.
-pub fn save(path: &Path, stakes: &StakeMap) -> io::Result<()> {
+pub(crate) fn save(path: &Path, stakes: &StakeMap) -> io::Result<()> {
     let path = path::absolute(path)?;
     if fs::metadata(&path).is_ok_and(|file| !file.is_file()) {
         return Err(io::Error::other("not a regular file"));

@@ -22,7 +22,7 @@ use crate::observe::status::Status;
 const VERSION_INTERVAL: Duration = Duration::from_secs(60);
 const FIRST_VERSION_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Service {
+pub(crate) struct Service {
     pub daemon: Arc<Daemon>,
     pub status: Arc<Status>,
     stakes: StakeUpdater,
@@ -41,7 +41,7 @@ struct PolicyInputs {
 
 impl Service {
     /// Returns once a packet sent to any listener will be handled.
-    pub fn start(plan: Plan) -> anyhow::Result<Self> {
+    pub(crate) fn start(plan: Plan) -> anyhow::Result<Self> {
         let (daemon, warnings) = Daemon::open(plan.spec)?;
         // The threads that are started from here on inherit the lack.
         if !daemon.spec().xdp.is_empty() {
@@ -75,7 +75,7 @@ impl Service {
     }
 
     /// Returns when the change is in force.
-    pub fn update(&self, wanted: Reloadable) -> anyhow::Result<()> {
+    pub(crate) fn update(&self, wanted: Reloadable) -> anyhow::Result<()> {
         self.change_policy(|inputs| {
             inputs.configured = wanted.policy;
             inputs.following_agave = wanted.following_agave;
@@ -87,7 +87,7 @@ impl Service {
 
     /// Keeps the default for the unstaked rate at that of the node's version, which changes
     /// when the validator is upgraded; for ever.
-    pub async fn follow_agave(self: &Arc<Self>) {
+    pub(crate) async fn follow_agave(self: &Arc<Self>) {
         let Some(rpc) = &self.rpc else {
             return pending().await;
         };
@@ -133,7 +133,7 @@ impl Service {
     }
 
     /// Waits until every packet has its outcome.
-    pub fn stop(&self) -> anyhow::Result<()> {
+    pub(crate) fn stop(&self) -> anyhow::Result<()> {
         self.daemon.stop()?;
         lock(&self.recorder).finish();
         Ok(())
@@ -154,6 +154,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Gives up the calling thread's capabilities, which XDP needs only while it is set up.
-pub fn drop_capabilities() -> anyhow::Result<()> {
+pub(crate) fn drop_capabilities() -> anyhow::Result<()> {
     sigverify_host::drop_capabilities().context("cannot give up capabilities")
 }

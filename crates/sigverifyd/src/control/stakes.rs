@@ -21,7 +21,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(5);
 
 /// The polling thread and reloads both change the stakes through this.
 #[derive(Clone)]
-pub struct StakeUpdater(Arc<Mutex<State>>);
+pub(crate) struct StakeUpdater(Arc<Mutex<State>>);
 
 struct State {
     daemon: Arc<Daemon>,
@@ -44,7 +44,7 @@ struct StakeSource {
 
 impl StakeUpdater {
     /// Applies the saved stakes and the overrides at once, and then polls on a thread that ends with the process.
-    pub fn start(
+    pub(crate) fn start(
         daemon: &Arc<Daemon>,
         status: &Arc<Status>,
         settings: StakeSettings,
@@ -86,7 +86,7 @@ impl StakeUpdater {
     }
 
     /// Applies these overrides, and polls their file from now on.
-    pub fn set_overrides(&self, overrides: Option<Overrides>) {
+    pub(crate) fn set_overrides(&self, overrides: Option<Overrides>) {
         let state = &mut *self.lock();
         let status = &state.status.stakes.overrides;
         status.in_use.store(overrides.is_some(), Relaxed);

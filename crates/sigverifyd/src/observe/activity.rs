@@ -12,13 +12,13 @@ const MAX_SOURCES: usize = 100;
 const WHOLE_STAKE: f64 = 1e6;
 
 #[derive(Deserialize, Serialize)]
-pub struct Sources {
+pub(crate) struct Sources {
     pub uptime_seconds: f64,
     pub sources: Vec<Source>,
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Source {
+pub(crate) struct Source {
     pub address: String,
     pub identity: Option<String>,
     pub stake_share: f64,
@@ -30,7 +30,7 @@ pub struct Source {
 }
 
 #[derive(Serialize)]
-pub struct SignatureReport {
+pub(crate) struct SignatureReport {
     signature: String,
     outcome: &'static str,
     verdict: Option<&'static str>,
@@ -57,7 +57,7 @@ fn listener(monitor: &Monitor, number: usize) -> String {
     monitor.listeners()[number].endpoint().to_string()
 }
 
-pub fn sources(monitor: &Monitor) -> Sources {
+pub(crate) fn sources(monitor: &Monitor) -> Sources {
     let now = monitor.clock().now();
     let source = |sender: SenderStats| Source {
         address: sender.address.to_string(),
@@ -78,7 +78,7 @@ pub fn sources(monitor: &Monitor) -> Sources {
 }
 
 /// `None` if `text` is not a signature in base58.
-pub fn signature(monitor: &Monitor, text: &str) -> Option<SignatureReport> {
+pub(crate) fn signature(monitor: &Monitor, text: &str) -> Option<SignatureReport> {
     let mut signature = [0; 64];
     (bs58::decode(text).onto(&mut signature).ok()).filter(|&length| length == 64)?;
     let activity = monitor.activity();

@@ -16,13 +16,13 @@ use sigverify_transaction::Malformed;
 use super::status::Status;
 
 /// Figures by their labels.
-pub type By<T> = BTreeMap<String, T>;
+pub(crate) type By<T> = BTreeMap<String, T>;
 
 /// Each bucket's inclusive upper bound and own count. The last has no bound.
-pub type Buckets = Vec<(Option<Duration>, u64)>;
+pub(crate) type Buckets = Vec<(Option<Duration>, u64)>;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Figures {
+pub(crate) struct Figures {
     pub build: Build,
     pub uptime: Duration,
     pub is_observing: bool,
@@ -50,7 +50,7 @@ pub struct Figures {
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Build {
+pub(crate) struct Build {
     pub version: String,
     pub backend: String,
     pub io: String,
@@ -59,14 +59,14 @@ pub struct Build {
 
 /// In bytes.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct Fill {
+pub(crate) struct Fill {
     pub used: u64,
     pub size: u64,
 }
 
 /// What one class of sender brings to one listener.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct Traffic {
+pub(crate) struct Traffic {
     pub received: u64,
     pub throttled_streams: u64,
     /// `None` for a UDP listener.
@@ -74,7 +74,7 @@ pub struct Traffic {
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct Delivery {
+pub(crate) struct Delivery {
     pub sent: u64,
     pub lost: u64,
     /// ICMP errors and failed connections.
@@ -86,7 +86,7 @@ pub struct Delivery {
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct Verifiers {
+pub(crate) struct Verifiers {
     pub hits: u64,
     pub misses: u64,
     pub lanes_used: u64,
@@ -102,7 +102,7 @@ fn by<T>(figures: impl IntoIterator<Item = (&'static str, T)>) -> By<T> {
 }
 
 impl Figures {
-    pub fn new(status: &Status, totals: &Snapshot) -> Self {
+    pub(crate) fn new(status: &Status, totals: &Snapshot) -> Self {
         let monitor = &*status.monitor;
         let chain = |action| {
             let reasons = Reason::ALL.iter().filter(|_| status.chain.is_some());
@@ -166,7 +166,7 @@ impl Figures {
 }
 
 /// What a QUIC listener has turned away, by reason.
-pub fn refusals(stats: &ServerStats) -> Vec<(&'static str, u64)> {
+pub(crate) fn refusals(stats: &ServerStats) -> Vec<(&'static str, u64)> {
     let refusals = Refusal::ALL.map(|reason| (reason.label(), stats[reason]));
     [&refusals[..], &[("unavailable", stats.unavailable)]].concat()
 }
@@ -212,7 +212,7 @@ fn by_class(monitor: &Monitor) -> (By<By<Traffic>>, By<By<u64>>) {
 }
 
 impl Fill {
-    pub fn of_socket_buffers(listener: &OpenListener) -> Self {
+    pub(crate) fn of_socket_buffers(listener: &OpenListener) -> Self {
         let sockets = || listener.sockets().iter();
         Self {
             used: sockets().map(|socket| socket.queued_bytes() as u64).sum(),

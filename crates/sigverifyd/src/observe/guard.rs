@@ -14,10 +14,10 @@ use tracing::info;
 
 /// The kernel ends a diversion this long after the guard last renewed it. So a guard that has
 /// been silent for as long is taken for dead.
-pub const LEASE: Duration = Duration::from_secs(5);
+pub(crate) const LEASE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct GuardReport {
+pub(crate) struct GuardReport {
     /// Whether new senders go to the daemon.
     pub diverted: bool,
     /// Why they don't, if the guard knows of a cause.
@@ -32,7 +32,7 @@ pub struct GuardReport {
 
 /// The packets that other hosts have sent to the validator's ports.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct PacketCounts {
+pub(crate) struct PacketCounts {
     /// Those of handshakes that were steered to the daemon.
     pub handshakes: u64,
     /// Those of the daemon's established connections. With two hosts, those that the daemon sent.
@@ -42,7 +42,7 @@ pub struct PacketCounts {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct GuardRequest {
+pub(crate) struct GuardRequest {
     pub report: GuardReport,
     /// The kernel's boot ID, by which a guard shows that it is on the daemon's host. The
     /// client's address could not show that, since a proxy on this host may relay for anyone.
@@ -50,29 +50,29 @@ pub struct GuardRequest {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct GuardReply {
+pub(crate) struct GuardReply {
     /// Given only to a guard on this host.
     pub reset_secret: Option<ResetSecret>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub struct GuardStatus {
+pub(crate) struct GuardStatus {
     pub report: GuardReport,
     pub age: Duration,
 }
 
 impl GuardStatus {
-    pub fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         self.age < LEASE
     }
 
-    pub fn is_diverting(&self) -> bool {
+    pub(crate) fn is_diverting(&self) -> bool {
         self.is_alive() && self.report.diverted
     }
 }
 
 #[derive(Default)]
-pub struct GuardLink {
+pub(crate) struct GuardLink {
     latest: ArcSwapOption<(Instant, GuardReport)>,
     /// Whether a guard on this host last said that it steers senders here.
     is_steered: AtomicBool,
@@ -80,7 +80,7 @@ pub struct GuardLink {
 
 impl GuardLink {
     /// `None` until a guard has reported.
-    pub fn status(&self) -> Option<GuardStatus> {
+    pub(crate) fn status(&self) -> Option<GuardStatus> {
         let (time, report) = &*self.latest.load_full()?;
         Some(GuardStatus {
             report: report.clone(),

@@ -3,7 +3,7 @@
 use sigverify_runtime::Monitor;
 
 /// Every packet thread makes progress.
-pub fn live(monitor: &Monitor) -> Result<(), String> {
+pub(crate) fn live(monitor: &Monitor) -> Result<(), String> {
     match monitor.stalled().join(", ").as_str() {
         "" => Ok(()),
         stalled => Err(format!("stalled: {stalled}")),
@@ -11,7 +11,7 @@ pub fn live(monitor: &Monitor) -> Result<(), String> {
 }
 
 /// A packet sent to any listener will be handled.
-pub fn ready(monitor: &Monitor) -> Result<(), String> {
+pub(crate) fn ready(monitor: &Monitor) -> Result<(), String> {
     match monitor.is_stopping() {
         true => Err("stopping".into()),
         false => live(monitor),
@@ -19,7 +19,7 @@ pub fn ready(monitor: &Monitor) -> Result<(), String> {
 }
 
 /// Every listener has a destination that is up.
-pub fn forwarding(monitor: &Monitor) -> Result<(), String> {
+pub(crate) fn forwarding(monitor: &Monitor) -> Result<(), String> {
     ready(monitor)?;
     match monitor.listener_without_destination() {
         Some(listener) => Err(format!("no destination of {} is up", listener.endpoint())),

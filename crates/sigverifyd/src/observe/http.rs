@@ -36,7 +36,7 @@ const MAX_CONNECTIONS: usize = 512;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-pub fn bind(setting: Option<&str>) -> anyhow::Result<(TcpListener, Option<Warning>)> {
+pub(crate) fn bind(setting: Option<&str>) -> anyhow::Result<(TcpListener, Option<Warning>)> {
     let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let address = setting
         .map_or(Ok(loopback(DEFAULT_PORT)), resolve_host_port)
@@ -66,7 +66,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Connections take at most half of the `spare_files`, so that a destination can always reconnect.
-pub async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usize) {
+pub(crate) async fn serve(listener: TcpListener, status: Arc<Status>, spare_files: usize) {
     let max_connections = (spare_files / 2).clamp(2, MAX_CONNECTIONS);
     let registry = Arc::new(metrics::registry(Arc::clone(&status)));
     let mut connections = VecDeque::<JoinHandle<()>>::new();

@@ -14,7 +14,7 @@ use super::rejects::RejectCounts;
 use crate::config::stakes::StakeMap;
 
 /// All that the metrics and the health checks read.
-pub struct Status {
+pub(crate) struct Status {
     pub daemon: Arc<Daemon>,
     pub monitor: Arc<Monitor>,
     pub guard: GuardLink,
@@ -36,7 +36,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn new(daemon: &Arc<Daemon>, chain: Option<Arc<Feed>>) -> Self {
+    pub(crate) fn new(daemon: &Arc<Daemon>, chain: Option<Arc<Feed>>) -> Self {
         Self {
             daemon: Arc::clone(daemon),
             monitor: Arc::clone(daemon.monitor()),
@@ -57,21 +57,21 @@ impl Status {
 }
 
 #[derive(Default)]
-pub struct Reloads {
+pub(crate) struct Reloads {
     pub ok: Counter,
     pub failed: Counter,
     pub last_failed: AtomicBool,
 }
 
 impl Reloads {
-    pub fn count(&self, ok: bool) {
+    pub(crate) fn count(&self, ok: bool) {
         self.last_failed.store(!ok, Relaxed);
         if ok { &self.ok } else { &self.failed }.add(1);
     }
 }
 
 #[derive(Default)]
-pub struct StakeStatus {
+pub(crate) struct StakeStatus {
     /// Keys that count as staked.
     pub peers: Counter,
     /// The cluster's stakes without overrides, and their sum.
@@ -85,14 +85,14 @@ pub struct StakeStatus {
 
 impl StakeStatus {
     /// The sources that are configured, each with its name.
-    pub fn sources(&self) -> impl Iterator<Item = (&'static str, &StakeSourceStatus)> {
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (&'static str, &StakeSourceStatus)> {
         let sources = [("rpc", &self.rpc), ("overrides", &self.overrides)];
         (sources.into_iter()).filter(|(_, source)| source.in_use.load(Relaxed))
     }
 }
 
 #[derive(Default)]
-pub struct StakeSourceStatus {
+pub(crate) struct StakeSourceStatus {
     pub in_use: AtomicBool,
     pub successes: Counter,
     pub failures: Counter,
@@ -100,7 +100,7 @@ pub struct StakeSourceStatus {
 }
 
 impl StakeSourceStatus {
-    pub fn age(&self) -> Option<Duration> {
+    pub(crate) fn age(&self) -> Option<Duration> {
         Some(self.last_success.load_full()?.elapsed().unwrap_or_default())
     }
 }

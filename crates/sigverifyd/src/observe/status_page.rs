@@ -15,7 +15,7 @@ use super::status::Status;
 use crate::config::PublicKey;
 
 #[derive(Deserialize, Serialize)]
-pub struct StatusPage {
+pub(crate) struct StatusPage {
     pub identity: PublicKey,
     pub is_stopping: bool,
     /// The time since every packet thread last went round its loop.
@@ -29,7 +29,7 @@ pub struct StatusPage {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct ListenerStatus {
+pub(crate) struct ListenerStatus {
     pub address: SocketAddr,
     pub is_quic: bool,
     pub limits: SenderLimits,
@@ -37,7 +37,7 @@ pub struct ListenerStatus {
 
 /// What a QUIC port allows its senders, in the terms that Agave and the daemon share.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub struct SenderLimits {
+pub(crate) struct SenderLimits {
     pub unstaked_rate: Option<NonZeroU32>,
     pub staked_connections: usize,
     pub unstaked_connections: usize,
@@ -47,7 +47,7 @@ pub struct SenderLimits {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct DestinationStatus {
+pub(crate) struct DestinationStatus {
     pub address: SocketAddr,
     pub is_quic: bool,
     pub is_up: bool,
@@ -62,7 +62,7 @@ pub struct DestinationStatus {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct StakesStatus {
+pub(crate) struct StakesStatus {
     pub has_rpc: bool,
     /// The time since the RPC gave them, before this start if they were saved.
     pub age: Option<Duration>,
@@ -76,7 +76,7 @@ pub struct StakesStatus {
 }
 
 impl StatusPage {
-    pub fn new(status: &Status) -> Self {
+    pub(crate) fn new(status: &Status) -> Self {
         let (monitor, stakes) = (&status.monitor, &status.stakes);
         let listener = |(listener, limits): (&OpenListener, &ListenerLimits)| ListenerStatus {
             address: listener.endpoint().address,
@@ -107,7 +107,7 @@ impl StatusPage {
     }
 
     /// The number of the QUIC listener on `port`.
-    pub fn quic_listener(&self, port: u16) -> Option<usize> {
+    pub(crate) fn quic_listener(&self, port: u16) -> Option<usize> {
         let mut listeners = self.listeners.iter();
         listeners.position(|listener| listener.is_quic && listener.address.port() == port)
     }
@@ -132,7 +132,7 @@ impl DestinationStatus {
         }
     }
 
-    pub fn endpoint(&self) -> Endpoint {
+    pub(crate) fn endpoint(&self) -> Endpoint {
         let scheme = if self.is_quic {
             Scheme::Quic
         } else {
@@ -143,7 +143,7 @@ impl DestinationStatus {
 }
 
 impl SenderLimits {
-    pub fn allow_as_many_connections_as(&self, other: &Self) -> bool {
+    pub(crate) fn allow_as_many_connections_as(&self, other: &Self) -> bool {
         self.staked_connections >= other.staked_connections
             && self.unstaked_connections >= other.unstaked_connections
             && self.connections_per_staked_peer >= other.connections_per_staked_peer

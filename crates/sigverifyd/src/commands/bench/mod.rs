@@ -25,7 +25,7 @@ use workload::WORKLOADS;
 const PACKETS_PER_LANE: u32 = 4096;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Which verifier backend to measure
     #[arg(long, value_enum, default_value_t)]
     backend: BackendChoice,
@@ -57,7 +57,7 @@ fn parse_packets(text: &str) -> Result<u32, String> {
     })
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = match measure(&args) {
         Err(error) if error.is::<WrongVerdict>() => {
             note(format_args!("error: {error}"));

@@ -14,7 +14,7 @@ const LINKS_GBPS: [u32; 3] = [1, 10, 100];
 const FRAMING_BYTES: u32 = 38 + 20 + 8;
 
 #[derive(Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     backend: &'static str,
     /// What each packet takes on the link beside the transaction.
     framing_bytes: u32,
@@ -35,7 +35,7 @@ struct Measured {
 }
 
 #[derive(Serialize)]
-pub struct Rate {
+pub(crate) struct Rate {
     threads: usize,
     /// Of all the threads together.
     transactions_per_second: u64,
@@ -51,7 +51,7 @@ struct Link {
 
 impl Rate {
     /// Each thread verified all of the traffic within `time`.
-    pub fn new(traffic: &Traffic, threads: usize, time: Duration) -> Self {
+    pub(crate) fn new(traffic: &Traffic, threads: usize, time: Duration) -> Self {
         let transactions = (threads * traffic.timed.len()) as f64;
         Self {
             threads,
@@ -75,7 +75,7 @@ impl Link {
 
 impl Report {
     /// `thread_counts` ascend, and there is at least one.
-    pub fn new(backend: Backend, thread_counts: &[usize], cores: usize) -> Self {
+    pub(crate) fn new(backend: Backend, thread_counts: &[usize], cores: usize) -> Self {
         let on_own_cores = thread_counts.iter().rfind(|&&threads| threads <= cores);
         Self {
             backend: backend.name(),
@@ -85,7 +85,7 @@ impl Report {
         }
     }
 
-    pub fn add(&mut self, workload: &Workload, traffic: &Traffic, rates: Vec<Rate>) {
+    pub(crate) fn add(&mut self, workload: &Workload, traffic: &Traffic, rates: Vec<Rate>) {
         let transaction_bytes = traffic.mean_size().round();
         let basis = (rates.iter()).filter(|rate| rate.threads == self.cores_from_threads);
         let links =

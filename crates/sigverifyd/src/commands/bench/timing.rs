@@ -9,13 +9,13 @@ use sigverify_ed25519::{Backend, Config, Verifier};
 
 use super::workload::{Signatures, Traffic};
 
-pub const PASSES: usize = 3;
+pub(crate) const PASSES: usize = 3;
 const BATCH: usize = 64;
 /// Enough to start a thread, even on a slow machine.
 const START_UP: Duration = Duration::from_micros(500);
 
 #[derive(Debug)]
-pub struct WrongVerdict;
+pub(crate) struct WrongVerdict;
 
 impl fmt::Display for WrongVerdict {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -30,7 +30,7 @@ impl Error for WrongVerdict {}
 
 /// How long it takes until a thread on each of `cpus` has verified all of the
 /// traffic. Each pass has new verifiers, so none sees a signature twice.
-pub fn median_pass(backend: Backend, traffic: &Traffic, cpus: &[usize]) -> Result<Duration> {
+pub(crate) fn median_pass(backend: Backend, traffic: &Traffic, cpus: &[usize]) -> Result<Duration> {
     let warm_up = Signatures::of(&traffic.warm_up)?;
     let timed = Signatures::of(&traffic.timed)?;
     let mut times = [Duration::ZERO; PASSES];

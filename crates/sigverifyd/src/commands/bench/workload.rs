@@ -10,13 +10,13 @@ const SMALL: Sizes = Sizes::Uniform(215..=215);
 /// Transactions from which a verifier learns the hot keys, before it is timed.
 const WARM_UP: u64 = 4096;
 
-pub struct Workload {
+pub(crate) struct Workload {
     pub name: &'static str,
     pub description: &'static str,
     profile: fn() -> Profile,
 }
 
-pub const WORKLOADS: [Workload; 4] = [
+pub(crate) const WORKLOADS: [Workload; 4] = [
     Workload {
         name: "mainnet",
         description: "mainnet's sizes and signers",
@@ -57,7 +57,7 @@ fn new_keys() -> Profile {
 }
 
 impl Workload {
-    pub fn generate(&self, packets: u64) -> anyhow::Result<Traffic> {
+    pub(crate) fn generate(&self, packets: u64) -> anyhow::Result<Traffic> {
         let profile = (self.profile)();
         let warm_up = match profile.signers {
             Signers::Pool { .. } => WARM_UP,
@@ -72,13 +72,13 @@ impl Workload {
     }
 }
 
-pub struct Traffic {
+pub(crate) struct Traffic {
     pub warm_up: Vec<Generated>,
     pub timed: Vec<Generated>,
 }
 
 impl Traffic {
-    pub fn mean_size(&self) -> f64 {
+    pub(crate) fn mean_size(&self) -> f64 {
         let bytes: usize = self.timed.iter().map(|packet| packet.bytes.len()).sum();
         bytes as f64 / self.timed.len() as f64
     }
@@ -86,14 +86,14 @@ impl Traffic {
 
 /// Signatures, and the verdicts that they must get.
 #[derive(Default)]
-pub struct Signatures<'a> {
+pub(crate) struct Signatures<'a> {
     pub items: Vec<Item<'a>>,
     pub expected: Vec<bool>,
 }
 
 impl<'a> Signatures<'a> {
     /// The forged packets must have one signature each.
-    pub fn of(packets: &'a [Generated]) -> anyhow::Result<Self> {
+    pub(crate) fn of(packets: &'a [Generated]) -> anyhow::Result<Self> {
         let mut all = Self::default();
         for packet in packets {
             let parsed = Transaction::parse(&packet.bytes).ok();

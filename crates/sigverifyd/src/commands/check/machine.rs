@@ -13,7 +13,7 @@ use crate::config::{self, Plan, size};
 
 const HUGE_PAGE_MODE: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
-pub fn backend(choice: BackendChoice) -> Finding {
+pub(crate) fn backend(choice: BackendChoice) -> Finding {
     let best = Backend::best().name();
     match choice.resolve().map(|backend| backend.name()) {
         Err(error) => Finding::failure(error).fix("use --backend auto"),
@@ -35,7 +35,7 @@ fn use_allowed_cores() -> String {
     })
 }
 
-pub fn cores(layout: &Layout, problem: Option<Finding>) -> Finding {
+pub(crate) fn cores(layout: &Layout, problem: Option<Finding>) -> Finding {
     if let Some(finding) = problem {
         return finding.fix(use_allowed_cores());
     }
@@ -69,11 +69,11 @@ pub fn cores(layout: &Layout, problem: Option<Finding>) -> Finding {
     }
 }
 
-pub fn memory(plan: &Plan) -> Finding {
+pub(crate) fn memory(plan: &Plan) -> Finding {
     Finding::ok(format!("at most {}", size(plan.max_memory())))
 }
 
-pub fn huge_pages(spec: &Spec) -> Finding {
+pub(crate) fn huge_pages(spec: &Spec) -> Finding {
     if spec.hot_key_memory == 0 {
         return Finding::ok("not needed, as hot keys are off");
     }
@@ -93,7 +93,7 @@ fn judge_huge_pages(modes: &str) -> Finding {
 }
 
 /// A finding only if the limit is too low, which takes many workers and destinations.
-pub fn open_files(spec: &Spec) -> Option<Finding> {
+pub(crate) fn open_files(spec: &Spec) -> Option<Finding> {
     let (needed, limit) = config::open_files(spec);
     let enough = (2 * needed).next_power_of_two().max(1024);
     (needed > limit).then(|| {

@@ -18,14 +18,14 @@ use crate::config::{Config, Flags, Host, IoChoice, Plan, Topic};
 use report::{Finding, Report};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
     live: live::Args,
 }
 
-pub fn run(Args { flags, live }: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(Args { flags, live }: Args) -> anyhow::Result<ExitCode> {
     let origin = match &flags.config {
         Some(path) => format!("{path:?} is valid"),
         None => "no --config, so the flags and defaults".to_owned(),

@@ -7,7 +7,7 @@ use crate::commands::output::{counted, printable};
 use crate::config::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
+pub(crate) enum Level {
     Ok,
     /// The daemon would run, but not at its best.
     Warning,
@@ -15,7 +15,7 @@ pub enum Level {
     Failure,
 }
 
-pub struct Finding {
+pub(crate) struct Finding {
     pub level: Level,
     pub text: String,
     pub fix: Option<String>,
@@ -24,7 +24,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(level: Level, text: impl ToString) -> Self {
+    pub(crate) fn new(level: Level, text: impl ToString) -> Self {
         let (text, fix) = (text.to_string(), None);
         Self {
             level,
@@ -34,25 +34,25 @@ impl Finding {
         }
     }
 
-    pub fn ok(text: impl ToString) -> Self {
+    pub(crate) fn ok(text: impl ToString) -> Self {
         Self::new(Level::Ok, text)
     }
 
-    pub fn warning(text: impl ToString) -> Self {
+    pub(crate) fn warning(text: impl ToString) -> Self {
         Self::new(Level::Warning, text)
     }
 
-    pub fn failure(text: impl ToString) -> Self {
+    pub(crate) fn failure(text: impl ToString) -> Self {
         Self::new(Level::Failure, text)
     }
 
-    pub fn fix(mut self, fix: impl ToString) -> Self {
+    pub(crate) fn fix(mut self, fix: impl ToString) -> Self {
         self.fix = Some(fix.to_string());
         self
     }
 
     /// Marks a failure that waiting may end.
-    pub fn for_now(mut self) -> Self {
+    pub(crate) fn for_now(mut self) -> Self {
         self.may_pass = true;
         self
     }
@@ -68,19 +68,19 @@ impl From<&Problem> for Finding {
 }
 
 #[derive(Default)]
-pub struct Report {
+pub(crate) struct Report {
     findings: Vec<(&'static str, Finding)>,
     /// How many of them have been printed.
     written: usize,
 }
 
 impl Report {
-    pub fn add(&mut self, topic: &'static str, findings: impl IntoIterator<Item = Finding>) {
+    pub(crate) fn add(&mut self, topic: &'static str, findings: impl IntoIterator<Item = Finding>) {
         (self.findings).extend(findings.into_iter().map(|finding| (topic, finding)));
     }
 
     /// Adds the finding of a step that later steps depend on, and returns its value.
-    pub fn add_result<T>(
+    pub(crate) fn add_result<T>(
         &mut self,
         topic: &'static str,
         result: Result<(T, Finding), Finding>,
@@ -101,19 +101,19 @@ impl Report {
         findings.count() as u64
     }
 
-    pub fn has_failure(&self) -> bool {
+    pub(crate) fn has_failure(&self) -> bool {
         self.count(Level::Failure) > 0
     }
 
     /// Whether there are failures, and waiting may end all of them.
-    pub fn may_pass_later(&self) -> bool {
+    pub(crate) fn may_pass_later(&self) -> bool {
         let mut findings = self.findings.iter().map(|(_, finding)| finding);
         self.has_failure()
             && findings.all(|finding| finding.level != Level::Failure || finding.may_pass)
     }
 
     /// Prints those that have not been printed yet.
-    pub fn write_findings(&mut self, out: &mut impl Write) -> io::Result<()> {
+    pub(crate) fn write_findings(&mut self, out: &mut impl Write) -> io::Result<()> {
         let first = mem::replace(&mut self.written, self.findings.len());
         for (topic, finding) in &self.findings[first..] {
             let level = match finding.level {
@@ -130,7 +130,7 @@ impl Report {
     }
 
     /// The same, and then the totals.
-    pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
+    pub(crate) fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
         self.write_findings(out)?;
         writeln!(
             out,

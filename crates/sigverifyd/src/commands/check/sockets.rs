@@ -16,11 +16,11 @@ use crate::config::url::resolve_host_port;
 use crate::observe::http;
 
 /// A listener like the daemon's, on a port that nobody sends to.
-pub fn spare_listener(spec: &Spec) -> io::Result<Listener> {
+pub(crate) fn spare_listener(spec: &Spec) -> io::Result<Listener> {
     Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &spec.listen_options)
 }
 
-pub fn buffers(spec: &Spec) -> Vec<Finding> {
+pub(crate) fn buffers(spec: &Spec) -> Vec<Finding> {
     try_buffers(spec).unwrap_or_else(|error| {
         let text = format!("cannot be tried without loopback: {error}");
         vec![Finding::warning(text).fix("sudo ip link set lo up")]
@@ -60,7 +60,7 @@ fn buffer(direction: &str, sysctl: &str, asked: usize, granted: usize) -> Findin
         .fix(format!("sudo sysctl -w net.core.{sysctl}={asked}"))
 }
 
-pub fn listeners(spec: &Spec) -> Vec<Finding> {
+pub(crate) fn listeners(spec: &Spec) -> Vec<Finding> {
     let bind = |address| Listener::bind(address, &spec.listen_options);
     let endpoints = Vec::from_iter(spec.listeners.iter().map(|own| own.endpoint));
     let attempts = Vec::from_iter(endpoints.iter().map(|own| bind(own.address)));
@@ -104,7 +104,7 @@ fn in_use(what: impl std::fmt::Display, ss_flags: &str, port: u16) -> Finding {
     .fix(format!("see who does: sudo ss {ss_flags} sport = :{port}"))
 }
 
-pub fn destinations(spec: &Spec) -> Vec<Finding> {
+pub(crate) fn destinations(spec: &Spec) -> Vec<Finding> {
     let judge = |to: Endpoint| match Sender::connect(to.address, &spec.send_options) {
         Ok(_) => Finding::ok(format!("{to} has a route")),
         Err(error) => {
@@ -127,7 +127,7 @@ pub fn destinations(spec: &Spec) -> Vec<Finding> {
 }
 
 /// Fails if the setting is not an address.
-pub fn metrics(setting: Option<&str>) -> anyhow::Result<Finding> {
+pub(crate) fn metrics(setting: Option<&str>) -> anyhow::Result<Finding> {
     let address = setting.map(resolve_host_port).transpose();
     let address = address.context("metrics")?;
     let runtime = tokio::runtime::Builder::new_current_thread()

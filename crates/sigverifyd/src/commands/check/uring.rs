@@ -14,7 +14,7 @@ use super::sockets::spare_listener;
 const AMPLE_MEMLOCK: u64 = 8 << 20;
 
 /// How the daemon would receive.
-pub fn availability(spec: &Spec, problem: Option<Finding>) -> Finding {
+pub(crate) fn availability(spec: &Spec, problem: Option<Finding>) -> Finding {
     match (problem, spec.io) {
         (Some(finding), _) => finding.fix(likeliest_fix()),
         (None, Io::Uring) => Finding::ok("received a test datagram"),
@@ -47,7 +47,7 @@ fn raise_memlock() -> String {
 }
 
 /// Sets up as many rings as the daemon would, since what they cost depends on the kernel.
-pub fn memlock(spec: &Spec) -> Finding {
+pub(crate) fn memlock(spec: &Spec) -> Finding {
     let limit = memlock_limit().map_or("unlimited".into(), |limit| {
         bytesize::ByteSize(limit).to_string()
     });

@@ -6,7 +6,7 @@ use sigverify_xdp::Interface;
 use super::report::Finding;
 use crate::commands::output::counted;
 
-pub fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
+pub(crate) fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
     if spec.xdp.is_empty() {
         return Vec::from_iter(problem);
     }

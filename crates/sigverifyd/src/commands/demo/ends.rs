@@ -14,7 +14,7 @@ use crate::config::url::Scheme;
 
 const POLL_TIME: Duration = Duration::from_micros(100);
 
-pub enum Ends {
+pub(crate) enum Ends {
     Udp {
         sender: Box<Sender>,
         receiver: Receiver,
@@ -27,7 +27,11 @@ pub enum Ends {
 }
 
 impl Ends {
-    pub fn new(scheme: Scheme, daemon: SocketAddr, validator: Listener) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        scheme: Scheme,
+        daemon: SocketAddr,
+        validator: Listener,
+    ) -> anyhow::Result<Self> {
         if scheme == Scheme::Udp {
             return Ok(Self::Udp {
                 sender: Sender::connect(daemon, &SendOptions::default())?.into(),
@@ -59,7 +63,7 @@ impl Ends {
     }
 
     /// Returns how many of the packets, from the first, there was room for.
-    pub fn send(&mut self, packets: &[Generated]) -> anyhow::Result<usize> {
+    pub(crate) fn send(&mut self, packets: &[Generated]) -> anyhow::Result<usize> {
         let bytes = packets.iter().map(|packet| &packet.bytes[..]);
         let mut all_sent = true;
         let mut note = |status| all_sent &= status == SendStatus::Sent;
@@ -75,7 +79,11 @@ impl Ends {
     }
 
     /// Shows `each` what has arrived, and returns how many. If that is nothing, it waits a moment.
-    pub fn receive(&mut self, max: usize, mut each: impl FnMut(&[u8])) -> anyhow::Result<usize> {
+    pub(crate) fn receive(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(&[u8]),
+    ) -> anyhow::Result<usize> {
         match self {
             Self::Udp { receiver, .. } => {
                 let count = receiver.receive(max, |datagram| each(datagram.bytes));

@@ -34,7 +34,7 @@ const BUFFER_PER_PACKET: usize = 2304;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// How many packets to send
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     count: u64,
@@ -70,7 +70,7 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let validator = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &ListenOptions::default())?;
     let config = config(args, &validator);
     let _log = log::start(&config.log)?;

@@ -11,7 +11,7 @@ use sigverify_traffic::Generated;
 use super::Args;
 use super::trial::expected;
 
-pub fn report(
+pub(crate) fn report(
     out: &mut impl Write,
     daemon: &Daemon,
     packets: &[Generated],

@@ -22,7 +22,7 @@ fn outcome(fate: Fate) -> Outcome {
     }
 }
 
-pub fn expected(packets: &[Generated], wanted: Outcome) -> u64 {
+pub(crate) fn expected(packets: &[Generated], wanted: Outcome) -> u64 {
     packets
         .iter()
         .filter(|packet| outcome(packet.fate) == wanted)
@@ -30,7 +30,7 @@ pub fn expected(packets: &[Generated], wanted: Outcome) -> u64 {
 }
 
 /// Both ends of the exchange with the daemon.
-pub struct Trial<'a> {
+pub(crate) struct Trial<'a> {
     packets: &'a [Generated],
     ends: Ends,
     window: usize,
@@ -40,7 +40,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(packets: &'a [Generated], ends: Ends, window: usize) -> Self {
+    pub(crate) fn new(packets: &'a [Generated], ends: Ends, window: usize) -> Self {
         let valid = packets.iter().filter(|packet| packet.fate == Fate::Valid);
         Self {
             packets,
@@ -52,7 +52,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    pub fn run(&mut self, daemon: &Daemon, rate: Option<NonZeroU32>) -> anyhow::Result<()> {
+    pub(crate) fn run(&mut self, daemon: &Daemon, rate: Option<NonZeroU32>) -> anyhow::Result<()> {
         let start = Instant::now();
         let (mut sent, mut done, mut last_progress) = (0, 0, start);
         while done < self.packets.len() {
@@ -86,7 +86,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Call it once the daemon has stopped.
-    pub fn check(&mut self, totals: &Snapshot) -> anyhow::Result<()> {
+    pub(crate) fn check(&mut self, totals: &Snapshot) -> anyhow::Result<()> {
         while self.receive()? > 0 {}
         ensure!(
             self.unwanted == 0,

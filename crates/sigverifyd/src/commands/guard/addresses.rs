@@ -32,7 +32,7 @@ struct Reading {
     uses_bam: bool,
 }
 
-pub struct Addresses {
+pub(crate) struct Addresses {
     pid: u32,
     latest: Option<Reading>,
     problem: Option<String>,
@@ -41,7 +41,7 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub fn new(pid: u32, may_advertise_daemon: bool) -> Self {
+    pub(crate) fn new(pid: u32, may_advertise_daemon: bool) -> Self {
         Self {
             pid,
             latest: None,
@@ -50,18 +50,18 @@ impl Addresses {
         }
     }
 
-    pub fn are_the_daemons(&self) -> bool {
+    pub(crate) fn are_the_daemons(&self) -> bool {
         self.advertises_daemon == Some(true)
     }
 
-    pub fn ensure_fit(&self) -> anyhow::Result<()> {
+    pub(crate) fn ensure_fit(&self) -> anyhow::Result<()> {
         self.problem
             .as_ref()
             .map_or(Ok(()), |problem| Err(anyhow!("{problem}")))
     }
 
     /// Reads them again if that is due, or if `at_once`.
-    pub fn follow(
+    pub(crate) fn follow(
         &mut self,
         admin: &Admin,
         flags: &ValidatorFlags,
@@ -106,7 +106,7 @@ impl Addresses {
 
     /// Has the validator advertise the daemon's addresses, or its own again. An address that the
     /// flags don't name is somebody else's doing, and stays.
-    pub fn advertise(
+    pub(crate) fn advertise(
         &mut self,
         admin: &Admin,
         flags: &ValidatorFlags,

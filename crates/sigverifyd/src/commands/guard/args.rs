@@ -16,7 +16,7 @@ const NO_FLAGS: &str = "the guard needs --ledger, and --redirect-tpu or --advert
     `sigverifyd setup --ledger FOLDER` writes them to /etc/sigverifyd/guard.env";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The validator's ledger folder, which holds its admin socket
     #[arg(long, value_name = "FOLDER")]
     ledger: Option<PathBuf>,
@@ -98,25 +98,25 @@ impl<T: FromStr<Err: Display> + PartialEq> FromStr for Pair<T> {
 /// Where senders reach a service directly, and where they reach it through the daemon.
 /// A redirect concerns ports only, so its IP addresses are unspecified.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
-pub struct Route {
+pub(crate) struct Route {
     pub service: Service,
     pub validator: SocketAddr,
     pub daemon: SocketAddr,
 }
 
 impl Route {
-    pub fn is_redirect(&self) -> bool {
+    pub(crate) fn is_redirect(&self) -> bool {
         self.daemon.ip().is_unspecified()
     }
 }
 
 impl Args {
-    pub fn ledger(&self) -> anyhow::Result<&Path> {
+    pub(crate) fn ledger(&self) -> anyhow::Result<&Path> {
         self.ledger.as_deref().context(NO_FLAGS)
     }
 
     /// The TPU's comes first.
-    pub fn routes(&self) -> anyhow::Result<Vec<Route>> {
+    pub(crate) fn routes(&self) -> anyhow::Result<Vec<Route>> {
         ensure!(
             self.redirect_tpu.is_some() || self.advertise_tpu.is_some(),
             NO_FLAGS

@@ -28,14 +28,14 @@ const PING_TIMEOUT: Duration = Duration::from_millis(250);
 const RUN_SETUP: &str = "run `sigverifyd setup` again with --replace, and restart the daemon";
 
 /// The daemon that was last found fit.
-pub struct KnownDaemon {
+pub(crate) struct KnownDaemon {
     pub key: PublicKey,
     /// The cluster's stakes, as it has them.
     pub cluster: StakeMap,
     total: u64,
 }
 
-pub struct Daemon {
+pub(crate) struct Daemon {
     address: SocketAddr,
     client: Scraper,
     /// Each with the time at which its advertised address last answered.
@@ -45,7 +45,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(args: &Args, routes: &[Route]) -> anyhow::Result<Self> {
+    pub(crate) fn new(args: &Args, routes: &[Route]) -> anyhow::Result<Self> {
         let address = resolve_host_port(&args.metrics).context("--metrics")?;
         Ok(Self {
             address,
@@ -56,21 +56,21 @@ impl Daemon {
         })
     }
 
-    pub fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }
 
-    pub fn known(&self) -> Option<&KnownDaemon> {
+    pub(crate) fn known(&self) -> Option<&KnownDaemon> {
         self.known.as_ref()
     }
 
     /// For how long `validator` has given this daemon's new connections their stake.
-    pub fn staked_for(&self, validator: &Validator) -> Option<Duration> {
+    pub(crate) fn staked_for(&self, validator: &Validator) -> Option<Duration> {
         validator.stake.counted_for(self.known.as_ref()?.key)
     }
 
     /// Its health, and the reason if an operator should hear of one.
-    pub fn look(&mut self, validator: Option<&Validator>) -> (Health, anyhow::Result<()>) {
+    pub(crate) fn look(&mut self, validator: Option<&Validator>) -> (Health, anyhow::Result<()>) {
         let (health, result) = match self.client.status() {
             Err(error) => (Health::Gone, Err(error)),
             Ok(page) if page.is_stopping => (Health::Stopping, Ok(())),
@@ -87,7 +87,7 @@ impl Daemon {
     }
 
     /// Returns the secret for resetting its connections, if it is on this host.
-    pub fn report(&self, report: GuardReport) -> anyhow::Result<Option<ResetSecret>> {
+    pub(crate) fn report(&self, report: GuardReport) -> anyhow::Result<Option<ResetSecret>> {
         let is_local = self.routes[0].0.is_redirect();
         let boot_id = is_local.then(boot_id).transpose()?;
         let reply = self.client.report(&GuardRequest { report, boot_id });

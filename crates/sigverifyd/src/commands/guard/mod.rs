@@ -14,7 +14,7 @@ mod args;
 mod daemon;
 mod overrides;
 mod policy;
-pub mod resetter;
+pub(crate) mod resetter;
 mod stake;
 mod state_dir;
 mod steering;
@@ -32,13 +32,13 @@ use super::output::printable;
 use super::remote::admin::Admin;
 use crate::observe::guard::GuardReport;
 use crate::observe::log;
-pub use args::Args;
+pub(crate) use args::Args;
 use args::Route;
 use daemon::Daemon;
 use policy::{Health, Policy, Target};
 use resetter::Resetter;
 use state_dir::StateDir;
-pub use steering::PROBE_ADDRESS;
+pub(crate) use steering::PROBE_ADDRESS;
 use steering::Steering;
 use validator::Validator;
 
@@ -51,7 +51,7 @@ const LINGER: Duration = Duration::from_millis(2500);
 /// How long a guard that is stopping tries to reach a validator that doesn't answer.
 const UNDO_TIME: Duration = Duration::from_secs(10);
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::catch_these(&[SIGINT, SIGTERM, SIGHUP])?;
     let routes = args.routes()?;
     overrides::check_flags(&args)?;

@@ -14,13 +14,13 @@ use crate::config::PublicKey;
 use crate::config::stakes::{self, StakeMap, overrides_text, stake_map};
 
 /// Fails if the flags name overrides or a stake that the validator could never be given.
-pub fn check_flags(args: &Args) -> anyhow::Result<()> {
+pub(crate) fn check_flags(args: &Args) -> anyhow::Result<()> {
     let mut overrides = Overrides::new(args, &ValidatorFlags::new(Vec::new()));
     overrides.copy = None;
     overrides.refresh()
 }
 
-pub struct Overrides {
+pub(crate) struct Overrides {
     /// The file of the validator's flag, and then that of ours, whose entries win.
     files: Result<Vec<PathBuf>, String>,
     copy: Option<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    pub fn new(args: &Args, flags: &ValidatorFlags) -> Self {
+    pub(crate) fn new(args: &Args, flags: &ValidatorFlags) -> Self {
         let (own, given) = (flags.overrides(), args.overrides.clone());
         let need_loading = given.is_some() && own.as_ref().is_ok_and(|own| *own != given);
         let files = match own {
@@ -53,17 +53,17 @@ impl Overrides {
         }
     }
 
-    pub fn are_known(&self) -> bool {
+    pub(crate) fn are_known(&self) -> bool {
         self.versions.is_some()
     }
 
     /// How many keys they have, besides the daemon's.
-    pub fn peers(&self, daemon: PublicKey) -> u64 {
+    pub(crate) fn peers(&self, daemon: PublicKey) -> u64 {
         self.entries.keys().filter(|&&key| key != daemon).count() as u64
     }
 
     /// Reads the files if they have changed. After an error the last good entries stay.
-    pub fn refresh(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn refresh(&mut self) -> anyhow::Result<()> {
         let files = self.files.as_ref().map_err(|error| anyhow!("{error}"))?;
         let versions = files.iter().map(|file| version(file));
         let versions = Some(versions.collect::<anyhow::Result<_>>()?);

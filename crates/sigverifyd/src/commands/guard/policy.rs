@@ -24,7 +24,7 @@ const STAKE_LEAD: Duration = Duration::from_secs(10);
 
 /// How the daemon is, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Health {
+pub(crate) enum Health {
     /// It is dead or frozen, so it cannot close its connections.
     Gone,
     /// It runs, but senders would fare worse with it than without.
@@ -43,7 +43,7 @@ pub enum Health {
 
 /// What the validator's host should be set to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
+pub(crate) enum Target {
     /// As if there were no daemon.
     Direct,
     /// The daemon has stake, but no traffic.
@@ -52,7 +52,7 @@ pub enum Target {
     Diverted,
 }
 
-pub struct Policy {
+pub(crate) struct Policy {
     diverted_since: Option<Instant>,
     /// Since when the daemon has had stake, and could have had traffic but for itself.
     trial_since: Instant,
@@ -64,7 +64,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(now: Instant) -> Self {
+    pub(crate) fn new(now: Instant) -> Self {
         Self {
             diverted_since: None,
             trial_since: now,
@@ -76,12 +76,17 @@ impl Policy {
     }
 
     /// For a round in which the daemon must have nothing, however well it is.
-    pub fn withdraw(&mut self, now: Instant) -> Target {
+    pub(crate) fn withdraw(&mut self, now: Instant) -> Target {
         self.last_connected = None;
         self.step(Health::Unfit, false, now)
     }
 
-    pub fn step(&mut self, daemon: Health, validator_is_starting: bool, now: Instant) -> Target {
+    pub(crate) fn step(
+        &mut self,
+        daemon: Health,
+        validator_is_starting: bool,
+        now: Instant,
+    ) -> Target {
         // Nobody can connect to a validator that is starting. Stake that is loaded then counts
         // for the daemon's first connection.
         if daemon >= Health::Connected || (daemon == Health::Ready && validator_is_starting) {

@@ -28,7 +28,7 @@ struct Request {
 type Reply = Result<Vec<u16>, String>;
 
 /// The guard's handle on the child.
-pub struct Resetter {
+pub(crate) struct Resetter {
     daemon_ports: Vec<u16>,
     /// `None` until the daemon has answered a report.
     process: Option<anyhow::Result<Process>>,
@@ -41,7 +41,7 @@ struct Process {
 }
 
 impl Resetter {
-    pub fn new(routes: &[Route]) -> Self {
+    pub(crate) fn new(routes: &[Route]) -> Self {
         let redirects = routes.iter().filter(|route| route.is_redirect());
         Self {
             daemon_ports: redirects.map(|route| route.daemon.port()).collect(),
@@ -50,11 +50,11 @@ impl Resetter {
     }
 
     /// Its port for each route.
-    pub fn ports(&self) -> Option<&[u16]> {
+    pub(crate) fn ports(&self) -> Option<&[u16]> {
         Some(&self.process.as_ref()?.as_ref().ok()?.ports)
     }
 
-    pub fn ensure_works(&self) -> anyhow::Result<()> {
+    pub(crate) fn ensure_works(&self) -> anyhow::Result<()> {
         match &self.process {
             Some(Err(error)) => Err(anyhow!(
                 "nothing could reset the connections of a dead daemon: {error:#}"
@@ -64,7 +64,7 @@ impl Resetter {
     }
 
     /// Starts the child, unless it is running with the daemon's present secret.
-    pub fn follow(&mut self, secret: Option<ResetSecret>) {
+    pub(crate) fn follow(&mut self, secret: Option<ResetSecret>) {
         let is_current = match &mut self.process {
             Some(Ok(process)) => {
                 Some(process.secret) == secret && matches!(process.child.try_wait(), Ok(None))
@@ -119,7 +119,7 @@ impl Drop for Process {
 }
 
 /// The child's side. It runs until the guard ends.
-pub fn run() -> anyhow::Result<ExitCode> {
+pub(crate) fn run() -> anyhow::Result<ExitCode> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let request = serde_json::from_reader(io::stdin()).context("only the guard runs this")?;
     let runtime = tokio::runtime::Builder::new_current_thread()

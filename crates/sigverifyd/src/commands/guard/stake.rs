@@ -28,7 +28,7 @@ const DELAY: Duration = Duration::from_millis(5500);
 const MAX_LIFTED: usize = 100;
 
 /// Agave adds real stake and the overrides up in a u64.
-pub fn ensure_total_fits(overrides: impl IntoIterator<Item = u64>) -> anyhow::Result<()> {
+pub(crate) fn ensure_total_fits(overrides: impl IntoIterator<Item = u64>) -> anyhow::Result<()> {
     let total = overrides
         .into_iter()
         .try_fold(CLUSTER_LAMPORTS, u64::checked_add);
@@ -40,7 +40,7 @@ pub fn ensure_total_fits(overrides: impl IntoIterator<Item = u64>) -> anyhow::Re
     Ok(())
 }
 
-pub struct Stake {
+pub(crate) struct Stake {
     file: PathBuf,
     /// The operator's choice of the amount.
     fixed: Option<u64>,
@@ -54,7 +54,7 @@ pub struct Stake {
 
 impl Stake {
     /// Takes over what an earlier guard has left in `file` since the validator `started`.
-    pub fn new(file: PathBuf, fixed: Option<u64>, started: Option<SystemTime>) -> Self {
+    pub(crate) fn new(file: PathBuf, fixed: Option<u64>, started: Option<SystemTime>) -> Self {
         let written = fs::metadata(&file).and_then(|file| file.modified()).ok();
         let written = written.filter(|&time| Some(time) >= started);
         let left = written.and_then(|_| stakes::Overrides::read(&file).ok());
@@ -69,19 +69,19 @@ impl Stake {
         }
     }
 
-    pub fn is_set(&self) -> bool {
+    pub(crate) fn is_set(&self) -> bool {
         self.is_set
     }
 
     /// For how long the validator has given new connections of `daemon` their stake.
-    pub fn counted_for(&self, daemon: PublicKey) -> Option<Duration> {
+    pub(crate) fn counted_for(&self, daemon: PublicKey) -> Option<Duration> {
         self.loaded.as_ref()?.get(&daemon)?;
         self.since.elapsed().checked_sub(DELAY)
     }
 
     /// Loads the operator's overrides, with the daemon's stake or without. A validator that has
     /// none from a guard, and needs none, is left alone.
-    pub fn set(
+    pub(crate) fn set(
         &mut self,
         admin: &Admin,
         overrides: &Overrides,

@@ -8,14 +8,14 @@ use anyhow::{Context, ensure};
 
 use super::args::Route;
 
-pub struct StateDir {
+pub(crate) struct StateDir {
     folder: PathBuf,
     _lock: File,
 }
 
 impl StateDir {
     /// Makes the folder if need be, and keeps a second guard out of it.
-    pub fn lock(folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn lock(folder: &Path) -> anyhow::Result<Self> {
         // The validator would resolve a relative path from its own folder.
         let folder = path::absolute(folder).context("--state-dir")?;
         let made = DirBuilder::new()
@@ -43,29 +43,29 @@ impl StateDir {
 
     /// The file that the validator loads. It exists only while the validator may have
     /// overrides that a guard gave it.
-    pub fn overrides_file(&self) -> PathBuf {
+    pub(crate) fn overrides_file(&self) -> PathBuf {
         self.folder.join("overrides.yml")
     }
 
-    pub fn forget_overrides(&self) {
+    pub(crate) fn forget_overrides(&self) {
         // Usually there is none.
         let _ = fs::remove_file(self.overrides_file());
     }
 
     /// Those of a guard that did not undo its work.
-    pub fn routes(&self) -> Option<Vec<Route>> {
+    pub(crate) fn routes(&self) -> Option<Vec<Route>> {
         let routes: Vec<Route> =
             serde_json::from_slice(&fs::read(self.routes_file()).ok()?).ok()?;
         (!routes.is_empty()).then_some(routes)
     }
 
-    pub fn save_routes(&self, routes: &[Route]) -> anyhow::Result<()> {
+    pub(crate) fn save_routes(&self, routes: &[Route]) -> anyhow::Result<()> {
         let file = self.routes_file();
         fs::write(&file, serde_json::to_vec(routes)?)
             .with_context(|| format!("cannot write {file:?}"))
     }
 
-    pub fn forget_routes(&self) {
+    pub(crate) fn forget_routes(&self) {
         // If the file stays, a later guard only undoes what is undone already.
         let _ = fs::remove_file(self.routes_file());
     }

@@ -18,7 +18,7 @@ use crate::observe::guard::{LEASE, PacketCounts};
 
 /// The one address of this host whose packets are steered like those of other hosts, so that
 /// `check --live` can take their path.
-pub const PROBE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 115, 118, 100);
+pub(crate) const PROBE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 115, 118, 100);
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -31,7 +31,7 @@ struct Setting {
     resetter: Option<Vec<u16>>,
 }
 
-pub struct Steering {
+pub(crate) struct Steering {
     table: String,
     routes: Vec<Route>,
     takes_connected: bool,
@@ -45,7 +45,7 @@ pub struct Steering {
 
 impl Steering {
     /// Changes nothing yet, so the lease of an earlier guard runs on.
-    pub fn new(
+    pub(crate) fn new(
         routes: &[Route],
         takes_connected: bool,
         daemon_host: IpAddr,
@@ -73,18 +73,18 @@ impl Steering {
     }
 
     /// Whether the kernel sends new connections to the daemon now.
-    pub fn has_lease(&self) -> bool {
+    pub(crate) fn has_lease(&self) -> bool {
         let is_leased =
             |(time, setting): &(Instant, Setting)| setting.has_lease && time.elapsed() < LEASE;
         self.written.as_ref().is_some_and(is_leased)
     }
 
-    pub fn counts(&self) -> Option<PacketCounts> {
+    pub(crate) fn counts(&self) -> Option<PacketCounts> {
         self.counts
     }
 
     /// Writes the table if it should differ, or its renewal is due.
-    pub fn set(&mut self, to_daemon: bool, resetter: Option<&[u16]>) -> anyhow::Result<()> {
+    pub(crate) fn set(&mut self, to_daemon: bool, resetter: Option<&[u16]>) -> anyhow::Result<()> {
         let wanted = Setting {
             has_lease: to_daemon && self.routes[0].is_redirect(),
             resetter: resetter.map(Vec::from),
@@ -102,7 +102,7 @@ impl Steering {
         Ok(())
     }
 
-    pub fn uninstall(&self) -> anyhow::Result<()> {
+    pub(crate) fn uninstall(&self) -> anyhow::Result<()> {
         if self.is_available {
             nft(&["--file", "-"], &self.deletion())?;
         }

@@ -14,7 +14,7 @@ use super::state_dir::StateDir;
 use crate::commands::remote::admin::Admin;
 use crate::commands::remote::flags::ValidatorFlags;
 
-pub struct Validator {
+pub(crate) struct Validator {
     pub start_time: Value,
     pub flags: ValidatorFlags,
     pub overrides: Overrides,
@@ -24,7 +24,7 @@ pub struct Validator {
 }
 
 impl Validator {
-    pub fn new(
+    pub(crate) fn new(
         admin: &Admin,
         start_time: Value,
         args: &Args,
@@ -45,12 +45,12 @@ impl Validator {
         })
     }
 
-    pub fn is_starting(&self) -> bool {
+    pub(crate) fn is_starting(&self) -> bool {
         !self.has_started
     }
 
     /// Follows its start, and then its addresses.
-    pub fn follow(&mut self, admin: &Admin, routes: &[Route]) -> anyhow::Result<()> {
+    pub(crate) fn follow(&mut self, admin: &Admin, routes: &[Route]) -> anyhow::Result<()> {
         self.has_started = self.has_started || admin.has_started()?;
         if self.has_started {
             self.addresses.follow(admin, &self.flags, routes, false)?;
@@ -59,7 +59,7 @@ impl Validator {
     }
 
     /// Fails if the daemon must have neither stake nor traffic just now.
-    pub fn ensure_usable(&self, admin: &Admin) -> anyhow::Result<()> {
+    pub(crate) fn ensure_usable(&self, admin: &Admin) -> anyhow::Result<()> {
         admin.ensure_private()?;
         if let Some(flag) = self.flags.remote_tpu() {
             bail!("the validator has {flag}, so it discards what comes to its TPU port");
@@ -74,7 +74,11 @@ impl Validator {
         Ok(())
     }
 
-    pub fn set_stake(&mut self, admin: &Admin, daemon: Option<&KnownDaemon>) -> anyhow::Result<()> {
+    pub(crate) fn set_stake(
+        &mut self,
+        admin: &Admin,
+        daemon: Option<&KnownDaemon>,
+    ) -> anyhow::Result<()> {
         if !self.overrides.are_known() {
             return Ok(());
         }
@@ -83,7 +87,7 @@ impl Validator {
     }
 
     /// Has it advertise the daemon's addresses, or its own again.
-    pub fn advertise(
+    pub(crate) fn advertise(
         &mut self,
         admin: &Admin,
         routes: &[Route],
@@ -96,7 +100,7 @@ impl Validator {
         self.addresses.advertise(admin, &self.flags, routes, daemon)
     }
 
-    pub fn advertises(&self) -> bool {
+    pub(crate) fn advertises(&self) -> bool {
         self.addresses.are_the_daemons()
     }
 }

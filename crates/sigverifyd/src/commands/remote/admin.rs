@@ -20,14 +20,14 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest reply that is asked for is under 1 KiB.
 const MAX_REPLY: usize = 64 << 10;
 
-pub struct Admin {
+pub(crate) struct Admin {
     path: PathBuf,
     address: SockAddr,
 }
 
 /// The part of `contactInfo` that can be relied on.
 #[derive(Deserialize, PartialEq)]
-pub struct ContactInfo {
+pub(crate) struct ContactInfo {
     pub id: String,
     pub gossip: SocketAddr,
     pub tvu: SocketAddr,
@@ -38,7 +38,7 @@ pub struct ContactInfo {
 }
 
 impl Admin {
-    pub fn new(ledger: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn new(ledger: &Path) -> anyhow::Result<Self> {
         let path = ledger.join("admin.rpc");
         let address = SockAddr::unix(&path).with_context(|| {
             format!("cannot use {path:?} as a socket; give --ledger a shorter path, or a symlink")
@@ -47,24 +47,24 @@ impl Admin {
     }
 
     /// A value that is different after each start of the validator.
-    pub fn start_time(&self) -> anyhow::Result<Value> {
+    pub(crate) fn start_time(&self) -> anyhow::Result<Value> {
         self.call("startTime", json!([]))
     }
 
-    pub fn has_started(&self) -> anyhow::Result<bool> {
+    pub(crate) fn has_started(&self) -> anyhow::Result<bool> {
         Ok(self.call::<Value>("startProgress", json!([]))? == "Running")
     }
 
-    pub fn pid(&self) -> anyhow::Result<u32> {
+    pub(crate) fn pid(&self) -> anyhow::Result<u32> {
         self.call("pid", json!([]))
     }
 
-    pub fn contact_info(&self) -> anyhow::Result<ContactInfo> {
+    pub(crate) fn contact_info(&self) -> anyhow::Result<ContactInfo> {
         self.call("contactInfo", json!([]))
     }
 
     /// Where this host reaches the validator's RPC, if it serves one.
-    pub fn rpc_url(&self) -> anyhow::Result<Option<String>> {
+    pub(crate) fn rpc_url(&self) -> anyhow::Result<Option<String>> {
         let address: Option<SocketAddr> = self.call("rpcAddress", json!([]))?;
         Ok(address.map(|mut address| {
             if address.ip().is_unspecified() {
@@ -75,14 +75,14 @@ impl Admin {
     }
 
     /// Replaces all of the validator's overrides with those in `file`.
-    pub fn load_overrides(&self, file: &Path) -> anyhow::Result<()> {
+    pub(crate) fn load_overrides(&self, file: &Path) -> anyhow::Result<()> {
         let loaded = self.call("setStakedNodesOverrides", json!([file.to_string_lossy()]));
         loaded.with_context(|| {
             format!("the validator did not load {file:?}, which it must be able to read")
         })
     }
 
-    pub fn advertise(&self, service: Service, address: SocketAddr) -> anyhow::Result<()> {
+    pub(crate) fn advertise(&self, service: Service, address: SocketAddr) -> anyhow::Result<()> {
         let method = match service {
             Service::Tpu => "setPublicTpuAddress",
             Service::Forwards => "setPublicTpuForwardsAddress",
@@ -93,7 +93,7 @@ impl Admin {
     }
 
     /// The socket has no authentication, so its mode is all that keeps the daemon's user out.
-    pub fn ensure_private(&self) -> anyhow::Result<()> {
+    pub(crate) fn ensure_private(&self) -> anyhow::Result<()> {
         let writable = |file: fs::Metadata| file.permissions().mode() & 0o002 != 0;
         ensure!(
             !fs::metadata(&self.path).is_ok_and(writable),
@@ -104,7 +104,7 @@ impl Admin {
     }
 
     /// Whether no process listens on the socket.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         let kind = self.connect().err().map(|error| error.kind());
         matches!(
             kind,

@@ -15,14 +15,14 @@ use crate::observe::status_page::SenderLimits;
 
 const OVERRIDES: &str = "--staked-nodes-overrides";
 
-pub struct ValidatorFlags {
+pub(crate) struct ValidatorFlags {
     words: Vec<OsString>,
     /// The folder that relative paths start from, if this process may see it.
     folder: Option<PathBuf>,
 }
 
 impl ValidatorFlags {
-    pub fn new(words: Vec<OsString>) -> Self {
+    pub(crate) fn new(words: Vec<OsString>) -> Self {
         Self {
             words,
             folder: None,
@@ -30,7 +30,7 @@ impl ValidatorFlags {
     }
 
     /// Those of a process on this host. One in a container is out of sight, and seems to have none.
-    pub fn of_process(pid: u32) -> Self {
+    pub(crate) fn of_process(pid: u32) -> Self {
         let command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         let words = command.split(|&byte| byte == 0);
         Self {
@@ -51,22 +51,22 @@ impl ValidatorFlags {
         None
     }
 
-    pub fn value<T: FromStr>(&self, name: &str) -> Option<T> {
+    pub(crate) fn value<T: FromStr>(&self, name: &str) -> Option<T> {
         self.text(name)?.to_str()?.parse().ok()
     }
 
     /// Whether it passes what staked peers send to its TPU port on to the next leaders. Having
     /// overrides from its start is Agave's only switch for that.
-    pub fn passes_staked_traffic_on(&self) -> bool {
+    pub(crate) fn passes_staked_traffic_on(&self) -> bool {
         self.text(OVERRIDES).is_some()
     }
 
-    pub fn overrides_as_typed(&self) -> Option<&Path> {
+    pub(crate) fn overrides_as_typed(&self) -> Option<&Path> {
         self.text(OVERRIDES).map(Path::new)
     }
 
     /// The overrides that it loaded at its start.
-    pub fn overrides(&self) -> anyhow::Result<Option<PathBuf>> {
+    pub(crate) fn overrides(&self) -> anyhow::Result<Option<PathBuf>> {
         match self.overrides_as_typed().map(PathBuf::from) {
             Some(file) if file.is_relative() => {
                 let folder = self.folder.as_ref().with_context(|| {
@@ -79,13 +79,13 @@ impl ValidatorFlags {
     }
 
     /// The flag that has it take its transactions from BAM or a relayer, and discard its TPU's.
-    pub fn remote_tpu(&self) -> Option<&'static str> {
+    pub(crate) fn remote_tpu(&self) -> Option<&'static str> {
         let is_set = |name: &&str| self.text(name).is_some_and(|url| !url.is_empty());
         ["--bam-url", "--relayer-url"].into_iter().find(is_set)
     }
 
     /// The CPU for proof of history, which is the first unless a flag names another.
-    pub fn poh_cpu(&self) -> usize {
+    pub(crate) fn poh_cpu(&self) -> usize {
         let cpu = self.value("--poh-pinned-cpu-core");
         let cpu = cpu.or_else(|| self.value("--experimental-poh-pinned-cpu-core"));
         cpu.unwrap_or(0)
@@ -93,7 +93,7 @@ impl ValidatorFlags {
 
     /// A peer with less than one part in this many of the stake counts as unstaked. Agave
     /// derives it from the streams that it takes in 100 ms.
-    pub fn stake_threshold(&self) -> u32 {
+    pub(crate) fn stake_threshold(&self) -> u32 {
         let per_millisecond = self.value::<u32>("--tpu-max-streams-per-ms");
         per_millisecond.map_or(Stakes::DEFAULT_THRESHOLD, |streams| {
             streams.max(1).saturating_mul(100)
@@ -101,7 +101,7 @@ impl ValidatorFlags {
     }
 
     /// What a validator of this version allows the senders on one of its ports.
-    pub fn limits(&self, service: Service, version: AgaveVersion) -> SenderLimits {
+    pub(crate) fn limits(&self, service: Service, version: AgaveVersion) -> SenderLimits {
         let count = |name, default| self.value(name).unwrap_or(default);
         let per_peer =
             |name, default| count("--tpu-max-connections-per-peer", count(name, default));
@@ -129,7 +129,7 @@ impl ValidatorFlags {
     }
 
     /// The flags that bear on how senders are treated, as they could be typed again.
-    pub fn for_senders(&self) -> Vec<String> {
+    pub(crate) fn for_senders(&self) -> Vec<String> {
         let names = self.words.iter().filter_map(|word| {
             let name = word.to_str()?.split('=').next()?;
             (name.starts_with("--tpu-max-") || name == OVERRIDES).then_some(name)

@@ -1,7 +1,7 @@
 //! Asking a running daemon or validator how it is, for the commands that do.
 
-pub mod admin;
-pub mod flags;
-pub mod node;
-pub mod ports;
-pub mod scraper;
+pub(crate) mod admin;
+pub(crate) mod flags;
+pub(crate) mod node;
+pub(crate) mod ports;
+pub(crate) mod scraper;

@@ -12,13 +12,13 @@ use crate::config::{AgaveVersion, PublicKey};
 
 /// The validator's two QUIC services for ordinary transactions.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Service {
+pub(crate) enum Service {
     Tpu,
     Forwards,
 }
 
 impl Service {
-    pub const ALL: [Self; 2] = [Self::Tpu, Self::Forwards];
+    pub(crate) const ALL: [Self; 2] = [Self::Tpu, Self::Forwards];
 }
 
 impl fmt::Display for Service {
@@ -32,7 +32,7 @@ impl fmt::Display for Service {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Node {
+pub(crate) struct Node {
     pubkey: String,
     pub gossip: Option<SocketAddr>,
     tvu: Option<SocketAddr>,
@@ -48,13 +48,13 @@ pub struct Node {
 
 impl Node {
     /// Agave serves this only with `--full-rpc-api`, but any node of the cluster can answer.
-    pub fn fetch(rpc: &Rpc, identity: &str) -> anyhow::Result<Self> {
+    pub(crate) fn fetch(rpc: &Rpc, identity: &str) -> anyhow::Result<Self> {
         let nodes: Vec<Self> = rpc.call("getClusterNodes", json!([]))?;
         let node = nodes.into_iter().find(|node| node.pubkey == identity);
         node.context("it does not list the validator; is that running, and in the same cluster?")
     }
 
-    pub fn advertised(&self, service: Service) -> anyhow::Result<SocketAddr> {
+    pub(crate) fn advertised(&self, service: Service) -> anyhow::Result<SocketAddr> {
         let address = match service {
             Service::Tpu => self.tpu_quic,
             Service::Forwards => self.tpu_forwards_quic,
@@ -62,18 +62,18 @@ impl Node {
         address.with_context(|| format!("the validator advertises no {service} address"))
     }
 
-    pub fn version(&self) -> Option<AgaveVersion> {
+    pub(crate) fn version(&self) -> Option<AgaveVersion> {
         AgaveVersion::parse(self.version.as_ref()?)
     }
 
     /// Whether its name says that it takes its transactions from BAM, and so discards its TPU's.
-    pub fn uses_bam(&self) -> bool {
+    pub(crate) fn uses_bam(&self) -> bool {
         let name = self.client_id.as_deref().unwrap_or_default();
         name.to_ascii_lowercase().contains("bam")
     }
 
     /// The name of the service on `port`, if it is one that takes no ordinary transactions.
-    pub fn other_service(&self, port: u16) -> Option<&'static str> {
+    pub(crate) fn other_service(&self, port: u16) -> Option<&'static str> {
         let others = [
             ("gossip", self.gossip),
             ("TVU", self.tvu),
@@ -86,13 +86,13 @@ impl Node {
     }
 
     /// Whether `ip` is not the one that it gossips from.
-    pub fn is_elsewhere(&self, ip: IpAddr) -> bool {
+    pub(crate) fn is_elsewhere(&self, ip: IpAddr) -> bool {
         self.gossip.is_some_and(|gossip| gossip.ip() != ip)
     }
 }
 
 /// The identity of the node that serves `rpc`.
-pub fn identity(rpc: &Rpc) -> anyhow::Result<PublicKey> {
+pub(crate) fn identity(rpc: &Rpc) -> anyhow::Result<PublicKey> {
     #[derive(Deserialize)]
     struct Reply {
         identity: String,
@@ -103,6 +103,6 @@ pub fn identity(rpc: &Rpc) -> anyhow::Result<PublicKey> {
 }
 
 /// Whether `ip` is one of this host's addresses.
-pub fn is_local(ip: IpAddr) -> bool {
+pub(crate) fn is_local(ip: IpAddr) -> bool {
     UdpSocket::bind((ip, 0)).is_ok()
 }

@@ -18,17 +18,17 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// have, and than the stakes of 25,000 nodes.
 const MAX_PAGE: u64 = 2 << 20;
 
-pub struct Scraper {
+pub(crate) struct Scraper {
     uri: Uri,
     agent: Agent,
 }
 
 impl Scraper {
-    pub fn new(address: &str) -> anyhow::Result<Self> {
+    pub(crate) fn new(address: &str) -> anyhow::Result<Self> {
         Self::with_timeout(address, TIMEOUT)
     }
 
-    pub fn with_timeout(address: &str, timeout: Duration) -> anyhow::Result<Self> {
+    pub(crate) fn with_timeout(address: &str, timeout: Duration) -> anyhow::Result<Self> {
         let rest = address.strip_prefix("http://").unwrap_or(address);
         let url = match rest.trim_end_matches('/') {
             whole if whole.contains('/') => format!("http://{whole}"),
@@ -44,26 +44,26 @@ impl Scraper {
     }
 
     /// The host and port, without any password.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let (host, port) = (self.uri.host(), self.uri.port_u16());
         format!("{}:{}", host.unwrap_or_default(), port.unwrap_or_default())
     }
 
     /// The body of the route called `name`, which is beside the metrics.
-    pub fn read_beside(&self, name: &str) -> anyhow::Result<Vec<u8>> {
+    pub(crate) fn read_beside(&self, name: &str) -> anyhow::Result<Vec<u8>> {
         body(self.agent.get(self.beside(name)?).call())
     }
 
-    pub fn status(&self) -> anyhow::Result<StatusPage> {
+    pub(crate) fn status(&self) -> anyhow::Result<StatusPage> {
         parse(&self.read_beside("status")?)
     }
 
     /// The cluster's stakes, as the daemon has them.
-    pub fn stakes(&self) -> anyhow::Result<StakeMap> {
+    pub(crate) fn stakes(&self) -> anyhow::Result<StakeMap> {
         parse(&self.read_beside("stakes")?)
     }
 
-    pub fn report(&self, request: &GuardRequest) -> anyhow::Result<GuardReply> {
+    pub(crate) fn report(&self, request: &GuardRequest) -> anyhow::Result<GuardReply> {
         let post = self.agent.post(self.beside("guard")?);
         parse(&body(post.send(serde_json::to_vec(request)?))?)
     }

@@ -11,7 +11,7 @@ use crate::commands::input::InputArgs;
 
 const STREAM_BACKLOG: usize = 256;
 
-pub enum Next {
+pub(crate) enum Next {
     Packet(Packet),
     /// The input starts over.
     Rewound,
@@ -20,7 +20,7 @@ pub enum Next {
     End,
 }
 
-pub enum Feed<'a> {
+pub(crate) enum Feed<'a> {
     Files(Box<Files<'a>>),
     /// A pipe is read on a thread of its own, so that a blocked read delays neither
     /// the packets already read nor a signal.
@@ -31,7 +31,7 @@ pub enum Feed<'a> {
     },
 }
 
-pub struct Files<'a> {
+pub(crate) struct Files<'a> {
     input: &'a InputArgs,
     reader: Reader,
     passes_left: u64,
@@ -39,7 +39,7 @@ pub struct Files<'a> {
 }
 
 impl<'a> Feed<'a> {
-    pub fn open(input: &'a InputArgs, passes: u64) -> anyhow::Result<Self> {
+    pub(crate) fn open(input: &'a InputArgs, passes: u64) -> anyhow::Result<Self> {
         let mut reader = input.open()?;
         if reader.can_reopen() {
             return Ok(Self::Files(Box::new(Files {
@@ -68,7 +68,7 @@ impl<'a> Feed<'a> {
     }
 
     /// Waits at most `timeout` for a pipe.
-    pub fn next(&mut self, timeout: Duration) -> anyhow::Result<Next> {
+    pub(crate) fn next(&mut self, timeout: Duration) -> anyhow::Result<Next> {
         match self {
             Self::Files(files) => files.next(),
             Self::Stream { packets, ended, .. } => match packets.recv_timeout(timeout) {
@@ -83,7 +83,7 @@ impl<'a> Feed<'a> {
     }
 
     /// Bytes read in this pass, and bytes in all, where both are known.
-    pub fn extent(&self) -> Option<(u64, u64)> {
+    pub(crate) fn extent(&self) -> Option<(u64, u64)> {
         match self {
             Self::Files(files) => Some((files.reader.position(), files.reader.size()?)),
             Self::Stream { .. } => None,
@@ -91,7 +91,7 @@ impl<'a> Feed<'a> {
     }
 
     /// The reader's summary of the first pass. A pipe that is still open has none.
-    pub fn summary(self) -> Option<Summary> {
+    pub(crate) fn summary(self) -> Option<Summary> {
         match self {
             Self::Files(files) => files.first_pass.or_else(|| Some(files.reader.summary())),
             Self::Stream { reading, ended, .. } => ended.then(|| reading.join().ok())?,

@@ -32,7 +32,7 @@ const BATCH: usize = 256;
 const MAX_LATENESS: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     input: InputArgs,
 
@@ -122,7 +122,7 @@ struct SendCounts {
     icmp_error: Option<io::Error>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let passes = args
         .passes
         .map_or(1, |passes| passes.map_or(u64::MAX, NonZero::get));

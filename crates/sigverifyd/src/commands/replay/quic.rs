@@ -25,7 +25,7 @@ const RETRY_INTERVAL: Duration = Duration::from_micros(200);
 const MAX_CONNECTIONS: usize = 16;
 
 /// Connections to one destination: a pool for each source address.
-pub struct QuicTransport {
+pub(crate) struct QuicTransport {
     clients: Vec<Client>,
     threads: Vec<Driver>,
     interrupt: Interrupt,
@@ -33,7 +33,7 @@ pub struct QuicTransport {
 
 impl QuicTransport {
     /// Returns once connected, so that the handshakes don't count against the rate.
-    pub fn connect(
+    pub(crate) fn connect(
         destination: SocketAddr,
         options: &udp::Options,
         identity: Option<&Path>,
@@ -68,7 +68,11 @@ impl QuicTransport {
     }
 
     /// Sends the batch, waiting for streams if need be.
-    pub fn send(&mut self, mut batch: &[Packet], counts: &mut SendCounts) -> anyhow::Result<()> {
+    pub(crate) fn send(
+        &mut self,
+        mut batch: &[Packet],
+        counts: &mut SendCounts,
+    ) -> anyhow::Result<()> {
         let mut last_progress = Instant::now();
         while !batch.is_empty() {
             let before = batch.len();
@@ -114,7 +118,7 @@ impl QuicTransport {
     }
 
     /// Waits for the acknowledgements, and counts what had none as failed.
-    pub fn finish(self, counts: &mut SendCounts) {
+    pub(crate) fn finish(self, counts: &mut SendCounts) {
         self.clients.iter().for_each(Client::close);
         drop(self.threads);
         let stats = || self.clients.iter().map(|client| client.stats());

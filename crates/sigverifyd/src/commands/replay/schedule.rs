@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::count;
 
 /// For packets that have no recorded time. A daemon keeps up with it on any CPU.
-pub const UNTIMED_RATE: u32 = 5_000;
+pub(crate) const UNTIMED_RATE: u32 = 5_000;
 
 /// How far back a recorded time may lie and still be taken for packets that were
 /// captured out of order, not for the start of another recording.
@@ -14,7 +14,7 @@ const MAX_REORDERING: Duration = Duration::from_secs(1);
 
 /// The value of `--rate`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rate {
+pub(crate) enum Rate {
     Recorded,
     PerSecond(f64),
     Max,
@@ -34,7 +34,7 @@ impl FromStr for Rate {
 }
 
 /// Turns the packets' recorded times into times since the start of the replay.
-pub struct Schedule {
+pub(crate) struct Schedule {
     rate: Rate,
     max_pause: Duration,
     /// In seconds, because rounding to nanoseconds would distort a high rate. `None` before the first.
@@ -47,7 +47,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(rate: Rate, max_pause: Duration) -> Self {
+    pub(crate) fn new(rate: Rate, max_pause: Duration) -> Self {
         Self {
             rate,
             max_pause,
@@ -59,7 +59,7 @@ impl Schedule {
     }
 
     /// When the next packet is due, given its recorded time.
-    pub fn next(&mut self, recorded: Option<Duration>) -> Duration {
+    pub(crate) fn next(&mut self, recorded: Option<Duration>) -> Duration {
         let pause = match (self.rate, recorded) {
             (Rate::Max, _) => return Duration::ZERO,
             (Rate::PerSecond(rate), _) => rate.recip(),
@@ -75,12 +75,12 @@ impl Schedule {
     }
 
     /// Makes the next recorded time follow on at once, whatever it is.
-    pub fn rewind(&mut self) {
+    pub(crate) fn rewind(&mut self) {
         self.latest_recorded = None;
     }
 
     /// Moves all later packets back, so that lost time is not made up in a burst.
-    pub fn postpone(&mut self, delay: Duration) {
+    pub(crate) fn postpone(&mut self, delay: Duration) {
         if let Some(due) = &mut self.last_due {
             *due += delay.as_secs_f64();
         }

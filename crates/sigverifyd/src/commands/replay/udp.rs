@@ -25,7 +25,7 @@ const TRACKED_SENDERS: usize = 65_536;
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {
+pub(crate) struct Options {
     /// Spread the recorded senders over this many sockets [default: one for each --from]
     ///
     /// Each sender keeps to one socket. Packets with no recorded sender take turns.
@@ -45,7 +45,7 @@ pub struct Options {
 }
 
 /// Sockets to one destination.
-pub struct UdpTransport {
+pub(crate) struct UdpTransport {
     sockets: Vec<Socket>,
     socket_of_sender: HashMap<SocketAddr, usize>,
     next_socket: usize,
@@ -59,7 +59,7 @@ struct Socket {
 }
 
 impl UdpTransport {
-    pub fn connect(
+    pub(crate) fn connect(
         destination: SocketAddr,
         options: &Options,
         interrupt: Interrupt,
@@ -88,7 +88,7 @@ impl UdpTransport {
     }
 
     /// Sends the batch, waiting for room if need be.
-    pub fn send(&mut self, batch: &[Packet], counts: &mut SendCounts) -> anyhow::Result<()> {
+    pub(crate) fn send(&mut self, batch: &[Packet], counts: &mut SendCounts) -> anyhow::Result<()> {
         self.sockets
             .iter_mut()
             .for_each(|socket| socket.unsent.clear());
@@ -114,7 +114,7 @@ impl UdpTransport {
     }
 
     /// Adds what is known only at the end.
-    pub fn finish(self, counts: &mut SendCounts) {
+    pub(crate) fn finish(self, counts: &mut SendCounts) {
         for Socket { mut sender, .. } in self.sockets {
             sender.collect_icmp_error();
             if sender.stats().icmp_errors > 0 {

@@ -10,10 +10,10 @@ use super::warn;
 use crate::config::PublicKey;
 
 /// The systemd unit makes this file at its first start.
-pub const UNIT_IDENTITY: &str = "/var/lib/sigverifyd/identity.json";
+pub(crate) const UNIT_IDENTITY: &str = "/var/lib/sigverifyd/identity.json";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The validator's ledger folder. Give it on the validator's host, and only there
     #[arg(long, value_name = "FOLDER", required_unless_present = "advertise")]
     pub ledger: Option<PathBuf>,
@@ -69,7 +69,7 @@ pub struct Args {
 
 impl Args {
     /// Refuses addresses that would leave the validator unreachable, or the guard blind.
-    pub fn check_addresses(&self) -> anyhow::Result<()> {
+    pub(crate) fn check_addresses(&self) -> anyhow::Result<()> {
         let (host, port) = (self.metrics.ip(), self.metrics.port());
         ensure!(
             !host.is_unspecified() && port != 0,
@@ -88,27 +88,27 @@ impl Args {
         Ok(())
     }
 
-    pub fn is_one_host(&self) -> bool {
+    pub(crate) fn is_one_host(&self) -> bool {
         self.advertise.is_none()
     }
 
     /// Whether the daemon is to run on this host.
-    pub fn runs_daemon(&self) -> bool {
+    pub(crate) fn runs_daemon(&self) -> bool {
         self.is_one_host() || self.ledger.is_none()
     }
 
     /// Its TPU port and its forwards port.
-    pub fn daemon_ports(&self) -> [u16; 2] {
+    pub(crate) fn daemon_ports(&self) -> [u16; 2] {
         [self.port, self.port + 1]
     }
 
     /// Where the daemon gets overrides whose own files it may not read. The guard's unit
     /// names this file too.
-    pub fn overrides_copy(&self) -> PathBuf {
+    pub(crate) fn overrides_copy(&self) -> PathBuf {
         self.config_dir.join("overrides-copy.yml")
     }
 
-    pub fn config_file(&self) -> PathBuf {
+    pub(crate) fn config_file(&self) -> PathBuf {
         self.config_dir.join("sigverifyd.toml")
     }
 }

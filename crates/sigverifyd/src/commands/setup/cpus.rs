@@ -6,7 +6,7 @@ use std::path::Path;
 use sigverify_host::{CpuSet, Topology};
 
 /// The CPUs of this host that the validator does not keep for one thread. It may be empty.
-pub fn free(validator_pid: u32, poh: usize) -> anyhow::Result<CpuSet> {
+pub(crate) fn free(validator_pid: u32, poh: usize) -> anyhow::Result<CpuSet> {
     let root = Path::new("/");
     let (topology, allowed) = (Topology::read(root)?, sigverify_host::affinity()?);
     let reserved = pinned(root, validator_pid).iter().chain([poh]).collect();

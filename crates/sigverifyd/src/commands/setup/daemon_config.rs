@@ -15,7 +15,7 @@ use crate::config::{AgaveVersion, Config};
 /// Beside a validator, the daemon gets a worker for this many free CPUs.
 const CPUS_PER_WORKER: usize = 8;
 
-pub fn text(args: &Args, validator: &Validator) -> anyhow::Result<String> {
+pub(crate) fn text(args: &Args, validator: &Validator) -> anyhow::Result<String> {
     let [listen_tpu, listen_forwards] = args.daemon_ports();
     let [to_tpu, to_forwards] = validator.addresses.map(|to| destination(args, to));
     let threads = match validator.pid {
@@ -92,7 +92,7 @@ fn unstaked_rate(validator: &Validator) -> String {
 }
 
 /// Providers put tokens in any part of a URL, even in the host's name.
-pub fn may_hold_token(url: &str) -> bool {
+pub(crate) fn may_hold_token(url: &str) -> bool {
     let after_scheme = url.split_once("//").unwrap_or_default().1;
     after_scheme
         .trim_end_matches('/')
@@ -101,7 +101,7 @@ pub fn may_hold_token(url: &str) -> bool {
 }
 
 /// Whether a file says anything but the defaults, as the package's own does not.
-pub fn has_settings(text: &str) -> bool {
+pub(crate) fn has_settings(text: &str) -> bool {
     let defaults = Config::default();
     !toml::from_str::<Config>(text).is_ok_and(|mut config| {
         config.forward.take_if(|urls| urls == defaults.forward());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 
-pub struct NewFile {
+pub(crate) struct NewFile {
     pub path: PathBuf,
     pub text: String,
     /// Whether an existing file's text has settings, which replacing it would take out of use.
@@ -20,7 +20,7 @@ pub struct NewFile {
 const SERVICE_ACCOUNT: &str = "sigverifyd";
 
 /// Writes none of the files if one has settings, unless `replace`. Returns a line about each.
-pub fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> {
+pub(crate) fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> {
     let (mut report, mut changed) = (String::new(), Vec::new());
     for file in files {
         let path = &file.path;

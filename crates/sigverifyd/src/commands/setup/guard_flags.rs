@@ -12,7 +12,7 @@ use crate::commands::remote::scraper::Scraper;
 use crate::config::PublicKey;
 use crate::observe::status_page::StatusPage;
 
-pub fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow::Result<String> {
+pub(crate) fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow::Result<String> {
     let mut flags = format!("--ledger {} --metrics {}", word(ledger)?, args.metrics);
     let routes = validator.addresses.iter().zip(args.daemon_ports());
     for (service, (own, port)) in ["tpu", "forwards"].iter().zip(routes) {
@@ -39,7 +39,7 @@ pub fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow::Result
 }
 
 /// Whether a file has anything but comments, as the package's own does not.
-pub fn has_settings(text: &str) -> bool {
+pub(crate) fn has_settings(text: &str) -> bool {
     let mut lines = text.lines().map(str::trim);
     lines.any(|line| !line.is_empty() && !line.starts_with('#'))
 }

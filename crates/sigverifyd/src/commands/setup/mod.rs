@@ -15,11 +15,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::output::{delivered, note};
-pub use args::Args;
+pub(crate) use args::Args;
 use files::NewFile;
 use validator::Validator;
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.check_addresses()?;
     let validator = Validator::find(args)?;
     let (mut files, mut units) = (Vec::new(), Vec::new());

@@ -10,7 +10,7 @@ use super::Args;
 use crate::commands::remote::flags::ValidatorFlags;
 use crate::config::stakes::{self, StakeMap, overrides_text, stake_map};
 
-pub struct Overrides {
+pub(crate) struct Overrides {
     /// The file that the daemon is to read, by an absolute path.
     pub for_daemon: PathBuf,
     /// The text to write there, unless that is the operator's own file.
@@ -21,7 +21,7 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    pub fn find(args: &Args, flags: &ValidatorFlags) -> anyhow::Result<Option<Self>> {
+    pub(crate) fn find(args: &Args, flags: &ValidatorFlags) -> anyhow::Result<Option<Self>> {
         let given = args.overrides.as_ref().map(path::absolute).transpose()?;
         let own = match args.ledger {
             Some(_) => flags

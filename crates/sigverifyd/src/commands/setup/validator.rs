@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const OTHER_RPC: &str = "give --rpc any full RPC node of the cluster, with --validator IDENTITY \
     if you give no --ledger";
 
-pub struct Validator {
+pub(crate) struct Validator {
     pub identity: PublicKey,
     /// Its own QUIC TPU and forwards addresses.
     pub addresses: [SocketAddr; 2],
@@ -40,7 +40,7 @@ pub struct Validator {
 }
 
 impl Validator {
-    pub fn find(args: &Args) -> anyhow::Result<Self> {
+    pub(crate) fn find(args: &Args) -> anyhow::Result<Self> {
         let admin = args.ledger.as_deref().map(Admin::new).transpose()?;
         let pid = admin.as_ref().map(Admin::pid).transpose()?;
         let flags = match pid {
@@ -135,7 +135,7 @@ impl Validator {
     }
 
     /// If its version is not known, they are those of the newest, which allows the most.
-    pub fn limits(&self, service: Service) -> SenderLimits {
+    pub(crate) fn limits(&self, service: Service) -> SenderLimits {
         let version = self.version.unwrap_or(AgaveVersion::NEWEST_KNOWN);
         self.flags.limits(service, version)
     }

@@ -30,7 +30,7 @@ const BATCH: u64 = 256;
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to listen: quic://HOST:PORT, udp://HOST:PORT, or just HOST:PORT for UDP; repeatable. Port 0 picks a free one
     #[arg(long, value_name = "URL", required = true)]
     listen: Vec<Url>,
@@ -71,7 +71,7 @@ struct Totals {
     socket_drops: u64,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut ports = Ports::bind(&args.listen)?;
     let addresses = Vec::from_iter(ports.addresses.iter().map(|&(_, address)| address));
     // The file is created after binding, so that a sink that can't start leaves an earlier recording alone.

@@ -13,7 +13,7 @@ use crate::config::url::{Scheme, Url};
 /// Streams that may wait for the recording, before their senders must.
 const BACKLOG: usize = 4096;
 
-pub struct Ports {
+pub(crate) struct Ports {
     /// With the real ports, in the order given.
     pub addresses: Vec<(Scheme, SocketAddr)>,
     pub udp: Vec<Listener>,
@@ -26,7 +26,7 @@ pub struct Ports {
 }
 
 impl Ports {
-    pub fn bind(urls: &[Url]) -> anyhow::Result<Self> {
+    pub(crate) fn bind(urls: &[Url]) -> anyhow::Result<Self> {
         let event_fd = EventFd::new()?;
         let (arrive, streams) = crossbeam_channel::bounded(BACKLOG);
         let bind = |url: &Url| {
@@ -63,7 +63,11 @@ impl Ports {
     }
 
     /// Hands up to `max` waiting packets to `each`, and returns how many. Never blocks.
-    pub fn receive(&mut self, max: usize, mut each: impl FnMut(Datagram)) -> io::Result<usize> {
+    pub(crate) fn receive(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(Datagram),
+    ) -> io::Result<usize> {
         let mut count = 0;
         // At most half, so that the datagrams, which can't wait, get a turn.
         for (listener, source, bytes) in self.streams.try_iter().take(max.div_ceil(2)) {
@@ -85,7 +89,7 @@ impl Ports {
         Ok(count + datagrams)
     }
 
-    pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+    pub(crate) fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         self.receiver.wait(timeout)
     }
 }

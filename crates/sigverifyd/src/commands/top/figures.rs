@@ -19,7 +19,7 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
     "over".into()
 }
 
-pub fn count(value: impl Into<Option<f64>>) -> String {
+pub(crate) fn count(value: impl Into<Option<f64>>) -> String {
     match value.into() {
         None => UNKNOWN.into(),
         // A trickle must not look like nothing.
@@ -29,20 +29,20 @@ pub fn count(value: impl Into<Option<f64>>) -> String {
     }
 }
 
-pub fn time(seconds: Option<f64>) -> String {
+pub(crate) fn time(seconds: Option<f64>) -> String {
     seconds.map_or(UNKNOWN.into(), |seconds| {
         scaled(seconds.max(0.0) * 1e6, &[" µs", " ms", " s"])
     })
 }
 
-pub fn percent(share: Option<f64>) -> String {
+pub(crate) fn percent(share: Option<f64>) -> String {
     share.map_or(UNKNOWN.into(), |share| {
         format!("{:.0}%", 100.0 * share.clamp(0.0, 1.0))
     })
 }
 
 /// For shares down to the least stake that counts.
-pub fn small_percent(share: Option<f64>) -> String {
+pub(crate) fn small_percent(share: Option<f64>) -> String {
     share.map_or(UNKNOWN.into(), |share| {
         match 100.0 * share.clamp(0.0, 1.0) {
             percent if percent < 1.0 => format!("{percent:.3}%"),

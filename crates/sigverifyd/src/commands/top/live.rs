@@ -36,7 +36,7 @@ impl Drop for TerminalGuard {
     }
 }
 
-pub fn show(scraper: Scraper, interval: Duration) -> anyhow::Result<()> {
+pub(crate) fn show(scraper: Scraper, interval: Duration) -> anyhow::Result<()> {
     let interrupt = Interrupt::catch_these(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
     let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()));
     let terminal = terminal.context("cannot take over the terminal; try --once")?;

@@ -25,7 +25,7 @@ use panels::{Detail, Panels};
 use watch::{Reading, Watch};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The daemon's metrics address, or the page's whole http:// URL
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464")]
     metrics: String,
@@ -46,7 +46,7 @@ fn parse_interval(text: &str) -> anyhow::Result<Duration> {
     Ok(interval)
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let scraper = Scraper::new(&args.metrics)?;
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|t| t != "dumb");
     if can_draw && !args.once {

@@ -19,20 +19,20 @@ const NEARLY_FULL: f64 = 0.9;
 
 /// How many rows the panels that can be shortened may have.
 #[derive(Clone, Copy)]
-pub struct Detail {
+pub(crate) struct Detail {
     /// For each kind of drop.
     pub reasons: usize,
     pub senders: usize,
 }
 
 impl Detail {
-    pub const ALL: Self = Self {
+    pub(crate) const ALL: Self = Self {
         reasons: usize::MAX,
         senders: 10,
     };
 }
 
-pub struct Panels {
+pub(crate) struct Panels {
     pub stages: Table,
     pub latency: Table,
     pub backlog: Table,
@@ -47,7 +47,7 @@ pub struct Panels {
 }
 
 impl Panels {
-    pub fn new(window: &Window, senders: &Senders, detail: Detail) -> Self {
+    pub(crate) fn new(window: &Window, senders: &Senders, detail: Detail) -> Self {
         let stages = STAGES.map(|stage| Row::new(stage, [count(window.stage_rate(stage))]));
         Self {
             stages: Table::new("Stage", &["TPS"], stages),

@@ -23,7 +23,7 @@ const MAX_CHART_HEIGHT: u16 = 4;
 type Band<'a> = Vec<Vec<&'a Table>>;
 
 /// Draws from line `scroll` of the panels, and cuts `scroll` down to what there is.
-pub fn draw(watch: &Watch, scroll: &mut u16, screen: &mut Buffer) {
+pub(crate) fn draw(watch: &Watch, scroll: &mut u16, screen: &mut Buffer) {
     let width = screen.area.width.min(HISTORY);
     let Some(body_height) = screen.area.height.checked_sub(1).filter(|_| width > 0) else {
         return;

@@ -30,14 +30,14 @@ const OUTCOMES: [&[Outcome]; 5] = [
 
 /// The last two readings.
 #[derive(Default)]
-pub struct Senders {
+pub(crate) struct Senders {
     now: Option<anyhow::Result<Sources>>,
     before: Option<Sources>,
 }
 
 impl Senders {
     /// Takes the body of the answer, or `None` if the daemon is down.
-    pub fn record(&mut self, body: Option<anyhow::Result<Vec<u8>>>) {
+    pub(crate) fn record(&mut self, body: Option<anyhow::Result<Vec<u8>>>) {
         let parse = |body: Vec<u8>| {
             let parsed = serde_json::from_slice::<Sources>(&body).ok();
             (parsed.filter(|own| own.sources.len() <= MAX_SOURCES))
@@ -47,7 +47,7 @@ impl Senders {
         self.now = body.map(|body| body.and_then(parse));
     }
 
-    pub fn table(&self, max_rows: usize) -> Table {
+    pub(crate) fn table(&self, max_rows: usize) -> Table {
         let rows = match &self.now {
             None => Vec::new(),
             Some(Err(error)) => {

@@ -14,14 +14,14 @@ const CELL: u16 = 8;
 const MAX_LABEL_CHARS: usize = 80;
 const MAX_ROWS: usize = 256;
 
-pub const HEADING: Style = Style::new().fg(Color::Black).bg(Color::Cyan);
+pub(crate) const HEADING: Style = Style::new().fg(Color::Black).bg(Color::Cyan);
 
 /// The start of a text from outside, made safe to print.
-pub fn shown(text: &str) -> String {
+pub(crate) fn shown(text: &str) -> String {
     printable(text).chars().take(MAX_LABEL_CHARS).collect()
 }
 
-pub struct Row {
+pub(crate) struct Row {
     label: String,
     cells: Vec<String>,
     /// A share from 0 to 1, drawn as a bar after the label.
@@ -31,7 +31,10 @@ pub struct Row {
 
 impl Row {
     /// The label may come from outside.
-    pub fn new(label: impl Into<String>, cells: impl IntoIterator<Item: Into<String>>) -> Self {
+    pub(crate) fn new(
+        label: impl Into<String>,
+        cells: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
         Self {
             label: shown(&label.into()),
             cells: cells.into_iter().map(Into::into).collect(),
@@ -40,12 +43,12 @@ impl Row {
         }
     }
 
-    pub fn bar(mut self, share: Option<f64>) -> Self {
+    pub(crate) fn bar(mut self, share: Option<f64>) -> Self {
         self.bar = Some(share.filter(|share| *share >= 0.0).unwrap_or(0.0).min(1.0));
         self
     }
 
-    pub fn color_if(mut self, condition: bool, color: Color) -> Self {
+    pub(crate) fn color_if(mut self, condition: bool, color: Color) -> Self {
         if condition {
             self.style = self.style.fg(color);
         }
@@ -54,10 +57,10 @@ impl Row {
 }
 
 /// Its first row is the heading.
-pub struct Table(Vec<Row>);
+pub(crate) struct Table(Vec<Row>);
 
 impl Table {
-    pub fn new(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Row>) -> Self {
+    pub(crate) fn new(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Row>) -> Self {
         let mut heading = Row::new(title, columns.iter().copied());
         heading.style = HEADING;
         let mut rows = rows.into_iter();
@@ -69,7 +72,7 @@ impl Table {
         Self(shown)
     }
 
-    pub fn height(&self) -> u16 {
+    pub(crate) fn height(&self) -> u16 {
         self.0.len() as u16
     }
 

@@ -10,23 +10,23 @@ use crate::commands::remote::scraper::Scraper;
 use crate::observe::figures::Figures;
 
 /// The stages whose rates are charted.
-pub const STAGES: [&str; 3] = ["ingest", "verify", "forward"];
+pub(crate) const STAGES: [&str; 3] = ["ingest", "verify", "forward"];
 
 /// Readings kept, at one a column.
-pub const HISTORY: u16 = 512;
+pub(crate) const HISTORY: u16 = 512;
 
 /// The figures of the status, and unless that failed, the body of `/sources`.
-pub struct Reading(anyhow::Result<Figures>, Option<anyhow::Result<Vec<u8>>>);
+pub(crate) struct Reading(anyhow::Result<Figures>, Option<anyhow::Result<Vec<u8>>>);
 
 impl Reading {
-    pub fn take(scraper: &Scraper) -> Self {
+    pub(crate) fn take(scraper: &Scraper) -> Self {
         let page = scraper.status().map(|status| status.figures);
         let sources = page.is_ok().then(|| scraper.read_beside("sources"));
         Self(page, sources)
     }
 }
 
-pub struct Watch {
+pub(crate) struct Watch {
     name: String,
     /// The last good reading.
     page: Option<Figures>,
@@ -41,7 +41,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(name: String) -> Self {
+    pub(crate) fn new(name: String) -> Self {
         Self {
             name,
             page: None,
@@ -53,12 +53,12 @@ impl Watch {
         }
     }
 
-    pub fn update(&mut self, Reading(page, sources): Reading) {
+    pub(crate) fn update(&mut self, Reading(page, sources): Reading) {
         self.record(page);
         self.senders.record(sources);
     }
 
-    pub fn record(&mut self, reading: anyhow::Result<Figures>) {
+    pub(crate) fn record(&mut self, reading: anyhow::Result<Figures>) {
         self.before = None;
         match reading {
             Err(error) => self.failure = Some(format!("{error:#}")),
@@ -79,12 +79,12 @@ impl Watch {
     }
 
     /// During an outage this has the last totals, and no rates.
-    pub fn window(&self) -> Option<Window<'_>> {
+    pub(crate) fn window(&self) -> Option<Window<'_>> {
         let (now, before) = (self.page.as_ref()?, self.before.as_ref());
         Some(Window { now, before })
     }
 
-    pub fn trouble(&self) -> Option<String> {
+    pub(crate) fn trouble(&self) -> Option<String> {
         let name = &self.name;
         if let Some(failure) = &self.failure {
             return Some(format!("DOWN {name}: {failure}"));
@@ -93,7 +93,7 @@ impl Watch {
         (stalled > 0).then(|| format!("STALLED {name}: {stalled} of its packet threads"))
     }
 
-    pub fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         let name = &self.name;
         let Some(page) = &self.page else {
             return format!("waiting for {name}");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::observe::figures::Figures;
 
-pub struct Window<'a> {
+pub(crate) struct Window<'a> {
     pub now: &'a Figures,
     /// `None` until there are two readings in a row.
     pub before: Option<&'a Figures>,
@@ -12,18 +12,18 @@ pub struct Window<'a> {
 
 impl Window<'_> {
     /// How much a counter rose.
-    pub fn increase(&self, counter: impl Fn(&Figures) -> f64) -> f64 {
+    pub(crate) fn increase(&self, counter: impl Fn(&Figures) -> f64) -> f64 {
         let increase = |before| (counter(self.now) - counter(before)).max(0.0);
         self.before.map_or(0.0, increase)
     }
 
     /// Goes by the daemon's own clock, so a slow answer doesn't distort it.
-    pub fn rate(&self, counter: impl Fn(&Figures) -> f64) -> Option<f64> {
+    pub(crate) fn rate(&self, counter: impl Fn(&Figures) -> f64) -> Option<f64> {
         self.share(counter, |figures| figures.uptime.as_secs_f64())
     }
 
     /// How much one counter rose, as a part of another's rise.
-    pub fn share(
+    pub(crate) fn share(
         &self,
         part: impl Fn(&Figures) -> f64,
         whole: impl Fn(&Figures) -> f64,
@@ -31,13 +31,13 @@ impl Window<'_> {
         ratio(self.increase(part), self.increase(whole))
     }
 
-    pub fn stage_rate(&self, stage: &str) -> Option<f64> {
+    pub(crate) fn stage_rate(&self, stage: &str) -> Option<f64> {
         self.rate(|figures| sum(buckets(figures, stage).iter().map(|bucket| bucket.1)))
     }
 
     /// In seconds, interpolated within its bucket as Prometheus does. It is
     /// infinite beyond the last bound, and `None` if no packet left the stage.
-    pub fn latency(&self, stage: &str, quantile: f64) -> Option<f64> {
+    pub(crate) fn latency(&self, stage: &str, quantile: f64) -> Option<f64> {
         let count = |index: usize| {
             self.increase(|figures| sum(buckets(figures, stage).get(index).map(|bucket| bucket.1)))
         };
@@ -63,14 +63,14 @@ fn buckets<'a>(figures: &'a Figures, stage: &str) -> &'a [(Option<Duration>, u64
 }
 
 /// The counts come from outside, so integers could overflow.
-pub fn sum(counts: impl IntoIterator<Item = u64>) -> f64 {
+pub(crate) fn sum(counts: impl IntoIterator<Item = u64>) -> f64 {
     // `Iterator::sum` would give -0.0 for no counts, which prints with its sign.
     counts
         .into_iter()
         .fold(0.0, |sum, count| sum + count as f64)
 }
 
-pub fn ratio(part: f64, whole: f64) -> Option<f64> {
+pub(crate) fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
 

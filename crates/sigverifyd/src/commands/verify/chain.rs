@@ -19,7 +19,7 @@ const ATTEMPTS: usize = 10;
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub(crate) struct Args {
     /// Also say which valid transactions cannot land, or may not, by asking this JSON-RPC node
     #[arg(long, value_name = "URL")]
     chain_rpc: Option<String>,
@@ -29,7 +29,7 @@ pub struct Args {
     chain_leader: Option<PublicKey>,
 }
 
-pub struct ChainCheck {
+pub(crate) struct ChainCheck {
     feed: Feed,
     clock: Instant,
     /// The last poll's time stands for the present, since the rules were on then.
@@ -38,7 +38,7 @@ pub struct ChainCheck {
 
 impl Args {
     /// Fails at once if the node is of no use.
-    pub fn connect(&self) -> anyhow::Result<Option<ChainCheck>> {
+    pub(crate) fn connect(&self) -> anyhow::Result<Option<ChainCheck>> {
         let Some(url) = &self.chain_rpc else {
             return Ok(None);
         };
@@ -57,7 +57,10 @@ impl Args {
 
 impl ChainCheck {
     /// Checks valid transactions in order, and charges each as if it were forwarded.
-    pub fn check(&mut self, transactions: &[Transaction]) -> anyhow::Result<Vec<Option<Reason>>> {
+    pub(crate) fn check(
+        &mut self,
+        transactions: &[Transaction],
+    ) -> anyhow::Result<Vec<Option<Reason>>> {
         let now = self.poll()?;
         self.look_up(&self.unknown_accounts(transactions, now))?;
         let now = self.poll()?;
@@ -75,7 +78,7 @@ impl ChainCheck {
     }
 
     /// The rules that the node supports.
-    pub fn rules(&self) -> String {
+    pub(crate) fn rules(&self) -> String {
         let rules = self.feed.rules(self.polled_at);
         Vec::from_iter(rules.into_iter().map(Rule::label)).join(", ")
     }

@@ -18,7 +18,7 @@ use chain::ChainCheck;
 use report::{PacketReport, Sender};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     input: InputArgs,
 
@@ -37,7 +37,7 @@ pub struct Args {
     senders: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let (rule, json, senders) = (Rule::from(args.judge.rule), args.json, args.senders);
     let mut chain = args.chain.connect()?;

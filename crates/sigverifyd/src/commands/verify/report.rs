@@ -13,7 +13,7 @@ use crate::commands::judge::{self, Verdict};
 
 /// One packet's result. The fields are the keys of `--json`.
 #[derive(Default, Serialize)]
-pub struct PacketReport {
+pub(crate) struct PacketReport {
     packet: u64,
     verdict: &'static str,
     reason: Option<&'static str>,
@@ -31,20 +31,20 @@ pub struct PacketReport {
 
 /// Only a capture knows who sent a packet.
 #[derive(Serialize)]
-pub struct Sender {
+pub(crate) struct Sender {
     address: Option<IpAddr>,
     port: Option<u16>,
 }
 
 impl Sender {
-    pub fn new(source: Option<SocketAddr>) -> Self {
+    pub(crate) fn new(source: Option<SocketAddr>) -> Self {
         let (address, port) = source.map(|own| (own.ip(), own.port())).unzip();
         Self { address, port }
     }
 }
 
 impl PacketReport {
-    pub fn new(packet: u64, verdict: &Verdict, rule: Rule) -> Self {
+    pub(crate) fn new(packet: u64, verdict: &Verdict, rule: Rule) -> Self {
         let name =
             |transaction: &Transaction| Some(Encoding::Base58.encode(&transaction.signatures()[0]));
         match verdict {
@@ -89,7 +89,7 @@ impl PacketReport {
     }
 
     /// The verdict stays `ok`, since that is about the signatures.
-    pub fn set_chain_reason(&mut self, reason: Option<Reason>) {
+    pub(crate) fn set_chain_reason(&mut self, reason: Option<Reason>) {
         let (class, lead) = match reason.map(Reason::is_certain) {
             None => ("good", ""),
             Some(false) => ("doubtful", "it may not land"),
@@ -100,7 +100,7 @@ impl PacketReport {
         self.detail = reason.map(|reason| format!("{lead}, since {reason}"));
     }
 
-    pub fn write(&self, out: &mut impl Write, json: bool) -> io::Result<()> {
+    pub(crate) fn write(&self, out: &mut impl Write, json: bool) -> io::Result<()> {
         if json {
             serde_json::to_writer(&mut *out, self)?;
             return writeln!(out);

@@ -4,5 +4,5 @@
 mod notify;
 mod sockets;
 
-pub use notify::ServiceManager;
-pub use sockets::InheritedSockets;
+pub(crate) use notify::ServiceManager;
+pub(crate) use sockets::InheritedSockets;

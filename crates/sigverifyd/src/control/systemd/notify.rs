@@ -22,13 +22,13 @@ const NOTIFICATIONS_PER_PERIOD: u32 = 4;
 /// How long a message waits for a manager that is not reading.
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct ServiceManager {
+pub(crate) struct ServiceManager {
     socket: Option<(UnixDatagram, SocketAddr)>,
     watchdog: Option<Duration>,
 }
 
 impl ServiceManager {
-    pub fn from_env() -> anyhow::Result<Self> {
+    pub(crate) fn from_env() -> anyhow::Result<Self> {
         let name = env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty());
         let socket = name.map(|name| {
             connect(&name).with_context(|| {
@@ -44,23 +44,23 @@ impl ServiceManager {
         })
     }
 
-    pub async fn ready(&self, status: &str) {
+    pub(crate) async fn ready(&self, status: &str) {
         self.announce(&format!("READY=1\nSTATUS={status}")).await;
     }
 
-    pub async fn reloading(&self) {
+    pub(crate) async fn reloading(&self) {
         let now = clock_gettime(ClockId::Monotonic);
         let micros = now.tv_sec * 1_000_000 + now.tv_nsec / 1_000;
         (self.announce(&format!("RELOADING=1\nMONOTONIC_USEC={micros}"))).await;
     }
 
     /// Never waits, since the packets come first.
-    pub fn stopping(&self) {
+    pub(crate) fn stopping(&self) {
         let _ = self.send("STOPPING=1\nSTATUS=Draining");
     }
 
     /// Feeds the watchdog whenever every packet thread has moved since the last time; for ever.
-    pub async fn feed_watchdog(&self, monitor: &Monitor) {
+    pub(crate) async fn feed_watchdog(&self, monitor: &Monitor) {
         let Some(period) = self.watchdog else {
             return pending().await;
         };

@@ -11,11 +11,11 @@ use sigverify_udp::Listener;
 use crate::config::Config;
 use crate::config::url::{Scheme, Url};
 
-pub struct InheritedSockets(Vec<(SocketAddr, UdpSocket)>);
+pub(crate) struct InheritedSockets(Vec<(SocketAddr, UdpSocket)>);
 
 impl InheritedSockets {
     /// Call it before there are other threads, since it edits the environment.
-    pub fn from_env() -> anyhow::Result<Self> {
+    pub(crate) fn from_env() -> anyhow::Result<Self> {
         let mut passed = ListenFd::from_env();
         let count = passed.len();
         let take = |index| {
@@ -36,7 +36,7 @@ impl InheritedSockets {
     /// Puts the sockets' addresses in `listen`. A socket takes the place of the entry that has
     /// its port, with that entry's transport, route and limits. The other entries stay, unless
     /// they are only the default.
-    pub fn merge_into(&self, config: &mut Config) -> anyhow::Result<()> {
+    pub(crate) fn merge_into(&self, config: &mut Config) -> anyhow::Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
@@ -87,7 +87,7 @@ impl InheritedSockets {
     }
 
     /// Gives each of the spec's listeners the sockets that are bound to its address.
-    pub fn add_to(&self, spec: &mut Spec) -> io::Result<()> {
+    pub(crate) fn add_to(&self, spec: &mut Spec) -> io::Result<()> {
         for listener in &mut spec.listeners {
             let address = listener.endpoint.address;
             for (_, socket) in self.0.iter().filter(|(bound, _)| *bound == address) {

@@ -22,7 +22,7 @@ pub(super) struct WarningLimiter {
 
 impl WarningLimiter {
     /// The growth since the last warning, if another is due.
-    pub fn due(&mut self, count: u64) -> Option<u64> {
+    pub(crate) fn due(&mut self, count: u64) -> Option<u64> {
         let is_time = (self.last_warning).is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
         (is_time && count > self.reported).then(|| {
             self.last_warning = Some(Instant::now());
@@ -32,7 +32,7 @@ impl WarningLimiter {
 }
 
 /// Warns of lost packets and stalled threads, for ever.
-pub async fn losses(monitor: &Monitor) {
+pub(crate) async fn losses(monitor: &Monitor) {
     let (mut drops, mut shed) = (WarningLimiter::default(), WarningLimiter::default());
     let mut destinations = HashMap::<Endpoint, WarningLimiter>::new();
     let mut was_stalled = false;

@@ -19,12 +19,12 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
 use crate::config::{Log, LogFormat, LogLevel};
-pub use losses::losses;
-pub use quic::{quic_destinations, quic_hints};
-pub use summary::{destinations, rates, started, totals};
+pub(crate) use losses::losses;
+pub(crate) use quic::{quic_destinations, quic_hints};
+pub(crate) use summary::{destinations, rates, started, totals};
 
 /// The target of the lines that appear at every level.
-pub const ALWAYS: &str = "always";
+pub(crate) const ALWAYS: &str = "always";
 
 const BACKLOG_LINES: usize = 1024;
 
@@ -35,7 +35,7 @@ static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
 
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
-pub fn dropped_lines() -> u64 {
+pub(crate) fn dropped_lines() -> u64 {
     DROPPED_LINES.load(Relaxed)
 }
 
@@ -61,7 +61,7 @@ impl Write for LineWriter {
 }
 
 /// Writes out the backlog when dropped.
-pub struct Guard(Sender<Message>);
+pub(crate) struct Guard(Sender<Message>);
 
 impl Drop for Guard {
     fn drop(&mut self) {
@@ -92,17 +92,17 @@ fn filter(level: LogLevel) -> Targets {
         .with_target("quinn_proto", LevelFilter::OFF)
 }
 
-pub fn set_level(level: LogLevel) {
+pub(crate) fn set_level(level: LogLevel) {
     // It fails only without a log.
     let _ = FILTER.get().map(|handle| handle.reload(filter(level)));
 }
 
-pub fn start(settings: &Log) -> anyhow::Result<Guard> {
+pub(crate) fn start(settings: &Log) -> anyhow::Result<Guard> {
     start_with(settings, || ())
 }
 
 /// Runs `prepare` on the log's thread first.
-pub fn start_with(
+pub(crate) fn start_with(
     settings: &Log,
     prepare: impl FnOnce() + Send + 'static,
 ) -> anyhow::Result<Guard> {

@@ -21,7 +21,7 @@ const THROTTLED: Duration = Duration::from_millis(250);
 const OVERRIDE_LAMPORTS: u64 = 2_000_000_000_000_000;
 
 /// Logs when a destination comes and goes, and warns once if it throttles us; for ever.
-pub async fn quic_destinations(status: &Status, identity_lasts: bool) {
+pub(crate) async fn quic_destinations(status: &Status, identity_lasts: bool) {
     let mut seen = HashMap::<Endpoint, LastSeen>::new();
     loop {
         sleep(CHECK_INTERVAL).await;
@@ -38,7 +38,7 @@ pub async fn quic_destinations(status: &Status, identity_lasts: bool) {
 
 /// Logs why datagrams and handshakes got nowhere; for ever. Anybody can cause those, so
 /// each cause gets at most a line a minute.
-pub async fn quic_hints(monitor: &Monitor) {
+pub(crate) async fn quic_hints(monitor: &Monitor) {
     let mut logged = HashMap::<&str, Instant>::new();
     loop {
         sleep(CHECK_INTERVAL).await;

@@ -16,11 +16,11 @@ fn list(items: impl Iterator<Item = impl Display>) -> String {
     Vec::from_iter(items.map(|item| item.to_string())).join(",")
 }
 
-pub fn destinations(monitor: &Monitor) -> String {
+pub(crate) fn destinations(monitor: &Monitor) -> String {
     list(monitor.destinations().iter().map(|to| to.endpoint()))
 }
 
-pub fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
+pub(crate) fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
     let (spec, monitor) = (daemon.spec(), daemon.monitor());
     for attachment in monitor.xdp() {
         info!(
@@ -50,7 +50,7 @@ pub fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
     );
 }
 
-pub fn totals(monitor: &Monitor) {
+pub(crate) fn totals(monitor: &Monitor) {
     let totals = monitor.totals();
     info!(
         target: ALWAYS,
@@ -68,7 +68,7 @@ pub fn totals(monitor: &Monitor) {
 }
 
 /// Logs each stage's rate, for ever.
-pub async fn rates(monitor: &Monitor, interval: Duration) {
+pub(crate) async fn rates(monitor: &Monitor, interval: Duration) {
     if interval.is_zero() {
         return std::future::pending().await;
     }

@@ -10,7 +10,7 @@ use sigverify_pipeline::{ChainAction, Snapshot};
 use super::page::{Page, gauge};
 use crate::observe::status::Status;
 
-pub fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
     let Some(feed) = &status.chain else {
         return Ok(());
     };

@@ -11,7 +11,7 @@ use sigverify_udp::SendStats;
 
 use super::{Page, gauge};
 
-pub fn encode(page: &mut Page, destinations: &[OpenDestination]) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, destinations: &[OpenDestination]) -> fmt::Result {
     let all = Vec::from_iter(destinations.iter().map(|to| (to.endpoint(), to.stats())));
     let results = all.iter().flat_map(|(to, stats)| {
         let results = [

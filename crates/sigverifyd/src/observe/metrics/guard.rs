@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use super::Page;
 use crate::observe::guard::GuardStatus;
 
-pub fn encode(page: &mut Page, guard: Option<GuardStatus>) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, guard: Option<GuardStatus>) -> fmt::Result {
     let Some(guard) = guard else {
         return Ok(());
     };

@@ -27,7 +27,7 @@ use super::log;
 use super::status::Status;
 use page::{Page, gauge};
 
-pub fn registry(status: Arc<Status>) -> Registry {
+pub(crate) fn registry(status: Arc<Status>) -> Registry {
     let mut registry = Registry::default();
     let process = process::ProcessCollector::new(status.monitor.clock());
     (registry.sub_registry_with_prefix("sigverify"))

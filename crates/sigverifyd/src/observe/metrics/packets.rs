@@ -10,7 +10,7 @@ use sigverify_pipeline::{Count, Snapshot, Stage};
 use super::Page;
 use crate::observe::figures::{By, Figures};
 
-pub fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
     outcomes(page, figures, totals)?;
     stages(page, totals)?;
     queues(page, totals)

@@ -6,30 +6,35 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::counter::ConstCounter as Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
-pub struct Page<'a>(pub(super) DescriptorEncoder<'a>);
+pub(crate) struct Page<'a>(pub(super) DescriptorEncoder<'a>);
 
-pub fn gauge(value: u64) -> ConstGauge {
+pub(crate) fn gauge(value: u64) -> ConstGauge {
     ConstGauge::new(value as i64)
 }
 
 impl Page<'_> {
-    pub fn single(&mut self, name: &str, help: &str, metric: impl EncodeMetric) -> fmt::Result {
+    pub(crate) fn single(
+        &mut self,
+        name: &str,
+        help: &str,
+        metric: impl EncodeMetric,
+    ) -> fmt::Result {
         metric.encode(
             self.0
                 .encode_descriptor(name, help, None, metric.metric_type())?,
         )
     }
 
-    pub fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+    pub(crate) fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
         self.single(name, help, Counter::new(value))
     }
 
-    pub fn gauge(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+    pub(crate) fn gauge(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
         self.single(name, help, gauge(value))
     }
 
     /// Each series is its values for `labels`, and its figure.
-    pub fn family<const N: usize>(
+    pub(crate) fn family<const N: usize>(
         &mut self,
         name: &str,
         help: &str,

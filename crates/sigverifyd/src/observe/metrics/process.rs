@@ -15,13 +15,13 @@ use rustix::time::{ClockId, clock_gettime};
 use super::Page;
 
 #[derive(Debug)]
-pub struct ProcessCollector {
+pub(crate) struct ProcessCollector {
     /// Since the Unix epoch.
     start_time: Duration,
 }
 
 impl ProcessCollector {
-    pub fn new(started: Instant) -> Self {
+    pub(crate) fn new(started: Instant) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start_time = now.saturating_sub(started.elapsed());
         Self { start_time }

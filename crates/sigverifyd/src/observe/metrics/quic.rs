@@ -11,7 +11,7 @@ use super::{Page, gauge};
 use crate::observe::figures::refusals;
 use crate::observe::status::{StakeStatus, Status};
 
-pub fn encode(page: &mut Page, status: &Status) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, status: &Status) -> fmt::Result {
     let servers = Vec::from_iter(status.monitor.quic_listeners());
     if servers.is_empty() {
         return Ok(());

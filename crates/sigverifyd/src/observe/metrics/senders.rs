@@ -17,7 +17,7 @@ fn cells<T>(table: &By<By<T>>) -> impl Iterator<Item = ([&String; 2], &T)> {
     })
 }
 
-pub fn encode(page: &mut Page, figures: &Figures) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, figures: &Figures) -> fmt::Result {
     page.family(
         "listener_packets",
         "Packets taken in, by listener and by the class of their sender.",

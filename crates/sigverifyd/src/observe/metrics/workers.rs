@@ -9,7 +9,7 @@ use sigverify_runtime::{Monitor, VerifierStats};
 
 use super::Page;
 
-pub fn encode(page: &mut Page, monitor: &Monitor, totals: &Snapshot) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, monitor: &Monitor, totals: &Snapshot) -> fmt::Result {
     page.counter(
         "signatures_verified",
         "Signatures checked, good or bad.",

@@ -7,7 +7,7 @@ use sigverify_xdp::Attachment;
 
 use super::{Page, gauge};
 
-pub fn encode(page: &mut Page, attachments: &[Attachment]) -> fmt::Result {
+pub(crate) fn encode(page: &mut Page, attachments: &[Attachment]) -> fmt::Result {
     let queues = attachments.iter().map(|own| {
         let zero_copy = if own.is_zero_copy() { "true" } else { "false" };
         let labels = [own.interface().name(), own.mode().name(), zero_copy];

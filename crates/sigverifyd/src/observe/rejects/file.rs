@@ -11,7 +11,7 @@ use sigverify_traffic::{Format, Writer};
 
 use crate::config::capture_file::{HEADER_LEN, header, older, replaceable_len};
 
-pub struct Capture {
+pub(crate) struct Capture {
     path: PathBuf,
     /// For each of the two files.
     max_len: u64,
@@ -20,7 +20,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(path: PathBuf, max_size: u64) -> Self {
+    pub(crate) fn new(path: PathBuf, max_size: u64) -> Self {
         Self {
             path,
             max_len: max_size / 2,
@@ -28,12 +28,12 @@ impl Capture {
         }
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// Starts an empty file. One that has packets becomes the older half.
-    pub fn begin(&mut self) -> io::Result<()> {
+    pub(crate) fn begin(&mut self) -> io::Result<()> {
         self.open = None;
         match replaceable_len(&self.path)? {
             Some(len) if len > HEADER_LEN as u64 => {
@@ -51,7 +51,7 @@ impl Capture {
     }
 
     /// After an error the file is as it was, and the next packet may fare better.
-    pub fn append(
+    pub(crate) fn append(
         &mut self,
         time: Duration,
         source: SocketAddr,

@@ -32,12 +32,12 @@ const FLUSH_TIME: Duration = Duration::from_secs(1);
 
 /// What became of the packets that were chosen for the capture.
 #[derive(Default)]
-pub struct RejectCounts {
+pub(crate) struct RejectCounts {
     pub written: AtomicU64,
     pub lost: AtomicU64,
 }
 
-pub struct Recorder {
+pub(crate) struct Recorder {
     counts: Arc<RejectCounts>,
     settings: Option<RejectSettings>,
     listeners: Arc<[SocketAddr]>,
@@ -48,7 +48,7 @@ pub struct Recorder {
 
 impl Recorder {
     /// It records nothing yet.
-    pub fn new(monitor: &Monitor, counts: Arc<RejectCounts>) -> Self {
+    pub(crate) fn new(monitor: &Monitor, counts: Arc<RejectCounts>) -> Self {
         let listeners = monitor.listeners().iter();
         Self {
             counts,
@@ -59,13 +59,13 @@ impl Recorder {
         }
     }
 
-    pub fn settings(&self) -> Option<&RejectSettings> {
+    pub(crate) fn settings(&self) -> Option<&RejectSettings> {
         self.settings.as_ref()
     }
 
     /// Returns the observer for the intakes. Its writer begins once they have dropped
     /// the previous observer, and ends once they drop this one.
-    pub fn restart(
+    pub(crate) fn restart(
         &mut self,
         settings: Option<&RejectSettings>,
     ) -> anyhow::Result<Option<Arc<dyn RejectObserver>>> {
@@ -98,7 +98,7 @@ impl Recorder {
     }
 
     /// Gives the writer a moment for its backlog, once the packet threads have ended.
-    pub fn finish(&mut self) {
+    pub(crate) fn finish(&mut self) {
         let _ = self
             .writer
             .take()

@@ -12,7 +12,7 @@ use sigverify_transaction::MAX_SIZE;
 use super::RejectCounts;
 use crate::config::RejectSettings;
 
-pub struct Sample {
+pub(crate) struct Sample {
     pub rejection: Rejection,
     len: usize,
     /// A datagram that was cut short ends in one more byte, so that it is still too long.
@@ -39,12 +39,12 @@ impl Sample {
         }
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 }
 
-pub struct Sampler {
+pub(crate) struct Sampler {
     outcomes: Vec<Outcome>,
     from: Vec<IpNet>,
     rate: Rate,
@@ -54,7 +54,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(
+    pub(crate) fn new(
         settings: &RejectSettings,
         to_writer: Sender<Sample>,
         counts: Arc<RejectCounts>,

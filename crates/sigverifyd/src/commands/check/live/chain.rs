@@ -10,7 +10,7 @@ use sigverify_stakes::Rpc;
 use super::Finding;
 
 /// `cluster` is a node of the validator's cluster.
-pub fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> {
+pub(crate) fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> {
     let mut settings = settings.clone();
     settings.rpc = settings.rpc.patient(Rpc::COMMAND_PATIENCE);
     settings.reference = cluster.cloned();

@@ -12,14 +12,14 @@ use crate::config::PublicKey;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Connection {
+pub(crate) struct Connection {
     client: Client,
     _thread: Driver,
 }
 
 /// The way to a TPU.
 #[derive(Clone, Copy)]
-pub struct Path {
+pub(crate) struct Path {
     /// The local address to send from, if not the kernel's choice.
     pub from: Option<IpAddr>,
     pub to: SocketAddr,
@@ -27,14 +27,14 @@ pub struct Path {
 
 impl Connection {
     /// Returns once the peer has granted streams. It makes only one attempt.
-    pub fn open(path: Path) -> anyhow::Result<Self> {
+    pub(crate) fn open(path: Path) -> anyhow::Result<Self> {
         let connection = Self::dial(path)?;
         connection.wait_until(|client| client.is_connected())?;
         Ok(connection)
     }
 
     /// The identity of whoever answers there, even if that admits no strangers.
-    pub fn identify(path: Path) -> anyhow::Result<PublicKey> {
+    pub(crate) fn identify(path: Path) -> anyhow::Result<PublicKey> {
         let connection = Self::dial(path)?;
         let answered = connection.wait_until(|client| client.server_key().is_some());
         match connection.client.server_key() {
@@ -55,7 +55,7 @@ impl Connection {
         Ok(Self { client, _thread })
     }
 
-    pub fn send(&self, transaction: &[u8]) -> anyhow::Result<()> {
+    pub(crate) fn send(&self, transaction: &[u8]) -> anyhow::Result<()> {
         self.wait_until(|client| client.send([transaction], |_| ()) == 1)
     }
 

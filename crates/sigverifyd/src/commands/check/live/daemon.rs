@@ -23,7 +23,7 @@ const INTERVAL_WITH_GUARD: Duration = Duration::from_millis(1500);
 const OLD_STAKES: Duration = Duration::from_secs(600);
 
 /// Two readings, so that a connection that is closed at once doesn't count as up.
-pub struct Readings {
+pub(crate) struct Readings {
     pub first: StatusPage,
     pub last: StatusPage,
     interval: Duration,
@@ -31,7 +31,7 @@ pub struct Readings {
 
 impl Readings {
     /// Fails unless the daemon runs with the addresses in `spec`.
-    pub fn take(scraper: &Scraper, spec: &Spec) -> Result<(Self, Finding), Finding> {
+    pub(crate) fn take(scraper: &Scraper, spec: &Spec) -> Result<(Self, Finding), Finding> {
         let name = scraper.name();
         let read = || {
             scraper.status().map_err(|error| {
@@ -80,7 +80,7 @@ impl Readings {
     }
 
     /// Whether it knows which senders are staked.
-    pub fn stakes(&self) -> Finding {
+    pub(crate) fn stakes(&self) -> Finding {
         const FIX: &str = "correct stakes.rpc; `journalctl -u sigverifyd` has the error";
         let stakes = &self.last.stakes;
         match stakes.age {
@@ -103,7 +103,7 @@ impl Readings {
     }
 
     /// A warning if the listener gives unstaked senders less than the validator would.
-    pub fn unstaked_rate(&self, listener: usize, version: AgaveVersion) -> Option<Finding> {
+    pub(crate) fn unstaked_rate(&self, listener: usize, version: AgaveVersion) -> Option<Finding> {
         let (rate, agave) = (
             self.last.listeners[listener].limits.unstaked_rate?,
             version.unstaked_rate(),
@@ -132,7 +132,7 @@ impl Readings {
     }
 
     /// Whether the daemon reaches the TPU port.
-    pub fn connections(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
+    pub(crate) fn connections(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
         let judge = |to| {
             if self.is_connected(to) {
                 return Finding::ok(format!("the daemon is connected to {to}"));
@@ -145,7 +145,7 @@ impl Readings {
     }
 
     /// Agave can't be asked for its overrides, but its forwards port closes unstaked peers.
-    pub fn stake(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
+    pub(crate) fn stake(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
         let mut findings = vec![match with(services, Service::Forwards).next() {
             Some(to) if self.is_connected(to) => {
                 Finding::ok("the daemon seems staked: the forwards port admitted it")
@@ -171,7 +171,7 @@ impl Readings {
     }
 
     /// Whether anything has come. Connections would not show that, since this check makes some.
-    pub fn senders(&self) -> Finding {
+    pub(crate) fn senders(&self) -> Finding {
         match self.last.figures.received {
             0 => Finding::warning("none has sent anything yet; most do only near a leader slot")
                 .fix("if that lasts through one, make sure that the firewall allows UDP to the advertised ports"),

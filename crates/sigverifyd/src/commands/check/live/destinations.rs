@@ -13,11 +13,11 @@ const RUN_SETUP: &str = "correct `forward` and the routes; `sigverifyd setup --p
 
 /// It remembers which ports admit a stranger, since Agave allows an address few connections.
 #[derive(Default)]
-pub struct Destinations(HashMap<Endpoint, bool>);
+pub(crate) struct Destinations(HashMap<Endpoint, bool>);
 
 impl Destinations {
     /// Also returns the service behind each destination that is right.
-    pub fn judge(
+    pub(crate) fn judge(
         &mut self,
         daemon: &StatusPage,
         node: &Node,

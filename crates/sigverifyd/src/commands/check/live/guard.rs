@@ -7,7 +7,7 @@ use crate::observe::guard::GuardStatus;
 const NOTABLE_SHARE: f64 = 0.1;
 
 /// `first` and `last` are two readings, a moment apart.
-pub fn findings(first: Option<&GuardStatus>, last: Option<&GuardStatus>) -> Vec<Finding> {
+pub(crate) fn findings(first: Option<&GuardStatus>, last: Option<&GuardStatus>) -> Vec<Finding> {
     let Some(guard) = last else {
         let text = "none has reported, so nothing would send traffic around a failed daemon";
         return vec![Finding::warning(text).fix(SEE_GUARD)];

@@ -39,7 +39,7 @@ const SEE_GUARD: &str = "start sigverifyd-guard on the validator's host; \
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Checking a running daemon")]
-pub struct Args {
+pub(crate) struct Args {
     /// Check the running daemon against its Agave validator, instead of checking this host
     #[arg(long)]
     pub live: bool,
@@ -74,7 +74,7 @@ struct Check<'a> {
 }
 
 /// Prints the findings, and returns them.
-pub fn run(args: &Args, config: &Config, plan: &Plan) -> anyhow::Result<Report> {
+pub(crate) fn run(args: &Args, config: &Config, plan: &Plan) -> anyhow::Result<Report> {
     let payer = args.probe.as_deref().map(Identity::read);
     let payer = payer.transpose().context("--probe")?;
     let rpc = args.rpc.as_ref().map(|url| Rpc::new(url, RPC_TIMEOUT));

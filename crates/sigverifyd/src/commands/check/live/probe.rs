@@ -70,7 +70,7 @@ struct Status {
     confirmation_status: Option<String>,
 }
 
-pub fn send(rpc: &Rpc, validator: PublicKey, to: Path, payer: &Identity) -> Finding {
+pub(crate) fn send(rpc: &Rpc, validator: PublicKey, to: Path, payer: &Identity) -> Finding {
     try_send(rpc, validator, to, payer)
         .unwrap_or_else(|error| Finding::failure(format!("{error:#}")))
 }

@@ -19,10 +19,10 @@ struct Entrance {
 }
 
 /// For each service, in the order of [`Service::ALL`].
-pub struct Entrances([Option<Entrance>; 2]);
+pub(crate) struct Entrances([Option<Entrance>; 2]);
 
 impl Entrances {
-    pub fn find(daemon: &StatusPage, node: &Node) -> (Self, Vec<Finding>) {
+    pub(crate) fn find(daemon: &StatusPage, node: &Node) -> (Self, Vec<Finding>) {
         let results = Service::ALL.map(|service| match find(daemon, node, service) {
             Ok((entrance, text)) => (Some(entrance), prove(daemon, entrance.path, &text)),
             Err(finding) => (None, finding),
@@ -31,20 +31,20 @@ impl Entrances {
         (entrances, results.map(|(_, finding)| finding).into())
     }
 
-    pub fn listener(&self, service: Service) -> Option<usize> {
+    pub(crate) fn listener(&self, service: Service) -> Option<usize> {
         Some(self.0[service as usize]?.listener)
     }
 
-    pub fn path(&self, service: Service) -> Option<Path> {
+    pub(crate) fn path(&self, service: Service) -> Option<Path> {
         Some(self.0[service as usize]?.path)
     }
 
     /// Whether gossip has the daemon's address, and so not the validator's own.
-    pub fn is_advertised(&self, service: Service) -> bool {
+    pub(crate) fn is_advertised(&self, service: Service) -> bool {
         self.0[service as usize].is_some_and(|entrance| entrance.is_advertised)
     }
 
-    pub fn has_any(&self) -> bool {
+    pub(crate) fn has_any(&self) -> bool {
         self.0.iter().any(Option::is_some)
     }
 }
