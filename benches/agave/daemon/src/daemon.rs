@@ -11,6 +11,7 @@ use std::{fs, thread};
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
+use sigverify_agave_quic::harness::{Metrics, http_get};
 use sigverify_host::CpuSet;
 
 use crate::report::Row;
@@ -19,6 +20,7 @@ use crate::report::Row;
 #[derive(Clone, Deserialize)]
 pub struct Started {
     listen: String,
+    metrics: String,
     pub backend: String,
     pub io: String,
     pub layout: String,
@@ -108,6 +110,11 @@ impl Daemon {
             started,
             child,
         })
+    }
+
+    pub fn metrics(&self) -> anyhow::Result<Metrics> {
+        let page = http_get(&self.started.metrics, "/metrics", "1.0");
+        Ok(Metrics::parse(&page.context("the daemon has died")?.body))
     }
 
     /// A memory figure from `/proc/PID/status`, in MiB.

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 pub struct Metrics(HashMap<String, f64>);
 
 impl Metrics {
-    pub(super) fn parse(body: &str) -> Self {
+    pub fn parse(body: &str) -> Self {
         let samples = body
             .lines()
             .filter_map(|line| line.strip_prefix("sigverify_")?.rsplit_once(' '));

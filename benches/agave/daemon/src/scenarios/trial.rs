@@ -30,7 +30,7 @@ pub fn slices(workload: &Workload) -> impl Iterator<Item = Range<usize>> {
 }
 
 pub struct Trial<'a> {
-    daemon: Daemon,
+    pub daemon: Daemon,
     placement: &'a Placement,
     sender: Sender,
     sink: Sink<'a>,
