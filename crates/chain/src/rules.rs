@@ -150,6 +150,12 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The keyed hash of a transaction's payer, unless that may lack the fee.
+    #[inline]
+    pub fn funded_payer(&self, needs: &Needs) -> Option<u64> {
+        self.check_payer(needs).is_ok().then_some(needs.payer)
+    }
+
     /// Counts a transaction against its payer and its nonce. Its signatures must
     /// have been verified, or a forger could use up a victim's balance.
     ///

@@ -60,7 +60,9 @@ impl<'a> Charger<'a> {
             && matches!(meta.chain.grounds, Grounds::Good | Grounds::Unknown)
             && view.doubt(&needs, reason).is_none()
         {
-            let claim = self.doubtful_rate.claim(meta.source, false, self.now);
+            let claim = self
+                .doubtful_rate
+                .claim(meta.source, false, || None, self.now);
             if !self.doubtful_rate.try_acquire(claim, self.now) {
                 return Err(reason);
             }

@@ -16,13 +16,20 @@ use crate::rules::rate;
 const LIGHT_PARTS: u32 = 2000;
 const LIGHT_BURST: u32 = 16;
 
-/// The number is how many thirds of the burst it may use.
+/// How many 32nds of the burst a transaction may use. A light sender gets more than a heavy one,
+/// by one for each token that is left of its own burst.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Claim {
-    Heavy = 1,
-    Light = 2,
+pub(crate) struct Claim(u32);
+
+impl Claim {
+    const HEAVY: Self = Self(4);
+
+    /// A light sender with a light payer that is known to have the fee. New addresses are
+    /// free and funded payers are not, so this outranks a flood from any number of addresses.
+    const FUNDED: Self = Self(28);
+
     /// If samples had to compete, a record would show only those who won.
-    Sample = 3,
+    pub(crate) const SAMPLE: Self = Self(32);
 }
 
 pub(crate) struct DoubtfulRate {
@@ -54,29 +61,40 @@ impl DoubtfulRate {
         NonZeroU32::new(self.per_second.load(Relaxed)).map(rate)
     }
 
-    /// Counts one more doubtful transaction of a sender's.
+    /// Counts one more doubtful transaction of a sender's. `funded_payer` gives the keyed
+    /// hash of its payer, if that is known to have the fee.
     #[inline]
-    pub(crate) fn claim(&self, source: Source, is_sample: bool, now: Nanos) -> Claim {
+    pub(crate) fn claim(
+        &self,
+        source: Source,
+        is_sample: bool,
+        funded_payer: impl FnOnce() -> Option<u64>,
+        now: Nanos,
+    ) -> Claim {
         let Some(whole) = self.rate() else {
-            return Claim::Sample;
+            return Claim::SAMPLE;
         };
         let light = Rate::new(whole.interval() * LIGHT_PARTS, LIGHT_BURST);
         // Samples are mostly of the flood, so they must leave half of the rate.
         let half = Rate::new(whole.interval() * 2, whole.burst() / 6);
-        let is_light = self.senders.get(source.key).try_acquire(light, now);
+        let own = self.senders.get(source.key);
+        let tokens = own.available(light, now);
+        let is_light = |payer| self.senders.get(payer).try_acquire(light, now);
+        let is_funded = own.try_acquire(light, now) && funded_payer().is_some_and(is_light);
         if is_sample && self.samples.try_acquire(half, now) {
-            Claim::Sample
-        } else if is_light {
-            Claim::Light
+            Claim::SAMPLE
+        } else if is_funded {
+            Claim::FUNDED
         } else {
-            Claim::Heavy
+            Claim(Claim::HEAVY.0 + tokens)
         }
     }
 
     #[inline]
     pub(crate) fn try_acquire(&self, claim: Claim, now: Nanos) -> bool {
         self.rate().is_none_or(|whole| {
-            let part = Rate::new(whole.interval(), whole.burst() / 3 * claim as u32);
+            let burst = u64::from(whole.burst()) * u64::from(claim.0) / 32;
+            let part = Rate::new(whole.interval(), burst as u32);
             self.all.try_acquire(part, now)
         })
     }

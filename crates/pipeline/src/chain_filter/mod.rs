@@ -83,7 +83,12 @@ impl ChainFilter {
         let sample = doubt.filter(|_| is_sample);
         // Every doubt counts, so that a flooder is already heavy when its record turns bad.
         let rate = &self.rules.doubtful_rate;
-        let claim = rate.claim(source, is_sample, now);
+        let claim = rate.claim(
+            source,
+            is_sample,
+            || doubt.and_then(|_| view.funded_payer(&needs)),
+            now,
+        );
         if doubt.is_some() && !is_suspect && !view.lacks_leader_slot() {
             self.counters.chain(ChainAction::Cleared, reason);
             return Ok(passes(Grounds::Unknown, sample));
@@ -91,7 +96,7 @@ impl ChainFilter {
 
         if rate.try_acquire(claim, now) {
             self.counters.chain(ChainAction::Passed, reason);
-            let sample = sample.filter(|_| claim == Claim::Sample);
+            let sample = sample.filter(|_| claim == Claim::SAMPLE);
             return Ok(ChainVerdict {
                 sample,
                 ..Grounds::Rate(reason).into()

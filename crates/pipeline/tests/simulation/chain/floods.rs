@@ -246,6 +246,42 @@ fn a_light_stranger_gets_through_a_flood_from_500_addresses_and_all_do_when_it_e
 }
 
 #[test]
+fn a_stranger_s_known_payer_and_newest_hash_outrank_a_flood_from_any_number_of_addresses() {
+    for addresses in [500, 65_536] {
+        let (mut own, mut random) = (ChainRig::for_floods(1, Shreds::Current), Rng::with_seed(0));
+        own.run(8, |own, tick| {
+            own.flood(Spam::UnknownHashes, addresses, false, &mut random);
+            own.flood(Spam::NewPayers, addresses, false, &mut random);
+            if tick % 4 == 0 {
+                let payer = key(FUNDED, u64::MAX - u64::from(tick));
+                own.chain.set_account(&payer, &balance(RICH), own.now());
+                let transfer = own.transfer(payer, own.node.blockhash(0, own.now()));
+                own.send(&to(HONEST, transfer), 100_000 + tick);
+            }
+        });
+        assert_eq!(own.forwarded(HONEST).len(), 400, "{addresses}");
+    }
+}
+
+#[test]
+fn a_stranger_who_has_asked_for_less_outranks_a_flood_that_is_still_light() {
+    let mut own = ChainRig::for_floods(1, Shreds::Current);
+    own.rig.set_rules(doubtful_rate(200));
+    // Each of 500 addresses sends four a second.
+    own.run(5, |own, tick| {
+        for number in 10 * tick..10 * (tick + 1) {
+            let transfer = own.spam(Spam::NewPayers);
+            own.send(&transfer, 2000 + number % 500);
+        }
+        if tick >= 3 * TICKS_PER_SECOND / 2 && tick % 10 == 0 {
+            own.send_first_time_payer(HONEST, 1000 + tick);
+        }
+    });
+    assert!(own.rig.totals()[Outcome::Refused] > 5000);
+    assert_eq!(own.forwarded(HONEST).len(), 70);
+}
+
+#[test]
 fn a_flood_of_keys_and_hashes_allocates_nothing_and_stays_within_the_bound() {
     let all = allocation_counter::measure(|| {
         drop(ChainRig::with_config(
