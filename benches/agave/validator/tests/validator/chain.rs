@@ -75,7 +75,7 @@ fn the_minimal_api_tells_funded_payers_from_others() {
     let mut sent = 0;
     // Whether a transaction of this payer is doubted for that reason.
     let mut is_doubted = |payer: &Keypair, reason| {
-        let doubts = || (daemon.metrics()).labelled("doubtful_packets_total", &[reason, "passed"]);
+        let doubts = || (daemon.metrics()).labelled("doubtful_packets_total", &[reason]);
         let before = doubts();
         sender.send(&[payment(payer, blockhash, |_| {})]);
         sent += 1;
@@ -128,7 +128,10 @@ fn real_payers_land_through_spam(
     daemon: &Daemon,
     stale: [u8; 32],
 ) -> Vec<Vec<u8>> {
-    let (received, start) = (validator.packets_received(), Instant::now());
+    let (received, forwarded) = (
+        validator.packets_received(),
+        daemon.metrics().outcome("forwarded"),
+    );
     let (recent, expired) = (recent_blockhash(), Arc::new(Mutex::new(Vec::new())));
     let spammers = Sender::crowd(TPU, SPAMMERS);
     let flood = |(number, spammer): (usize, &Sender)| {
@@ -147,10 +150,14 @@ fn real_payers_land_through_spam(
     let refused = |reason| (daemon.metrics()).labelled("refused_packets_total", &[reason]);
     wait_for("all spammers, and each kind to be refused", || {
         sleep(Duration::from_millis(200));
-        let reasons = ["expired_blockhash", "unknown_blockhash", "unfunded_payer"];
+        let reasons = ["expired_blockhash", "unknown_blockhash", "unknown_payer"];
         let is_full = floods.iter().all(|flood| flood.written() > 0);
         (is_full && reasons.into_iter().all(|reason| refused(reason) > 100)).then_some(())
     });
+    // Spam passes until the strangers' record has turned bad, so the count starts now.
+    let written = || -> u64 { floods.iter().map(|flood| flood.written()).sum() };
+    let (start, written_before) = (Instant::now(), written());
+    let opening = (daemon.metrics().outcome("forwarded") - forwarded) as u64;
 
     let (honest, new_payer) = (Sender::new(TPU, HONEST), keypair(NEW_PAYER));
     let funds = [funding(validator, &new_payer)];
@@ -167,11 +174,11 @@ fn real_payers_land_through_spam(
     assert_lands(&honest, &real);
     sleep(seconds(3));
 
-    let offered: u64 = floods.iter().map(|flood| flood.written()).sum();
+    let offered = written() - written_before;
     drop(floods);
-    // The rate has a burst of a third of a second, and the last spam waits for one more.
-    let allowed = ((start.elapsed().as_secs_f64() + 1.5) * DOUBTFUL_RATE as f64) as u64;
-    let reached = validator.packets_received() - received;
+    // The rate has a burst of a third of a second, and the last spam is still on its way.
+    let allowed = ((start.elapsed().as_secs_f64() + 1.0) * DOUBTFUL_RATE as f64) as u64;
+    let reached = validator.packets_received() - received - opening;
     println!("{reached} of {offered} reached the validator, and the rate allows {allowed}");
     assert!(reached <= allowed && offered > 3 * allowed);
     std::mem::take(&mut expired.lock().unwrap())
