@@ -7,6 +7,7 @@ mod manual;
 mod patched;
 mod restarts;
 mod shares;
+mod spam;
 mod stake;
 
 use std::fs;
