@@ -24,7 +24,7 @@ use polymur_hash::PolymurHash;
 pub use accounts::{Account, NonceState};
 pub use lookups::Lookups;
 pub use reason::{Doubt, Reason};
-pub use rules::{Needs, View};
+pub use rules::{Fee, Needs, View};
 pub use sample::{Finding, Sample};
 pub use snapshot::{Blockhashes, Rule, Snapshot};
 
@@ -88,10 +88,10 @@ impl Chain {
         View::new(self, now)
     }
 
-    /// Starts to fetch into the cache what [`View::charge`] will write for a transaction.
+    /// Starts to fetch into the cache what [`View::try_charge`] will write for a transaction.
     #[inline]
-    pub fn prefetch(&self, payer: &[u8; 32], fingerprint: u64) {
-        self.accounts.prefetch(self.hash(payer));
+    pub fn prefetch(&self, fee: Fee, fingerprint: u64) {
+        self.accounts.prefetch(fee.payer);
         self.charged.prefetch(fingerprint);
     }
 

@@ -1,5 +1,6 @@
 //! The rules: from a transaction and the chain's state to good, doubtful or unable to land.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use arc_swap::Guard;
@@ -41,6 +42,14 @@ pub(crate) struct NonceNeed {
     /// The hash of the account, the value and the authority.
     hash: u64,
     priority: u64,
+}
+
+/// All that is left to do for a good transaction without a nonce, once it is verified. It is
+/// small enough to travel with the packet, which spares a second reading of the transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct Fee {
+    pub(crate) payer: u64,
+    lamports: NonZeroU32,
 }
 
 /// The rules at one moment.
@@ -165,10 +174,9 @@ impl<'a> View<'a> {
     pub fn charge(&self, needs: &Needs) {
         if self.is_on(Rule::Blockhash)
             && self.check_lifetime(needs).is_ok()
-            && self.chain.charged.insert(needs.fingerprint)
             && let Some(payer) = self.chain.accounts.get(needs.payer)
         {
-            payer.add_fee(needs.fee);
+            self.count_fee(payer, needs.fee, needs.fingerprint);
         }
         if let Some(nonce) = self.nonce_in_use(needs)
             && self.is_highest(nonce)
@@ -177,6 +185,38 @@ impl<'a> View<'a> {
                 .variants
                 .record(nonce.hash, nonce.priority, self.now);
             self.chain.charged.insert(as_variant(needs.fingerprint));
+        }
+    }
+
+    /// For a transaction that has passed [`Self::check`]. `None` if it needs all of [`Self::charge`].
+    #[inline]
+    pub fn fee(&self, needs: &Needs) -> Option<Fee> {
+        let lamports = NonZeroU32::new(needs.fee.try_into().ok()?)?;
+        let is_plain = needs.nonce.is_none() && self.is_on(Rule::Blockhash);
+        is_plain.then_some(Fee {
+            payer: needs.payer,
+            lamports,
+        })
+    }
+
+    /// Charges a verified transaction's fee, and says so. It does nothing if the payer can no
+    /// longer afford it, or should be looked up again.
+    #[inline]
+    pub fn try_charge(&self, fee: Fee, fingerprint: u64) -> bool {
+        let lamports = fee.lamports.get().into();
+        let payer = self.chain.accounts.get(fee.payer).filter(|payer| {
+            self.check_funds(payer, lamports).is_ok()
+                && !payer.is_older_than(PAYER_REFRESH, self.now)
+        });
+        payer
+            .inspect(|payer| self.count_fee(payer, lamports, fingerprint))
+            .is_some()
+    }
+
+    #[inline]
+    fn count_fee(&self, payer: &Entry, lamports: u64, fingerprint: u64) {
+        if self.chain.charged.insert(fingerprint) {
+            payer.add_fee(lamports);
         }
     }
 
@@ -287,15 +327,19 @@ impl<'a> View<'a> {
             return Ok(());
         }
         let payer = self.chain.accounts.get(needs.payer);
-        let payer = payer.ok_or(Reason::UnknownPayer)?;
+        self.check_funds(payer.ok_or(Reason::UnknownPayer)?, needs.fee)
+    }
+
+    #[inline]
+    fn check_funds(&self, payer: &Entry, fee: u64) -> Result<(), Reason> {
         let lamports = payer.lamports();
         let can_pay = |fees| {
             let left = lamports.checked_sub(fees);
             left.is_some_and(|left| left == 0 || left >= self.snapshot.rent_minimum)
         };
-        if !can_pay(needs.fee) {
+        if !can_pay(fee) {
             Err(Reason::UnfundedPayer)
-        } else if !can_pay(needs.fee.saturating_add(payer.pending_fees())) {
+        } else if !can_pay(fee.saturating_add(payer.pending_fees())) {
             Err(Reason::OverdrawnPayer)
         } else {
             Ok(())

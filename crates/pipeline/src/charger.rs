@@ -21,11 +21,9 @@ impl<'a> Charger<'a> {
     /// Each charge takes an atomic instruction, so without prefetching the batch's cache
     /// misses would come one at a time.
     pub(crate) fn new(rules: &'a ChainRules, batch: &Batch, now: Nanos) -> Self {
-        for (bytes, meta) in batch.packets.iter() {
-            if let Ok(layout) = meta.layout
-                && let Some(payer) = layout.view(bytes).signers().first()
-            {
-                rules.chain.prefetch(payer, meta.fingerprint.0);
+        for (_, meta) in batch.packets.iter() {
+            if let Some(fee) = meta.chain.fee {
+                rules.chain.prefetch(fee, meta.fingerprint.0);
             }
         }
         Self {
@@ -46,6 +44,13 @@ impl<'a> Charger<'a> {
         meta: &Meta,
         counters: &Counters,
     ) -> Result<(), Reason> {
+        if meta
+            .chain
+            .fee
+            .is_some_and(|fee| self.view.try_charge(fee, meta.fingerprint.0))
+        {
+            return Ok(());
+        }
         if let Grounds::WouldRefuse(reason) = meta.chain.grounds {
             return Err(reason);
         }

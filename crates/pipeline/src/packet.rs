@@ -1,7 +1,7 @@
 //! What travels with a packet's bytes from its arrival to its verdict.
 
 use sigverify_base::{Nanos, Source};
-use sigverify_chain::{Doubt, Reason};
+use sigverify_chain::{Doubt, Fee, Reason};
 use sigverify_transaction::{Layout, Malformed};
 
 use crate::activity::Trace;
@@ -59,6 +59,7 @@ pub(crate) struct ChainVerdict {
     pub is_paying: bool,
     /// If it verifies, it is followed as a sample of this doubt.
     pub sample: Option<Doubt>,
+    pub fee: Option<Fee>,
 }
 
 impl From<Grounds> for ChainVerdict {
@@ -68,6 +69,7 @@ impl From<Grounds> for ChainVerdict {
             grounds,
             is_paying: false,
             sample: None,
+            fee: None,
         }
     }
 }

@@ -59,10 +59,17 @@ impl ChainFilter {
             grounds,
             is_paying: !view.is_minimal() && !meta.forward_invalid,
             sample,
+            fee: None,
         };
         let needs = view.needs(&transaction.body(), meta.fingerprint.0)?;
         let reason = match view.check(&needs) {
-            Ok(()) if view.is_on(Rule::Payer) => return Ok(passes(Grounds::Good, None)),
+            Ok(()) if view.is_on(Rule::Payer) => {
+                let fee = view.fee(&needs);
+                return Ok(ChainVerdict {
+                    fee,
+                    ..passes(Grounds::Good, None)
+                });
+            }
             Ok(()) => return Ok(passes(Grounds::Unknown, None)),
             Err(reason) if reason.is_certain() => return Err(reason),
             Err(reason) => reason,
