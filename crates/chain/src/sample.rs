@@ -1,8 +1,7 @@
 //! Following one doubtful transaction until it is clear how its doubt turned out.
 //!
 //! A sample counts as bad only on evidence: the node has caught up with the time at which the
-//! transaction arrived, and still lacks what it needs. Whatever else happens, such as a failed
-//! look-up or a node that is far behind, it counts as not bad.
+//! transaction arrived, and still lacks what it needs.
 
 use sigverify_transaction::Body;
 
@@ -29,8 +28,10 @@ const SEEN_WITHIN: Nanos = SECOND;
 pub enum Finding {
     /// The transaction could not land.
     Bad,
-    /// It could, or that cannot be told.
+    /// It could, or its account changed as if it had.
     NotBad,
+    /// The node answered too late or not at all, which happens to good and bad ones alike.
+    Unclear,
     /// It could, though the node lacked its blockhash while it claimed to be current.
     NodeWasBehind,
 }
@@ -173,7 +174,11 @@ impl Sample {
                 let is_late =
                     entry.is_as_new_as(time + SEEN_WITHIN) || view.now > time + 2 * SEEN_WITHIN;
                 let has_changed = entry.has_changed_after(self.arrived + LANDING_TIME);
-                return Some(Finding::bad_if(!is_late && !has_changed));
+                return Some(if is_late {
+                    Finding::Unclear
+                } else {
+                    Finding::bad_if(!has_changed)
+                });
             }
             _ if !has_caught_up(view, time) => return None,
             _ => {}
@@ -184,7 +189,7 @@ impl Sample {
         let has_failed = self
             .asked
             .is_some_and(|asked| view.now > asked + LOOKUP_TIMEOUT);
-        has_failed.then_some(Finding::NotBad)
+        has_failed.then_some(Finding::Unclear)
     }
 }
 

@@ -14,6 +14,10 @@ const NEARLY_ALL: u32 = 16;
 /// A record is forgotten when its sender has raised no such doubt for this long.
 const RECORD_LIFETIME: Nanos = 30 * SECOND;
 
+/// Unclear findings are left out for this long after a clear one, or each skipped slot would let
+/// a flood through. Then they count as not bad, so that a node in trouble holds nobody back.
+const UNCLEAR_FOR: Nanos = 4 * SECOND;
+
 const MAX_RECORDS: usize = 7168;
 
 /// A record's count of doubts is halved this often.
@@ -46,6 +50,7 @@ struct Record {
     doubts: u32,
     /// The half-life in which the last doubt came.
     period: u64,
+    last_clear_finding: Nanos,
 }
 
 impl Record {
@@ -53,8 +58,13 @@ impl Record {
         self.findings >= FEWEST_FINDINGS && self.not_bad.count_ones() * NEARLY_ALL <= self.findings
     }
 
-    fn add(&mut self, is_bad: bool) {
-        self.not_bad = self.not_bad << 1 | u64::from(!is_bad);
+    fn add(&mut self, finding: Finding, now: Nanos) {
+        if finding != Finding::Unclear {
+            self.last_clear_finding = now;
+        } else if now < self.last_clear_finding + UNCLEAR_FOR {
+            return;
+        }
+        self.not_bad = self.not_bad << 1 | u64::from(finding != Finding::Bad);
         self.findings = (self.findings + 1).min(u64::BITS);
     }
 }
@@ -141,7 +151,7 @@ impl Records {
                 };
                 was_misled |= finding == Finding::NodeWasBehind;
                 if let Some(record) = records.get_mut(&(*owner, sample.doubt())) {
-                    record.add(finding == Finding::Bad);
+                    record.add(finding, now);
                 }
                 false
             });

@@ -193,6 +193,23 @@ fn a_crowd_of_first_time_payers_passes_beside_each_flood() {
 }
 
 #[test]
+fn skipped_slots_let_no_flood_through_but_a_node_that_keeps_failing_holds_nobody_back() {
+    let (mut own, mut random) = (ChainRig::for_floods(1, Shreds::Late), Rng::with_seed(0));
+    let start = own.now();
+    own.run(9, |own, tick| {
+        own.node.is_stalled = (600..920).contains(&tick);
+        own.flood(Spam::NewPayers, 500, false, &mut random);
+    });
+    assert!(own.most_spam_a_second(start + 2 * SECOND) <= 2 * RATE as usize);
+
+    own.node.answers_lookups = false;
+    own.run(7, |own, _| own.send_first_time_payer(0x50, 5000));
+    (0..5000).for_each(|_| own.send_first_time_payer(HONEST, 9000));
+    own.rig.drain();
+    assert_eq!(own.forwarded(HONEST).len(), 5000);
+}
+
+#[test]
 fn one_good_transaction_buys_an_address_nothing() {
     let (mut own, mut random) = (ChainRig::for_floods(1, Shreds::Current), Rng::with_seed(0));
     (0..256).for_each(|number| own.send_good(FIRST_SPAMMER + number));
