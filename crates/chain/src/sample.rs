@@ -28,7 +28,9 @@ const SEEN_WITHIN: Nanos = SECOND;
 pub enum Finding {
     /// The transaction could not land.
     Bad,
-    /// It could, or its account changed as if it had.
+    /// It could.
+    Good,
+    /// There is a sign that it could, such as a change in its account.
     NotBad,
     /// The node answered too late or not at all, which happens to good and bad ones alike.
     Unclear,
@@ -143,9 +145,12 @@ impl Sample {
     }
 
     fn weigh_payer(&mut self, view: &View, valid_at: Nanos) -> Option<Finding> {
+        if view.check_payer(&self.needs).is_ok() {
+            return Some(Finding::Good);
+        }
         // A node that shows the lifetime this late was behind, and may since have jumped past
         // the time in which the payer was funded.
-        if view.check_payer(&self.needs).is_ok() || valid_at > self.arrived + SEEN_WITHIN {
+        if valid_at > self.arrived + SEEN_WITHIN {
             return Some(Finding::NotBad);
         }
         // If the node hides its lag, that it has the transaction's block is the best sign of it.

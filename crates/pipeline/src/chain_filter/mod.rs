@@ -130,19 +130,22 @@ impl ChainFilter {
             if let (Some(doubt), true, Ok(layout)) = (meta.chain.sample, valid, meta.layout) {
                 let (view, body) = (self.rules.chain.view(now), layout.view(bytes).body());
                 let owner = self.owner(meta.source, now);
-                self.records.follow(owner, doubt, now, |is_patient| {
-                    let needs = view.needs(&body, meta.fingerprint.0).ok()?;
-                    // Stake already bounds what a staked sender may send, so there is no hurry.
-                    let is_patient = is_patient || meta.source.is_staked();
-                    Sample::begin(&view, (&body, needs), doubt, meta.arrived, is_patient)
-                });
+                self.records
+                    .follow(owner, meta.source.key, doubt, now, |is_patient| {
+                        let needs = view.needs(&body, meta.fingerprint.0).ok()?;
+                        // Stake already bounds what a staked sender may send, so there is no hurry.
+                        let is_patient = is_patient || meta.source.is_staked();
+                        Sample::begin(&view, (&body, needs), doubt, meta.arrived, is_patient)
+                    });
             }
         }
     }
 
     pub(crate) fn settle_samples(&mut self, now: Nanos) {
         if self.records.is_due(now) {
-            self.records.settle(&self.rules.chain.view(now), now);
+            // A relayer may send nothing but fresh blockhashes and first-time payers.
+            let earn = |key| _ = self.shared.established.record(key, 1, u8::MAX, now);
+            self.records.settle(&self.rules.chain.view(now), now, earn);
         }
     }
 }

@@ -79,7 +79,8 @@ pub(super) struct Judgement {
 /// One intake's records.
 pub(super) struct Records {
     records: HashMap<(Owner, Doubt), Record>,
-    samples: [Vec<(Owner, Sample)>; Doubt::COUNT],
+    /// Each with the key of its source.
+    samples: [Vec<(Owner, u64, Sample)>; Doubt::COUNT],
     next_settling: Nanos,
     distrusts_node_until: Nanos,
     random: fastrand::Rng,
@@ -89,7 +90,7 @@ impl Records {
     /// With twice the room that it needs, the map never has to grow to be rid of removed entries.
     pub(super) const MEMORY: usize =
         2 * MAX_RECORDS / 7 * 8 * (size_of::<((Owner, Doubt), Record)>() + 1)
-            + Doubt::COUNT * MAX_SAMPLES * size_of::<(Owner, Sample)>();
+            + Doubt::COUNT * MAX_SAMPLES * size_of::<(Owner, u64, Sample)>();
 
     /// `seed` must be secret.
     pub(super) fn new(seed: u64) -> Self {
@@ -124,6 +125,7 @@ impl Records {
     pub(super) fn follow(
         &mut self,
         owner: Owner,
+        key: u64,
         doubt: Doubt,
         now: Nanos,
         begin: impl FnOnce(bool) -> Option<Sample>,
@@ -132,7 +134,7 @@ impl Records {
         if samples.len() < MAX_SAMPLES {
             let tests_node = doubt == Doubt::Blockhash && self.random.u32(..TESTS_NODE) == 0;
             let sample = begin(tests_node || now < self.distrusts_node_until);
-            samples.extend(sample.map(|sample| (owner, sample)));
+            samples.extend(sample.map(|sample| (owner, key, sample)));
         }
     }
 
@@ -140,15 +142,19 @@ impl Records {
         now >= self.next_settling
     }
 
-    /// Adds the samples that are settled to their records, and forgets idle records.
-    pub(super) fn settle(&mut self, view: &View, now: Nanos) {
+    /// Adds the samples that are settled to their records, and forgets idle records. `on_good` gets
+    /// the source key of each stranger whose sample was good.
+    pub(super) fn settle(&mut self, view: &View, now: Nanos, mut on_good: impl FnMut(u64)) {
         self.next_settling = now + SETTLE_INTERVAL;
         let (records, mut was_misled) = (&mut self.records, false);
         for samples in &mut self.samples {
-            samples.retain_mut(|(owner, sample)| {
+            samples.retain_mut(|(owner, key, sample)| {
                 let Some(finding) = sample.settle(view) else {
                     return true;
                 };
+                if finding == Finding::Good && owner.is_none() {
+                    on_good(*key);
+                }
                 was_misled |= finding == Finding::NodeWasBehind;
                 if let Some(record) = records.get_mut(&(*owner, sample.doubt())) {
                     record.add(finding, now);

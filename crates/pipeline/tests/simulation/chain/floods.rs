@@ -198,7 +198,11 @@ fn skipped_slots_let_no_flood_through_but_a_node_that_keeps_failing_holds_nobody
     let start = own.now();
     own.run(9, |own, tick| {
         own.node.is_stalled = (600..920).contains(&tick);
-        own.flood(Spam::NewPayers, 500, false, &mut random);
+        for _ in 0..SPAM_PER_TICK {
+            let (payer, hash) = (own.new_key(MISSING), own.node.blockhash(20, own.now()));
+            let transfer = to(SPAM, own.transfer(payer, hash));
+            own.send(&transfer, FIRST_SPAMMER + random.u32(..500));
+        }
     });
     assert!(own.most_spam_a_second(start + 2 * SECOND) <= 2 * RATE as usize);
 
@@ -207,6 +211,18 @@ fn skipped_slots_let_no_flood_through_but_a_node_that_keeps_failing_holds_nobody
     (0..5000).for_each(|_| own.send_first_time_payer(HONEST, 9000));
     own.rig.drain();
     assert_eq!(own.forwarded(HONEST).len(), 5000);
+}
+
+#[test]
+fn doubts_that_turn_out_well_earn_a_relayer_its_own_record() {
+    let (mut own, mut random) = (ChainRig::for_floods(1, Shreds::Current), Rng::with_seed(0));
+    (0..40).for_each(|_| own.send_first_time_payer(0x50, 2));
+    own.run(2, |_, _| {});
+    own.run(4, |own, _| {
+        own.flood(Spam::NewPayers, 500, false, &mut random);
+        own.send_first_time_payer(HONEST, 2);
+    });
+    assert_eq!(own.forwarded(HONEST).len(), 800);
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn without_a_leader_slot_all_share_the_rate_and_a_relayer_keeps_its_standing() {
     own.node.is_leader_slot_near = Some(false);
     own.run(1, |_, _| {});
     own.run(4, |own, _| {
-        let payer = own.new_key(FUNDED);
+        let payer = own.new_key(0xe0);
         let transfer = own.recent(payer);
         own.send(&transfer, 2);
         (0..2).for_each(|_| own.send_good(1));
