@@ -217,7 +217,7 @@ impl Intake {
                 Err(reason) if forward_invalid => Grounds::WouldRefuse(reason).into(),
                 Err(reason) => return self.refuse_by_chain(reason, arrival, trace, now),
             };
-            meta.chain.is_paying &= self.senders.has_unstaked_rate(arrival);
+            meta.chain.is_paying = meta.chain.is_paying && self.senders.has_unstaked_rate(arrival);
         }
         self.queue.push(arrival, meta, account, now);
     }
@@ -268,15 +268,18 @@ impl Intake {
     }
 
     fn refuse(&self, reason: RefusalReason, arrival: &Arrival, trace: Trace, now: Nanos) {
-        self.queue.recorder.end(&trace, Outcome::Refused, now);
-        self.queue.observe_arrival(Outcome::Refused, arrival, now);
+        self.record_refusal(arrival, trace, now);
         self.counters.end_refused(reason);
     }
 
     fn refuse_by_chain(&self, reason: Reason, arrival: &Arrival, trace: Trace, now: Nanos) {
+        self.record_refusal(arrival, trace, now);
+        self.counters.end_refused_by_chain(reason);
+    }
+
+    fn record_refusal(&self, arrival: &Arrival, trace: Trace, now: Nanos) {
         self.queue.recorder.end(&trace, Outcome::Refused, now);
         self.queue.observe_arrival(Outcome::Refused, arrival, now);
-        self.counters.end_refused_by_chain(reason);
     }
 
     fn malformed(&self, reason: Malformed, arrival: &Arrival, trace: Trace, now: Nanos) {
