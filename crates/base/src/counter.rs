@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub struct Counter(AtomicU64);
 
 impl Counter {
-    /// Adds to the value.
+    /// Adds to the value. If that wraps, Prometheus sees a counter that was reset.
     #[inline]
     pub fn add(&self, amount: u64) {
-        self.set(self.get() + amount);
+        self.set(self.get().wrapping_add(amount));
     }
 
     /// Replaces the value.

@@ -15,6 +15,6 @@ pub use account::Account;
 pub use address::SourceAddress;
 pub use counter::{Counter, Metric};
 pub use rate::{Rate, RateLimiter};
-pub use scheduler::{Scheduler, Source};
+pub use scheduler::{Backing, Rank, Scheduler, Source};
 pub use send_status::SendStatus;
 pub use time::{Clock, Nanos, SECOND, nanos};

@@ -105,6 +105,12 @@ impl Feed {
         result
     }
 
+    /// The first slot of the window that the validator was leading at the last poll. The validator
+    /// is [`Settings::leader`], or else the node. It waits for a poll that is under way.
+    pub fn leader_window(&self) -> Option<u64> {
+        lock(&self.tip).leader_window()
+    }
+
     /// The most keys for one [`Self::look_up`], as far as the node has shown.
     pub fn keys_per_lookup(&self) -> usize {
         if self.is_minimal.load(Relaxed) {

@@ -30,7 +30,7 @@ const CHECK_SLOTS: u64 = 100;
 pub(crate) struct Tip {
     genesis_hash: Option<[u8; 32]>,
     reference: Option<Node>,
-    leader: Option<LeaderSchedule>,
+    leader: LeaderSchedule,
     history: History,
     processed: Progress,
     shreds: Progress,
@@ -50,7 +50,7 @@ impl Tip {
         Self {
             genesis_hash: settings.genesis_hash,
             reference: settings.reference.clone().map(Node::new),
-            leader: settings.leader.map(LeaderSchedule::new),
+            leader: LeaderSchedule::new(settings.leader),
             ..Self::default()
         }
     }
@@ -58,6 +58,11 @@ impl Tip {
     /// The slot of the last snapshot.
     pub(crate) fn slot(&self) -> u64 {
         self.processed.highest().map_or(0, |(slot, _)| slot)
+    }
+
+    /// The first slot of the leader window in which the next block is being made.
+    pub(crate) fn leader_window(&self) -> Option<u64> {
+        self.leader.window(self.slot().saturating_add(1))
     }
 
     /// After a failure or a stale reply, the last snapshot stays until it lapses.
@@ -136,14 +141,13 @@ impl Tip {
 
     /// The answer must hold until the snapshot lapses, since no later poll may succeed.
     fn is_leader_slot_near(&self, shows_lag: bool) -> Option<bool> {
-        let leader = self.leader.as_ref()?;
         // A node that lags unseen would throttle the validator just while it leads.
-        if !(shows_lag || leader.is_own) || self.lag().is_some() {
+        if !(shows_lag || self.leader.is_own()) || self.lag().is_some() {
             return None;
         }
         let [replayed, received] = [&self.processed, &self.shreds]
             .map(|progress| progress.slot_at(self.valid_until, self.slot_time()));
-        leader.is_near(self.slot(), replayed.max(received)?)
+        self.leader.is_near(self.slot(), replayed.max(received)?)
     }
 
     fn lag(&self) -> Option<Problem> {
@@ -167,9 +171,7 @@ impl Tip {
         if let Ok(minimum) = node.rent_minimum() {
             self.rent_minimum = minimum.unwrap_or(0);
         }
-        if let Some(leader) = &mut self.leader {
-            let _ = leader.update(node, slot);
-        }
+        let _ = self.leader.update(node, slot);
     }
 
     fn read_shred_slot(&mut self, node: &Node, retries: bool) -> Option<u64> {

@@ -20,6 +20,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
 use polymur_hash::PolymurHash;
+use sigverify_base::{Nanos, SECOND};
 
 pub use accounts::{Account, NonceState};
 pub use lookups::Lookups;
@@ -27,11 +28,6 @@ pub use reason::{Doubt, Reason};
 pub use rules::{Fee, Needs, View};
 pub use sample::{Finding, Sample};
 pub use snapshot::{Blockhashes, Rule, Snapshot};
-
-/// Nanoseconds on the clock that the feed and the packet threads share.
-type Nanos = u64;
-
-const SECOND: Nanos = 1_000_000_000;
 
 /// The tables keep times in units of about 17 ms, which take two years to wrap in 32 bits.
 fn tick(time: Nanos) -> u32 {

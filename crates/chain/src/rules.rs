@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use arc_swap::Guard;
+use sigverify_base::Backing;
 use sigverify_transaction::Body;
 
 use crate::accounts::Entry;
@@ -50,6 +51,14 @@ pub(crate) struct NonceNeed {
 pub struct Fee {
     pub(crate) payer: u64,
     lamports: NonZeroU32,
+}
+
+impl Fee {
+    /// What the payer is charged.
+    #[inline]
+    pub fn lamports(self) -> u64 {
+        self.lamports.get().into()
+    }
 }
 
 /// The rules at one moment.
@@ -171,21 +180,41 @@ impl<'a> View<'a> {
     /// Nor may someone who replays the victim's transactions. So a fee counts only once, and
     /// only with a blockhash or a nonce that is known to be current.
     #[inline]
-    pub fn charge(&self, needs: &Needs) {
-        if self.is_on(Rule::Blockhash)
-            && self.check_lifetime(needs).is_ok()
-            && let Some(payer) = self.chain.accounts.get(needs.payer)
-        {
-            self.count_fee(payer, needs.fee, needs.fingerprint);
-        }
-        if let Some(nonce) = self.nonce_in_use(needs)
-            && self.is_highest(nonce)
-        {
-            self.chain
-                .variants
-                .record(nonce.hash, nonce.priority, self.now);
+    pub fn charge(&self, needs: &Needs) -> Backing {
+        let (backing, is_new) = self.charge_payer(needs);
+        let nonce = self.nonce_in_use(needs);
+        // Only one of a nonce's variants can land, so only the first may bid its fee.
+        let is_first_variant = nonce.is_none_or(|nonce| self.best_variant(nonce).is_none());
+        if let Some(nonce) = nonce.filter(|&nonce| self.is_highest(nonce)) {
+            let variants = &self.chain.variants;
+            variants.record(nonce.hash, nonce.priority, self.now);
             self.chain.charged.insert(as_variant(needs.fingerprint));
         }
+        if is_new && is_first_variant {
+            backing
+        } else {
+            Backing::Unchecked
+        }
+    }
+
+    /// Tries again for a transaction whose backing [`Self::charge`] left awaited.
+    pub fn charge_late(&self, needs: &Needs) -> Backing {
+        self.charge_payer(needs).0
+    }
+
+    /// Also returns false if the fee had been counted before.
+    #[inline]
+    fn charge_payer(&self, needs: &Needs) -> (Backing, bool) {
+        if !self.is_on(Rule::Blockhash) {
+            return (Backing::Unchecked, true);
+        }
+        let payer = self.chain.accounts.get(needs.payer);
+        let Some(payer) = payer.filter(|_| self.check_lifetime(needs).is_ok()) else {
+            return (Backing::Awaited, true);
+        };
+        let funds = self.check_funds(payer, needs.fee);
+        let is_new = self.count_fee(payer, needs.fee, needs.fingerprint);
+        (funds.map_or(Backing::Lacking, |()| Backing::Held), is_new)
     }
 
     /// For a transaction that has passed [`Self::check`]. `None` if it needs all of [`Self::charge`].
@@ -199,25 +228,30 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Charges a verified transaction's fee, and says so. It does nothing if the payer can no
-    /// longer afford it, or should be looked up again.
+    /// The short way to [`Self::charge`]. It does nothing, and returns `None`, if the payer can no
+    /// longer afford the fee, or should be looked up again.
     #[inline]
-    pub fn try_charge(&self, fee: Fee, fingerprint: u64) -> bool {
-        let lamports = fee.lamports.get().into();
+    pub fn try_charge(&self, fee: Fee, fingerprint: u64) -> Option<Backing> {
+        let lamports = fee.lamports();
         let payer = self.chain.accounts.get(fee.payer).filter(|payer| {
             self.check_funds(payer, lamports).is_ok()
                 && !payer.is_older_than(PAYER_REFRESH, self.now)
-        });
-        payer
-            .inspect(|payer| self.count_fee(payer, lamports, fingerprint))
-            .is_some()
+        })?;
+        Some(if self.count_fee(payer, lamports, fingerprint) {
+            Backing::Held
+        } else {
+            Backing::Unchecked
+        })
     }
 
+    /// Returns false if the fee had been counted before.
     #[inline]
-    fn count_fee(&self, payer: &Entry, lamports: u64, fingerprint: u64) {
-        if self.chain.charged.insert(fingerprint) {
+    fn count_fee(&self, payer: &Entry, lamports: u64, fingerprint: u64) -> bool {
+        let is_new = self.chain.charged.insert(fingerprint);
+        if is_new {
             payer.add_fee(lamports);
         }
+        is_new
     }
 
     /// The accounts that should be looked up for a transaction, given what [`Self::check`] said.
@@ -315,10 +349,12 @@ impl<'a> View<'a> {
     }
 
     fn is_highest(&self, nonce: NonceNeed) -> bool {
+        Some(nonce.priority) > self.best_variant(nonce)
+    }
+
+    fn best_variant(&self, nonce: NonceNeed) -> Option<u64> {
         let lifetime = VARIANT_SLOTS * self.snapshot.slot_time;
-        self.chain
-            .variants
-            .is_highest(nonce.hash, nonce.priority, lifetime, self.now)
+        self.chain.variants.highest(nonce.hash, lifetime, self.now)
     }
 
     #[inline]

@@ -40,23 +40,17 @@ impl VariantTable {
     }
 
     fn get(&self, nonce: u64) -> Option<&Entry> {
-        (self.bucket(nonce).iter()).find(|entry| entry.tag.load(Relaxed) == tag(nonce))
+        let mut entries = self.bucket(nonce).iter();
+        entries.find(|entry| entry.tag.load(Relaxed) == tag(nonce))
     }
 
-    /// Whether `priority` is above any that was recorded for the nonce within `lifetime`.
-    pub(crate) fn is_highest(
-        &self,
-        nonce: u64,
-        priority: u64,
-        lifetime: Nanos,
-        now: Nanos,
-    ) -> bool {
-        self.get(nonce).is_none_or(|entry| {
-            priority > entry.priority.load(Relaxed) || entry.age(now) > tick(lifetime)
-        })
+    /// The highest priority that was recorded for the nonce within `lifetime`.
+    pub(crate) fn highest(&self, nonce: u64, lifetime: Nanos, now: Nanos) -> Option<u64> {
+        let entry = self.get(nonce)?;
+        (entry.age(now) <= tick(lifetime)).then(|| entry.priority.load(Relaxed))
     }
 
-    /// Call it only for a priority that [is the highest](Self::is_highest).
+    /// Call it only for a priority above the [highest](Self::highest).
     pub(crate) fn record(&self, nonce: u64, priority: u64, now: Nanos) {
         let worth = |entry: &&Entry| (entry.tag.load(Relaxed) != 0, !entry.age(now));
         let oldest = || self.bucket(nonce).iter().min_by_key(worth);

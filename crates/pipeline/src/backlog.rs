@@ -1,13 +1,20 @@
 //! The packets that wait for one destination, in fair order.
 
-use sigverify_base::{Nanos, Scheduler};
-use sigverify_transaction::MAX_SIZE;
+use sigverify_base::{Backing, Nanos, Rank, SECOND, Scheduler};
+use sigverify_chain::View;
+use sigverify_transaction::{MAX_SIZE, Transaction};
 
+use crate::batch::MAX_PACKETS;
 use crate::config::{Config, WAIT_FACTOR};
 use crate::copy::PacketCopy;
 use crate::destination::Parcel;
 use crate::ledger::{CopyOutcome, Settlement};
+use crate::packet::priority;
 use crate::pool::{self, Pool, PoolPacket};
+
+/// A payer that was unknown has usually been looked up after this long. If not, it is tried
+/// again whenever the packet's wait has doubled.
+const LOOKUP_TIME: Nanos = SECOND / 20;
 
 /// Which packets have waited too long.
 #[derive(Clone, Copy)]
@@ -39,6 +46,8 @@ struct Waiting {
     copy: PacketCopy,
     bytes: PoolPacket,
     is_light: bool,
+    /// How often its awaited backing has been asked for again.
+    retries: u8,
 }
 
 pub(crate) struct Backlog {
@@ -76,19 +85,45 @@ impl Backlog {
         }
         // A source is light if it has under a quarter of the average backlog.
         let is_light = 4 * self.queue.waiting(source) * self.queue.sources() < self.queue.len();
+        let rank = Rank::new(priority(Transaction::parse(bytes)), copy.backing);
         let packet = Waiting {
             copy,
             bytes: self.pool.store(bytes),
             is_light,
+            retries: 0,
         };
         let size = pool::footprint(bytes.len()) as u32;
-        self.queue.push(source, 1, size, packet);
+        self.queue.push(source, 1, size, rank, packet);
         while self.pool.free() < MAX_SIZE
             && let Some(mut packet) = self.queue.evict()
         {
             self.pool.release(packet.bytes);
             settlement.end(&mut packet.copy, CopyOutcome::Overflowed);
         }
+    }
+
+    /// Updates the ranks of some packets: of those that better-paying ones have kept waiting for
+    /// too long, and of those whose payers the `chain` has come to know.
+    pub(crate) fn review(&mut self, expiry: Expiry, chain: Option<View>, now: Nanos) {
+        let longest_wait = expiry.max_wait.saturating_mul(WAIT_FACTOR.into());
+        self.queue.review(MAX_PACKETS, |packet, rank| {
+            let wait = now.saturating_sub(packet.copy.verified);
+            rank.is_urgent |=
+                wait > longest_wait || expiry.covers(&packet.copy, packet.is_light, now);
+            if rank.backing == Backing::Awaited
+                && wait >> packet.retries >= LOOKUP_TIME
+                && let Some(view) = &chain
+            {
+                packet.retries += 1;
+                let mut bytes = [0; MAX_SIZE];
+                let transaction = Transaction::parse(self.pool.read(&packet.bytes, &mut bytes));
+                if let Ok(body) = transaction.map(|transaction| transaction.body())
+                    && let Ok(needs) = view.needs(&body, packet.copy.fingerprint.0)
+                {
+                    rank.backing = view.charge_late(&needs);
+                }
+            }
+        });
     }
 
     /// Moves the packets whose turn it is to `offer`, until that has `count`.

@@ -1,6 +1,6 @@
 //! A worker's part of the chain rules, which needs verified signatures.
 
-use sigverify_base::Nanos;
+use sigverify_base::{Backing, Nanos};
 use sigverify_chain::{Reason, View};
 use sigverify_transaction::Transaction;
 
@@ -43,13 +43,11 @@ impl<'a> Charger<'a> {
         transaction: Transaction,
         meta: &Meta,
         counters: &Counters,
-    ) -> Result<(), Reason> {
-        if meta
-            .chain
-            .fee
-            .is_some_and(|fee| self.view.try_charge(fee, meta.fingerprint.0))
+    ) -> Result<Backing, Reason> {
+        if let Some(fee) = meta.chain.fee
+            && let Some(backing) = self.view.try_charge(fee, meta.fingerprint.0)
         {
-            return Ok(());
+            return Ok(backing);
         }
         if let Grounds::WouldRefuse(reason) = meta.chain.grounds {
             return Err(reason);
@@ -73,7 +71,6 @@ impl<'a> Charger<'a> {
             }
             counters.chain(ChainAction::Passed, reason);
         }
-        view.charge(&needs);
-        Ok(())
+        Ok(view.charge(&needs))
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 /// How many times `destination_wait` a packet may wait where that limit is too short to be
-/// fair: for its one turn at a slow destination, and while a destination is being closed.
+/// fair: for its one turn at a slow destination, and while a destination is being closed. A stream
+/// has no limit, but after this long it goes ahead of its sender's better-paying ones.
 pub(crate) const WAIT_FACTOR: u32 = 10;
 
 /// Sizes and time limits. Memory is in bytes.

@@ -186,6 +186,10 @@ pub enum Count {
     BatchesOut,
 }
 
+/// No fee counts as more than these 1,000 SOL. Anyone can sign for an empty account and claim
+/// 2⁶⁴ lamports, which would wrap the sum with every transaction.
+const MAX_FEE: u64 = 1_000_000_000_000;
+
 const COUNTS: usize = Count::BatchesOut as usize + 1;
 
 /// The counters of one intake, worker or ledger, on cache lines of their own.
@@ -194,6 +198,7 @@ const COUNTS: usize = Count::BatchesOut as usize + 1;
 pub struct Counters {
     counts: [Counter; COUNTS],
     outcomes: [Counter; Outcome::ALL.len()],
+    fees: [Counter; Outcome::ALL.len()],
     malformed: [Counter; Malformed::ALL.len()],
     refused: [Counter; RefusalReason::ALL.len()],
     would_drop: [Counter; WouldDrop::ALL.len()],
@@ -212,6 +217,10 @@ impl Counters {
 
     pub(crate) fn end(&self, outcome: Outcome) {
         self.outcomes[outcome as usize].add(1);
+    }
+
+    pub(crate) fn add_fee(&self, outcome: Outcome, lamports: u64) {
+        self.fees[outcome as usize].add(lamports.min(MAX_FEE));
     }
 
     pub(crate) fn end_malformed(&self, reason: Malformed) {
@@ -261,6 +270,7 @@ impl Counters {
         Snapshot {
             counts: self.counts.each_ref().map(Counter::get),
             outcomes: self.outcomes.each_ref().map(Counter::get),
+            fees: self.fees.each_ref().map(Counter::get),
             malformed: self.malformed.each_ref().map(Counter::get),
             refused: self.refused.each_ref().map(Counter::get),
             would_drop: self.would_drop.each_ref().map(Counter::get),
@@ -321,6 +331,7 @@ impl Drop for Timer<'_> {
 pub struct Snapshot {
     counts: [u64; COUNTS],
     outcomes: [u64; Outcome::ALL.len()],
+    fees: [u64; Outcome::ALL.len()],
     malformed: [u64; Malformed::ALL.len()],
     refused: [u64; RefusalReason::ALL.len()],
     would_drop: [u64; WouldDrop::ALL.len()],
@@ -332,6 +343,11 @@ impl Snapshot {
     /// Packets that have an outcome. At rest, that is all that were received.
     pub fn ended(&self) -> u64 {
         self.outcomes.iter().sum()
+    }
+
+    /// The lamports that verified transactions with this outcome have offered.
+    pub fn fees(&self, outcome: Outcome) -> u64 {
+        self.fees[outcome as usize]
     }
 
     /// Packets that failed a chain rule for `reason`, and then met with `action`.
@@ -346,6 +362,9 @@ impl<'a> FromIterator<&'a Counters> for Snapshot {
         for thread in threads.into_iter().map(Counters::snapshot) {
             add_each(&mut sum.counts, &thread.counts);
             add_each(&mut sum.outcomes, &thread.outcomes);
+            for (sum, fees) in sum.fees.iter_mut().zip(thread.fees) {
+                *sum = sum.wrapping_add(fees);
+            }
             add_each(&mut sum.malformed, &thread.malformed);
             add_each(&mut sum.refused, &thread.refused);
             add_each(&mut sum.would_drop, &thread.would_drop);

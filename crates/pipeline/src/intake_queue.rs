@@ -2,23 +2,27 @@
 
 use std::sync::Arc;
 
-use sigverify_base::{Account, Nanos, Scheduler, nanos};
+use sigverify_base::{Account, Backing, Nanos, Rank, Scheduler, nanos};
 use sigverify_transaction::MAX_SIZE;
 
 use crate::activity::Recorder;
 use crate::arrival::Arrival;
 use crate::batch::{self, Batch, BatchLimit};
-use crate::config::Config;
+use crate::config::{Config, WAIT_FACTOR};
 use crate::counters::{Count, Counters, Outcome};
 use crate::credit::{Credit, Slot};
 use crate::observer::{PoolSources, RejectObserver};
-use crate::packet::Meta;
+use crate::packet::{Meta, priority};
 use crate::pool::{self, Pool, PoolPacket};
 use crate::shared::Shared;
 
 /// How many packets are taken in before they are looked up in the repeat table, which
 /// gives its buckets time to reach the cache.
 const GROUP: usize = 32;
+
+/// Fewer waiting packets than this are only gathering behind busy workers, for a few
+/// milliseconds, and keep their order.
+const BACKLOG: usize = 4 * batch::MAX_PACKETS;
 
 struct QueuedPacket {
     bytes: PoolPacket,
@@ -40,7 +44,7 @@ pub(crate) struct IntakeQueue {
     pub credit: Credit,
     pool: Pool,
     /// Packets that are in the pool, but not yet checked for repeats or scheduled.
-    group: Vec<QueuedPacket>,
+    group: Vec<(QueuedPacket, Rank)>,
     scheduler: Scheduler<QueuedPacket>,
     max_wait: Nanos,
     counters: Arc<Counters>,
@@ -101,7 +105,12 @@ impl IntakeQueue {
     pub(crate) fn update_gauges(&self) {
         self.counters.set(Count::Queued, self.scheduler.len());
         self.counters.set(Count::Sources, self.scheduler.sources());
-        (self.counters).set(Count::PoolBytesUsed, self.pool.size() - self.pool.free());
+        self.counters.set(Count::PoolBytesUsed, self.pool.used());
+    }
+
+    #[inline]
+    fn has_backlog(&self) -> bool {
+        self.scheduler.len() >= BACKLOG || self.pool.used() > self.pool.size() / 4
     }
 
     /// `account` is that of the packet's connection, if it came as a stream.
@@ -121,7 +130,13 @@ impl IntakeQueue {
         if let Some(observed) = &mut self.observed {
             observed.stored(&bytes, arrival);
         }
-        self.group.push(QueuedPacket { bytes, meta, slot });
+        let rank = if self.has_backlog() {
+            let transaction = meta.layout.map(|layout| layout.view(arrival.bytes));
+            Rank::new(priority(transaction), Backing::Unchecked)
+        } else {
+            Rank::IN_ORDER
+        };
+        self.group.push((QueuedPacket { bytes, meta, slot }, rank));
         if self.group.len() == GROUP {
             self.enqueue_group(now);
         }
@@ -134,7 +149,7 @@ impl IntakeQueue {
     pub(crate) fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
-        for mut packet in group.drain(..) {
+        for (mut packet, rank) in group.drain(..) {
             if self.shared.repeats.contains(packet.meta.repeat_key(), tick) {
                 self.discard(packet, Dropped::Repeat, now);
             } else {
@@ -143,8 +158,8 @@ impl IntakeQueue {
                 let len = packet.bytes.len();
                 // A malformed packet is charged for one signature, or junk would get a larger share.
                 let cost = batch::cost(packet.meta.signature_count().max(1), len);
-                let size = pool::footprint(len);
-                (self.scheduler).push(packet.meta.source, cost, size as u32, packet);
+                let (source, size) = (packet.meta.source, pool::footprint(len) as u32);
+                self.scheduler.push(source, cost, size, rank, packet);
             }
         }
         self.group = group;
@@ -164,6 +179,14 @@ impl IntakeQueue {
     /// because from a batch it can no longer be shed.
     pub(crate) fn fill(&mut self, batch: &mut Batch, limit: &BatchLimit, now: Nanos) {
         let tick = self.shared.repeats.tick(now);
+        if self.has_backlog() {
+            // Better-paying packets must not keep one waiting for ever.
+            let longest_wait = self.max_wait * Nanos::from(WAIT_FACTOR);
+            self.scheduler.review(batch::MAX_PACKETS, |packet, rank| {
+                let limit = packet.slot.as_ref().map_or(self.max_wait, |_| longest_wait);
+                rank.is_urgent |= now.saturating_sub(packet.meta.arrived) > limit;
+            });
+        }
         for turn in 0.. {
             if !limit.has_room(batch) {
                 break;

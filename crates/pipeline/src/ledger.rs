@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sigverify_base::Nanos;
 
-use crate::activity::{Recorder, Role, ThreadActivity};
+use crate::activity::{Recorder, Role, ThreadActivity, Trace};
 use crate::copy::PacketCopy;
 use crate::counters::{Count, Counters, Outcome, Stage, Timer};
 use crate::destination::Destination;
@@ -29,6 +29,9 @@ pub(crate) enum CopyOutcome {
 
 impl Ledger {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        if let Some(rules) = &shared.chain {
+            rules.prepare_thread();
+        }
         Self {
             shared: Arc::clone(shared),
             counters: Arc::default(),
@@ -66,8 +69,14 @@ impl Ledger {
             self.allow_retry(packet, packet.scope, now);
             Outcome::SendFailed
         };
-        self.recorder.end(&packet.trace, outcome, now);
+        self.end(&packet.trace, packet.fee, outcome, now);
+    }
+
+    #[inline]
+    pub(crate) fn end(&self, trace: &Trace, fee: u64, outcome: Outcome, now: Nanos) {
+        self.recorder.end(trace, outcome, now);
         self.counters.end(outcome);
+        self.counters.add_fee(outcome, fee);
     }
 
     fn allow_retry(&self, packet: &PacketCopy, scope: Scope, now: Nanos) {
@@ -109,8 +118,7 @@ impl Settlement<'_> {
             ledger
                 .counters
                 .add(Count::ForwardedBytes, packet.len.into());
-            ledger.recorder.end(&packet.trace, Outcome::Forwarded, now);
-            ledger.counters.end(Outcome::Forwarded);
+            ledger.end(&packet.trace, packet.fee, Outcome::Forwarded, now);
             self.forward.add(packet.verified);
             self.total.add(packet.arrived);
         }

@@ -7,7 +7,7 @@
 //!
 //! An [`Intake`], a [`Worker`] and an [`Outlet`] are each driven by one thread, through calls
 //! that never block, so one thread may drive several. They share no lock, and allocate only when
-//! they are made or the [`Policy`] changes. The same scheduler decides who is served in every
+//! they are made, when the [`Policy`] changes, or to order a backlog of mixed priorities. The same scheduler decides who is served in every
 //! queue, and [`Intake::stream_credit`] slows QUIC senders to that.
 //!
 //! Every packet given to an intake ends in exactly one [`Outcome`].

@@ -196,6 +196,11 @@ impl Outlet {
         clock: &impl Clock,
         now: &mut Nanos,
     ) {
+        if self.backlog.len() > 0 {
+            let chain = ledger.shared.chain.as_ref();
+            let view = chain.map(|rules| rules.chain.view(*now));
+            self.backlog.review(self.expiry(*now), view, *now);
+        }
         let mut total = 0;
         while self.queued() > 0 && total < limit {
             let wanted = self.queued().min(self.offer_size.max(self.offer.len()));

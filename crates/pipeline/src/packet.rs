@@ -2,7 +2,7 @@
 
 use sigverify_base::{Nanos, Source};
 use sigverify_chain::{Doubt, Fee, Reason};
-use sigverify_transaction::{Layout, Malformed};
+use sigverify_transaction::{Layout, Malformed, Transaction};
 
 use crate::activity::Trace;
 use crate::repeats::{Fingerprint, Scope};
@@ -36,6 +36,11 @@ impl Meta {
     pub(crate) fn repeat_key(&self) -> Fingerprint {
         self.fingerprint.within(self.scope)
     }
+}
+
+/// Agave's priority, or zero for a packet that Agave would drop.
+pub(crate) fn priority(transaction: Result<Transaction, Malformed>) -> u64 {
+    transaction.map_or(0, |transaction| transaction.body().priority().unwrap_or(0))
 }
 
 /// Why an intake let a transaction go on to a worker.

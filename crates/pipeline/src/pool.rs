@@ -66,6 +66,10 @@ impl Pool {
         self.free_chunks * CHUNK
     }
 
+    pub(crate) fn used(&self) -> usize {
+        self.size() - self.free()
+    }
+
     /// Copies a packet in. It must not be empty, and there must be room.
     #[inline]
     pub(crate) fn store(&mut self, bytes: &[u8]) -> PoolPacket {
@@ -91,6 +95,14 @@ impl Pool {
             (index, left) = (self.next[index] as usize, left - part.len());
             Some(part)
         })
+    }
+
+    /// The packet's bytes in one piece, at the start of `buffer`.
+    pub(crate) fn read<'a>(&self, packet: &PoolPacket, buffer: &'a mut [u8]) -> &'a [u8] {
+        for (room, part) in buffer.chunks_mut(CHUNK).zip(self.parts(packet)) {
+            room[..part.len()].copy_from_slice(part);
+        }
+        &buffer[..packet.len()]
     }
 
     /// Starts to fetch the packets into the cache.

@@ -5,9 +5,8 @@ use std::task::Waker;
 
 use sigverify_base::Nanos;
 
-use crate::activity::Verdict;
 use crate::batch::Batch;
-use crate::copy::PacketCopy;
+use crate::copy::{Assessment, PacketCopy};
 use crate::credit::Slot;
 use crate::destination::Parcel;
 use crate::ledger::Ledger;
@@ -63,7 +62,7 @@ impl Router {
         &mut self,
         (bytes, meta): (&[u8], &Meta),
         slot: Option<Slot>,
-        verdict: Verdict,
+        assessment: Assessment,
         ledger: &Ledger,
         now: Nanos,
     ) {
@@ -100,7 +99,9 @@ impl Router {
             fingerprint: meta.fingerprint,
             scope,
             len: bytes.len() as u16,
-            trace: meta.trace.with_verdict(verdict),
+            fee: assessment.fee,
+            backing: assessment.backing,
+            trace: meta.trace.with_verdict(assessment.verdict),
         };
         let Some((&last, others)) = self.chosen.split_last() else {
             return ledger.end_unsent(&copy(slot, None), now);

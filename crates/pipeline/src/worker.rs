@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crossbeam_queue::ArrayQueue;
-use sigverify_base::{Clock, Nanos};
+use sigverify_base::{Backing, Clock, Nanos};
 use sigverify_chain::Reason;
 use sigverify_ed25519::{Item, Verifier};
 
@@ -12,6 +12,7 @@ use crate::activity::{Role, ThreadActivity, Verdict};
 use crate::batch::{Batch, MAX_ITEMS};
 use crate::buffer::recycle;
 use crate::charger::Charger;
+use crate::copy::Assessment;
 use crate::counters::{ChainAction, Count, Counters, Outcome, Stage, Timer, WouldDrop};
 use crate::handoff::Job;
 use crate::ledger::Ledger;
@@ -54,9 +55,6 @@ impl<V: Verify> Worker<V> {
     /// If the number is taken, or is beyond the configured workers.
     pub fn new(pipeline: &Pipeline, number: usize, verifier: V, waker: Waker) -> Self {
         let shared = &pipeline.shared;
-        if let Some(rules) = &shared.chain {
-            rules.prepare_thread();
-        }
         shared.parked.add_worker(number, &waker);
         let router = Router::new(shared.snapshot.load_full());
         shared.set_version(number, router.snapshot.version);
@@ -174,47 +172,62 @@ impl<V: Verify> Worker<V> {
         let mut verdicts = &*verdicts;
         for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
             let slot = batch.slots[index].take();
-            let own;
-            (own, verdicts) = verdicts.split_at(meta.signature_count());
-            let valid = meta.layout.is_ok() && own.iter().all(|&valid| valid);
+            let signatures;
+            (signatures, verdicts) = verdicts.split_at(meta.signature_count());
+            let valid = meta.layout.is_ok() && signatures.iter().all(|&valid| valid);
             batch.valid.push(valid);
-            let (verdict, invalid) = match meta.layout {
-                _ if valid => (Verdict::Valid, None),
-                Ok(_) => (Verdict::BadSignature, Some(Fault::BadSignature)),
-                Err(_) => (Verdict::Malformed, Some(Fault::Malformed)),
-            };
-            let charge = || {
-                let (charger, layout) = (charger.as_ref()?, meta.layout.ok()?);
-                let charged = charger.charge(layout.view(bytes), meta, &self.ledger.counters);
-                charged.err().map(Fault::Chain)
-            };
-            let Some(fault) = invalid.or_else(charge) else {
-                self.router
-                    .push((bytes, meta), slot, verdict, &self.ledger, now);
-                continue;
-            };
-            batch.observed.invalid(fault.outcome(), index, bytes, meta);
-            if meta.forward_invalid {
+            let (assessment, fault) = self.assess((bytes, meta), valid, charger.as_ref());
+            if let Some(fault) = fault {
+                batch.observed.invalid(fault.outcome(), index, bytes, meta);
+                if !meta.forward_invalid {
+                    self.discard(meta, assessment, fault, now);
+                    continue;
+                }
                 fault.count_as_would_drop(&self.ledger.counters);
-                self.router
-                    .push((bytes, meta), slot, verdict, &self.ledger, now);
-            } else {
-                self.discard(meta, verdict, fault, now);
             }
+            self.router
+                .push((bytes, meta), slot, assessment, &self.ledger, now);
         }
         now
     }
 
-    fn discard(&self, meta: &Meta, verdict: Verdict, fault: Fault, now: Nanos) {
+    /// Reads a valid packet's fee, and charges it to its payer.
+    #[inline]
+    fn assess(
+        &self,
+        (bytes, meta): (&[u8], &Meta),
+        is_valid: bool,
+        charger: Option<&Charger>,
+    ) -> (Assessment, Option<Fault>) {
+        let invalid = |verdict, fault| (Assessment::invalid(verdict), Some(fault));
+        let transaction = match meta.layout {
+            Ok(layout) if is_valid => layout.view(bytes),
+            Ok(_) => return invalid(Verdict::BadSignature, Fault::BadSignature),
+            Err(_) => return invalid(Verdict::Malformed, Fault::Malformed),
+        };
+        let charge = |charger: &Charger| charger.charge(transaction, meta, &self.ledger.counters);
+        let backing = charger.map_or(Ok(Backing::Unchecked), charge);
+        let assessment = Assessment {
+            verdict: Verdict::Valid,
+            fee: match meta.chain.fee {
+                Some(fee) => fee.lamports(),
+                None => transaction.body().fee().unwrap_or(0),
+            },
+            backing: backing.unwrap_or(Backing::Unchecked),
+        };
+        (assessment, backing.err().map(Fault::Chain))
+    }
+
+    fn discard(&self, meta: &Meta, assessment: Assessment, fault: Fault, now: Nanos) {
         if let Fault::Chain(reason) = fault {
             // Unlike a forgery, it may pass when it is sent again.
             let repeats = &self.ledger.shared.repeats;
             repeats.erase(meta.repeat_key(), repeats.tick(now));
             self.ledger.counters.chain(ChainAction::Refused, reason);
         }
-        let trace = meta.trace.with_verdict(verdict);
-        self.ledger.recorder.end(&trace, fault.outcome(), now);
-        self.ledger.counters.end(fault.outcome());
+        let trace = meta.trace.with_verdict(assessment.verdict);
+        self.ledger
+            .end(&trace, assessment.fee, fault.outcome(), now);
     }
 }
 

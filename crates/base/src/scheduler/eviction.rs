@@ -2,10 +2,11 @@
 //!
 //! The victim is the flow with the most bytes waiting for its share, which is
 //! longest queue drop (Suter et al., "Design Considerations for Supporting TCP
-//! with Per-flow Queueing", 1998) with weights.
+//! with Per-flow Queueing", 1998) with weights. Memory is shared as service is, though: among flows
+//! that hold more than half of their share, the one whose worst item bids least goes first.
 
-use super::Scheduler;
 use super::class::ClassId;
+use super::{Node, Scheduler};
 
 /// Every flow's first item counts as this many bytes. If real sizes counted, a
 /// flood of small packets from distinct sources would evict every larger one.
@@ -15,23 +16,23 @@ const FIRST_ITEM_BYTES: u64 = 256;
 /// flood of one-packet flows until it is served, and so becomes established.
 const NEW_SOURCE_BYTES: u64 = 8 << 10;
 
-/// The search for the longest queue. It runs only from the first eviction
-/// until the scheduler is next empty.
+/// The search for the victim. It runs only from the first eviction until the scheduler is next empty.
 #[derive(Default)]
 pub(super) struct Search {
     pub active: bool,
-    /// The longest among the flows that were looked at lately.
-    pub longest: Option<usize>,
+    /// The first to lose an item, among the flows that were looked at lately.
+    pub victim: Option<usize>,
     evictions: usize,
 }
 
 impl<T> Scheduler<T> {
-    /// Removes the oldest item of a source that has the most bytes waiting, for its share.
+    /// Removes the victim's item of lowest rank, and the oldest of equals.
     /// It returns `None` only if every item is [kept](Scheduler::keep).
     pub fn evict(&mut self) -> Option<T> {
         if !self.search.active {
-            let lengths = self.flows.iter().map(|(id, _)| (self.length(id), id));
-            self.search.longest = Some(lengths.max_by(|a, b| a.0.total_cmp(&b.0))?.1);
+            let ids = self.flows.iter().map(|(id, _)| id);
+            let first = |a, b| if self.loses_before(a, b) { a } else { b };
+            self.search.victim = Some(ids.reduce(first)?);
             self.search.active = true;
         }
         // A source that is still sending is looked at on every push. This finds
@@ -43,31 +44,24 @@ impl<T> Scheduler<T> {
                     self.consider_for_eviction(id);
                 }
             }
-            if let Some(id) = self.search.longest.filter(|&id| !self.keeps_first(id)) {
-                return Some(self.remove_first(id));
+            let worst = self.search.victim.map(|id| self.worst(id));
+            if let Some(node) = worst.filter(|&node| !self.keeps(&self.nodes[node])) {
+                return Some(self.remove(node));
             }
         }
-        self.evict_behind_kept()
-    }
-
-    /// Every flow starts with a kept item, so this looks through whole flows for another.
-    #[cold]
-    fn evict_behind_kept(&mut self) -> Option<T> {
-        for id in 0..self.flows.capacity() {
-            for _ in 0..self.flows.get(id).map_or(0, |flow| flow.items) {
-                if !self.keeps_first(id) {
-                    return Some(self.remove_first(id));
-                }
-                self.rotate(id);
-            }
-        }
-        None
+        // The worst item of every flow is kept, so any other will do.
+        let (node, _) = self.nodes.iter().find(|(_, node)| !self.keeps(node))?;
+        Some(self.remove(node))
     }
 
     #[inline]
-    fn keeps_first(&self, id: usize) -> bool {
-        self.is_kept
-            .is_some_and(|is_kept| is_kept(self.first_item(id)))
+    fn worst(&self, id: usize) -> usize {
+        self.levels.worst(id, &self.flows[id].front)
+    }
+
+    #[inline]
+    fn keeps(&self, node: &Node<T>) -> bool {
+        self.is_kept.is_some_and(|is_kept| is_kept(&node.item))
     }
 
     /// Fetches into the cache the flows that the next `count` evictions will
@@ -77,35 +71,54 @@ impl<T> Scheduler<T> {
         let turns =
             (1..=count.min(self.flows.len())).map(|n| self.search.evictions.wrapping_add(n));
         let flows = turns.filter_map(|turn| heap.sample(turn));
-        flows.map(|id| self.first_item(id))
+        flows.map(|id| &self.nodes[self.flows[id].front.best()].item)
     }
 
     #[inline]
     pub(super) fn consider_for_eviction(&mut self, id: usize) {
-        // A tie goes to the newer candidate, or one flow would lose item after item.
-        let longest = self.search.longest;
-        if self.search.active
-            && longest != Some(id)
-            && longest.is_none_or(|other| self.length(other) <= self.length(id))
-        {
-            self.search.longest = Some(id);
+        let is_first = |victim| victim != id && self.loses_before(id, victim);
+        if self.search.active && self.search.victim.is_none_or(is_first) {
+            self.search.victim = Some(id);
         }
     }
 
-    /// The flow's bytes divided by its share, in the class that gives it most.
-    fn length(&self, id: usize) -> f32 {
-        if self.keeps_first(id) {
-            return 0.0;
+    /// A tie goes to the `candidate`, or one flow would lose item after item.
+    fn loses_before(&self, candidate: usize, other: usize) -> bool {
+        let (length, claim) = self.weigh(candidate);
+        let (other_length, other_claim) = self.weigh(other);
+        if claim != other_claim && length.min(other_length) > self.fair_length() / 2.0 {
+            claim < other_claim
+        } else {
+            length >= other_length
         }
-        let flow = &self.flows[id];
-        let uncounted = match flow.source.is_established() {
-            true => self.nodes[flow.first as usize].size.into(),
-            false => NEW_SOURCE_BYTES,
+    }
+
+    /// The flow's length, and the claim of its worst item. Its length is its bytes divided by
+    /// its share, in the class that gives it most.
+    fn weigh(&self, id: usize) -> (f32, Option<u64>) {
+        let (flow, worst) = (&self.flows[id], &self.nodes[self.worst(id)]);
+        if self.keeps(worst) {
+            return (0.0, None);
+        }
+        let uncounted = if flow.source.is_established() {
+            worst.size.into()
+        } else {
+            NEW_SOURCE_BYTES
         };
         let shares = flow.source.memberships().map(|(class, weight)| {
             class.fraction() * weight as f32 / self.classes[class as usize].total_weight as f32
         });
-        (FIRST_ITEM_BYTES + flow.bytes.saturating_sub(uncounted)) as f32
-            / shares.fold(0.0, f32::max)
+        let bytes = FIRST_ITEM_BYTES + flow.bytes.saturating_sub(uncounted);
+        (
+            bytes as f32 / shares.fold(0.0, f32::max),
+            worst.rank.claim(),
+        )
+    }
+
+    /// The length of a flow that holds exactly its share. Empty classes leave theirs to the others.
+    fn fair_length(&self) -> f32 {
+        let classes = [ClassId::Staked, ClassId::Established, ClassId::New].into_iter();
+        let busy = classes.filter(|&class| self.classes[class as usize].total_weight > 0);
+        self.bytes as f32 / busy.map(ClassId::fraction).sum::<f32>()
     }
 }

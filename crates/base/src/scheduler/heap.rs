@@ -1,4 +1,5 @@
-//! An indexed binary min-heap of flows, in which any flow can be moved or removed.
+//! An indexed binary min-heap of flows, in which any flow can be moved or removed. The bids
+//! use one too, with nodes in the place of flows.
 
 /// Virtual time. 64 bits would wrap within days of a flood.
 pub(crate) type VirtualTime = u128;

@@ -4,16 +4,21 @@
 //! 1996). Each source with an item waiting has a flow, and serving an item
 //! moves the flow's start tag on by cost ÷ weight. An item is paid for after it
 //! is served, so its size never decides whether its turn comes.
+//!
+//! A flow's turn goes to its item with the highest [`Rank`]. Every other turn goes instead to the
+//! highest bid of any flow, if that beats the item whose turn it is. So a source keeps half of its
+//! share whatever it pays, and sources that pay alike keep all of theirs.
 
 mod class;
 mod eviction;
 mod heap;
+mod levels;
+mod rank;
 mod remembered;
 mod source;
 
 use std::collections::hash_map::Entry;
 use std::convert::Infallible;
-use std::iter::successors;
 
 use foldhash::{HashMap, HashMapExt};
 use slab::Slab;
@@ -21,19 +26,22 @@ use slab::Slab;
 use self::class::{Class, ClassId, Split, duration};
 use self::eviction::Search;
 use self::heap::{IndexedHeap, VirtualTime};
+use self::levels::{Front, Levels};
+pub use self::rank::{Backing, Rank};
 use self::remembered::Remembered;
 pub use self::source::Source;
 
 struct Node<T> {
     item: T,
+    rank: Rank,
     cost: u32,
     size: u32,
+    flow: u32,
 }
 
 struct Flow {
     source: Source,
-    first: u32,
-    last: u32,
+    front: Front,
     items: u32,
     bytes: u64,
     /// When its first item starts in each of its classes; see [`ClassId::tag`].
@@ -48,15 +56,20 @@ struct Flow {
 /// established one, so it never gets less than it would without its stake.
 pub struct Scheduler<T> {
     nodes: Slab<Node<T>>,
-    /// Each node's successor in its flow; meaningless for the last. It is kept apart from
-    /// the nodes, so that walking a flow does not wait for one cache miss after another.
-    next: Vec<u32>,
+    levels: Levels,
     flows: Slab<Flow>,
     flow_by_key: HashMap<u64, u32>,
     /// Indexed by [`ClassId`].
     classes: [Class; 3],
     staked_split: Split,
     established_split: Split,
+    /// The nodes that have a bid, the highest first and then the oldest.
+    bids: IndexedHeap,
+    bids_made: u64,
+    is_bids_turn: bool,
+    /// The node that [`Scheduler::review`] looked at last.
+    reviewed: usize,
+    bytes: u64,
     typical_cost: u32,
     remembered: Remembered,
     search: Search,
@@ -64,18 +77,24 @@ pub struct Scheduler<T> {
 }
 
 impl<T> Scheduler<T> {
-    /// It allocates again only if it is given more than `capacity` items.
+    /// It allocates again only for more than `capacity` items, or for a source that has items
+    /// of several priorities waiting.
     /// `typical_cost` is what an item is assumed to cost until it is served.
     pub fn new(capacity: usize, typical_cost: u32) -> Self {
         Self {
             nodes: Slab::with_capacity(capacity),
-            next: Vec::with_capacity(capacity),
+            levels: Levels::new(capacity),
             flows: Slab::with_capacity(capacity),
             // A map that is at most half full clears its tombstones in place.
             flow_by_key: HashMap::with_capacity(2 * capacity),
             classes: [(); 3].map(|()| Class::new(capacity)),
             staked_split: Split::default(),
             established_split: Split::default(),
+            bids: IndexedHeap::new(capacity),
+            bids_made: 0,
+            is_bids_turn: true,
+            reviewed: 0,
+            bytes: 0,
             typical_cost: typical_cost.max(1),
             remembered: Remembered::new(),
             search: Search::default(),
@@ -88,13 +107,13 @@ impl<T> Scheduler<T> {
         self.is_kept = Some(is_kept);
     }
 
-    /// The bytes that [`Scheduler::new`] allocates.
+    /// The most bytes that it takes for `capacity` items.
     pub fn memory(capacity: usize) -> usize {
         slab_bytes::<Node<T>>(capacity)
-            + capacity * size_of::<u32>()
+            + Levels::memory(capacity)
             + slab_bytes::<Flow>(capacity)
             + hash_map_bytes::<u64, u32>(2 * capacity)
-            + 3 * IndexedHeap::memory(capacity)
+            + 4 * IndexedHeap::memory(capacity)
             + Remembered::MEMORY
     }
 
@@ -124,32 +143,20 @@ impl<T> Scheduler<T> {
         self.classes.iter().flat_map(move |class| {
             let flows = class.heap.near_top(count);
             let each = count / flows.len().max(1);
-            flows.flat_map(move |id| {
-                let Flow { first, items, .. } = self.flows[id];
-                successors(Some(first), |&node| Some(self.next[node as usize]))
-                    .take(each.min(items as usize))
-                    .map(|node| &self.nodes[node as usize].item)
-            })
+            let nodes =
+                flows.flat_map(move |id| self.levels.walk(&self.flows[id].front).take(each));
+            nodes.map(|node| &self.nodes[node].item)
         })
     }
 
-    /// Queues an item behind its source's others. Shares are measured in
+    /// Queues an item behind those of its source that rank as high. Shares are measured in
     /// `cost`. Only [`Scheduler::evict`] looks at `size`, which is in bytes.
     #[inline]
-    pub fn push(&mut self, source: Source, cost: u32, size: u32, item: T) {
-        let node = self.nodes.insert(Node { item, cost, size }) as u32;
-        if self.next.len() <= node as usize {
-            self.next.resize(node as usize + 1, 0);
-        }
+    pub fn push(&mut self, source: Source, cost: u32, size: u32, rank: Rank, item: T) {
         let id = match self.flow_by_key.entry(source.key) {
             Entry::Occupied(known) => {
                 let id = *known.get() as usize;
-                let flow = &mut self.flows[id];
-                self.next[flow.last as usize] = node;
-                flow.last = node;
-                flow.items += 1;
-                flow.bytes += u64::from(size);
-                if flow.source != source {
+                if self.flows[id].source != source {
                     self.reclassify(id, source);
                 }
                 id
@@ -157,10 +164,9 @@ impl<T> Scheduler<T> {
             Entry::Vacant(new) => {
                 let id = self.flows.insert(Flow {
                     source,
-                    first: node,
-                    last: node,
-                    items: 1,
-                    bytes: size.into(),
+                    front: Front::EMPTY,
+                    items: 0,
+                    bytes: 0,
                     starts: self.remembered.take(source),
                 });
                 new.insert(id as u32);
@@ -168,7 +174,59 @@ impl<T> Scheduler<T> {
                 id
             }
         };
+        let node = self.nodes.insert(Node {
+            item,
+            rank,
+            cost,
+            size,
+            flow: id as u32,
+        });
+        let flow = &mut self.flows[id];
+        flow.items += 1;
+        flow.bytes += u64::from(size);
+        self.bytes += u64::from(size);
+        self.levels.link((id, &mut flow.front), node, rank.level());
+        if let Some(bid) = rank.bid() {
+            self.make_bid(node, bid);
+        }
         self.consider_for_eviction(id);
+    }
+
+    fn make_bid(&mut self, node: usize, bid: u64) {
+        self.bids_made += 1;
+        let order = VirtualTime::from(!bid) << u64::BITS | VirtualTime::from(self.bids_made);
+        self.bids.insert(node, order);
+    }
+
+    /// Lets `revise` change the ranks of up to `count` items. Repeated calls go round them all.
+    /// It may make an item urgent, or decide a backing that is awaited.
+    pub fn review(&mut self, count: usize, mut revise: impl FnMut(&mut T, &mut Rank)) {
+        let bound = self.levels.node_bound();
+        for _ in 0..count.min(bound) {
+            self.reviewed = (self.reviewed + 1) % bound;
+            let index = self.reviewed;
+            let Some(node) = self.nodes.get_mut(index) else {
+                continue;
+            };
+            let (old, id) = (node.rank, node.flow as usize);
+            revise(&mut node.item, &mut node.rank);
+            if node.rank == old {
+                continue;
+            }
+            let front = &mut self.flows[id].front;
+            if old.level() == front.level() {
+                // Its level is being served, so it is not starved, and need not lose its order.
+                node.rank.is_urgent = old.is_urgent;
+            }
+            let new = node.rank;
+            if new.level() != old.level() {
+                self.levels.unlink((id, front), index, old.level());
+                self.levels.link((id, front), index, new.level());
+            }
+            if let (None, Some(bid)) = (old.bid(), new.bid()) {
+                self.make_bid(index, bid);
+            }
+        }
     }
 
     /// Removes the item whose turn it is.
@@ -190,30 +248,31 @@ impl<T> Scheduler<T> {
             }
             _ => (ClassId::New, new?),
         };
-        let node = &self.nodes[self.flows[id].first as usize];
-        let (verdict, cost) = (check(&node.item), node.cost);
+        let best = self.flows[id].front.best();
+        let outbids = |&top: &usize| self.nodes[top].rank.bid() > self.nodes[best].rank.bid();
+        if let Some(top) = self
+            .bids
+            .first()
+            .filter(|_| self.is_bids_turn)
+            .filter(outbids)
+        {
+            let verdict = check(&self.nodes[top].item);
+            self.is_bids_turn = verdict.is_err();
+            return Some((self.remove(top), verdict));
+        }
+        let (verdict, cost) = (check(&self.nodes[best].item), self.nodes[best].cost);
         if verdict.is_ok() {
             if staked.is_some() {
                 self.staked_split.charge(class == ClassId::Staked, cost);
             }
             if class != ClassId::Staked && established.is_some() && new.is_some() {
-                (self.established_split).charge(class == ClassId::Established, cost);
+                let is_established = class == ClassId::Established;
+                self.established_split.charge(is_established, cost);
             }
             self.charge(id, class, cost);
+            self.is_bids_turn = true;
         }
-        Some((self.remove_first(id), verdict))
-    }
-
-    fn first_item(&self, id: usize) -> &T {
-        &self.nodes[self.flows[id].first as usize].item
-    }
-
-    /// Moves the flow's first item to its back.
-    fn rotate(&mut self, id: usize) {
-        let flow = &mut self.flows[id];
-        let first = flow.first;
-        self.next[flow.last as usize] = first;
-        (flow.first, flow.last) = (self.next[first as usize], first);
+        Some((self.remove(best), verdict))
     }
 
     /// Moves what a source has waiting to the established class.
@@ -232,9 +291,10 @@ impl<T> Scheduler<T> {
         for (class_id, weight) in flow.source.memberships() {
             let class = &mut self.classes[class_id as usize];
             let start = &mut flow.starts[class_id.tag()];
-            *start = match class_id == served_by {
-                true => class.serve(*start, cost, weight, self.typical_cost),
-                false => class.served_elsewhere(*start, cost, weight),
+            *start = if class_id == served_by {
+                class.serve(*start, cost, weight, self.typical_cost)
+            } else {
+                class.served_elsewhere(*start, cost, weight)
             };
             if flow.items > 1 {
                 let delay = 2 * duration(self.typical_cost, weight);
@@ -256,7 +316,8 @@ impl<T> Scheduler<T> {
             let items = if *start > class.now { 2 } else { 1 };
             *start = class.now.max(*start);
             class.total_weight += u64::from(weight);
-            (class.heap).insert(id, *start + items * duration(self.typical_cost, weight));
+            let delay = items * duration(self.typical_cost, weight);
+            class.heap.insert(id, *start + delay);
         }
     }
 
@@ -282,18 +343,23 @@ impl<T> Scheduler<T> {
     }
 
     #[inline]
-    fn remove_first(&mut self, id: usize) -> T {
+    fn remove(&mut self, index: usize) -> T {
+        let node = self.nodes.remove(index);
+        let (id, level) = (node.flow as usize, node.rank.level());
         let flow = &mut self.flows[id];
-        let node = self.nodes.remove(flow.first as usize);
-        flow.first = self.next[flow.first as usize];
+        self.levels.unlink((id, &mut flow.front), index, level);
+        if node.rank.bid().is_some() {
+            self.bids.remove(index);
+        }
         flow.items -= 1;
         flow.bytes -= u64::from(node.size);
+        self.bytes -= u64::from(node.size);
         if flow.items == 0 {
             self.leave_classes(id);
             let Flow { source, starts, .. } = self.flows.remove(id);
             self.flow_by_key.remove(&source.key);
             self.remembered.insert(source, starts);
-            self.search.longest.take_if(|longest| *longest == id);
+            self.search.victim.take_if(|victim| *victim == id);
             self.search.active &= !self.flows.is_empty();
         }
         node.item

@@ -59,9 +59,10 @@ impl Source {
     /// The one or two classes that it competes in, with its weight in each.
     #[inline]
     pub(super) fn memberships(self) -> impl Iterator<Item = (ClassId, u32)> {
-        let unstaked = match self.established {
-            true => ClassId::Established,
-            false => ClassId::New,
+        let unstaked = if self.established {
+            ClassId::Established
+        } else {
+            ClassId::New
         };
         let both = [(unstaked, self.weight), (ClassId::Staked, self.stake)];
         both.into_iter().filter(|&(_, weight)| weight > 0)

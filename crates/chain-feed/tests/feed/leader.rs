@@ -83,3 +83,18 @@ fn a_node_that_could_lag_unseen_must_be_the_leader_itself() {
     (0..13).for_each(|_| rig.grow(0, 1));
     assert_eq!(rig.rules(), "nonce_variant payer leader");
 }
+
+#[test]
+fn the_node_s_own_windows_are_known_without_turning_the_rule_on() {
+    let node = Node::start();
+    node.state().leader_slots = (1004..1012).collect();
+    let mut rig = Rig::with(node, |_| ());
+    let window = |_| {
+        rig.grow(0, 1);
+        rig.feed.leader_window()
+    };
+    let windows: Vec<_> = (1002..=1012).map(window).collect();
+    let expected = [&[None; 2][..], &[Some(1004); 4], &[Some(1008); 4], &[None]];
+    assert_eq!(windows, expected.concat());
+    assert!(!rig.rules().contains("leader"));
+}

@@ -48,10 +48,10 @@ fn the_retry_of_a_shed_packet_goes_through() {
     let mut rig = Rig::new(config());
     (0..10_000).for_each(|id| rig.send(&small(id), host(1)));
     assert!(rig.drain()[Count::ShedFull] > 0);
-    assert!(!delivered(&rig.peer).contains(&0));
-    rig.send(&small(0), host(1));
+    assert!(!delivered(&rig.peer).contains(&2000));
+    rig.send(&small(2000), host(1));
     rig.drain();
-    assert!(delivered(&rig.peer).contains(&0));
+    assert!(delivered(&rig.peer).contains(&2000));
 }
 
 #[test]
@@ -82,12 +82,12 @@ fn the_retry_of_an_unsent_packet_goes_through() {
 #[test]
 fn a_flooders_copy_that_is_shed_does_not_displace_the_honest_one() {
     let mut rig = Rig::new(config());
-    (0..100).for_each(|id| rig.send(&small(id), host(1)));
-    rig.send(&small(0), host(2));
-    (100..10_000).for_each(|id| rig.send(&small(id), host(1)));
+    (0..2100).for_each(|id| rig.send(&small(id), host(1)));
+    rig.send(&small(2000), host(2));
+    (2100..10_000).for_each(|id| rig.send(&small(id), host(1)));
     rig.drain();
     let delivered = delivered(&rig.peer);
-    assert!(delivered.contains(&0) && !delivered.contains(&1));
+    assert!(delivered.contains(&2000) && !delivered.contains(&2001));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::time::Instant;
 
-use sigverify_base::{Scheduler, Source};
+use sigverify_base::{Rank, Scheduler, Source};
 
 use super::connection::ServerConnection;
 use super::connection_table::ConnectionTableKey;
@@ -56,7 +56,8 @@ impl GrantQueue {
         }
         let source = (consumer.source(&peer)).unwrap_or_else(|| self.source_by_stake(&peer));
         // The size of this grant is not known yet, so the peer pays for the previous one.
-        self.ready.push(source, window.last_grant().max(1), 0, id);
+        let cost = window.last_grant().max(1);
+        self.ready.push(source, cost, 0, Rank::IN_ORDER, id);
     }
 
     fn source_by_stake(&self, peer: &Peer) -> Source {

@@ -9,6 +9,9 @@ use sigverify_chain::Rule;
 use sigverify_chain_feed::{Cause, Feed};
 use tracing::{info, warn};
 
+use crate::observe::gain::{Gain, LeaderWindow};
+use crate::observe::status::Status;
+
 /// The pause after a failed poll, so that a node in trouble gets few.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -18,24 +21,49 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// How often to see whether an intake wants an account.
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
-/// `clock` is the one that the pipeline counts from.
-pub(crate) fn start(feed: &Arc<Feed>, clock: Instant) -> anyhow::Result<()> {
-    let spawn = |name: &str, job: fn(&Feed, Instant)| {
-        let (feed, thread) = (Arc::clone(feed), thread::Builder::new().name(name.into()));
-        (thread.spawn(move || job(&feed, clock)))
-            .context("cannot start a thread that reads the chain")
+/// Does nothing without the chain rules.
+pub(crate) fn start(status: &Arc<Status>) -> anyhow::Result<()> {
+    let Some(feed) = &status.chain else {
+        return Ok(());
     };
-    spawn("chain", poll)?;
-    spawn("lookups", look_up)?;
+    for (name, job) in [("chain", poll as fn(&Feed, &Status)), ("lookups", look_up)] {
+        let (feed, status) = (Arc::clone(feed), Arc::clone(status));
+        let thread = thread::Builder::new().name(name.into());
+        let started = thread.spawn(move || job(&feed, &status));
+        started.context("cannot start a thread that reads the chain")?;
+    }
     Ok(())
 }
 
-fn poll(feed: &Feed, clock: Instant) {
+/// The leader window that is under way, and the gain up to its start.
+#[derive(Default)]
+struct CurrentWindow(Option<(u64, Gain)>);
+
+impl CurrentWindow {
+    /// Reports on the window once the validator has left it for `next`.
+    fn follow(&mut self, next: Option<u64>, status: &Status) {
+        if next == self.0.as_ref().map(|(first_slot, _)| *first_slot) {
+            return;
+        }
+        let gain = Gain::new(&status.monitor.totals());
+        let begun = next.map(|first_slot| (first_slot, gain.clone()));
+        if let Some((first_slot, earlier)) = std::mem::replace(&mut self.0, begun) {
+            let gain = gain.since(&earlier);
+            let window = LeaderWindow { first_slot, gain };
+            window.log();
+            status.last_leader_window.store(Some(Arc::new(window)));
+        }
+    }
+}
+
+fn poll(feed: &Feed, status: &Status) {
+    let (clock, mut window) = (status.monitor.clock(), CurrentWindow::default());
     let (mut logged_rules, mut next_warning) = (Vec::new(), Instant::now());
     loop {
         let started = Instant::now();
         let earlier = feed.problem();
         let problem = feed.poll(clock.elapsed()).err();
+        window.follow(feed.leader_window(), status);
         let interval = match problem.as_ref().map(|problem| problem.cause()) {
             Some(Cause::Failing | Cause::OtherCluster) => RETRY_PAUSE,
             _ => Feed::POLL_INTERVAL,
@@ -63,7 +91,8 @@ fn poll(feed: &Feed, clock: Instant) {
 }
 
 /// The keys of a failed look-up are dropped, since the next transaction asks for them again.
-fn look_up(feed: &Feed, clock: Instant) {
+fn look_up(feed: &Feed, status: &Status) {
+    let clock = status.monitor.clock();
     loop {
         let keys = feed.chain().lookups().take(feed.keys_per_lookup());
         if keys.is_empty() {

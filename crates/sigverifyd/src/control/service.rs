@@ -51,11 +51,9 @@ impl Service {
         let monitor = daemon.monitor();
         let feed = (plan.chain.zip(monitor.chain().cloned()))
             .map(|(settings, chain)| Arc::new(Feed::new(&settings, chain)));
-        if let Some(feed) = &feed {
-            chain::start(feed, monitor.clock())?;
-        }
         let daemon = Arc::new(daemon);
         let status = Arc::new(Status::new(&daemon, feed));
+        chain::start(&status)?;
         (status.allow_remote_activity).store(plan.allow_remote_activity, Relaxed);
         let service = Self {
             rpc: plan.stakes.rpc.clone(),

@@ -1,6 +1,5 @@
 //! The part of the status that counts traffic. `top` shows it, and the metrics share it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,10 +12,9 @@ use sigverify_quic::{Refusal, ServerStats};
 use sigverify_runtime::{Monitor, OpenDestination, OpenListener, VerifierStats};
 use sigverify_transaction::Malformed;
 
+use super::By;
+use super::gain::{Gain, LeaderWindow};
 use super::status::Status;
-
-/// Figures by their labels.
-pub(crate) type By<T> = BTreeMap<String, T>;
 
 /// Each bucket's inclusive upper bound and own count. The last has no bound.
 pub(crate) type Buckets = Vec<(Option<Duration>, u64)>;
@@ -27,6 +25,8 @@ pub(crate) struct Figures {
     pub uptime: Duration,
     pub is_observing: bool,
     pub stalled_threads: u64,
+    pub gain: Gain,
+    pub last_leader_window: Option<LeaderWindow>,
     pub received: u64,
     pub stages: By<Buckets>,
     pub outcomes: By<u64>,
@@ -135,6 +135,8 @@ impl Figures {
             uptime: monitor.clock().elapsed(),
             is_observing: monitor.forwards_invalid(),
             stalled_threads: monitor.stalled().len() as u64,
+            gain: Gain::new(totals),
+            last_leader_window: status.last_leader_window.load().as_deref().cloned(),
             received: totals[Count::Received],
             stages: by(Stage::ALL.map(|stage| (stage.label(), totals[stage].buckets().collect()))),
             outcomes: by(Outcome::ALL.map(|outcome| (outcome.label(), totals[outcome]))),

@@ -2,6 +2,7 @@
 
 pub(crate) mod activity;
 pub(crate) mod figures;
+pub(crate) mod gain;
 pub(crate) mod guard;
 mod health;
 pub(crate) mod http;
@@ -10,6 +11,9 @@ mod metrics;
 pub(crate) mod rejects;
 pub(crate) mod status;
 pub(crate) mod status_page;
+
+/// Figures by their labels.
+pub(crate) type By<T> = std::collections::BTreeMap<String, T>;
 
 /// With this much niceness, a crowd of scrapers gets about a tenth of a CPU
 /// that a packet thread wants.

@@ -9,6 +9,7 @@ use sigverify_base::Counter;
 use sigverify_chain_feed::Feed;
 use sigverify_runtime::{Daemon, ListenerLimits, Monitor};
 
+use super::gain::LeaderWindow;
 use super::guard::GuardLink;
 use super::rejects::RejectCounts;
 use crate::config::stakes::StakeMap;
@@ -30,6 +31,7 @@ pub(crate) struct Status {
     pub rejects: Arc<RejectCounts>,
     pub stakes: StakeStatus,
     pub chain: Option<Arc<Feed>>,
+    pub last_leader_window: ArcSwapOption<LeaderWindow>,
     pub records_signatures: bool,
     /// Whether senders and signatures are shown to clients that are not on loopback.
     pub allow_remote_activity: AtomicBool,
@@ -50,6 +52,7 @@ impl Status {
             rejects: Arc::default(),
             stakes: StakeStatus::default(),
             chain,
+            last_leader_window: ArcSwapOption::empty(),
             records_signatures: daemon.spec().signature_memory > 0,
             allow_remote_activity: AtomicBool::new(false),
         }

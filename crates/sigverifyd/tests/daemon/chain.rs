@@ -200,3 +200,36 @@ fn check_live_says_which_rules_the_node_supports() {
     node.state().status = Some(500);
     check().has("warn", "chain rules", &["only those that need no feed"]);
 }
+
+#[test]
+fn a_leader_window_s_gain_is_logged_exported_and_shown_by_top() {
+    let (node, client, validator) = (Node::start(), Peer::new(), Peer::new());
+    node.state().fund(key(FUNDED).1, 1_000_000_000);
+    node.state().leader_slots = (1000..1004).collect();
+    let daemon = launch(&node, &validator).start();
+    daemon.logged("the chain rules are on");
+    let recent = node.state().hash_at_age(20);
+    let mut packets: Vec<_> = (0..4).map(|n| transfer(FUNDED, recent, n)).collect();
+    packets[3][1] ^= 1;
+    for packet in &packets {
+        client.send_bytes(daemon.listener(0), &[packet]);
+    }
+    let metrics = daemon.settle(4);
+    assert_eq!(metrics.count("fees_lamports_total"), 15_000);
+    assert_eq!(
+        metrics.labelled("fees_lamports_total", &["forwarded"]),
+        15_000
+    );
+
+    node.state().add_blocks(0, 4);
+    let line = daemon.logged("a leader window has ended");
+    assert_eq!(line["first_slot"], 1000);
+    assert_eq!(line["mostly"], "bad_signature");
+    assert_eq!(line["fees_forwarded_lamports"], 15_000);
+    let flags = format!("--interval 100ms --metrics {}", daemon.fact("metrics"));
+    let top = Ran::new(&mut sigverifyd(&format!("top --once {flags}"))).exits(0);
+    let expected = "Kept out 25% (most: bad_signature)  Fees through 100%  Last lead 25%, 100%";
+    assert_eq!(top.lines()[1], expected);
+    let metrics = daemon.metrics();
+    assert_eq!(metrics.labelled("leader_window_packets", &["kept_out"]), 1);
+}

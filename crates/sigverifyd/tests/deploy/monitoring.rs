@@ -38,6 +38,7 @@ fn dashboard_queries() -> Vec<String> {
         queries.extend(list(&panel["targets"]).iter().map(|target| {
             string(&target["expr"])
                 .replace("$__rate_interval", "1m")
+                .replace("$__range", "15m")
                 .replace("$instance", ".+")
         }));
     }
@@ -145,6 +146,8 @@ fn every_query_of_the_dashboard_and_the_rules_finds_data() {
         .args("--listen quic://127.0.0.1:0")
         .start();
     let node = Node::start();
+    node.state().advances = true;
+    node.state().leader_slots = (1000..1100).collect();
     let daemon = Launch::to(&[&validator])
         .args("--listen udp://127.0.0.1:0 --listen quic://127.0.0.1:0")
         .args(&format!("--forward quic://{}", quic_validator.listener(0)))

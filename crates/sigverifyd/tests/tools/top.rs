@@ -22,7 +22,11 @@ fn once(address: &str) -> Ran {
 
 /// The words that follow `label` on its line.
 fn figures<'a>(screen: &'a str, label: &str) -> Vec<&'a str> {
-    let rest = screen.lines().find_map(|line| line.split_once(label));
+    let is_figures = |line: &&str| !line.starts_with("Kept out");
+    let rest = screen
+        .lines()
+        .filter(is_figures)
+        .find_map(|line| line.split_once(label));
     rest.map_or(Vec::new(), |(_, rest)| rest.split_whitespace().collect())
 }
 

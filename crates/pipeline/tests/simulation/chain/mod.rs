@@ -1,6 +1,7 @@
 //! The chain rules in the pipeline, beside a simulated node.
 
 mod bad_nodes;
+mod fees;
 mod floods;
 mod node;
 mod rules;

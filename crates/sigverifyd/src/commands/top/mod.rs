@@ -22,7 +22,7 @@ use anyhow::ensure;
 use crate::commands::output::{delivered, note};
 use crate::commands::remote::scraper::Scraper;
 use panels::{Detail, Panels};
-use watch::{Reading, Watch};
+use watch::{Reading, Watch, gain_line};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -62,7 +62,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     if let Some(window) = watch.window() {
         let panels = Panels::new(&window, &watch.senders, Detail::ALL);
-        let report = format!("{}\n{panels}", watch.headline());
+        let report = format!("{}\n{}\n{panels}", watch.headline(), gain_line(window.now));
         delivered(io::stdout().write_all(report.as_bytes()), "standard output")?;
     }
     Ok(match watch.trouble() {

@@ -12,7 +12,8 @@ use super::senders::Senders;
 use super::table::{Row, Table};
 use super::watch::STAGES;
 use super::window::{Window, ratio, sum};
-use crate::observe::figures::{By, Delivery, Figures, Fill, Traffic, Verifiers};
+use crate::observe::By;
+use crate::observe::figures::{Delivery, Figures, Fill, Traffic, Verifiers};
 
 /// A worker or a queue this full is shown as a warning.
 const NEARLY_FULL: f64 = 0.9;

@@ -9,10 +9,13 @@ use ratatui::widgets::{Paragraph, RenderDirection, Sparkline, Widget, Wrap};
 use super::figures::count;
 use super::panels::{Detail, Panels};
 use super::table::{HEADING, Table};
-use super::watch::{HISTORY, STAGES, Watch};
+use super::watch::{HISTORY, STAGES, Watch, gain_line};
 
 /// From this width, tables stand side by side.
 const WIDE: u16 = 76;
+
+/// The status and the gain stay in view while the panels scroll.
+const TOP_LINES: u16 = 2;
 
 /// A stage's name and rate, and a space before its chart.
 const CHART_LABEL: u16 = 16;
@@ -25,7 +28,12 @@ type Band<'a> = Vec<Vec<&'a Table>>;
 /// Draws from line `scroll` of the panels, and cuts `scroll` down to what there is.
 pub(crate) fn draw(watch: &Watch, scroll: &mut u16, screen: &mut Buffer) {
     let width = screen.area.width.min(HISTORY);
-    let Some(body_height) = screen.area.height.checked_sub(1).filter(|_| width > 0) else {
+    let Some(body_height) = screen
+        .area
+        .height
+        .checked_sub(TOP_LINES)
+        .filter(|_| width > 0)
+    else {
         return;
     };
     let status = match watch.trouble() {
@@ -55,10 +63,11 @@ pub(crate) fn draw(watch: &Watch, scroll: &mut u16, screen: &mut Buffer) {
     *scroll = hidden.min(*scroll);
     for y in 0..body_height.min(body.area.height) {
         for x in 0..width {
-            screen[(x, y + 1)] = body[(x, y + *scroll)].clone();
+            screen[(x, y + TOP_LINES)] = body[(x, y + *scroll)].clone();
         }
     }
 
+    Line::raw(gain_line(window.now)).render(Rect::new(0, 1, width, 1), screen);
     let top = Rect::new(0, 0, width, 1);
     let keys = if hidden > 0 { " ↑↓ q" } else { " q quits" };
     let keys = Line::from(Span::styled(keys, Style::new().dim()));
@@ -79,9 +88,10 @@ fn bands(panels: &Panels, width: u16) -> Vec<Band<'_>> {
         vec![panels.classes.iter().chain([&panels.senders]).collect()],
         vec![vec![&panels.workers], vec![&panels.backlog]],
     ];
-    match width >= WIDE {
-        true => bands.into(),
-        false => vec![vec![bands.concat().concat()]],
+    if width >= WIDE {
+        bands.into()
+    } else {
+        vec![vec![bands.concat().concat()]]
     }
 }
 
@@ -182,11 +192,11 @@ mod tests {
     fn any_size_can_be_drawn_and_shows_the_rate_if_there_is_room() {
         let (waiting, running) = (Watch::new("here:1".into()), watch(2));
         for width in (0..=30).chain([75, 76, 77, 600]) {
-            for height in [0, 1, 2, 3, 24, 70] {
+            for height in [0, 1, 2, 3, 4, 24, 70] {
                 text(&waiting, (width, height), 0);
                 text(&running, (width, height), u16::MAX);
                 let shown = text(&running, (width, height), 0);
-                assert!(shown.contains("1000") || width < 4 || height < 3, "{shown}");
+                assert!(shown.contains("1000") || width < 4 || height < 4, "{shown}");
             }
         }
     }
@@ -195,6 +205,7 @@ mod tests {
     fn every_panel_fits_the_classic_terminal() {
         let shown = text(&watch(3), (80, 24), 0);
         for word in [
+            "Kept out",
             "peak",
             "p99.9",
             "kernel drops",

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::figures::percent;
 use super::senders::Senders;
 use super::table::shown;
 use super::window::Window;
 use crate::commands::remote::scraper::Scraper;
 use crate::observe::figures::Figures;
+use crate::observe::gain::Gain;
 
 /// The stages whose rates are charted.
 pub(crate) const STAGES: [&str; 3] = ["ingest", "verify", "forward"];
@@ -110,6 +112,19 @@ impl Watch {
         let mode = if page.is_observing { "  OBSERVING" } else { "" };
         format!("{name}{mode}  up {uptime}{restarts}  {backend} {io} {rule}  v{version}")
     }
+}
+
+/// What the daemon has done for the validator since its start, and in the last leader window.
+pub(crate) fn gain_line(figures: &Figures) -> String {
+    let shares = |gain: &Gain| [gain.share_kept_out(), gain.share_of_fees_forwarded()].map(percent);
+    let [kept_out, fees] = shares(&figures.gain);
+    let cause = figures.gain.main_cause();
+    let cause = cause.map_or(String::new(), |cause| format!(" (most: {})", shown(cause)));
+    let window = figures.last_leader_window.as_ref();
+    let window = window.map_or(String::new(), |window| {
+        format!("  Last lead {}", shares(&window.gain).join(", "))
+    });
+    format!("Kept out {kept_out}{cause}  Fees through {fees}{window}")
 }
 
 fn has_restarted(last: &Figures, next: &Figures) -> bool {

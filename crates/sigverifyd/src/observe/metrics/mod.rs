@@ -2,6 +2,7 @@
 
 mod chain;
 mod destinations;
+mod fees;
 mod guard;
 mod packets;
 mod page;
@@ -52,6 +53,7 @@ impl Collector for StatusCollector {
         daemon(page, figures)?;
         reloads(page, status)?;
         packets::encode(page, figures, totals)?;
+        fees::encode(page, figures, totals)?;
         chain::encode(page, status, totals)?;
         senders::encode(page, figures)?;
         rejects(page, status)?;

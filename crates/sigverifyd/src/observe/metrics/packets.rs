@@ -8,7 +8,8 @@ use prometheus_client::metrics::counter::ConstCounter as Counter;
 use sigverify_pipeline::{Count, Snapshot, Stage};
 
 use super::Page;
-use crate::observe::figures::{By, Figures};
+use crate::observe::By;
+use crate::observe::figures::Figures;
 
 pub(crate) fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
     outcomes(page, figures, totals)?;

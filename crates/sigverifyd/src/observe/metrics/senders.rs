@@ -5,7 +5,8 @@ use std::fmt;
 use prometheus_client::metrics::counter::ConstCounter as Counter;
 
 use super::Page;
-use crate::observe::figures::{By, Figures};
+use crate::observe::By;
+use crate::observe::figures::Figures;
 
 /// The figures of a table with two labels.
 fn cells<T>(table: &By<By<T>>) -> impl Iterator<Item = ([&String; 2], &T)> {

@@ -1,0 +1,67 @@
+//! What the scheduler knows of how well an item pays.
+
+/// Whether a transaction's payer holds the fee that it offers. Claiming a fee is free, so only
+/// one that is known to be held may win service from another source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// Nobody will find out, or the fee was counted for an earlier copy or nonce variant.
+    Unchecked,
+    /// The payer, the blockhash or the nonce is not known yet.
+    Awaited,
+    /// The payer holds this fee on top of its earlier ones.
+    Held,
+    /// It does not.
+    Lacking,
+}
+
+/// An item's place among the others of its source, and its bid against other sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rank {
+    /// Higher is better.
+    pub priority: u64,
+    /// Whether that priority can be believed.
+    pub backing: Backing,
+    /// Such items go before the rest of their source's, in the order in which they became so.
+    pub is_urgent: bool,
+}
+
+impl Rank {
+    /// For an item that found no backlog, and that no later one may overtake.
+    pub const IN_ORDER: Self = Self {
+        priority: 0,
+        backing: Backing::Unchecked,
+        is_urgent: true,
+    };
+
+    /// For an item that takes its place in a backlog.
+    pub fn new(priority: u64, backing: Backing) -> Self {
+        Self {
+            priority,
+            backing,
+            is_urgent: false,
+        }
+    }
+
+    /// A source's items are served from the highest level down, and evicted from the lowest up.
+    #[inline]
+    pub(super) fn level(self) -> u64 {
+        match self.backing {
+            _ if self.is_urgent => u64::MAX,
+            Backing::Lacking => 0,
+            _ => self.priority,
+        }
+    }
+
+    /// What it bids for the turns that go by priority.
+    #[inline]
+    pub(super) fn bid(self) -> Option<u64> {
+        (self.backing == Backing::Held).then_some(self.priority)
+    }
+
+    /// What it bids for memory. An honest first-time payer's item must last until it is backed,
+    /// and memory alone gains a liar no service.
+    #[inline]
+    pub(super) fn claim(self) -> Option<u64> {
+        matches!(self.backing, Backing::Held | Backing::Awaited).then_some(self.priority)
+    }
+}
