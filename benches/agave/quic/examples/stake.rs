@@ -75,7 +75,7 @@ fn through_daemon(
     packets: &[Vec<u8>],
 ) -> anyhow::Result<(Duration, f64)> {
     let identity = keypair_file(&keypair(DAEMON));
-    let overrides = overrides_file(&keypair(SENDER));
+    let overrides = overrides_file([keypair(SENDER)]);
     let daemon = Launch::with_defaults()
         .args("--listen quic://127.0.0.1:0 --metrics 127.0.0.1:0")
         .args(&format!("--forward quic://{}", streamer.address))

@@ -28,9 +28,12 @@ pub fn keypair_file(keypair: &Keypair) -> NamedTempFile {
     file
 }
 
-/// An overrides file that gives `keypair` all the stake.
-pub fn overrides_file(keypair: &Keypair) -> NamedTempFile {
+/// An overrides file that shares all the stake among `keypairs`.
+pub fn overrides_file(keypairs: impl IntoIterator<Item = Keypair>) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
-    writeln!(file, "staked_map_id:\n  {}: 1000000", keypair.pubkey()).unwrap();
+    writeln!(file, "staked_map_id:").unwrap();
+    for keypair in keypairs {
+        writeln!(file, "  {}: 1000000", keypair.pubkey()).unwrap();
+    }
     file
 }

@@ -6,6 +6,9 @@
 #![forbid(unsafe_code)]
 
 #[allow(dead_code)]
+#[path = "../../daemon/src/agave.rs"]
+mod agave;
+#[allow(dead_code)]
 #[path = "../../daemon/src/cpus.rs"]
 mod cpus;
 #[path = "../../daemon/src/report.rs"]
@@ -22,7 +25,6 @@ use clap::builder::PossibleValuesParser;
 
 use cpus::Cpus;
 use scenarios::{Bench, ON_REQUEST, SCENARIOS};
-use workload::Workload;
 
 const PART: &str = "quic";
 
@@ -50,7 +52,7 @@ struct Args {
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let (rounds, transactions) = if args.quick {
-        (2, 100_000)
+        (2, 150_000)
     } else {
         (5, 300_000)
     };
@@ -58,8 +60,10 @@ fn main() -> anyhow::Result<()> {
         cpus: Cpus::choose()?,
         rounds: args.rounds.map_or(rounds, usize::from),
         against: args.against,
-        workload: Workload::generate(&workload::small_hot(), transactions)?,
+        transactions,
+        workloads: Default::default(),
     };
+    sigverify_host::pin(bench.cpus.load())?;
     let mut rows = Vec::new();
     report::print_heading();
     for (name, scenario) in SCENARIOS {

@@ -25,7 +25,7 @@ fn validator() -> Streamer {
 fn daemon(validator: SocketAddr, backend: &str) -> Daemon {
     let (identity, overrides) = (
         keypair_file(&keypair(DAEMON)),
-        overrides_file(&keypair(STAKED)),
+        overrides_file([keypair(STAKED)]),
     );
     Launch::to(&[])
         .args(&format!(

@@ -197,7 +197,7 @@ pub fn bursts(bench: &Bench) -> anyhow::Result<Row> {
         let first_key = FIRST_KEY + if is_staked { 0 } else { STAKED };
         let wait = |to, streamer: &Streamer| {
             let (senders, keys) = (Senders::new()?, first_key..first_key + count);
-            let (first, packets) = bench.workload.packets.split_at(count.into());
+            let (first, packets) = bench.small_hot()?.packets.split_at(count.into());
             let clients = senders.connect(keys, to, path, (first, streamer))?;
             let start = Instant::now();
             for (client, packets) in clients.iter().zip(packets.chunks(burst)) {
@@ -248,7 +248,7 @@ pub fn loss(bench: &Bench) -> anyhow::Result<Row> {
         round_trip: Duration::ZERO,
         loses_one_in: None,
     };
-    let workload = super::through::workload(bench)?;
+    let workload = bench.mainnet()?;
     let (first, packets) = workload.packets[..8010].split_at(10);
     let median_wait = |senders: &Senders, to, path, streamer: &Streamer| {
         let clients = senders.connect(FIRST_KEY.., to, path, (first, streamer))?;

@@ -28,11 +28,14 @@ pub struct Trial {
 
 pub fn measure(bench: &Bench) -> anyhow::Result<Row> {
     if let Some(other) = &bench.against {
-        return other_build::measure(bench, other, "in", Forward::Udp, &bench.workload);
+        return other_build::measure(bench, other, "in", Forward::Udp, bench.small_hot()?);
     }
     let (mut rounds, mut alone, mut backend) = (Vec::new(), Vec::new(), String::new());
     for _ in 0..bench.rounds {
-        rounds.push((agave(bench, &bench.workload)?, daemon(bench, &mut backend)?));
+        rounds.push((
+            agave(bench, bench.small_hot()?)?,
+            daemon(bench, &mut backend)?,
+        ));
         alone.push(quic_alone(bench)?);
     }
     let ratios = rounds
@@ -69,10 +72,10 @@ fn time(
 }
 
 fn daemon(bench: &Bench, backend: &mut String) -> anyhow::Result<Trial> {
-    let mut relay = Relay::start(bench, Path::new(BINARY), Forward::Udp, &bench.workload)?;
+    let mut relay = Relay::start(bench, Path::new(BINARY), Forward::Udp, bench.small_hot()?)?;
     *backend = relay.daemon.fact("backend");
     time(
-        &bench.workload.packets,
+        &bench.small_hot()?.packets,
         (relay.daemon.pid(), "quic"),
         |packets| relay.deliver(packets),
     )
@@ -88,7 +91,7 @@ fn quic_alone(bench: &Bench) -> anyhow::Result<f64> {
     let (mut total, start) = (0, Instant::now());
     let mut cpu_after = |passes: usize| {
         for _ in 0..passes {
-            let mut rest = &bench.workload.packets[..WARM_UP];
+            let mut rest = &bench.small_hot()?.packets[..WARM_UP];
             while !rest.is_empty() {
                 match sender.client.send(rest.iter().map(Vec::as_slice), |_| ()) {
                     0 => thread::sleep(NAP),

@@ -68,7 +68,7 @@ fn through(bench: &Bench, binary: &Path) -> anyhow::Result<[f64; 2]> {
 /// The median and the 99th percentile, in microseconds, of one transaction at a time.
 fn quantiles(bench: &Bench, to: SocketAddr, streamer: &Streamer) -> anyhow::Result<[f64; 2]> {
     let sender = bench.sender(bench.cpus.load(), to, 1)?;
-    let (warm_up, timed) = bench.workload.packets.split_at(WARM_UP);
+    let (warm_up, timed) = bench.small_hot()?.packets.split_at(WARM_UP);
     sender.deliver(warm_up, || Ok(streamer.arrivals().len()))?;
     let mut times = Vec::new();
     for packet in &timed[..SAMPLES] {

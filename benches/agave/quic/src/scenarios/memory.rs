@@ -45,7 +45,10 @@ fn added_mebibytes(bench: &Bench) -> anyhow::Result<f64> {
     // At Agave's rate no connection would get a whole window, and a trial would take 20 minutes.
     let launch = Launch::with_defaults().set("quic.unstaked_rate = 1000000");
     let daemon = bench.daemon_from(launch, &sink.address().to_string())?;
-    let (to, packets) = (daemon.listener(0), &bench.workload.packets[..STREAMS_EACH]);
+    let (to, packets) = (
+        daemon.listener(0),
+        &bench.small_hot()?.packets[..STREAMS_EACH],
+    );
     let burst = |client: &Client| {
         let mut rest = packets;
         wait_for("streams", || {

@@ -3,12 +3,14 @@
 mod distance;
 mod inbound;
 mod latency;
+mod leader;
 mod memory;
 mod other_build;
 mod outbound;
 mod relay;
 mod through;
 
+use std::cell::OnceCell;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -21,19 +23,68 @@ use sigverify_agave_quic::{Streamer, keypair, keypair_file, overrides_file};
 use sigverify_quic::{Client, ClientOptions, Driver, Identity};
 use solana_keypair::Signer;
 
+use self::leader::Load;
 use crate::cpus::Cpus;
 use crate::report::Row;
-use crate::workload::Workload;
+use crate::workload::{Workload, small_hot};
 
 type Scenario = (&'static str, fn(&Bench) -> anyhow::Result<Row>);
 
 /// These take minutes, and run only when they are named.
 pub const ON_REQUEST: [&str; 2] = ["bursts", "loss"];
 
-pub const SCENARIOS: [Scenario; 7] = [
+pub const SCENARIOS: [Scenario; 11] = [
     ("in", inbound::measure),
     ("out", outbound::measure),
     ("through", through::measure),
+    ("leader", |bench| {
+        leader::measure(
+            bench,
+            Load {
+                name: "leader",
+                senders: 200,
+                per_second: 10_000,
+                is_agaves_client: false,
+                targets: [3.0, 2.7, 5.0],
+            },
+        )
+    }),
+    ("leader-agave-client", |bench| {
+        leader::measure(
+            bench,
+            Load {
+                name: "leader-agave-client",
+                senders: 200,
+                per_second: 10_000,
+                is_agaves_client: true,
+                targets: [3.0, 2.7, 5.0],
+            },
+        )
+    }),
+    ("crowd-slow", |bench| {
+        leader::measure(
+            bench,
+            Load {
+                name: "crowd-slow",
+                senders: 2000,
+                per_second: 2000,
+                is_agaves_client: false,
+                targets: [2.0, 2.0, 4.0],
+            },
+        )
+    }),
+    ("crowd-fast", |bench| {
+        leader::measure(
+            bench,
+            Load {
+                name: "crowd-fast",
+                senders: 2000,
+                per_second: 50_000,
+                is_agaves_client: false,
+                targets: [2.0, 2.0, 4.0],
+            },
+        )
+    }),
     ("memory", memory::measure),
     ("latency", latency::measure),
     ("bursts", distance::bursts),
@@ -57,10 +108,33 @@ pub struct Bench {
     pub rounds: usize,
     /// Another build, to take the place of Agave as the baseline.
     pub against: Option<PathBuf>,
-    pub workload: Workload,
+    pub transactions: usize,
+    /// Signing takes seconds, so each workload is made when it is first needed.
+    pub workloads: [OnceCell<Workload>; 2],
 }
 
 impl Bench {
+    fn workload(
+        &self,
+        number: usize,
+        make: impl FnOnce(usize) -> anyhow::Result<Workload>,
+    ) -> anyhow::Result<&Workload> {
+        if self.workloads[number].get().is_none() {
+            sigverify_host::confine(&self.cpus.all)?;
+            _ = self.workloads[number].set(make(self.transactions)?);
+            sigverify_host::pin(self.cpus.load())?;
+        }
+        Ok(self.workloads[number].get().expect("it was just made"))
+    }
+
+    fn small_hot(&self) -> anyhow::Result<&Workload> {
+        self.workload(0, |count| Workload::generate(&small_hot(), count))
+    }
+
+    fn mainnet(&self) -> anyhow::Result<&Workload> {
+        self.workload(1, |count| through::workload(count / 2))
+    }
+
     /// Runs `start` on `cpu`, where the threads that it makes stay, and comes back to the load's.
     fn on<T>(&self, cpu: usize, start: impl FnOnce() -> T) -> anyhow::Result<T> {
         sigverify_host::pin(cpu)?;
@@ -81,7 +155,7 @@ impl Bench {
     fn daemon_from(&self, launch: Launch, forward: &str) -> anyhow::Result<Daemon> {
         let (identity, overrides) = (
             keypair_file(&keypair(DAEMON)),
-            overrides_file(&keypair(SENDER)),
+            overrides_file([keypair(SENDER)]),
         );
         let launch = launch
             .args(&format!("--listen quic://127.0.0.1:0 --forward {forward}"))

@@ -66,7 +66,7 @@ fn time(
     mut send: impl FnMut(Vec<Vec<u8>>) -> anyhow::Result<()>,
 ) -> anyhow::Result<Trial> {
     sigverify_host::pin(bench.cpus.daemon())?;
-    let (warm_up, timed) = bench.workload.packets[..TRANSACTIONS].split_at(WARM_UP);
+    let (warm_up, timed) = bench.small_hot()?.packets[..TRANSACTIONS].split_at(WARM_UP);
     let process = std::process::id();
     let client_micros = || anyhow::Ok(cpu_micros(process, "")? - cpu_micros(process, "streamer")?);
     let mut trial = Trial::default();
@@ -81,12 +81,9 @@ fn time(
             per_second: packets.len() as f64 / start.elapsed().as_secs_f64(),
             micros: (client_micros()? - before) / packets.len() as f64,
         };
-        let mut arrivals = Vec::from_iter(
-            streamer
-                .arrivals()
-                .iter()
-                .map(|bytes| bench.workload.position(bytes)),
-        );
+        let (workload, arrivals) = (bench.small_hot()?, streamer.arrivals());
+        let positions = arrivals.iter().map(|bytes| workload.position(bytes));
+        let mut arrivals: Vec<_> = positions.collect();
         arrivals.sort();
         arrivals.dedup();
         ensure!(

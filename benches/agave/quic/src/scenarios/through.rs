@@ -5,9 +5,9 @@ use std::path::Path;
 use sigverify_agave_quic::harness::BINARY;
 use sigverify_traffic::{Generator, Profile, Signers};
 
-use super::inbound::{AGAVE, agave};
 use super::relay::{Forward, Relay};
 use super::{Bench, cpu_micros, other_build};
+use crate::agave::seconds_per_packet;
 use crate::report::Row;
 use crate::workload::Workload;
 
@@ -15,14 +15,14 @@ use crate::workload::Workload;
 const ONE_NEW_KEY_IN: usize = 6;
 
 /// Mainnet's sizes, formats and signers.
-pub fn workload(bench: &Bench) -> anyhow::Result<Workload> {
+pub fn workload(count: usize) -> anyhow::Result<Workload> {
     let strangers = Generator::new(&Profile {
         seed: 1,
         signers: Signers::AlwaysNew,
         ..Profile::default()
     })?;
     let regulars = Generator::new(&Profile::default())?;
-    let groups = bench.workload.packets.len() / 2 / ONE_NEW_KEY_IN;
+    let groups = count / ONE_NEW_KEY_IN;
     let each = ONE_NEW_KEY_IN - 1;
     let mut regulars = regulars.batch(0..(each * groups) as u64).into_iter();
     let mut packets = Vec::new();
@@ -32,48 +32,38 @@ pub fn workload(bench: &Bench) -> anyhow::Result<Workload> {
     Workload::of_valid(packets.into_iter().map(|packet| packet.bytes).collect())
 }
 
-struct Trial {
-    per_second: f64,
-    /// CPU time for each transaction, in the QUIC thread and in the worker.
-    micros: [f64; 2],
-    backend: String,
+/// Microseconds of CPU time that Agave's verify stage takes for one of `packets`.
+fn verify_stage(bench: &Bench, packets: &[Vec<u8>]) -> anyhow::Result<f64> {
+    let seconds = seconds_per_packet(bench.cpus.daemon(), packets, 1)?;
+    sigverify_host::pin(bench.cpus.load())?;
+    Ok(seconds * 1e6)
 }
 
+/// Eight senders saturate the daemon.
 pub fn measure(bench: &Bench) -> anyhow::Result<Row> {
-    let workload = workload(bench)?;
+    let workload = bench.mainnet()?;
     if let Some(other) = &bench.against {
-        return other_build::measure(bench, other, "through", Forward::Quic, &workload);
+        return other_build::measure(bench, other, "through", Forward::Quic, workload);
     }
-    let round = |_| {
-        anyhow::Ok((
-            daemon(bench, &workload)?,
-            agave(bench, &workload)?.per_second,
-        ))
-    };
-    let rounds = (0..bench.rounds)
-        .map(round)
-        .collect::<Result<Vec<_>, _>>()?;
-    let ours = || rounds.iter().map(|round| &round.0);
-    let ratios = rounds.iter().map(|(ours, agave)| ours.per_second / agave);
-    Ok(Row::new("through", AGAVE, ratios)
-        .fact("backend", &*rounds[0].0.backend)
-        .figure("per_second", ours().map(|trial| trial.per_second))
-        .figure("quic_us", ours().map(|trial| trial.micros[0]))
-        .figure("worker_us", ours().map(|trial| trial.micros[1]))
-        .figure("baseline_per_second", rounds.iter().map(|round| round.1)))
-}
-
-fn daemon(bench: &Bench, workload: &Workload) -> anyhow::Result<Trial> {
-    let mut relay = Relay::start(bench, Path::new(BINARY), Forward::Quic, workload)?;
     // The rarer regulars take this long to become hot keys.
     let (warm_up, timed) = workload.packets.split_at(workload.packets.len() / 5);
-    relay.deliver(warm_up)?;
-    let process = relay.daemon.pid();
-    let micros = || anyhow::Ok([cpu_micros(process, "quic")?, cpu_micros(process, "worker")?]);
-    let (before, seconds, after) = (micros()?, relay.deliver(timed)?, micros()?);
-    Ok(Trial {
-        per_second: timed.len() as f64 / seconds,
-        micros: [0, 1].map(|thread| (after[thread] - before[thread]) / timed.len() as f64),
-        backend: relay.daemon.fact("backend"),
-    })
+    let (mut rounds, mut backend) = (Vec::new(), String::new());
+    for _ in 0..bench.rounds {
+        let mut relay = Relay::start(bench, Path::new(BINARY), Forward::Quic, workload)?;
+        relay.deliver(warm_up)?;
+        let (process, earlier) = (relay.daemon.pid(), verify_stage(bench, warm_up)?);
+        let (before, seconds) = (cpu_micros(process, "")?, relay.deliver(timed)?);
+        let micros = (cpu_micros(process, "")? - before) / timed.len() as f64;
+        let agave = earlier.midpoint(verify_stage(bench, timed)?);
+        rounds.push([micros, agave, timed.len() as f64 / seconds]);
+        backend = relay.daemon.fact("backend");
+    }
+    let ratios = rounds.iter().map(|[ours, agave, _]| agave / ours);
+    let baseline = "the CPU time of solana-perf 4.2.2 alone";
+    Ok(Row::new("through", baseline, ratios)
+        .target(if backend == "avx512" { 10.0 } else { 7.0 }, Some(14.0))
+        .fact("backend", backend)
+        .figure("cpu_us", rounds.iter().map(|round| round[0]))
+        .figure("baseline_cpu_us", rounds.iter().map(|round| round[1]))
+        .figure("per_second", rounds.iter().map(|round| round[2])))
 }

@@ -1,0 +1,307 @@
+//! A leader's ordinary day: many staked senders at a steady rate, with QUIC in and out.
+//! The measure is CPU time, since the daemon sleeps between transactions.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU16;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use sigverify_agave_quic::harness::{BINARY, DEADLINE, Launch};
+use sigverify_agave_quic::{QuicClient, Streamer, overrides_file};
+use sigverify_host::EventFd;
+use sigverify_quic::{ClientOptions, Driver, Identity, Peer, Pool, ServerState, Sleep};
+use sigverify_udp::Listener;
+use solana_keypair::{Keypair, Signer};
+use solana_perf::sigverify::{count_valid_packets, ed25519_verify_serial};
+use solana_streamer::nonblocking::swqos::SwQosConfig;
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Bench, cpu_micros};
+use crate::report::{Row, median};
+use crate::workload::Workload;
+
+const AGAVE: &str = "the CPU time of solana-streamer and solana-perf 4.2.2";
+
+/// How long a trial is timed for.
+const SECONDS: usize = 1;
+
+/// The rarer regulars take this many transactions to become hot keys.
+const WARM_UP: usize = 20_000;
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub name: &'static str,
+    pub senders: u16,
+    pub per_second: usize,
+    /// Whether the senders are solana-quic-client, and not the daemon's own client.
+    pub is_agaves_client: bool,
+    /// With IFMA and with AVX2, and the aim.
+    pub targets: [f64; 3],
+}
+
+fn seed(sender: u16) -> [u8; 32] {
+    let mut seed = [0x5e; 32];
+    seed[..2].copy_from_slice(&sender.to_le_bytes());
+    seed
+}
+
+fn address(sender: u16) -> Ipv4Addr {
+    Ipv4Addr::from_bits(0x7f01_0001 + u32::from(sender))
+}
+
+/// One connection for each sender, all on the calling thread's CPU.
+enum Crowd {
+    /// A pool is driven only when it sends, since one thread could not watch all their sockets.
+    Ours(Vec<Pool>, EventFd),
+    Agaves(Vec<Arc<QuicClient>>, Runtime),
+}
+
+fn drive(pool: &mut Pool, event: &EventFd) {
+    let mut sleep = Sleep::new(Duration::ZERO);
+    pool.prepare(&mut sleep);
+    sleep.run(event);
+    pool.receive();
+}
+
+impl Crowd {
+    fn connect(load: Load, to: SocketAddr) -> anyhow::Result<Self> {
+        if load.is_agaves_client {
+            let mut builder = Builder::new_multi_thread();
+            let runtime = builder.worker_threads(1).enable_all().build()?;
+            let client = |sender| {
+                let (_context, key) = (runtime.enter(), Keypair::new_from_array(seed(sender)));
+                Arc::new(QuicClient::from_address(address(sender), to, &key))
+            };
+            return Ok(Self::Agaves(
+                (0..load.senders).map(client).collect(),
+                runtime,
+            ));
+        }
+        let pool = |sender| {
+            let options = ClientOptions {
+                connections: NonZeroU16::MIN,
+                from: Some(address(sender).into()),
+                timeout: DEADLINE,
+                ..ClientOptions::default()
+            };
+            Pool::new(to, &Identity::from_seed(seed(sender)), options)
+        };
+        let mut pools: Vec<_> = (0..load.senders).map(pool).collect();
+        let (event, start) = (EventFd::new()?, Instant::now());
+        for group in pools.chunks_mut(50) {
+            // The turns after the handshake let each find its path's MTU.
+            let mut spare_turns = 8;
+            while spare_turns > 0 {
+                for pool in group.iter_mut() {
+                    drive(pool, &event);
+                    pool.transmit();
+                }
+                spare_turns -= u8::from(group.iter().all(|pool| pool.status().is_connected()));
+                ensure!(start.elapsed() < DEADLINE, "a sender was not admitted");
+            }
+        }
+        Ok(Self::Ours(pools, event))
+    }
+
+    fn send(&mut self, turn: usize, packet: &[u8]) {
+        match self {
+            Self::Ours(pools, event) => {
+                let count = pools.len();
+                let (pool, start) = (&mut pools[turn % count], Instant::now());
+                let mut sent = 0;
+                while sent == 0 && start.elapsed() < DEADLINE / 4 {
+                    drive(pool, event);
+                    sent = pool.send([packet], |_| ());
+                    pool.transmit();
+                }
+            }
+            Self::Agaves(clients, runtime) => {
+                let (client, packets) =
+                    (Arc::clone(&clients[turn % clients.len()]), [packet.into()]);
+                runtime.spawn(async move { client.send(&packets).await });
+            }
+        }
+    }
+
+    /// Sends `packets` at this rate, with the senders taking turns, and returns when each left.
+    /// A failure shows as a transaction that never arrives.
+    fn pace(&mut self, packets: &[Vec<u8>], per_second: usize) -> Vec<Instant> {
+        let (start, interval) = (Instant::now(), Duration::from_secs(1) / per_second as u32);
+        let send = |(turn, packet): (usize, &Vec<u8>)| {
+            let due = start + interval * turn as u32;
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            let time = Instant::now();
+            self.send(turn, packet);
+            time
+        };
+        packets.iter().enumerate().map(send).collect()
+    }
+
+    /// Takes `count` items, and meanwhile lets the senders repeat what was lost.
+    fn collect<T>(&mut self, from: &Receiver<T>, count: usize) -> anyhow::Result<Vec<T>> {
+        let (mut items, start) = (Vec::new(), Instant::now());
+        while items.len() < count {
+            ensure!(
+                start.elapsed() < DEADLINE / 4,
+                "a transaction never arrived"
+            );
+            if let Ok(item) = from.recv_timeout(Duration::from_millis(20)) {
+                items.push(item);
+            } else if let Self::Ours(pools, event) = self {
+                for pool in pools {
+                    drive(pool, event);
+                    pool.transmit();
+                }
+            }
+        }
+        Ok(items)
+    }
+}
+
+struct Trial {
+    cpu_micros: f64,
+    per_second: f64,
+    median_micros: f64,
+}
+
+/// What comes out of the server or the daemon, with the time.
+type Arrivals = Receiver<(Instant, Vec<u8>)>;
+
+fn trial(
+    (load, workload): (Load, &Workload),
+    (to, arrivals): (SocketAddr, &Arrivals),
+    warm_up: usize,
+    cpu_micros: impl Fn() -> anyhow::Result<f64>,
+) -> anyhow::Result<Trial> {
+    let mut crowd = Crowd::connect(load, to)?;
+    crowd.pace(&workload.packets[..warm_up], load.per_second.max(20_000));
+    crowd.collect(arrivals, warm_up)?;
+    let timed = &workload.packets[WARM_UP..][..load.per_second * SECONDS];
+    let before = cpu_micros()?;
+    let mut departures: Vec<_> = crowd
+        .pace(timed, load.per_second)
+        .into_iter()
+        .map(Some)
+        .collect();
+    let seconds = departures[0].map_or(0.0, |first| first.elapsed().as_secs_f64());
+    let arrived = crowd.collect(arrivals, timed.len())?;
+    let cpu_micros = (cpu_micros()? - before) / timed.len() as f64;
+    let wait = |(time, bytes): (Instant, Vec<u8>)| {
+        let index = workload.position(&bytes)?.checked_sub(WARM_UP)?;
+        Some((time - departures.get_mut(index)?.take()?).as_secs_f64() * 1e6)
+    };
+    let waits: Option<Vec<_>> = arrived.into_iter().map(wait).collect();
+    Ok(Trial {
+        cpu_micros,
+        per_second: timed.len() as f64 / seconds,
+        median_micros: median(waits.context("a transaction arrived changed, or twice")?),
+    })
+}
+
+fn senders(load: Load) -> impl Iterator<Item = Keypair> {
+    (0..load.senders).map(|sender| Keypair::new_from_array(seed(sender)))
+}
+
+/// Our own server stands for the validator, since it leaves the load's CPU to the senders.
+fn destination() -> anyhow::Result<(SocketAddr, Arrivals, Driver)> {
+    let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &Default::default())?;
+    let (address, (report, arrivals)) = (listener.local_addr(), channel());
+    let state = ServerState::new(&Identity::generate(), Default::default());
+    let consumer = move |_: &Peer, bytes: &[u8]| _ = report.send((Instant::now(), bytes.into()));
+    Ok((
+        address,
+        arrivals,
+        Driver::server(listener, state, consumer)?,
+    ))
+}
+
+fn daemon(bench: &Bench, binary: &Path, work: (Load, &Workload)) -> anyhow::Result<(Trial, bool)> {
+    let ((to, arrivals, _server), overrides) = (destination()?, overrides_file(senders(work.0)));
+    let launch = Launch::with_defaults()
+        .binary(binary)
+        .args(&format!(
+            "--listen quic://127.0.0.1:0 --forward quic://{to}"
+        ))
+        .set(&format!("stakes.overrides = {:?}", overrides.path()));
+    let daemon = bench.on(bench.cpus.daemon(), || launch.start())?;
+    let path = (daemon.listener(0), &arrivals);
+    let trial = trial(work, path, WARM_UP, || cpu_micros(daemon.pid(), ""))?;
+    Ok((trial, daemon.fact("backend") == "avx512"))
+}
+
+/// It sends nothing on, and its two threads don't wake each other.
+fn agave(bench: &Bench, work: (Load, &Workload)) -> anyhow::Result<Trial> {
+    let stakes: Vec<_> = senders(work.0).map(|key| (key.pubkey(), 1)).collect();
+    let limits = SwQosConfig {
+        max_streams_per_ms: 100_000,
+        ..SwQosConfig::default()
+    };
+    let start = || Streamer::at((Ipv4Addr::LOCALHOST, 0).into(), &stakes, limits);
+    let streamer = bench.on(bench.cpus.daemon(), start)?;
+    let (batches, (report, arrivals), running) =
+        (streamer.batches.clone(), channel(), Arc::new(()));
+    let is_running: Weak<()> = Arc::downgrade(&running);
+    let verify = move || {
+        while is_running.strong_count() > 0 {
+            for mut batch in batches.try_iter() {
+                ed25519_verify_serial(&mut batch, false, true);
+                for packet in batch.iter().take(count_valid_packets([&batch])) {
+                    _ = report.send((Instant::now(), packet.data(..).unwrap_or_default().into()));
+                }
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    };
+    let thread = thread::Builder::new().name("streamer-verify".into());
+    bench.on(bench.cpus.daemon(), || thread.spawn(verify))??;
+    let cpu_micros = || cpu_micros(std::process::id(), "streamer");
+    trial(
+        work,
+        (streamer.address, &arrivals),
+        work.0.senders.into(),
+        cpu_micros,
+    )
+}
+
+pub fn measure(bench: &Bench, load: Load) -> anyhow::Result<Row> {
+    let work = (load, bench.mainnet()?);
+    let (mut rounds, mut has_ifma) = (Vec::new(), false);
+    for _ in 0..bench.rounds {
+        let baseline = match &bench.against {
+            Some(other) => daemon(bench, other, work)?.0,
+            None => agave(bench, work)?,
+        };
+        let ours;
+        (ours, has_ifma) = daemon(bench, Path::new(BINARY), work)?;
+        rounds.push([ours, baseline]);
+    }
+    let ratios = rounds
+        .iter()
+        .map(|[ours, other]| other.cpu_micros / ours.cpu_micros);
+    let [with_ifma, with_avx2, aim] = load.targets;
+    let mut row = match bench.against {
+        Some(_) => Row::new(
+            &format!("other-build/{}", load.name),
+            "another build",
+            ratios,
+        ),
+        None => Row::new(load.name, AGAVE, ratios)
+            .target(if has_ifma { with_ifma } else { with_avx2 }, Some(aim)),
+    };
+    let names = [
+        ["cpu_us", "per_second", "p50_us"],
+        ["baseline_cpu_us", "baseline_per_second", "baseline_p50_us"],
+    ];
+    for (side, [cpu, rate, wait]) in names.into_iter().enumerate() {
+        let trials = || rounds.iter().map(|round| &round[side]);
+        row = row
+            .figure(cpu, trials().map(|trial| trial.cpu_micros))
+            .figure(rate, trials().map(|trial| trial.per_second))
+            .figure(wait, trials().map(|trial| trial.median_micros));
+    }
+    Ok(row)
+}
