@@ -3,14 +3,14 @@
 
 #![no_main]
 
-use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
 use sigverify_fuzz::{
     Outcome, as_file, assert_printable, in_pieces, is_capture, is_compressed, read,
 };
-use sigverify_traffic::{Encoding, Generator, Profile, ReadOptions, hot_keys, read_text_file};
+use sigverify_files::{hot_keys, plain_spacing, read_text};
+use sigverify_traffic::{Encoding, Generator, Profile, ReadOptions};
 
 static TRANSACTION: LazyLock<Vec<u8>> =
     LazyLock::new(|| Generator::new(&Profile::default()).unwrap().packet(0).bytes);
@@ -55,35 +55,37 @@ fn check_traffic(file: &[u8], encoding: Option<Encoding>) {
 }
 
 fn utf16(text: &str) -> Vec<u8> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let units = "\u{feff}".encode_utf16().chain(text.encode_utf16());
     units.flat_map(u16::to_le_bytes).collect()
 }
 
-/// Every key stands in the file, comes once, and is read back after writing.
+/// Every key stands in the file and is read back after writing.
 fn check_hot_keys(file: &[u8]) {
     let keys = match hot_keys::read(&as_file(file)) {
         Ok(keys) => keys,
         Err(error) => return assert_printable(&error.to_string()),
     };
-    assert_eq!(HashSet::<_>::from_iter(&keys).len(), keys.len());
     let without_zeros = String::from_utf8_lossy(file).replace('\0', "");
     for key in &keys {
         assert!(without_zeros.contains(&bs58::encode(key).into_string()));
     }
-    let mut written = Vec::new();
-    hot_keys::write(&mut written, keys.iter().copied()).unwrap();
-    assert_eq!(hot_keys::read(&as_file(&written)).unwrap(), keys);
+    let written = hot_keys::text(keys.iter().copied());
+    assert_eq!(hot_keys::read(&as_file(written.as_bytes())).unwrap(), keys);
 }
 
-/// Only plain spaces are left, and plain text is left alone.
+/// UTF-8 is read as it is, and plain spacing moves no character.
 fn check_small_file(file: &[u8]) {
-    let result = read_text_file(&as_file(file));
+    let result = read_text(&as_file(file));
     if let Ok(text) = &result {
-        assert!(!text.contains(|c: char| c.is_whitespace() && !" \t\n".contains(c)));
-        assert!(!text.contains('\u{feff}'));
+        let plain = plain_spacing(text);
+        assert!(!plain.contains(|c: char| c.is_whitespace() && !" \t\r\n".contains(c)));
+        assert_eq!(plain.len(), text.len());
     }
-    if file.iter().all(|byte| matches!(byte, b' '..=b'~' | b'\n')) {
-        assert_eq!(result.unwrap().as_bytes(), file);
+    if let Ok(text) = str::from_utf8(file)
+        && !text.contains(['\0', '\u{feff}'])
+    {
+        assert_eq!(result.unwrap(), text);
     }
 }
 
@@ -119,13 +121,14 @@ fn check_round_trip(input: &[u8], encoding: Encoding, style: usize) {
         5 => "memo\traw\tslot\n",
         _ => "",
     };
-    let file = header.to_owned() + &String::from_iter(packets.iter().map(entry));
+    let file = header.to_owned() + &packets.iter().map(entry).collect::<String>();
     let outcome = read(file.as_bytes(), &options(given));
     // Short junk can spell a word, which is skipped as a header, but never in silence.
     let is_label = |packet: &&[u8]| {
         let text = encoding.encode(packet);
-        let is_first_word = header.is_empty() && *packet == packets[0] && text.len() <= 40;
-        is_first_word || ["base58", "base64", "hex"].contains(&&*text)
+        let is_on_top = !header.is_empty() || *packet == packets[0];
+        is_on_top && text.len() <= 40 && text.starts_with(|c: char| c.is_ascii_alphabetic())
+            || ["base58", "base64", "hex"].contains(&&*text)
     };
     let reports_labels = outcome
         .summary

@@ -2,16 +2,14 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use ring::hmac;
 use ring::rand::SystemRandom;
 use ring::signature::{Ed25519KeyPair, KeyPair};
-
-/// Far more than 64 numbers take, however they are spaced.
-const MAX_FILE: u64 = 16 << 10;
+use sigverify_files::{bare_value, read_text};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
@@ -77,24 +75,20 @@ impl Identity {
 
     /// Reads a Solana keypair file. Errors name the file, and never quote it.
     pub fn read(path: &Path) -> io::Result<Self> {
-        let read = || {
-            let mut text = Vec::new();
-            File::open(path)?.take(MAX_FILE).read_to_end(&mut text)?;
-            Self::parse(&text).map_err(|problem| io::Error::new(ErrorKind::InvalidData, problem))
-        };
-        read().map_err(|error| explain("read", path, &error))
+        let invalid = |problem| io::Error::new(ErrorKind::InvalidData, problem);
+        read_text(path)
+            .and_then(|text| Self::parse(&text).map_err(invalid))
+            .map_err(|error| explain("read", path, &error))
     }
 
-    fn parse(text: &[u8]) -> Result<Self, &'static str> {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let numbers: Vec<u8> = serde_json::from_slice(text).unwrap_or_default();
-        let (&[seed, public_key], []) = numbers.as_chunks() else {
-            return Err("a keypair file is a JSON array of 64 numbers from 0 to 255");
-        };
+    fn parse(text: &str) -> Result<Self, String> {
+        let [seed, public_key] = keypair_halves(text).map_err(|cause| {
+            format!("{cause}; a keypair file is a JSON array of 64 numbers from 0 to 255")
+        })?;
         let identity = Self::from_seed(seed);
         (identity.public_key == public_key)
             .then_some(identity)
-            .ok_or("its public key does not belong to its secret key; the file is damaged")
+            .ok_or("its public key does not belong to its secret key; the file is damaged".into())
     }
 
     /// Writes a keypair file that only its owner can read. It never replaces a file.
@@ -117,6 +111,30 @@ impl Identity {
                 "others can read the identity file, and so pose as you; run: chmod 600 {path:?}"
             )
         })
+    }
+}
+
+/// The secret key and the public key, or what the file holds instead. serde's own messages
+/// are not passed on, because they can quote the secret.
+fn keypair_halves(text: &str) -> Result<[[u8; 32]; 2], String> {
+    let arrays = serde_json::Deserializer::from_str(text).into_iter::<Vec<u8>>();
+    match arrays.collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok([]) => Err("it is empty".into()),
+        Ok([numbers]) => match numbers.as_chunks() {
+            (&[seed, public_key], []) => Ok([seed, public_key]),
+            _ => Err(format!("it has {} numbers", numbers.len())),
+        },
+        Ok(arrays) => Err(format!("it has {} arrays, one after another", arrays.len())),
+        Err(error) if error.is_eof() => Err("it is cut short".into()),
+        Err(error) => Err(match bs58::decode(bare_value(text)).onto(&mut [0; 64]) {
+            Ok(64) => "it has a secret key in base58, as wallets export it".into(),
+            Ok(32) => "it has only 32 bytes in base58, probably the public key".into(),
+            _ => format!(
+                "line {}, column {} does not fit",
+                error.line(),
+                error.column()
+            ),
+        }),
     }
 }
 
@@ -167,14 +185,18 @@ mod tests {
     #[test]
     fn bad_files_are_explained() {
         for (text, problem) in [
-            (String::new(), "64 numbers"),
-            ("\"secret\"".into(), "64 numbers"),
-            (format!("{:?}", [7; 63]), "64 numbers"),
-            (format!("{:?}", [7; 65]), "64 numbers"),
-            (format!("{:?}", [256; 64]), "64 numbers"),
+            (" \n".into(), "it is empty"),
+            (format!("{0:?}\n{0:?}", [7; 64]), "2 arrays"),
+            (bs58::encode([7; 64]).into_string(), "secret key in base58"),
+            (bs58::encode([7; 32]).into_string(), "the public key"),
+            ("[7, 7".into(), "cut short"),
+            ("\"secret\"".into(), "line 1, column 8 does not fit; a"),
+            (format!("{:?}", [7; 63]), "it has 63 numbers"),
+            (format!("{:?}", [7; 65]), "it has 65 numbers"),
+            (format!("{:?}", [256; 64]), "column 4 does not fit"),
             (format!("{:?}", [7; 64]), "damaged"),
         ] {
-            let error = Identity::parse(text.as_bytes()).unwrap_err();
+            let error = Identity::parse(&text).unwrap_err();
             assert!(error.contains(problem), "{text}: {error}");
         }
     }

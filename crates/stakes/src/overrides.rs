@@ -12,6 +12,9 @@ const EXPECTED: &str = "expected `staked_map_id:`, and indented under it, lines 
 /// There are fewer SOL in all than this, so any amount written in SOL is below it.
 const LAMPORTS_PER_SOL: u64 = 1_000_000_000;
 
+/// Room for 50,000 entries, ten times the staked nodes of any cluster.
+const MAX_BYTES: usize = 4 << 20;
+
 const MAX_WARNINGS: usize = 10;
 
 /// The YAML parser takes time in proportion to the depth of brackets for every token.
@@ -33,6 +36,7 @@ pub struct Overrides {
 impl Overrides {
     /// Reads YAML with a `staked_map_id` map from base58 keys to lamports.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
+        let text = &sigverify_files::plain_spacing(text);
         let lamports = parse_lamports(text)?;
         let warnings = warnings(text, &lamports);
         Ok(Self { lamports, warnings })
@@ -46,6 +50,7 @@ struct File {
 }
 
 fn parse_lamports(text: &str) -> anyhow::Result<Lamports> {
+    ensure!(text.len() <= MAX_BYTES, "too large for an overrides file");
     check_complexity(text)?;
     let file: File = serde_norway::from_str(text).map_err(|error| {
         let error = error.to_string().replace(char::is_control, " ");
@@ -66,9 +71,9 @@ fn parse_lamports(text: &str) -> anyhow::Result<Lamports> {
 fn check_complexity(text: &str) -> anyhow::Result<()> {
     let (mut brackets, mut separators) = (0, 0);
     for (number, line) in (1..).zip(text.lines()) {
-        // What looks like a comment may be inside a string, if a quote follows to end that.
+        // A `#` may be inside a string. If a quote follows it, the rest of the line counts as code.
         let (code, comment) = split_comment(line);
-        let is_comment = !comment.contains(['"', '\'', '\r', '\u{85}', '\u{2028}', '\u{2029}']);
+        let is_comment = !comment.contains(['"', '\'']);
         let code = if is_comment { code } else { line };
         brackets += code.matches(['[', '{']).count();
         separators += code.matches(['-', ',', '?', ':']).count();
@@ -86,8 +91,8 @@ fn split_comment(line: &str) -> (&str, &str) {
     line.split_at(start.unwrap_or(line.len()))
 }
 
-/// The parser gives no positions, so this finds each public key in the text, and compares
-/// that with what was parsed.
+/// The parser gives no line numbers, so this finds each public key in the text, and compares
+/// it with what the parser made of it.
 fn warnings(text: &str, lamports: &Lamports) -> Vec<String> {
     let keys = (1..).zip(text.lines()).flat_map(|(number, line)| {
         let words = split_comment(line)
@@ -112,7 +117,7 @@ fn warnings(text: &str, lamports: &Lamports) -> Vec<String> {
         Some((number, format!("line {number}: {word} {mistake}")))
     });
     let first = mistakes.by_ref().take(MAX_WARNINGS);
-    let mut warnings = Vec::from_iter(first.map(|(_, warning)| warning));
+    let mut warnings: Vec<_> = first.map(|(_, warning)| warning).collect();
     if let Some((number, _)) = mistakes.next() {
         let count = 1 + mistakes.count();
         warnings.push(format!(

@@ -6,15 +6,15 @@
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
 
+mod base58;
 mod encoding;
 mod generate;
-pub mod hot_keys;
 mod read;
 mod write;
 
 pub use encoding::Encoding;
 pub use generate::{Fate, Generated, Generator, Profile, ProfileError, Signers, Sizes};
-pub use read::{Packet, ReadError, ReadOptions, Reader, Skip, Summary, read_text_file};
+pub use read::{Packet, ReadError, ReadOptions, Reader, Skip, Summary};
 pub use write::{Format, Writer};
 
 /// The longest UDP payload that Ethernet carries without fragments.

@@ -69,7 +69,7 @@ pub struct Writer<W: Write>(Output<W>);
 enum Output<W: Write> {
     Pcap(PcapWriter<W>),
     Pcapng(PcapNgWriter<W>),
-    Text(W, Encoding, Vec<u8>),
+    Text(W, Encoding),
 }
 
 impl<W: Write> Writer<W> {
@@ -91,7 +91,7 @@ impl<W: Write> Writer<W> {
                 out.write_pcapng_block(interface).map_err(io_cause)?;
                 Output::Pcapng(out)
             }
-            Format::Text(encoding) => Output::Text(out, encoding, Vec::new()),
+            Format::Text(encoding) => Output::Text(out, encoding),
         }))
     }
 
@@ -104,8 +104,8 @@ impl<W: Write> Writer<W> {
         payload: &[u8],
     ) -> io::Result<()> {
         match &mut self.0 {
-            Output::Text(out, ..) if payload.is_empty() => writeln!(out, "{EMPTY_PACKET}"),
-            Output::Text(out, encoding, buffer) => encoding.write_line(out, payload, buffer),
+            Output::Text(out, _) if payload.is_empty() => writeln!(out, "{EMPTY_PACKET}"),
+            Output::Text(out, encoding) => writeln!(out, "{}", encoding.encode(payload)),
             Output::Pcap(out) => {
                 let frame = frame(source, destination, payload)?;
                 let packet = PcapPacket::new(time, frame.len() as u32, frame).map_err(io_cause)?;
@@ -129,7 +129,7 @@ impl<W: Write> Writer<W> {
         match &mut self.0 {
             Output::Pcap(out) => out.flush().map_err(io_cause),
             Output::Pcapng(out) => out.get_mut().flush(),
-            Output::Text(out, ..) => out.flush(),
+            Output::Text(out, _) => out.flush(),
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::io::{self, BufWriter};
+use std::io::{self, Write};
 use std::iter::successors;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use sigverify_traffic::hot_keys;
+use sigverify_files::hot_keys;
 
 use super::input::{self, InputArgs};
 use super::judge::{JudgeArgs, Verdict};
@@ -57,7 +57,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let ranking = counter.ranking();
     let listed = &ranking[..ranking.len().min(args.top.get())];
-    let keys = listed.iter().map(|&(key, _)| key);
+    let text = hot_keys::text(listed.iter().map(|&(key, _)| key));
     let taken = match args.output.as_ref().filter(|path| path.as_os_str() != "-") {
         Some(path) if listed.is_empty() => {
             input::report(&summary);
@@ -66,11 +66,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 path.display()
             );
         }
-        Some(path) => delivered(hot_keys::save(path, keys), path.display())?,
-        None => delivered(
-            hot_keys::write(BufWriter::new(io::stdout()), keys),
-            "standard output",
-        )?,
+        Some(path) => delivered(sigverify_files::replace(path, &text), path.display())?,
+        None => delivered(io::stdout().write_all(text.as_bytes()), "standard output")?,
     };
     if taken {
         note(format_args!(

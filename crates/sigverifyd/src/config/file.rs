@@ -250,7 +250,7 @@ impl Config {
     }
 
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = sigverify_traffic::read_text_file(path)
+        let text = super::toml_text::read(path)
             .with_context(|| format!("cannot read the configuration file {path:?}"))?;
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             // The error quotes the line, which could hold anything.

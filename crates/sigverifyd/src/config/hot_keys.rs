@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Context;
-use sigverify_traffic::hot_keys;
+use sigverify_files::hot_keys;
 
 /// The operator's keys, each once.
 pub(crate) fn read_preload(path: Option<&Path>) -> anyhow::Result<Vec<[u8; 32]>> {

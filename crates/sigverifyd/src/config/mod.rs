@@ -27,6 +27,7 @@ mod routes;
 mod secret;
 mod sources;
 pub(crate) mod stakes;
+mod toml_text;
 pub(crate) mod url;
 mod validate;
 mod warnings;

@@ -75,7 +75,7 @@ pub(crate) struct Overrides {
 
 impl Overrides {
     pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = sigverify_traffic::read_text_file(path).map_err(anyhow::Error::from);
+        let text = sigverify_files::read_text(path).map_err(anyhow::Error::from);
         let file = text
             .and_then(|text| sigverify_stakes::Overrides::parse(&text))
             .with_context(|| format!("cannot read the stake overrides in {path:?}"))?;

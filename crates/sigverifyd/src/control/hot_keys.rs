@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sigverify_ed25519::HotKey;
+use sigverify_files::hot_keys;
 use sigverify_runtime::Daemon;
-use sigverify_traffic::hot_keys;
 use tokio::task::spawn_blocking;
 use tracing::{debug, warn};
 
@@ -34,7 +34,7 @@ pub(crate) fn save(path: &Path, reports: &[HotKey]) {
         return;
     }
     let count = keys.len();
-    match hot_keys::save(path, keys) {
+    match sigverify_files::replace(path, &hot_keys::text(keys)) {
         Ok(()) => debug!(count, ?path, "saved the hot keys"),
         Err(error) => warn!(?path, %error, "cannot save the hot keys"),
     }

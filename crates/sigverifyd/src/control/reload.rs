@@ -3,10 +3,12 @@
 use std::fs;
 use std::future::pending;
 use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use sigverify_files::read_text;
 use sigverify_runtime::Warning;
 use tokio::signal::unix::Signal;
 use tokio::sync::Semaphore;
@@ -59,7 +61,7 @@ impl ConfigSource {
             "--config is a pipe, which can be read only once; use a file, or restart"
         );
         let wanted = self.read()?;
-        let is_blank = |path| fs::read(path).is_ok_and(|bytes| bytes.trim_ascii().is_empty());
+        let is_blank = |path: &PathBuf| read_text(path).is_ok_and(|text| text.trim().is_empty());
         ensure!(
             wanted == *running || !path.is_some_and(is_blank),
             "the configuration file is empty; if the defaults are meant, put a comment in it"

@@ -1,12 +1,11 @@
 //! The cluster's stakes on disk, so that a start does not depend on the RPC answering.
 
 use std::fs;
-use std::io::{self, Write};
-use std::path::{self, Path};
+use std::io;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use sigverify_stakes::Lamports;
-use tempfile::NamedTempFile;
 use tracing::warn;
 
 use crate::config::stakes::{Overrides, StakeMap, overrides_text};
@@ -26,13 +25,5 @@ pub(crate) fn load(path: &Path) -> Option<(Lamports, SystemTime)> {
 
 /// Replaces the file atomically.
 pub(crate) fn save(path: &Path, stakes: &StakeMap) -> io::Result<()> {
-    let path = path::absolute(path)?;
-    if fs::metadata(&path).is_ok_and(|file| !file.is_file()) {
-        return Err(io::Error::other("not a regular file"));
-    }
-    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    draft.write_all(overrides_text(stakes).as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(())
+    sigverify_files::replace(path, &overrides_text(stakes))
 }

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use sigverify_traffic::{Generated, Profile, Signers, hot_keys};
+use sigverify_files::hot_keys;
+use sigverify_traffic::{Generated, Profile, Signers};
 use sigverify_transaction::Transaction;
 
 use crate::harness::*;
@@ -44,7 +45,7 @@ pub fn hits(daemon: &Daemon, validator: &Peer) -> usize {
 #[test]
 fn preloaded_keys_are_hot_from_the_first_packet_unless_there_is_no_room() {
     let (file, validator) = (tempfile::NamedTempFile::new().unwrap(), Peer::new());
-    hot_keys::save(file.path(), signers(&traffic(20))).unwrap();
+    fs::write(&file, hot_keys::text(signers(&traffic(20)))).unwrap();
     let launch =
         || Launch::to(&[&validator]).args(&format!("--hot-keys {}", file.path().display()));
     assert_eq!(hits(&launch().start(), &validator), 20);

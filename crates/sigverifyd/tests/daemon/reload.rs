@@ -9,7 +9,8 @@ use std::thread;
 use std::time::Instant;
 
 use rustix::process::Signal;
-use sigverify_traffic::{Generator, Profile, hot_keys};
+use sigverify_files::hot_keys;
+use sigverify_traffic::{Generator, Profile};
 
 use crate::harness::*;
 use crate::hot_keys::{hits, signers, traffic};
@@ -123,7 +124,7 @@ fn hot_keys_and_the_log_level_change() {
     let (file, validator) = (tempfile::NamedTempFile::new().unwrap(), Peer::new());
     let launch = || to(&[&validator]).args("--workers 2");
     let mut service = Service::start(&launch().set("log.level = 'error'"));
-    hot_keys::save(file.path(), signers(&traffic(20))).unwrap();
+    fs::write(&file, hot_keys::text(signers(&traffic(20)))).unwrap();
     service.reload(&launch().set(&format!("hot_keys.preload = {:?}", file.path())));
     assert_eq!(hits(&service.daemon, &validator), 20);
     service.daemon.stop();

@@ -46,7 +46,7 @@ fn signers_of_valid_transactions_are_ranked() {
         .collect();
     assert_eq!(table, [["1", "6", "60.0%"], ["2", "9", "90.0%"]]);
     let saved = || {
-        let keys = sigverify_traffic::hot_keys::read(&path).unwrap();
+        let keys = sigverify_files::hot_keys::read(&path).unwrap();
         keys.iter()
             .map(|key| bs58::encode(key).into_string())
             .collect::<Vec<_>>()

@@ -8,6 +8,7 @@ mod harness;
 mod hot_keys;
 mod manual;
 mod replay_and_sink;
+mod text_files;
 mod top;
 mod typed_values;
 mod verify;

@@ -10,27 +10,28 @@ use std::path::Path;
 pub struct ReadError(String);
 
 /// An error or a warning that does not yet know its file.
-#[derive(Debug)]
-pub(crate) struct Problem(String);
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Problem(String);
 
 impl Problem {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
+    pub(super) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
 
-    pub(crate) fn at_line(line: u64, message: impl AsRef<str>) -> Self {
+    pub(super) fn at_line(line: u64, message: impl AsRef<str>) -> Self {
         Self(format!("line {line}: {}", message.as_ref()))
     }
 
     /// Something that occurs `count` times, first at `line`.
-    pub(crate) fn at_lines(line: u64, count: u64, message: &str) -> Self {
+    pub(super) fn at_lines(line: u64, count: u64, message: &str) -> Self {
         match count {
             ..=1 => Self::at_line(line, message),
             _ => Self(format!("line {line} and {} more: {message}", count - 1)),
         }
     }
 
-    pub(crate) fn in_file(self, path: &Path) -> ReadError {
+    pub(super) fn in_file(self, path: &Path) -> ReadError {
         let message = if super::is_stdin(path) {
             format!("standard input: {}", self.0)
         } else {

@@ -19,14 +19,12 @@ use sigverify_transaction::{MAX_SIZE, Transaction};
 
 use crate::Encoding;
 use capture::Capture;
-pub(crate) use error::Problem;
+use error::Problem;
 pub use error::ReadError;
 use input::Input;
 use summary::Findings;
 pub use summary::{Skip, Summary};
-pub(crate) use text::Lines;
 use text::Text;
-pub use text::read_text_file;
 
 const NO_COLUMNS: &str = "this is not a table, so --column left nothing out";
 
@@ -163,9 +161,12 @@ impl Reader {
                 source: None,
             }))
         } else {
-            let expected = "a pcap or pcapng capture, nor text, nor one well-formed transaction";
-            let lines = Lines::new(input, expected)?;
-            Content::Text(Box::new(Text::new(lines, *encoding, column.clone())))
+            Content::Text(Box::new(Text::new(
+                input,
+                *encoding,
+                column.as_deref(),
+                findings,
+            )?))
         };
         if !ports.is_empty() && !matches!(content, Content::Capture(_)) {
             let warning = Problem::new("only a capture has ports, so --port left nothing out");
@@ -231,8 +232,8 @@ impl OpenFile {
     }
 }
 
-/// Reads to the end only if the input starts as a transaction does, so that text from a
-/// pipe is not held up. A count of 9 to 12 signatures is also a blank.
+/// Waits for the end of the input only if it starts as a transaction does, so that text from a
+/// pipe is not held up. The first byte alone can't tell: 9, 10 and 12 are white space in ASCII.
 fn is_one_transaction(input: &mut Input) -> io::Result<bool> {
     let is_binary = |byte: &u8| !byte.is_ascii_graphic() && !byte.is_ascii_whitespace();
     Ok(matches!(input.peek(1)?, [1..=12 | 0x81, ..])

@@ -1,9 +1,9 @@
 //! The reader, on files made here in every form that it takes.
 
 mod captures;
+mod fields;
 mod frames;
 mod requests;
-mod small_files;
 mod tables;
 mod text;
 mod tunnels;
@@ -105,7 +105,6 @@ fn saved_forms(text: &str) -> Vec<Vec<u8>> {
         text.replace('\n', "\r").into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.into(),
         windows.into(),
     ]

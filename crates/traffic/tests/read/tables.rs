@@ -100,3 +100,62 @@ fn a_doubt_names_the_flag_that_chooses() {
     let json = read_column(&format!("[{a:?}]"), "raw");
     assert!(json.summary.warnings[0].contains("not a table"));
 }
+
+#[test]
+fn titles_above_the_header_are_skipped_and_counted() {
+    let mut packets = transactions(3);
+    packets[0].truncate(150);
+    for (headings, pattern, skipped) in [
+        ("Daily report,,\n,,\nslot,raw,fee\n", "1,@,5", 4),
+        ("Report: 1 May\n\nrawTx;slot\n", "@;1", 4),
+        ("sep=;\nIds;\nslot;raw\n", "1;@", 6),
+        ("Ids\tValues\nslot\traw\n", "1\t@", 4),
+    ] {
+        let text = format!("{headings}{}", rows(pattern, &packets));
+        // Two files, joined with `cat`.
+        for form in saved_forms(&format!("{text}\u{feff}{text}")) {
+            let outcome = read(form);
+            assert_eq!(outcome.payloads(), [&packets[..], &packets].concat());
+            outcome.hints(&format!("line 1 and {} more: skipped", skipped - 1));
+        }
+    }
+}
+
+#[test]
+fn a_quoted_cell_may_have_several_lines() {
+    let packets = transactions(40);
+    let logs = rows("1,@,\"say \"\"a,b\"\"\n\n# done\n{ok}\"", &packets);
+    for form in saved_forms(&format!("slot,raw,logs\n{logs}2,AQ!D,\n")) {
+        let outcome = read(form);
+        assert_eq!(outcome.packets.len(), 40);
+        outcome.fails_with("line 162: not base64");
+    }
+    // PostgreSQL wraps base64 after 76 letters.
+    let wrapped = |packet: &Vec<u8>| {
+        let lines: Vec<_> = packet.chunks(57).map(|part| Base64.encode(part)).collect();
+        lines.join("\n")
+    };
+    for (header, start) in [("slot,raw\n", "1,"), ("raw\n", "")] {
+        let rows = packets
+            .iter()
+            .map(|packet| format!("{start}\"{}\"\n", wrapped(packet)));
+        assert_eq!(
+            read(header.to_owned() + &rows.collect::<String>()).payloads(),
+            packets
+        );
+    }
+}
+
+#[test]
+fn no_row_is_lost_to_a_hash_sign_or_an_open_quote() {
+    let packets = transactions(2);
+    for pattern in ["#N/A,@", "\"#1\",@", "# a comment, \"\n1,@"] {
+        let text = format!("slot,raw\n{}", rows(pattern, &packets));
+        assert_eq!(read(text).payloads(), packets, "{pattern}");
+    }
+    let (good, open) = (rows("@,ok", &packets), rows("@,\"oops", &packets[..1]));
+    for rest in [1, 2000] {
+        let outcome = read(format!("{good}{open}{}", good.repeat(rest)));
+        outcome.fails_with("line 3: a quote is never closed");
+    }
+}

@@ -62,6 +62,7 @@ fn what_cannot_be_read_is_named_by_line() {
     read("\n\x1b[31mred").fails_with(r#"line 2: not base64, base58, hex or JSON: "\u{1b}[31mred""#);
     read(format!("{good}{}", "A".repeat(300_000))).fails_with("line 3: too long");
     read([0xde, 0xad, 0, 0, 1]).fails_with("not a pcap or pcapng capture, nor text");
+    read(b"A\0Q\0I\0D\0").fails_with("UTF-16 without a byte-order mark");
     read(b"\xfd7zXZ\0\0\0").fails_with("xz -dc");
 
     let first = good.lines().next().unwrap().as_bytes();
@@ -202,7 +203,7 @@ fn rpc_replies_are_read_in_every_binary_encoding() {
         let replies: Vec<_> = entries.iter().map(|entry| reply(entry)).collect();
         for text in [
             reply(&block),
-            format!("# from a chat\n```json\n{block}\n```"),
+            format!("# from a chat, with a \"\n```json\n{block}\n```"),
             replies.concat(),
             format!("[{}]", replies.join(",")),
             format!("[{}]", spelled.join(",")),
@@ -224,10 +225,14 @@ fn rpc_replies_are_read_in_every_binary_encoding() {
 #[test]
 fn json_without_signed_bytes_is_told_what_to_ask_for() {
     let ask = r#""encoding": "base64""#;
-    let parsed =
-        reply(r#"{"transaction": {"signatures": ["3Bxs"], "message": {"accountKeys": []}}}"#);
-    read(&parsed).fails_with("line 2: this JSON is in a parsed encoding");
-    read(&parsed).fails_with(ask);
+    for transaction in [
+        r#"{"signatures": ["3Bxs"], "message": {"accountKeys": [{"pubkey": "3Bxs"}]}}"#,
+        r#"{"signatures": ["3Bxs"], "accountKeys": []}"#,
+    ] {
+        let outcome = read(reply(&format!(r#"{{"transaction": {transaction}}}"#)));
+        outcome.fails_with("line 2: this JSON is in a parsed encoding");
+        outcome.fails_with(ask);
+    }
     read(reply(r#"{"blockhash": "3Bxs", "signatures": ["3Bxs"]}"#)).fails_with(ask);
     read(reply("null")).fails_with("its result is null");
     read(SKIPPED_SLOT).fails_with(r"Slot 5 was skipped\u{1b}");
@@ -250,4 +255,11 @@ fn broken_json_is_named_by_line() {
     read(good.replace("AQID\", ", "A!\", ")).fails_with("line 2: not base64");
     read("[".repeat(1000)).fails_with("not valid JSON");
     read(format!("[\"{}", "A".repeat(2 << 20))).fails_with("too long");
+}
+
+#[test]
+fn the_length_of_a_string_is_checked_before_it_is_decoded() {
+    let letters = |count| "z".repeat(count);
+    read(format!("[{:?}]", letters(1_000_000))).fails_with("line 1: too long: over");
+    read(format!(r#"[["{}", "base58"]]"#, letters(100_000))).fails_with("too long for a packet");
 }

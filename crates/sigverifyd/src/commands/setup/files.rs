@@ -25,7 +25,7 @@ pub(crate) fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> 
     for file in files {
         let path = &file.path;
         if path.symlink_metadata().is_ok() {
-            let old = sigverify_traffic::read_text_file(path)
+            let old = sigverify_files::read_text(path)
                 .with_context(|| format!("cannot read the existing {path:?}"))?;
             let is_exposed = |old: fs::Metadata| file.is_secret && old.mode() & 0o004 != 0;
             if old == file.text && !fs::metadata(path).is_ok_and(is_exposed) {

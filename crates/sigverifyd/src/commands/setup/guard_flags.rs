@@ -40,7 +40,7 @@ pub(crate) fn text(args: &Args, ledger: &Path, validator: &Validator) -> anyhow:
 
 /// Whether a file has anything but comments, as the package's own does not.
 pub(crate) fn has_settings(text: &str) -> bool {
-    let mut lines = text.lines().map(str::trim);
+    let mut lines = text.split(['\n', '\r']).map(str::trim);
     lines.any(|line| !line.is_empty() && !line.starts_with('#'))
 }
 

@@ -1,24 +1,38 @@
 //! One packet as text, and how it is decoded.
 
-use sigverify_transaction::Transaction;
+use sigverify_files::is_space;
+use sigverify_transaction::{MAX_SIZE, Transaction};
 
-use super::decode::is_invisible;
 use super::lines::Line;
 use crate::Encoding;
+use crate::read::Problem;
 use crate::write::EMPTY_PACKET;
 
 /// A shorter list of numbers is more likely something else than the bytes of a packet.
 pub(super) const MIN_BYTE_LIST: usize = 32;
 
+/// Hex with spaces is the longest way to write a transaction.
+pub(super) const MAX_TRANSACTION_TEXT: usize = 3 * MAX_SIZE;
+
+/// What a part of a text file turned out to be.
+pub(super) enum Found {
+    Transaction(Entry),
+    /// The number of a line with a heading, or with the name of an encoding.
+    Label(u64),
+    /// JSON that holds no transaction, and the reason.
+    Nothing(Problem),
+}
+
 pub(super) struct Entry {
     pub(super) line: Line,
-    /// Set if the file states it, or the entry's form shows it.
+    /// Set if the file states the encoding, or the entry's form shows it.
     pub(super) encoding: Option<Encoding>,
 }
 
 impl Entry {
-    /// Text in one of the encodings, or bytes in decimal with commas between them.
+    /// `line` has text in one of the encodings, or bytes in decimal with commas between them.
     pub(super) fn new(line: Line) -> Self {
+        let line = line.into_bare();
         let numbers = line.text.trim_matches(['[', ']']).split(',');
         let bytes: Option<Vec<u8>> = numbers.map(|number| number.trim().parse().ok()).collect();
         match bytes.filter(|bytes| bytes.len() >= MIN_BYTE_LIST) {
@@ -39,8 +53,11 @@ impl Entry {
     }
 }
 
-/// The encoding in which `text` is a transaction, trying the `likely` one first.
+/// The encoding in which `text` is a transaction, and its bytes. The `likely` one is tried first.
 pub(super) fn as_transaction(text: &str, likely: Option<Encoding>) -> Option<(Encoding, Vec<u8>)> {
+    if text.len() > MAX_TRANSACTION_TEXT {
+        return None;
+    }
     let others = Encoding::ALL
         .into_iter()
         .filter(|&other| Some(other) != likely);
@@ -57,10 +74,11 @@ pub(super) fn try_decode(text: &str, encoding: Encoding) -> Option<Vec<u8>> {
         return Some(Vec::new());
     }
     encoding.decode(text).or_else(|| {
-        // Hex is often grouped. Elsewhere a space may part words or columns, so
-        // it is dropped only if that leaves a transaction.
+        // Hex is often written in groups. In another encoding a space may stand between
+        // words or columns, so spaces are dropped only if a transaction remains.
         let is_hex = encoding == Encoding::Hex;
-        let is_gap = |c: char| c.is_whitespace() || is_invisible(c) || (is_hex && c == ':');
+        let is_gap = |c: char| is_space(c) || (is_hex && c == ':');
+        text.contains(is_gap).then_some(())?;
         let bytes = encoding.decode(&text.replace(is_gap, ""))?;
         (is_hex || Transaction::parse(&bytes).is_ok()).then_some(bytes)
     })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sigverify_transaction::{MAX_SIGNATURES, MAX_SIZE, Transaction};
 
-use super::entry::as_transaction;
+use super::entry::{MAX_TRANSACTION_TEXT, as_transaction};
 use super::lines::Line;
 use crate::Encoding;
 use crate::read::Problem;
@@ -21,10 +21,13 @@ pub(super) enum Lookalike {
 }
 
 impl Lookalike {
-    /// What `text` is on its own, and the encoding to read it in.
+    /// What `text` looks like, without regard to other lines, and the encoding to read it in.
     pub(super) fn of(text: &str) -> Option<(Self, Encoding)> {
         if text.eq_ignore_ascii_case("null") {
             return Some((Self::Null, Encoding::Base64));
+        }
+        if text.len() > MAX_TRANSACTION_TEXT {
+            return None;
         }
         Encoding::ALL.into_iter().find_map(|encoding| {
             let bytes = encoding.decode(text)?;
@@ -90,11 +93,10 @@ impl WrappedLines {
             bytes.is_some_and(|bytes| Transaction::parse(&bytes).is_ok())
         };
         // Base58 takes quadratic time, so it is tried only when a short line ends the run.
-        let is_whole = match width < self.width {
-            true => as_transaction(&self.joined, None).is_some(),
-            false => {
-                width <= MAX_WRAP_WIDTH && (holds_one(Encoding::Base64) || holds_one(Encoding::Hex))
-            }
+        let is_whole = if width < self.width {
+            as_transaction(&self.joined, None).is_some()
+        } else {
+            width <= MAX_WRAP_WIDTH && (holds_one(Encoding::Base64) || holds_one(Encoding::Hex))
         };
         if is_whole || width < self.width || width > MAX_WRAP_WIDTH {
             self.joined.clear();
@@ -103,7 +105,7 @@ impl WrappedLines {
     }
 }
 
-/// For each kind in a file, the line of the first and how many there are.
+/// For each kind of lookalike in a file, the line of the first one and their number.
 #[derive(Default)]
 pub(super) struct Lookalikes {
     found: BTreeMap<Lookalike, (u64, u64)>,

@@ -1,148 +1,155 @@
-//! The lines of a text file, without blank ones, comments, quotes or separators.
+//! The numbered lines of a text file.
 
-use std::fs::File;
-use std::path::Path;
+use std::collections::VecDeque;
 
-use super::decode::{as_utf8, is_invisible};
+use sigverify_files::bare_value;
+
 use crate::read::{Input, Problem};
 
 /// Room for the longest UDP datagram in hex with spaces.
-const MAX_LINE: usize = 256 * 1024;
-const BOM: &[u8] = "\u{feff}".as_bytes();
+pub(super) const MAX_LINE: usize = 256 * 1024;
 
-pub(crate) struct Line {
+#[derive(Clone)]
+pub(super) struct Line {
     /// Counted from 1.
-    pub(crate) number: u64,
-    pub(crate) text: String,
+    pub(super) number: u64,
+    pub(super) text: String,
 }
 
 impl Line {
-    /// The same line with only `text` in it, without a comment, quotes or separators.
-    pub(super) fn with_content(&self, text: &str) -> Self {
-        Self {
-            number: self.number,
-            text: trim_punctuation(text).to_owned(),
+    /// Drops a comment, and the quotes and separators around the value.
+    pub(super) fn into_bare(mut self) -> Self {
+        let value = bare_value(&self.text);
+        if value.len() < self.text.len() {
+            self.text = value.to_owned();
         }
+        self
     }
 }
 
-pub(crate) struct Lines {
-    input: Input,
-    /// The line that the window starts in.
-    number: u64,
-    after_carriage_return: bool,
+pub(super) struct Lines {
+    /// Valid UTF-8.
+    pub(super) input: Input,
+    /// Whoever consumes `input` must show those bytes to the counter.
+    pub(super) counter: LineCounter,
+    /// Lines that were read to find the layout, and that come again.
+    pub(super) unread: VecDeque<Line>,
+}
+
+/// Counts line ends, which are LF, CRLF or CR.
+pub(super) struct LineCounter {
+    pub(super) line: u64,
+    last_byte: u8,
+}
+
+impl LineCounter {
+    pub(super) fn pass(&mut self, bytes: &[u8]) {
+        for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            let before = at.checked_sub(1).map_or(self.last_byte, |at| bytes[at]);
+            self.line += u64::from([before, bytes[at]] != *b"\r\n");
+        }
+        self.last_byte = *bytes.last().unwrap_or(&self.last_byte);
+    }
 }
 
 impl Lines {
-    pub(crate) fn open(path: &Path) -> Result<Self, Problem> {
-        Self::new(Input::new(File::open(path)?), "text")
-    }
-
-    /// `expected` completes the message for binary data, after "not".
-    pub(in crate::read) fn new(input: Input, expected: &str) -> Result<Self, Problem> {
+    /// Refuses binary data, with advice if its kind is known.
+    pub(super) fn new(mut bytes: Input) -> Result<Self, Problem> {
+        let advice = match bytes.peek(4)? {
+            [0xfd, b'7', b'z', b'X', ..] => "; unpack it with `xz -dc`",
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => "; unpack it with `bzip2 -dc`",
+            [0x04, 0x22, 0x4d, 0x18, ..] => "; unpack it with `lz4 -dc`",
+            [b'P', b'K', 3, 4, ..] => "; unpack it with `unzip -p`",
+            start if start.get(257..262) == Some(b"ustar") => "; unpack it with `tar -xOf`",
+            [0xff, 0xfe, ..] => "; if it came through `>` in PowerShell, that has damaged it",
+            _ => "; if it is UTF-16 without a byte-order mark, save it as UTF-8",
+        };
+        let mut input = Input::new(sigverify_files::decode(bytes));
+        let is_binary = |&byte: &u8| matches!(byte, 0..=8);
+        // No transaction is this short, so the wait holds up no packet from a pipe.
+        if input.peek(64)?.iter().take(512).any(is_binary) {
+            return Err(Problem::new(format!(
+                "not a pcap or pcapng capture, nor text, nor one well-formed transaction{advice}"
+            )));
+        }
+        let counter = LineCounter {
+            line: 1,
+            last_byte: 0,
+        };
         Ok(Self {
-            input: as_utf8(input, expected)?,
-            number: 1,
-            after_carriage_return: false,
+            input,
+            counter,
+            unread: VecDeque::new(),
         })
     }
 
-    pub(crate) fn next_line(&mut self) -> Result<Option<Line>, Problem> {
-        while self.skip_blanks()?.is_some() {
-            if let Some(line) = self.rest_of_line()? {
-                return Ok(Some(line.with_content(&line.text)));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Moves past spaces and line ends, and shows the byte that follows.
-    pub(super) fn skip_blanks(&mut self) -> Result<Option<u8>, Problem> {
-        loop {
-            let window = self.input.peek(1)?;
-            match window
-                .iter()
-                .take_while(|byte| byte.is_ascii_whitespace())
-                .count()
-            {
-                0 if window.first() == BOM.first() && self.input.peek(3)?.starts_with(BOM) => {
-                    self.consume(BOM.len())
+    /// Whether JSON comes next. Empty lines are consumed, but the blanks before other text
+    /// are not, because tabs there are the empty cells of a table.
+    pub(super) fn at_json(&mut self) -> Result<bool, Problem> {
+        let mut blanks = 0;
+        while self.unread.is_empty() && blanks < MAX_LINE {
+            match self.input.peek(blanks + 1)?.get(blanks) {
+                Some(b'{' | b'[') => {
+                    self.consume(blanks);
+                    return Ok(true);
                 }
-                0 => return Ok(self.input.window().first().copied()),
-                blanks => self.consume(blanks),
+                Some(b'\n' | b'\r') => self.consume(std::mem::take(&mut blanks) + 1),
+                // The last three are the bytes of a byte-order mark, which `cat` leaves between files.
+                Some(b' ' | b'\t' | 0xef | 0xbb | 0xbf) => blanks += 1,
+                _ => break,
             }
         }
+        Ok(false)
     }
 
-    /// Takes the rest of the line as it stands; `None` if it has no content.
-    pub(super) fn rest_of_line(&mut self) -> Result<Option<Line>, Problem> {
-        let number = self.number;
-        let mut searched = 0;
-        let end = loop {
+    fn consume(&mut self, count: usize) {
+        self.counter.pass(&self.input.window()[..count]);
+        self.input.consume(count);
+    }
+
+    /// The next line that is not empty. The last line of a truncated archive is left out.
+    pub(super) fn next_line(&mut self) -> Result<Option<Line>, Problem> {
+        if let Some(line) = self.unread.pop_front() {
+            return Ok(Some(line));
+        }
+        while let [b'\n' | b'\r', ..] = self.input.peek(1)? {
+            self.consume(1);
+        }
+        let (number, mut length) = (self.counter.line, 0);
+        loop {
             let window = self.input.window();
-            let end = memchr::memchr2(b'\n', b'\r', &window[searched..]).map(|at| searched + at);
-            searched = end.unwrap_or(window.len());
-            if searched > MAX_LINE {
-                let message = format!("too long: over {MAX_LINE} bytes; expected one entry a line");
-                return Err(Problem::at_line(number, message));
+            let end = memchr::memchr2(b'\n', b'\r', &window[length..]);
+            length = end.map_or(window.len(), |end| length + end);
+            if length > MAX_LINE {
+                return Err(too_long(number));
             }
             if end.is_some() || !self.input.grow()? {
-                break end;
+                break;
             }
-        };
-        let text = String::from_utf8_lossy(&self.input.window()[..searched]).into_owned();
-        self.consume(searched);
-        let whole = end.is_some() || !self.input.was_cut();
-        Ok((whole && !trim_punctuation(&text).is_empty()).then_some(Line { number, text }))
-    }
-
-    pub(super) fn number(&self) -> u64 {
-        self.number
-    }
-
-    pub(super) fn input(&mut self) -> &mut Input {
-        &mut self.input
-    }
-
-    pub(super) fn window(&self) -> &[u8] {
-        self.input.window()
-    }
-
-    /// The line that is reached after `count` more bytes. Lines end in LF, CRLF or CR.
-    pub(super) fn number_after(&self, count: usize) -> u64 {
-        let bytes = &self.input.window()[..count];
-        let ends_a_line = |&at: &usize| match at {
-            _ if bytes[at] == b'\r' => true,
-            0 => !self.after_carriage_return,
-            _ => bytes[at - 1] != b'\r',
-        };
-        self.number
-            + memchr::memchr2_iter(b'\n', b'\r', bytes)
-                .filter(ends_a_line)
-                .count() as u64
-    }
-
-    pub(super) fn consume(&mut self, count: usize) {
-        self.number = self.number_after(count);
-        if let Some(&last) = self.input.window()[..count].last() {
-            self.after_carriage_return = last == b'\r';
         }
-        self.input.consume(count);
+        let window = self.input.window();
+        if length == 0 || length == window.len() && self.input.was_cut() {
+            self.input.consume(length);
+            return Ok(None);
+        }
+        let text = String::from_utf8(window[..length].to_vec())
+            .map_err(|error| Problem::at_line(number, error.to_string()))?;
+        // The line has no line end in it, so the counter needs only its last byte.
+        self.input.consume(length - 1);
+        self.consume(1);
+        Ok(Some(Line { number, text }))
     }
 }
 
-/// Drops a comment, and the spaces, quotes and separators around the content.
-pub(super) fn trim_punctuation(line: &str) -> &str {
-    // A Markdown fence, whose language would pass for a short packet.
-    if line.starts_with("```") && line.len() < 20 {
-        return "";
+impl Iterator for Lines {
+    type Item = Result<Line, Problem>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_line().transpose()
     }
-    let is_punctuation = |c: char| c.is_whitespace() || is_invisible(c) || "\"'`“”‘’,;".contains(c);
-    let content = line
-        .split('#')
-        .next()
-        .unwrap_or(line)
-        .trim_matches(is_punctuation);
-    // Python prints bytes as b'...'.
-    content.strip_prefix("b'").unwrap_or(content)
+}
+
+pub(super) fn too_long(line: u64) -> Problem {
+    let message = format!("too long: over {MAX_LINE} bytes; expected one transaction");
+    Problem::at_line(line, message)
 }

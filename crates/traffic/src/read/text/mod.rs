@@ -1,30 +1,29 @@
 //! Packets from text: lines of base64, base58 or hex, tables and JSON.
 //!
 //! The three alphabets overlap, so the encoding is the one in which an entry is
-//! a well-formed transaction. Entries that are none take the encoding of the
-//! last one that was, or at the start of a file, of the first that will be.
+//! a well-formed transaction. A malformed entry takes the encoding of the last
+//! transaction before it, or at the start of a file, of the first one after it.
 
-mod decode;
 mod entries;
 mod entry;
 mod hints;
 mod json;
+mod layout;
 mod lines;
-mod table;
+mod rebuild;
+mod rows;
 
 use std::collections::VecDeque;
 use std::iter::once;
 
 use sigverify_transaction::Transaction;
 
-use super::{Findings, Packet, Problem};
+use super::{Findings, Input, Packet, Problem};
 use crate::Encoding;
-pub use decode::read_text_file;
 use entries::Entries;
 use entry::{Entry, as_transaction, try_decode};
 use hints::{Lookalike, Lookalikes, WrappedLines};
-use lines::Line;
-pub(crate) use lines::Lines;
+use lines::{Line, MAX_LINE, too_long};
 
 /// How far to look for a transaction that shows the encoding.
 const LOOK_AHEAD_ENTRIES: usize = 10_000;
@@ -39,14 +38,19 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn new(lines: Lines, chosen: Option<Encoding>, column: Option<String>) -> Self {
-        Self {
-            entries: Entries::new(lines, column),
+    pub(super) fn new(
+        input: Input,
+        chosen: Option<Encoding>,
+        column: Option<&str>,
+        findings: &mut Findings,
+    ) -> Result<Self, Problem> {
+        Ok(Self {
+            entries: Entries::new(input, column, findings)?,
             ahead: VecDeque::new(),
             chosen,
             detected: None,
             lookalikes: Lookalikes::default(),
-        }
+        })
     }
 
     pub(super) fn next_packet(
@@ -62,6 +66,9 @@ impl Text {
             self.entries.finish(findings)?;
             return Ok(None);
         };
+        if entry.line.text.len() > MAX_LINE {
+            return Err(too_long(entry.line.number));
+        }
         let bytes = match entry.encoding.or(self.chosen) {
             Some(encoding) => decode(&entry.line, encoding)?,
             None => self.detect_and_decode(&entry.line, findings)?,
@@ -108,19 +115,16 @@ impl Text {
             && bytes < LOOK_AHEAD_BYTES
             && let Some(entry) = self.entries.next(findings)?
         {
-            if entry.encoding.is_some() {
-                // It has its own encoding, which says nothing about the others'.
-                bytes += entry.line.text.len();
-                self.ahead.push_back(entry);
-                continue;
-            }
-            let shown = as_transaction(&entry.line.text, None);
-            // A line that fits none of them is reported when its turn comes.
-            let fits = |&encoding: &Encoding| try_decode(&entry.line.text, encoding).is_some();
-            if possible.iter().any(fits) {
+            let text = &entry.line.text;
+            bytes += text.len();
+            // An entry that states its encoding says nothing about that of the others.
+            let is_evidence = entry.encoding.is_none();
+            let shown = as_transaction(text, None).filter(|_| is_evidence);
+            // A line that fits no encoding is reported when its turn comes.
+            let fits = |&encoding: &Encoding| try_decode(text, encoding).is_some();
+            if is_evidence && possible.iter().any(fits) {
                 possible.retain(fits);
             }
-            bytes += entry.line.text.len();
             self.ahead.push_back(entry);
             if let Some((encoding, _)) = shown {
                 return Ok(encoding);
@@ -131,7 +135,7 @@ impl Text {
         if let Some(number) = start.find_map(|line| wrapped.push(line)) {
             return Err(Problem::at_line(number, Lookalike::Wrapped.advice()));
         }
-        // Signatures, for one, can be read as base64 too.
+        // A list of signatures is valid base64 too, but the user needs to hear what it really is.
         if let Some((_, encoding)) = Lookalike::of(&first.text)
             && possible.contains(&encoding)
         {
