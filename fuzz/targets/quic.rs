@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
-use sigverify_quic::{Account, Consumer, Limits, MAX_STREAM_BYTES, Peer};
+use sigverify_quic::{Account, Consumer, Limits, MAX_STREAM_BYTES, Peer, ServerCount};
 use simulation::network::{MILLISECOND, Network, SECOND};
 use simulation::raw::{RawSender, frame, stream_frame, stream_id};
 use simulation::tls::{Credentials, identity};
@@ -41,6 +41,7 @@ struct Checker {
     /// The most credit for one request.
     stinginess: Option<u32>,
     down: bool,
+    limits: Option<Limits>,
     /// Whether bytes of the input were sent as frames, so that streams may hold anything.
     any_contents: bool,
     /// Where streams were finished. One of any other length was delivered cut short.
@@ -67,6 +68,10 @@ impl Consumer for Checker {
         let credit = self.stinginess.map_or(wanted, |most| most.min(wanted));
         self.granted += u64::from(credit);
         credit
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        self.limits
     }
 
     fn is_available(&self) -> bool {
@@ -120,13 +125,15 @@ impl Script {
             5 => network.consumer.stinginess = input.arbitrary::<Option<u8>>()?.map(u32::from),
             6 => network.consumer.down ^= true,
             7 => self.set_stakes(input.int_in_range(2..=4)?),
-            8 => network.state.set_limits(Limits {
-                staked_connections: input.int_in_range(0..=2)?,
-                unstaked_connections: input.int_in_range(0..=2)?,
-                handshakes: input.int_in_range(1..=16)?,
-                unfinished_streams: input.int_in_range(1..=200)?,
-                ..Limits::default()
-            }),
+            8 => {
+                network.consumer.limits = Some(Limits {
+                    staked_connections: input.int_in_range(0..=2)?,
+                    unstaked_connections: input.int_in_range(0..=2)?,
+                    handshakes: input.int_in_range(1..=16)?,
+                    unfinished_streams: input.int_in_range(1..=200)?,
+                    ..Limits::default()
+                })
+            }
             9 => network.inject(self.honest, [some_bytes(input)?]),
             _ => {
                 let frames = self.frames(input)?;
@@ -169,7 +176,7 @@ impl Script {
     fn finish(mut self) {
         self.set_stakes(2);
         let network = &mut self.network;
-        network.state.set_limits(Limits::default());
+        network.consumer.limits = Some(Limits::default());
         (network.consumer.down, network.consumer.stinginess) = (false, None);
         (network.path, network.tick) = (Default::default(), 100 * MILLISECOND);
         network.run_for(1200 * MILLISECOND);
@@ -185,9 +192,9 @@ impl Script {
         network.run_for(400 * SECOND);
         let stats = network.state.stats();
         let held = (
-            stats.staked_connections,
-            stats.unstaked_connections,
-            stats.handshakes,
+            stats[ServerCount::StakedConnections],
+            stats[ServerCount::UnstakedConnections],
+            stats[ServerCount::Handshakes],
         );
         assert_eq!((held, network.server.connection_memory()), ((0, 0, 0), 0));
         assert_eq!(

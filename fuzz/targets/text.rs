@@ -6,10 +6,10 @@
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
+use sigverify_files::{hot_keys, plain_spacing, read_text};
 use sigverify_fuzz::{
     Outcome, as_file, assert_printable, in_pieces, is_capture, is_compressed, read,
 };
-use sigverify_files::{hot_keys, plain_spacing, read_text};
 use sigverify_traffic::{Encoding, Generator, Profile, ReadOptions};
 
 static TRANSACTION: LazyLock<Vec<u8>> =

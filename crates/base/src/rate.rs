@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::table::Word;
 use crate::time::{Nanos, SECOND, nanos};
 
 /// A sustained rate, and the burst that is allowed after a pause.
@@ -81,12 +82,6 @@ impl RateLimiter {
         taken
     }
 
-    /// Takes one token even if there is none, so that later ones come later.
-    pub fn charge(&self, rate: Rate, now: Nanos) {
-        let later = |full_at: Nanos| Some(full_at.max(now).saturating_add(rate.interval));
-        let _ = self.full_at.fetch_update(Relaxed, Relaxed, later);
-    }
-
     /// Returns tokens that were taken and not used.
     pub fn refund(&self, rate: Rate, tokens: u32) {
         let _ = self.full_at.fetch_update(Relaxed, Relaxed, |full_at| {
@@ -104,28 +99,11 @@ impl RateLimiter {
         let debt = self.full_at.load(Relaxed).saturating_sub(now);
         Duration::from_nanos(debt.saturating_sub(rate.time_for(rate.burst - 1)))
     }
-
-    /// Whether the whole burst is available, so that forgetting the limiter changes nothing.
-    pub fn is_full(&self, now: Nanos) -> bool {
-        self.full_at.load(Relaxed) <= now
-    }
-
-    /// When the whole burst will be available again.
-    pub fn full_at(&self) -> Nanos {
-        self.full_at.load(Relaxed)
-    }
-
-    /// Makes the whole burst available.
-    pub fn reset(&self) {
-        self.full_at.store(0, Relaxed);
-    }
 }
 
-impl Clone for RateLimiter {
-    fn clone(&self) -> Self {
-        Self {
-            full_at: self.full_at.load(Relaxed).into(),
-        }
+impl Word for RateLimiter {
+    fn word(&self) -> &AtomicU64 {
+        &self.full_at
     }
 }
 
@@ -150,7 +128,7 @@ mod tests {
         assert_eq!(limiter.wait(rate, SECOND), Duration::from_millis(100));
         limiter.refund(rate, 2);
         assert_eq!(limiter.available(rate, SECOND), 2);
-        assert!(!limiter.is_full(SECOND) && limiter.is_full(SECOND + 300_000_000));
+        assert_eq!(limiter.available(rate, SECOND + 300_000_000), 5);
     }
 
     #[test]

@@ -1,43 +1,23 @@
 //! What a feed has last seen of the chain's tip.
 
 use foldhash::HashMap;
+use sigverify_base::labelled;
 
 use crate::Nanos;
 
-/// A rule that needs a feed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    /// The blockhash is recent.
-    Blockhash,
-    /// The nonce account holds the transaction's value.
-    NonceValue,
-    /// No transaction with the same nonce has as high a priority.
-    NonceVariant,
-    /// The payer can pay.
-    Payer,
-    /// A leader slot is near.
-    Leader,
-}
-
-impl Rule {
-    /// Every rule.
-    pub const ALL: &[Self] = &[
-        Self::Blockhash,
-        Self::NonceValue,
-        Self::NonceVariant,
-        Self::Payer,
-        Self::Leader,
-    ];
-
-    /// Its name in metrics and logs.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Blockhash => "blockhash",
-            Self::NonceValue => "nonce_value",
-            Self::NonceVariant => "nonce_variant",
-            Self::Payer => "payer",
-            Self::Leader => "leader",
-        }
+labelled! {
+    /// A rule that needs a feed.
+    Rule {
+        /// The blockhash is recent.
+        Blockhash = "blockhash",
+        /// The nonce account holds the transaction's value.
+        NonceValue = "nonce_value",
+        /// No transaction with the same nonce has as high a priority.
+        NonceVariant = "nonce_variant",
+        /// The payer can pay.
+        Payer = "payer",
+        /// A leader slot is near.
+        Leader = "leader",
     }
 }
 

@@ -8,9 +8,9 @@ use crate::batch::MAX_PACKETS;
 use crate::config::{Config, WAIT_FACTOR};
 use crate::copy::PacketCopy;
 use crate::destination::Parcel;
-use crate::ledger::{CopyOutcome, Settlement};
 use crate::packet::priority;
 use crate::pool::{self, Pool, PoolPacket};
+use crate::settlement::{CopyOutcome, Settlement};
 
 /// A payer that was unknown has usually been looked up after this long. If not, it is tried
 /// again whenever the packet's wait has doubled.

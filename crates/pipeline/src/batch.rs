@@ -1,13 +1,9 @@
 //! The unit of work that goes to a worker, and how large it may grow.
 
-use std::net::SocketAddr;
-
-use sigverify_base::Nanos;
+use sigverify_base::{Nanos, Slot};
 use sigverify_transaction::{MAX_SIGNATURES, MAX_SIZE};
 
 use crate::buffer::PacketBuffer;
-use crate::credit::Slot;
-use crate::observer::BatchSources;
 use crate::packet::Meta;
 
 pub(crate) const MAX_BYTES: usize = 128 << 10;
@@ -40,13 +36,12 @@ pub(crate) struct Batch {
     pub valid: Vec<bool>,
     /// How long verifying it took.
     pub verify_time: Nanos,
-    pub observed: BatchSources,
 }
 
 impl Batch {
     pub(crate) fn memory() -> usize {
         PacketBuffer::<Meta>::memory(MAX_BYTES, MAX_PACKETS)
-            + MAX_PACKETS * size_of::<(Option<Slot>, Option<SocketAddr>, bool)>()
+            + MAX_PACKETS * size_of::<(Option<Slot>, bool)>()
     }
 
     pub(crate) fn new() -> Self {
@@ -57,7 +52,6 @@ impl Batch {
             cost: 0,
             valid: Vec::with_capacity(MAX_PACKETS),
             verify_time: 0,
-            observed: BatchSources::new(MAX_PACKETS),
         }
     }
 
@@ -75,11 +69,15 @@ impl Batch {
         self.cost += u64::from(cost(meta.signature_count(), len));
     }
 
+    /// Whether one vector verifies it, which takes about as long as waking a worker.
+    pub(crate) fn is_small(&self) -> bool {
+        self.signatures <= LANES
+    }
+
     pub(crate) fn clear(&mut self) {
         self.packets.clear();
         self.slots.clear();
         self.valid.clear();
-        self.observed.clear();
         (self.signatures, self.cost) = (0, 0);
     }
 }

@@ -1,36 +1,45 @@
 //! A worker's part of the chain rules, which needs verified signatures.
 
-use sigverify_base::{Backing, Nanos};
+use sigverify_base::{Backing, Nanos, Rate};
 use sigverify_chain::{Reason, View};
 use sigverify_transaction::Transaction;
 
 use crate::batch::Batch;
-use crate::chain_rules::ChainRules;
-use crate::counters::{ChainAction, Counters};
+use crate::counters::{Counters, Of};
 use crate::doubtful_rate::DoubtfulRate;
+use crate::outcome::ChainAction;
 use crate::packet::{Grounds, Meta};
+use crate::shared::Shared;
 
 /// The rules as they stand for one batch.
 pub(crate) struct Charger<'a> {
     view: View<'a>,
-    doubtful_rate: &'a DoubtfulRate,
+    doubtful: &'a DoubtfulRate,
+    rate: Option<Rate>,
     now: Nanos,
 }
 
 impl<'a> Charger<'a> {
-    /// Each charge takes an atomic instruction, so without prefetching the batch's cache
-    /// misses would come one at a time.
-    pub(crate) fn new(rules: &'a ChainRules, batch: &Batch, now: Nanos) -> Self {
+    /// `None` without the chain rules. Each charge takes an atomic instruction, so without
+    /// prefetching, the batch's cache misses would come one at a time.
+    pub(crate) fn new(
+        shared: &'a Shared,
+        rate: Option<Rate>,
+        batch: &Batch,
+        now: Nanos,
+    ) -> Option<Self> {
+        let chain = shared.chain.as_ref()?;
         for (_, meta) in batch.packets.iter() {
             if let Some(fee) = meta.chain.fee {
-                rules.chain.prefetch(fee, meta.fingerprint.0);
+                chain.prefetch(fee, meta.fingerprint.0);
             }
         }
-        Self {
-            view: rules.chain.view(now),
-            doubtful_rate: &rules.doubtful_rate,
+        Some(Self {
+            view: chain.view(now),
+            doubtful: &shared.doubtful_rate,
+            rate,
             now,
-        }
+        })
     }
 
     /// Charges a verified transaction and asks for its accounts, unless it must be refused.
@@ -64,12 +73,12 @@ impl<'a> Charger<'a> {
             && view.doubt(&needs, reason).is_none()
         {
             let claim = self
-                .doubtful_rate
-                .claim(meta.source, false, || None, self.now);
-            if !self.doubtful_rate.try_acquire(claim, self.now) {
+                .doubtful
+                .claim(self.rate, meta.source, false, || None, self.now);
+            if !self.doubtful.try_acquire(self.rate, claim, self.now) {
                 return Err(reason);
             }
-            counters.chain(ChainAction::Passed, reason);
+            counters.add(Of::Chain(ChainAction::Passed, reason), 1);
         }
         Ok(view.charge(&needs))
     }

@@ -16,6 +16,12 @@ pub struct Config {
     pub stream_intakes: usize,
     /// How many workers will be made.
     pub workers: usize,
+    /// How many more will be made only to [help](crate::Worker::help) an intake.
+    pub helpers: usize,
+    /// How many threads will own destinations.
+    pub owners: usize,
+    /// For the outcomes of recent signatures, in all threads together. With zero, none are recorded.
+    pub signature_memory: usize,
     /// Each intake's packet pool; at least [`Config::MIN_QUEUE_MEMORY`].
     pub queue_memory: usize,
     /// A datagram that has waited this long for a worker is shed.
@@ -36,6 +42,10 @@ impl Config {
     /// The smallest queue that has room for a whole batch and more.
     pub const MIN_QUEUE_MEMORY: usize = 256 << 10;
 
+    pub(crate) fn verifiers(&self) -> usize {
+        self.workers + self.helpers
+    }
+
     /// The longest that a drain takes.
     pub fn longest_drain(&self) -> Duration {
         let wait = self.queue_wait.saturating_add(self.destination_wait);
@@ -49,6 +59,9 @@ impl Default for Config {
             intakes: 1,
             stream_intakes: 0,
             workers: 1,
+            helpers: 0,
+            owners: 1,
+            signature_memory: 16 << 20,
             queue_memory: 16 << 20,
             queue_wait: Duration::from_millis(500),
             repeat_window: Duration::from_secs(2),

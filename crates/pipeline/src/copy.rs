@@ -9,10 +9,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crossbeam_queue::ArrayQueue;
-use sigverify_base::{Backing, Nanos, Source};
+use sigverify_base::{Backing, Nanos, Slot, Source};
 
-use crate::activity::{Trace, Verdict};
-use crate::credit::Slot;
+use crate::activity::Trace;
 use crate::repeats::{Fingerprint, Scope};
 
 /// In [`Siblings`], the bit that says that a copy was sent. The bits below count the copies.
@@ -43,25 +42,6 @@ impl SiblingPool {
     }
 }
 
-/// What a worker has found out about a packet.
-#[derive(Clone, Copy)]
-pub(crate) struct Assessment {
-    pub verdict: Verdict,
-    /// In lamports. It is zero unless the signatures are valid, since a forger can claim any fee.
-    pub fee: u64,
-    pub backing: Backing,
-}
-
-impl Assessment {
-    pub(crate) fn invalid(verdict: Verdict) -> Self {
-        Self {
-            verdict,
-            fee: 0,
-            backing: Backing::Unchecked,
-        }
-    }
-}
-
 /// What travels with the bytes of a packet's copy.
 pub(crate) struct PacketCopy {
     pub source: Source,
@@ -77,6 +57,7 @@ pub(crate) struct PacketCopy {
     /// All the destinations of its listener.
     pub scope: Scope,
     pub len: u16,
+    /// In lamports. It is zero unless the signatures are valid, since a forger can claim any fee.
     pub fee: u64,
     pub backing: Backing,
     pub trace: Trace,

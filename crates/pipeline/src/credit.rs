@@ -13,7 +13,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use sigverify_base::{Account, Nanos, Rate, RateLimiter};
+use sigverify_base::{Account, Slot};
 use sigverify_transaction::MAX_SIZE;
 
 use crate::arrival::Identity;
@@ -57,15 +57,6 @@ pub struct Connection<'a> {
     pub account: &'a Account,
 }
 
-/// A sender's rate, which is charged as streams are granted.
-pub(crate) struct StreamRate<'a> {
-    pub rate: Rate,
-    pub limiter: &'a RateLimiter,
-    /// The most credit that one connection may hold. Without it, an idle connection could
-    /// save up any burst.
-    pub burst: u32,
-}
-
 /// One intake's budgets.
 pub(crate) struct Credit {
     budget: usize,
@@ -105,12 +96,7 @@ impl Credit {
     }
 
     /// How many streams the connection may have between their grant and their departure.
-    pub(crate) fn window(
-        &self,
-        connection: &Connection,
-        rtt: Duration,
-        rate: Option<StreamRate>,
-    ) -> u32 {
+    pub(crate) fn window(&self, connection: &Connection, rtt: Duration) -> u32 {
         let stake = connection.identity.map_or(0, |identity| identity.weight);
         let near = (LEAST_WINDOW + stake / STAKE_PER_STREAM).min(WIDEST_WINDOW);
         let mut window = (near as f32 * rtt.clamp(NEAR, FAR).div_duration_f32(NEAR)) as u32;
@@ -121,29 +107,21 @@ impl Credit {
             let size = bytes.checked_div(waiting as usize).unwrap_or(ASSUMED_SIZE);
             window = window.min((share / 4 / size).max(1) as u32);
         }
-        rate.map_or(window, |rate| window.min(rate.burst))
+        window
     }
 
-    /// How many more streams the connection may open, and whether its rate cut that short.
-    /// `unused` counts the streams that it was granted and has not finished.
-    pub(crate) fn grant(
-        connection: &Connection,
-        window: u32,
-        unused: u32,
-        rate: Option<StreamRate>,
-        now: Nanos,
-    ) -> (u32, bool) {
+    /// How many more streams the connection may open, if its sender's rate allows. `unused`
+    /// counts the streams that it was granted and has not finished.
+    pub(crate) fn free_slots(connection: &Connection, window: u32, unused: u32) -> u32 {
         let (waiting, _) = connection.account.get();
         let free = window.saturating_sub(unused + waiting);
         // Each grant costs a packet, so slots come back an eighth of the window at a time, as
         // they do from Agave. A connection that has run out takes what there is.
         if free < window / 8 && unused > 0 {
-            return (0, false);
+            0
+        } else {
+            free
         }
-        let granted = rate.map_or(free, |rate| {
-            rate.limiter.acquire_up_to(rate.rate, free, now)
-        });
-        (granted, granted < free)
     }
 
     /// Whether a datagram from the connection may be acknowledged. `pending` is the most memory
@@ -167,48 +145,6 @@ impl Credit {
     #[inline]
     pub(crate) fn take_slot(&self, account: &Account, is_staked: bool, len: usize) -> Option<Slot> {
         let (class, size) = (&self.classes[usize::from(is_staked)], footprint(len));
-        if class.get().1 + size > self.budget + OVERSHOOT {
-            return None;
-        }
-        let is_first = account.add(1, size) == 0;
-        class.add(is_first.into(), size);
-        Some(Slot {
-            connection: account.clone(),
-            class: class.clone(),
-            size,
-        })
-    }
-}
-
-/// An acknowledged transaction's place in its connection's window and its class's budget.
-/// Dropping it gives both back, so no way out of the pipeline can forget to.
-pub(crate) struct Slot {
-    connection: Account,
-    class: Account,
-    /// Zero if another duplicate gives the place back.
-    size: usize,
-}
-
-impl Slot {
-    /// The same place, for another copy of the transaction. All but one must be forgotten.
-    pub(crate) fn duplicate(&self) -> Self {
-        Self {
-            connection: self.connection.clone(),
-            class: self.class.clone(),
-            size: self.size,
-        }
-    }
-
-    pub(crate) fn forget(mut self) {
-        self.size = 0;
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        if self.size > 0 {
-            let was_last = self.connection.remove(1, self.size) == 0;
-            self.class.remove(was_last.into(), self.size);
-        }
+        (class.get().1 + size <= self.budget + OVERSHOOT).then(|| account.take_slot(class, size))
     }
 }

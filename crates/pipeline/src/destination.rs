@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::task::Waker;
 
 use crossbeam_queue::ArrayQueue;
@@ -58,8 +58,6 @@ pub(crate) struct Inbox {
     is_awaited: AtomicBool,
     pub owner: Waker,
     pub is_down: AtomicBool,
-    /// Transactions a second, or zero for no limit.
-    pub rate: AtomicU32,
     /// The version of the first policy to have no route here any more, or else `u64::MAX`.
     pub removed_in: AtomicU64,
     /// Whether the owner must give up what is left. The owner also sets it when it has ended.
@@ -69,7 +67,7 @@ pub(crate) struct Inbox {
 
 impl Destination {
     pub(crate) fn new(config: &Config, scope: Scope, owner: Waker) -> Self {
-        let parcels = PARCELS_PER_WORKER * config.workers;
+        let parcels = Self::parcels(config);
         let empty = ArrayQueue::new(parcels);
         while !empty.is_full() {
             let _ = empty.push(Parcel::new(MAX_BYTES, MAX_PACKETS));
@@ -82,7 +80,6 @@ impl Destination {
             is_awaited: AtomicBool::new(false),
             owner,
             is_down: AtomicBool::new(false),
-            rate: AtomicU32::new(0),
             removed_in: AtomicU64::new(u64::MAX),
             is_abandoned: AtomicBool::new(false),
             counters: DestinationCounters::default(),
@@ -91,7 +88,12 @@ impl Destination {
 
     pub(crate) fn memory(config: &Config) -> usize {
         let each = Parcel::memory(MAX_BYTES, MAX_PACKETS) + 4 * size_of::<Parcel>();
-        size_of::<Inbox>() + PARCELS_PER_WORKER * config.workers * each
+        size_of::<Inbox>() + Self::parcels(config) * each
+    }
+
+    /// A helper's batches are small and rare, so it needs only the parcel that it holds.
+    fn parcels(config: &Config) -> usize {
+        PARCELS_PER_WORKER * config.workers + config.helpers
     }
 
     /// Its counters, which any thread may read.
@@ -99,8 +101,8 @@ impl Destination {
         &self.0.counters
     }
 
-    /// Whether its [transport](crate::Transport::is_down) was down at its owner's last step.
-    pub fn is_down(&self) -> bool {
+    /// Whether its transport was down at its owner's last step.
+    pub(crate) fn is_down(&self) -> bool {
         self.0.is_down.load(Relaxed)
     }
 

@@ -95,17 +95,18 @@ impl EstablishedTable {
     /// The source, marked as established if it is.
     #[inline]
     pub(crate) fn classify(&self, source: Source, now: Nanos) -> Source {
-        match source.is_staked() || self.points(source.key, now) > 0 {
-            true => source.established(),
-            false => source,
+        if source.is_staked() || self.points(source.key, now) > 0 {
+            source.established()
+        } else {
+            source
         }
     }
 
     #[inline]
     pub(crate) fn points(&self, key: u64, now: Nanos) -> u8 {
         let Entry { tag, tick, .. } = Entry::new(key, now);
-        let own = self.entries(key).find(|(_, entry)| entry.tag == tag);
-        own.map_or(0, |(_, entry)| entry.live_points(tick))
+        let known = self.entries(key).find(|(_, entry)| entry.tag == tag);
+        known.map_or(0, |(_, entry)| entry.live_points(tick))
     }
 
     /// Adds a source's valid transactions less its forgeries, but raises its points to no more
@@ -129,7 +130,8 @@ impl EstablishedTable {
         if new.points == 0 {
             return false;
         }
-        let weakest = (self.entries(key))
+        let weakest = self
+            .entries(key)
             .filter(|(_, entry)| entry.live_points(tick) <= 1)
             .max_by_key(|(_, entry)| (entry.live_points(tick) == 0, entry.age(tick)));
         weakest

@@ -31,7 +31,7 @@ fn waiting_limits(config: &Config) -> RangeInclusive<usize> {
 
 /// An intake has enough batches to occupy every worker with the limit still waiting.
 fn batches(config: &Config) -> usize {
-    config.workers + waiting_limits(config).end()
+    config.verifiers() + waiting_limits(config).end()
 }
 
 /// The sending end of the workers' channel. Dropping it tells them to finish.
@@ -98,6 +98,9 @@ pub(crate) struct Handoff {
     ran_out_before: Option<usize>,
     spare: Vec<Batch>,
     out: usize,
+    /// Whether its own thread verifies small batches, and whether one was left for that.
+    pub has_helper: bool,
+    pub needs_help: bool,
 }
 
 impl Handoff {
@@ -118,6 +121,8 @@ impl Handoff {
             ran_out_before: None,
             spare: (0..batches).map(|_| Batch::new()).collect(),
             out: 0,
+            has_helper: false,
+            needs_help: false,
         }
     }
 
@@ -178,15 +183,21 @@ impl Handoff {
         self.spare.pop()
     }
 
-    pub(crate) fn send(&mut self, batch: Batch) {
+    /// `is_last` says that no more packets are waiting.
+    pub(crate) fn send(&mut self, batch: Batch, is_last: bool) {
         if batch.packets.is_empty() {
             return self.spare.push(batch);
         }
         self.intake.waiting.fetch_add(1, SeqCst);
         self.out += 1;
+        let stays = self.has_helper && !self.needs_help && is_last && batch.is_small();
         let intake = Arc::clone(&self.intake);
         let sent = self.to_workers.channel.push(Job { batch, intake });
         assert!(sent.is_ok(), "there are more intakes than configured");
-        self.to_workers.parked.wake_one(&self.intake.waker);
+        if stays {
+            self.needs_help = true;
+        } else {
+            self.to_workers.parked.wake_one(&self.intake.waker);
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Latency histograms with two buckets to each doubling: 1, 2, 3, 4, 6, 8, 12 µs and so on.
 
 use std::array;
-use std::ops::AddAssign;
 use std::time::Duration;
 
 use sigverify_base::{Counter, Nanos};
@@ -51,23 +50,24 @@ impl Histogram {
         let sum = f64::from_bits(self.sum.get()) + latency.saturating_mul(packets) as f64 * 1e-9;
         self.sum.set(sum.to_bits());
     }
-
-    pub(crate) fn snapshot(&self) -> Latencies {
-        Latencies {
-            counts: self.counts.each_ref().map(Counter::get),
-            sum: f64::from_bits(self.sum.get()),
-        }
-    }
 }
 
 /// How long packets took.
 #[derive(Clone, Debug)]
 pub struct Latencies {
-    counts: [u64; BUCKETS],
+    pub(crate) counts: [u64; BUCKETS],
     sum: f64,
 }
 
 impl Latencies {
+    pub(crate) fn add(&mut self, histogram: &Histogram) {
+        add_each(
+            &mut self.counts,
+            &histogram.counts.each_ref().map(Counter::get),
+        );
+        self.sum += f64::from_bits(histogram.sum.get());
+    }
+
     /// The number of packets.
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
@@ -105,14 +105,7 @@ impl Default for Latencies {
     }
 }
 
-impl AddAssign<&Self> for Latencies {
-    fn add_assign(&mut self, other: &Self) {
-        add_each(&mut self.counts, &other.counts);
-        self.sum += other.sum;
-    }
-}
-
-pub(crate) fn add_each<T: for<'a> AddAssign<&'a T>>(sums: &mut [T], terms: &[T]) {
+pub(crate) fn add_each(sums: &mut [u64], terms: &[u64]) {
     for (sum, term) in sums.iter_mut().zip(terms) {
         *sum += term;
     }
@@ -134,11 +127,11 @@ mod tests {
 
     #[test]
     fn quantiles_are_bucket_bounds() {
-        let histogram = Histogram::default();
-        assert_eq!(histogram.snapshot().quantile(0.5), None);
+        let (histogram, mut latencies) = (Histogram::default(), Latencies::default());
+        assert_eq!(latencies.quantile(0.5), None);
         histogram.record(5_000, 98);
         histogram.record(100_000, 2);
-        let latencies = histogram.snapshot();
+        latencies.add(&histogram);
         assert_eq!(latencies.quantile(0.5), Some(Duration::from_micros(6)));
         assert_eq!(latencies.quantile(0.99), Some(Duration::from_micros(128)));
         assert!((latencies.sum_seconds() - 690e-6).abs() < 1e-12);

@@ -5,31 +5,27 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use sigverify_base::{Account, Clock, Nanos, Source};
-use sigverify_chain::Reason;
+use sigverify_base::{Account, Clock, Limits, Nanos, Source};
 use sigverify_transaction::{MAX_SIZE, Malformed, Transaction};
 
-use crate::activity::{Role, ThreadActivity, Trace, Verdict};
+use crate::activity::{Ledger, Trace, Verdict};
 use crate::arrival::{Arrival, Identity};
 use crate::batch::{Batch, BatchLimit};
 use crate::chain_filter::ChainFilter;
 use crate::config::Config;
-use crate::counters::{Count, Counters, Outcome, RefusalReason, Stage};
-use crate::credit::{Connection, Credit, StreamRate};
+use crate::counters::{Gauge, Of, SenderClass, Stage};
+use crate::credit::{Connection, Credit};
 use crate::handoff::Handoff;
 use crate::intake_queue::IntakeQueue;
-use crate::listeners::Listeners;
-use crate::observer::RejectObserver;
+use crate::outcome::{Cause, RefusalReason};
 use crate::packet::{Grounds, Meta};
 use crate::pipeline::Pipeline;
+use crate::rejection::Rejection;
 use crate::repeats::Fingerprint;
-use crate::senders::Senders;
-use crate::shared::Shared;
+use crate::senders::{Limit, Senders};
 
 /// Filters arriving packets, queues the rest fairly, and feeds the workers.
 pub struct Intake {
-    shared: Arc<Shared>,
-    senders: Senders,
     chain_filter: Option<Box<ChainFilter>>,
     queue: IntakeQueue,
     /// When the packets since the last `dispatch` began to arrive, and how many there are.
@@ -38,7 +34,6 @@ pub struct Intake {
     now: Nanos,
     batch_limit: BatchLimit,
     handoff: Handoff,
-    counters: Arc<Counters>,
 }
 
 impl Intake {
@@ -46,17 +41,13 @@ impl Intake {
     /// can now go on. If the thread also drives a worker, make that first, with the same waker.
     pub fn new(pipeline: &Pipeline, waker: Waker) -> Self {
         let Pipeline { config, shared, .. } = pipeline;
-        let counters = Arc::<Counters>::default();
         Self {
-            shared: Arc::clone(shared),
-            senders: Senders::new(shared),
-            chain_filter: ChainFilter::new(shared, &counters).map(Box::new),
-            queue: IntakeQueue::new(config, shared, &counters),
+            chain_filter: ChainFilter::new(shared).map(Box::new),
+            queue: IntakeQueue::new(config, shared),
             untimed: None,
             now: 0,
             batch_limit: BatchLimit::new(),
             handoff: Handoff::new(config, &pipeline.to_workers, waker),
-            counters,
         }
     }
 
@@ -64,21 +55,24 @@ impl Intake {
         IntakeQueue::memory(config) + Handoff::memory(config)
     }
 
-    /// Reports to `observer` each packet that arrives from now on and is rejected.
-    pub fn set_reject_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
-        self.queue.set_observer(observer);
+    /// From now on, it leaves a small batch to its own thread, which must call
+    /// [`Worker::help`](crate::Worker::help) after each dispatch.
+    pub fn expect_help(&mut self) {
+        self.handoff.has_helper = true;
     }
 
-    /// Starts to record senders, and signatures in `history_memory` bytes, which may be zero.
-    /// Call it before the first packet, and on every intake, worker and ledger.
-    pub fn record_activity(&mut self, history_memory: usize) -> Arc<ThreadActivity> {
-        let (recorder, hasher) = (&mut self.queue.recorder, &self.shared.hasher);
-        recorder.start(Role::Intake, hasher, history_memory)
+    pub(crate) fn take_request_for_help(&mut self) -> bool {
+        std::mem::take(&mut self.handoff.needs_help)
     }
 
-    /// This intake's counters, which any thread may read.
-    pub fn counters(&self) -> &Arc<Counters> {
-        &self.counters
+    /// What it records, which any thread may read.
+    pub fn ledger(&self) -> &Arc<Ledger> {
+        &self.queue.ledger
+    }
+
+    #[inline]
+    fn senders(&self) -> &Senders {
+        &self.queue.senders
     }
 
     /// Whether, as of the last [`Intake::dispatch`], workers are done with all its packets.
@@ -89,23 +83,42 @@ impl Intake {
     /// A sender as a [`Scheduler`](sigverify_base::Scheduler) should see it, with its
     /// weight, stake and standing; `None` if its address is refused.
     pub fn source(&self, address: IpAddr, identity: Option<Identity>) -> Option<Source> {
-        let source = self.senders.source(address, identity.as_ref())?;
-        Some(self.shared.established.classify(source, self.now))
+        let source = self.senders().source(address, identity.as_ref())?;
+        Some(self.senders().shared.established.classify(source, self.now))
     }
 
     /// Whether all of a listener's senders have a destination that is not down.
     pub fn is_available(&self, listener: usize) -> bool {
-        self.senders.snapshot.policy.is_available(listener)
+        self.senders().snapshot.policy.is_available(listener)
+    }
+
+    /// What the policy in force allows on a listener.
+    pub fn limits(&self, listener: usize) -> Option<Limits> {
+        self.senders().snapshot.policy.limits.get(listener).copied()
+    }
+
+    /// The rate of a connection's sender, if it has one; `None` if its address is refused.
+    fn limit(&self, connection: &Connection) -> Option<Option<Limit<'_>>> {
+        let (senders, address) = (self.senders(), connection.address);
+        let source = senders.source(address, connection.identity.as_ref())?;
+        Some(senders.limit(
+            source,
+            address,
+            connection.key.as_ref(),
+            connection.listener,
+        ))
     }
 
     /// How many streams a connection may have between their grant and their departure.
     pub fn window(&self, connection: &Connection, rtt: Duration) -> u32 {
-        let source = self
-            .senders
-            .source(connection.address, connection.identity.as_ref());
-        source.map_or(0, |source| {
-            let rate = self.stream_rate(source, connection);
-            self.queue.credit.window(connection, rtt, rate)
+        let gives_discounts = || {
+            let filter = self.chain_filter.as_ref();
+            !self.senders().snapshot.policy.forward_invalid
+                && filter.is_some_and(|filter| filter.knows_who_pays(self.now))
+        };
+        self.limit(connection).map_or(0, |limit| {
+            let most = limit.map_or(u32::MAX, |limit| limit.burst(gives_discounts));
+            self.queue.credit.window(connection, rtt).min(most)
         })
     }
 
@@ -121,26 +134,21 @@ impl Intake {
         unused: u32,
         now: Nanos,
     ) -> u32 {
-        let source = self
-            .senders
-            .source(connection.address, connection.identity.as_ref());
-        let Some(source) = source.filter(|_| self.is_available(connection.listener)) else {
+        let listener = connection.listener;
+        let Some(limit) = self
+            .limit(connection)
+            .filter(|_| self.is_available(listener))
+        else {
             return 0;
         };
-        let rate = self.stream_rate(source, connection);
-        let (granted, is_throttled) = Credit::grant(connection, window, unused, rate, now);
-        if is_throttled {
-            let recorder = &self.queue.recorder;
-            recorder.throttle(connection.listener, source.is_staked(), granted);
+        let free = Credit::free_slots(connection, window, unused);
+        let granted = limit.map_or(free, |limit| limit.acquire_up_to(free, now));
+        if granted < free {
+            let class = SenderClass::ALL[usize::from(connection.identity.is_some())];
+            let throttled = Of::Throttled(listener, class);
+            self.ledger().counters.add(throttled, granted.into());
         }
         granted
-    }
-
-    fn stream_rate(&self, source: Source, connection: &Connection) -> Option<StreamRate<'_>> {
-        let discounts = !source.is_staked()
-            && !self.senders.snapshot.policy.forward_invalid
-            && (self.chain_filter.as_ref()).is_some_and(|filter| filter.knows_who_pays(self.now));
-        self.senders.stream_rate(source, connection, discounts)
     }
 
     /// Whether a datagram from the connection may be acknowledged. `pending` is the most memory
@@ -163,63 +171,84 @@ impl Intake {
 
     #[inline(always)]
     fn take_in(&mut self, arrival: &Arrival, account: Option<&Account>, now: Nanos) {
-        let &Arrival {
-            bytes, listener, ..
-        } = arrival;
-        assert!(listener < Listeners::MAX);
-        self.counters.add(Count::Received, 1);
-        self.counters.add(Count::ReceivedBytes, bytes.len());
+        let (bytes, address, listener) = (arrival.bytes, arrival.address, arrival.listener);
         if self.untimed.is_none() {
-            self.senders.refresh();
+            self.queue.senders.refresh();
         }
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
-        let (address, identity) = (arrival.address, arrival.identity.as_ref());
-        let source = self.senders.source(address, identity);
-        let key = source.map_or_else(|| self.senders.key(address, identity, 0), |own| own.key);
-        let parsed = match arrival.oversized {
-            true => Err(Malformed::Oversized),
-            false => Transaction::parse(bytes),
+        let (senders, identity) = (&self.queue.senders, arrival.identity.as_ref());
+        let source = senders.source(address, identity);
+        let key = source.map_or_else(|| senders.key(address, identity, 0), |source| source.key);
+        let parsed = if arrival.oversized {
+            Err(Malformed::Oversized)
+        } else {
+            Transaction::parse(bytes)
         };
-        let trace = self.queue.recorder.arrive(arrival, key, parsed.ok(), now);
+        let trace = self.queue.ledger.arrive(arrival, key, parsed.ok(), now);
 
         let Some(source) = source else {
-            return self.refuse(RefusalReason::Source, arrival, trace, now);
+            return self.reject(Cause::Source(RefusalReason::Source), arrival, trace, now);
         };
-        let forward_invalid = self.senders.snapshot.policy.forward_invalid;
+        let forward_invalid = senders.snapshot.policy.forward_invalid;
         let is_whole = !arrival.oversized && (1..=MAX_SIZE).contains(&bytes.len());
         let layout = match parsed {
             Ok(transaction) => Ok(transaction.layout()),
             Err(reason) if forward_invalid && is_whole => Err(reason),
-            Err(reason) => return self.malformed(reason, arrival, trace, now),
+            Err(reason) => return self.reject(Cause::Malformed(reason), arrival, trace, now),
         };
         // A stream was charged to its sender's rate when it was granted.
-        if account.is_none() && !self.is_within_rate(source, arrival, now) {
-            return self.refuse(RefusalReason::Rate, arrival, trace, now);
+        if account.is_none()
+            && let Some(limit) = senders.limit(
+                source,
+                address,
+                identity.map(|identity| &identity.key),
+                listener,
+            )
+            && limit.acquire_up_to(1, now) == 0
+        {
+            return self.reject(Cause::Source(RefusalReason::Rate), arrival, trace, now);
         }
         let mut meta = Meta {
             layout,
             forward_invalid,
             chain: Grounds::Good.into(),
             listener: listener as u8,
+            address,
+            port: arrival.port,
             source,
-            fingerprint: Fingerprint(self.shared.hasher.hash(bytes)),
-            scope: self.senders.snapshot.scope(listener, source.is_staked()),
+            fingerprint: Fingerprint(senders.shared.hasher.hash(bytes)),
+            scope: senders.snapshot.scope(listener, source.is_staked()),
             arrived: now,
             queued: now,
             trace,
         };
         if let (Some(filter), Ok(transaction)) = (&mut self.chain_filter, parsed) {
             // Lending a copy lets `meta` itself stay in registers.
-            let copy = meta;
-            meta.chain = match filter.admit(transaction, &copy) {
+            let (copy, rate) = (meta, senders.snapshot.doubtful_rate);
+            meta.chain = match filter.admit(transaction, &copy, rate, &self.queue.ledger.counters) {
                 Ok(verdict) => verdict,
                 Err(reason) if forward_invalid => Grounds::WouldRefuse(reason).into(),
-                Err(reason) => return self.refuse_by_chain(reason, arrival, trace, now),
+                Err(reason) => return self.reject(Cause::Chain(reason), arrival, trace, now),
             };
-            meta.chain.is_paying = meta.chain.is_paying && self.senders.has_unstaked_rate(arrival);
         }
-        self.queue.push(arrival, meta, account, now);
+        self.queue.push(bytes, meta, account, now);
+    }
+
+    fn reject(&self, cause: Cause, arrival: &Arrival, mut trace: Trace, now: Nanos) {
+        if let Cause::Malformed(_) = cause {
+            trace.verdict = Verdict::Malformed;
+        }
+        self.ledger().reject(&trace, cause, 0, now);
+        let rejection = || Rejection {
+            outcome: cause.outcome(),
+            source: (arrival.address, arrival.port).into(),
+            listener: arrival.listener,
+            arrived: now,
+            oversized: arrival.oversized,
+        };
+        let policy = &self.senders().snapshot.policy;
+        policy.observe(rejection, [arrival.bytes]);
     }
 
     /// Gives the workers as many batches as they have room for. Call it after
@@ -228,10 +257,12 @@ impl Intake {
     pub fn dispatch(&mut self, clock: &impl Clock) {
         let now = clock.now();
         self.now = now;
-        self.senders.refresh();
+        self.queue.senders.refresh();
         if let Some((since, packets)) = self.untimed.take() {
             self.queue.enqueue_group(now);
-            self.counters.time(Stage::Ingest, since, now, packets);
+            self.ledger()
+                .counters
+                .time(Stage::Ingest, since, now, packets);
         }
         if let Some(filter) = &mut self.chain_filter {
             filter.settle_samples(now);
@@ -241,66 +272,40 @@ impl Intake {
             let ready = !self.queue.is_empty() && self.handoff.has_room();
             self.handoff.reclaim(|batch| {
                 self.batch_limit.learn(batch);
-                record_standing(batch, &self.shared, &mut self.queue);
+                record_standing(batch, &mut self.queue);
                 if let Some(filter) = &mut self.chain_filter {
                     filter.follow_samples(batch, now);
-                    give_discounts(batch, &self.senders);
+                    give_discounts(batch, &self.queue.senders);
                 }
             });
             let Some(mut batch) = ready.then(|| self.handoff.take()).flatten() else {
                 break;
             };
             self.queue.fill(&mut batch, &self.batch_limit, now);
-            self.handoff.send(batch);
+            self.handoff.send(batch, self.queue.is_empty());
         }
         self.handoff.note_backlog(!self.queue.is_empty());
         self.queue.update_gauges();
-        self.counters.set(Count::BatchesOut, self.handoff.out());
-    }
-
-    #[inline]
-    fn is_within_rate(&self, source: Source, arrival: &Arrival, now: Nanos) -> bool {
-        let key = arrival.identity.as_ref().map(|identity| &identity.key);
-        let limit = self
-            .senders
-            .limit(source, arrival.address, key, arrival.listener);
-        limit.is_none_or(|(rate, limiter, _)| limiter.try_acquire(rate, now))
-    }
-
-    fn refuse(&self, reason: RefusalReason, arrival: &Arrival, trace: Trace, now: Nanos) {
-        self.record_refusal(arrival, trace, now);
-        self.counters.end_refused(reason);
-    }
-
-    fn refuse_by_chain(&self, reason: Reason, arrival: &Arrival, trace: Trace, now: Nanos) {
-        self.record_refusal(arrival, trace, now);
-        self.counters.end_refused_by_chain(reason);
-    }
-
-    fn record_refusal(&self, arrival: &Arrival, trace: Trace, now: Nanos) {
-        self.queue.recorder.end(&trace, Outcome::Refused, now);
-        self.queue.observe_arrival(Outcome::Refused, arrival, now);
-    }
-
-    fn malformed(&self, reason: Malformed, arrival: &Arrival, trace: Trace, now: Nanos) {
-        let trace = trace.with_verdict(Verdict::Malformed);
-        self.queue.recorder.end(&trace, Outcome::Malformed, now);
-        self.queue.observe_arrival(Outcome::Malformed, arrival, now);
-        self.counters.end_malformed(reason);
+        let counters = &self.ledger().counters;
+        counters.set(Gauge::BatchesOut, self.handoff.out() as u64);
     }
 }
 
 /// It waits for the verdicts, since a forger can name any funded payer.
 fn give_discounts(batch: &Batch, senders: &Senders) {
     for ((_, meta), &valid) in batch.packets.iter().zip(&batch.valid) {
-        if valid && meta.chain.is_paying {
-            senders.discount(meta.source, meta.listener.into());
+        if valid
+            && meta.chain.is_paying
+            && let Some(limit) =
+                senders.limit(meta.source, meta.address, None, meta.listener.into())
+        {
+            limit.discount();
         }
     }
 }
 
 /// Credits each unstaked source with its verdicts in a finished batch.
-fn record_standing(batch: &Batch, shared: &Shared, queue: &mut IntakeQueue) {
+fn record_standing(batch: &Batch, queue: &mut IntakeQueue) {
     let metas = batch.packets.iter().map(|(_, meta)| meta);
     let mut verdicts = metas.zip(&batch.valid).peekable();
     let mut points = 0;
@@ -315,7 +320,11 @@ fn record_standing(batch: &Batch, shared: &Shared, queue: &mut IntakeQueue) {
             |next: &Meta| next.source.key == key && next.chain.grounds == meta.chain.grounds;
         if verdicts.peek().is_none_or(|(next, _)| !is_alike(next)) {
             if !meta.source.is_staked()
-                && shared.established.record(key, points, most, meta.arrived)
+                && queue
+                    .senders
+                    .shared
+                    .established
+                    .record(key, points, most, meta.arrived)
             {
                 queue.establish(key);
             }

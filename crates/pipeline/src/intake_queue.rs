@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use sigverify_base::{Account, Backing, Nanos, Rank, Scheduler, nanos};
+use sigverify_base::{Account, Backing, Nanos, Rank, Scheduler, Slot, nanos};
 use sigverify_transaction::MAX_SIZE;
 
-use crate::activity::Recorder;
-use crate::arrival::Arrival;
+use crate::activity::{Ledger, Role};
 use crate::batch::{self, Batch, BatchLimit};
 use crate::config::{Config, WAIT_FACTOR};
-use crate::counters::{Count, Counters, Outcome};
-use crate::credit::{Credit, Slot};
-use crate::observer::{PoolSources, RejectObserver};
+use crate::counters::Gauge;
+use crate::credit::Credit;
+use crate::outcome::{Cause, ShedReason};
 use crate::packet::{Meta, priority};
 use crate::pool::{self, Pool, PoolPacket};
+use crate::senders::Senders;
 use crate::shared::Shared;
 
 /// How many packets are taken in before they are looked up in the repeat table, which
@@ -31,45 +31,34 @@ struct QueuedPacket {
     slot: Option<Slot>,
 }
 
-/// Why a packet in the pool is not verified after all.
-#[derive(Clone, Copy)]
-enum Dropped {
-    Repeat,
-    Evicted,
-    Expired,
-}
-
 pub(crate) struct IntakeQueue {
-    shared: Arc<Shared>,
+    pub senders: Senders,
+    pub ledger: Arc<Ledger>,
     pub credit: Credit,
     pool: Pool,
     /// Packets that are in the pool, but not yet checked for repeats or scheduled.
     group: Vec<(QueuedPacket, Rank)>,
     scheduler: Scheduler<QueuedPacket>,
     max_wait: Nanos,
-    counters: Arc<Counters>,
-    observed: Option<PoolSources>,
-    pub recorder: Recorder,
 }
 
 impl IntakeQueue {
-    pub(crate) fn new(config: &Config, shared: &Arc<Shared>, counters: &Arc<Counters>) -> Self {
+    pub(crate) fn new(config: &Config, shared: &Arc<Shared>) -> Self {
         let pool = Pool::new(Self::pool_size(config));
-        counters.set(Count::PoolBytes, pool.size());
+        let ledger = shared.ledger(Role::Intake, config.signature_memory / 2 / config.intakes);
+        ledger.counters.set(Gauge::PoolBytes, pool.size() as u64);
         let mut scheduler = Scheduler::new(pool.size() / pool::CHUNK, batch::TYPICAL_COST);
         if config.stream_intakes > 0 {
             scheduler.keep(|packet: &QueuedPacket| packet.slot.is_some());
         }
         Self {
-            shared: Arc::clone(shared),
+            senders: Senders::new(shared),
+            ledger,
             credit: Credit::new(config),
             group: Vec::with_capacity(GROUP),
             scheduler,
             pool,
             max_wait: nanos(config.queue_wait),
-            counters: Arc::clone(counters),
-            observed: None,
-            recorder: Recorder::default(),
         }
     }
 
@@ -83,17 +72,6 @@ impl IntakeQueue {
         Pool::memory(size) + Scheduler::<QueuedPacket>::memory(size / pool::CHUNK)
     }
 
-    pub(crate) fn set_observer(&mut self, observer: Option<Arc<dyn RejectObserver>>) {
-        self.observed = observer.map(|observer| PoolSources::new(observer, &self.pool));
-    }
-
-    /// Reports a packet that was rejected before it got here.
-    pub(crate) fn observe_arrival(&self, outcome: Outcome, arrival: &Arrival, now: Nanos) {
-        if let Some(observed) = &self.observed {
-            observed.rejected_on_arrival(outcome, arrival, now);
-        }
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.scheduler.is_empty() && self.group.is_empty()
     }
@@ -103,9 +81,10 @@ impl IntakeQueue {
     }
 
     pub(crate) fn update_gauges(&self) {
-        self.counters.set(Count::Queued, self.scheduler.len());
-        self.counters.set(Count::Sources, self.scheduler.sources());
-        self.counters.set(Count::PoolBytesUsed, self.pool.used());
+        let counters = &self.ledger.counters;
+        counters.set(Gauge::Queued, self.scheduler.len() as u64);
+        counters.set(Gauge::Sources, self.scheduler.sources() as u64);
+        counters.set(Gauge::PoolBytesUsed, self.pool.used() as u64);
     }
 
     #[inline]
@@ -115,27 +94,19 @@ impl IntakeQueue {
 
     /// `account` is that of the packet's connection, if it came as a stream.
     #[inline(always)]
-    pub(crate) fn push(
-        &mut self,
-        arrival: &Arrival,
-        meta: Meta,
-        account: Option<&Account>,
-        now: Nanos,
-    ) {
-        let (is_staked, len) = (meta.source.is_staked(), arrival.bytes.len());
-        let slot = account.and_then(|account| self.credit.take_slot(account, is_staked, len));
-        self.shared.repeats.prefetch(meta.repeat_key());
-        self.shared.established.prefetch(meta.source.key);
-        let bytes = self.pool.store(arrival.bytes);
-        if let Some(observed) = &mut self.observed {
-            observed.stored(&bytes, arrival);
-        }
+    pub(crate) fn push(&mut self, bytes: &[u8], meta: Meta, account: Option<&Account>, now: Nanos) {
+        let is_staked = meta.source.is_staked();
+        let slot =
+            account.and_then(|account| self.credit.take_slot(account, is_staked, bytes.len()));
+        self.senders.shared.repeats.prefetch(meta.repeat_key());
+        self.senders.shared.established.prefetch(meta.source.key);
         let rank = if self.has_backlog() {
-            let transaction = meta.layout.map(|layout| layout.view(arrival.bytes));
+            let transaction = meta.layout.map(|layout| layout.view(bytes));
             Rank::new(priority(transaction), Backing::Unchecked)
         } else {
             Rank::IN_ORDER
         };
+        let bytes = self.pool.store(bytes);
         self.group.push((QueuedPacket { bytes, meta, slot }, rank));
         if self.group.len() == GROUP {
             self.enqueue_group(now);
@@ -147,14 +118,23 @@ impl IntakeQueue {
     /// Nothing enters the repeat table yet. A queued packet may still be shed,
     /// and must not have kept out a copy that would have got through.
     pub(crate) fn enqueue_group(&mut self, now: Nanos) {
-        let tick = self.shared.repeats.tick(now);
+        let tick = self.senders.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
         for (mut packet, rank) in group.drain(..) {
-            if self.shared.repeats.contains(packet.meta.repeat_key(), tick) {
-                self.discard(packet, Dropped::Repeat, now);
+            if self
+                .senders
+                .shared
+                .repeats
+                .contains(packet.meta.repeat_key(), tick)
+            {
+                self.discard(packet, Cause::Repeat, now);
             } else {
                 packet.meta.queued = now;
-                packet.meta.source = self.shared.established.classify(packet.meta.source, now);
+                packet.meta.source = self
+                    .senders
+                    .shared
+                    .established
+                    .classify(packet.meta.source, now);
                 let len = packet.bytes.len();
                 // A malformed packet is charged for one signature, or junk would get a larger share.
                 let cost = batch::cost(packet.meta.signature_count().max(1), len);
@@ -171,14 +151,14 @@ impl IntakeQueue {
         while self.pool.free() < GROUP * MAX_SIZE
             && let Some(packet) = self.scheduler.evict()
         {
-            self.discard(packet, Dropped::Evicted, now);
+            self.discard(packet, Cause::Shed(ShedReason::QueueFull), now);
         }
     }
 
     /// Fills a batch in fair order. A packet enters the repeat table only here,
     /// because from a batch it can no longer be shed.
     pub(crate) fn fill(&mut self, batch: &mut Batch, limit: &BatchLimit, now: Nanos) {
-        let tick = self.shared.repeats.tick(now);
+        let tick = self.senders.shared.repeats.tick(now);
         if self.has_backlog() {
             // Better-paying packets must not keep one waiting for ever.
             let longest_wait = self.max_wait * Nanos::from(WAIT_FACTOR);
@@ -191,7 +171,7 @@ impl IntakeQueue {
             if !limit.has_room(batch) {
                 break;
             }
-            let repeats = &self.shared.repeats;
+            let repeats = &self.senders.shared.repeats;
             // Packets and their buckets leave the cache while they wait, which
             // they do only behind a backlog.
             if turn % GROUP == 0 && self.scheduler.len() > batch::MAX_PACKETS {
@@ -201,43 +181,30 @@ impl IntakeQueue {
             }
             let check = |QueuedPacket { meta, slot, .. }: &QueuedPacket| {
                 if slot.is_none() && now.saturating_sub(meta.arrived) > self.max_wait {
-                    Err(Dropped::Expired)
+                    Err(Cause::Shed(ShedReason::Expired))
                 } else if repeats.record(meta.repeat_key(), tick) {
                     Ok(())
                 } else {
-                    Err(Dropped::Repeat)
+                    Err(Cause::Repeat)
                 }
             };
             match self.scheduler.pop_checked(check) {
                 Some((QueuedPacket { bytes, meta, slot }, Ok(()))) => {
-                    if let Some(observed) = &self.observed {
-                        observed.batched(&bytes, &mut batch.observed);
-                    }
                     batch.push(self.pool.parts(&bytes), bytes.len(), meta, slot);
                     self.pool.release(bytes);
                 }
-                Some((packet, Err(why))) => self.discard(packet, why, now),
+                Some((packet, Err(cause))) => self.discard(packet, cause, now),
                 None => break,
             }
         }
     }
 
     #[inline]
-    fn discard(&mut self, packet: QueuedPacket, why: Dropped, now: Nanos) {
+    fn discard(&mut self, packet: QueuedPacket, cause: Cause, now: Nanos) {
         let QueuedPacket { bytes, meta, .. } = packet;
-        let outcome = match why {
-            Dropped::Repeat => Outcome::Duplicate,
-            Dropped::Evicted | Dropped::Expired => Outcome::Shed,
-        };
-        if let Some(observed) = &self.observed {
-            observed.dropped(outcome, &bytes, &meta, &self.pool);
-        }
+        let policy = &self.senders.snapshot.policy;
+        policy.observe(|| meta.rejection(cause), self.pool.parts(&bytes));
         self.pool.release(bytes);
-        self.recorder.end(&meta.trace, outcome, now);
-        match why {
-            Dropped::Repeat => self.counters.end(outcome),
-            Dropped::Evicted => self.counters.end_shed(Count::ShedFull),
-            Dropped::Expired => self.counters.end_shed(Count::ShedExpired),
-        }
+        self.ledger.reject(&meta.trace, cause, 0, now);
     }
 }

@@ -1,18 +1,21 @@
 //! A destination's owner: it sends what the workers bring, within the destination's rate.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use sigverify_base::{Clock, Nanos, Rate, RateLimiter, SECOND, SendStatus, nanos};
 
+use crate::activity::Ledger;
 use crate::backlog::{Backlog, Expiry};
 use crate::batch::{MAX_BYTES, MAX_PACKETS};
 use crate::buffer::recycle;
 use crate::config::{Config, WAIT_FACTOR};
-use crate::counters::Count;
+use crate::counters::Of;
 use crate::destination::{Destination, Parcel};
-use crate::ledger::{CopyOutcome, Ledger};
+use crate::policy::PolicySnapshot;
+use crate::settlement::{CopyOutcome, Settlement};
 use crate::shared::Shared;
 
 /// How long a destination is left alone after it has had no room.
@@ -39,6 +42,10 @@ pub trait Transport {
 /// its waker is woken and after [`Outlet::max_sleep`].
 pub struct Outlet {
     destination: Destination,
+    shared: Arc<Shared>,
+    /// The version of the policy that `rate` is from.
+    version: u64,
+    rate: Option<Rate>,
     limiter: RateLimiter,
     backlog: Backlog,
     /// The packets that have had their turn. They can no longer be overtaken, so they are few.
@@ -56,9 +63,12 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    pub(crate) fn new(config: &Config, destination: Destination) -> Self {
+    pub(crate) fn new(config: &Config, shared: &Arc<Shared>, destination: Destination) -> Self {
         Self {
             destination,
+            shared: Arc::clone(shared),
+            version: 0,
+            rate: None,
             limiter: RateLimiter::default(),
             backlog: Backlog::new(config, Shared::backlog_size(config)),
             offer: Parcel::new(MAX_BYTES, MAX_PACKETS),
@@ -98,11 +108,11 @@ impl Outlet {
         self.closing_since.is_some() && self.is_empty()
     }
 
-    /// How long after `now`, up to `limit`, the next step is due if no parcel comes.
-    pub fn max_sleep(&self, limit: Duration, now: Nanos) -> Duration {
+    /// How long it is, up to `limit`, until the next step is due if no parcel comes.
+    pub fn max_sleep(&self, limit: Duration, clock: &impl Clock) -> Duration {
         match self.queued() {
             0 => limit,
-            _ => limit.min(Duration::from_nanos(self.due.saturating_sub(now))),
+            _ => limit.min(Duration::from_nanos(self.due.saturating_sub(clock.now()))),
         }
     }
 
@@ -113,7 +123,7 @@ impl Outlet {
 
     /// Empties the inbox, and sends what the destination and its rate allow.
     pub fn step(&mut self, transport: &mut dyn Transport, ledger: &Ledger, clock: &impl Clock) {
-        self.follow_changes(transport.is_down(), ledger, clock);
+        self.follow_changes(transport.is_down(), clock);
         if self.is_empty() {
             return;
         }
@@ -133,22 +143,23 @@ impl Outlet {
                 mem::swap(&mut self.offer, &mut parcel);
                 (self.due, self.offer_size) = (now + RETRY_INTERVAL, 1);
             }
-            let mut settlement = ledger.settlement(&self.destination, now);
+            let mut settlement = Settlement::new(&self.shared, ledger, &self.destination, now);
             parcel.drain(|bytes, copy| self.backlog.push(bytes, copy, &mut settlement));
             if self.destination.0.put_empty(parcel) {
-                ledger.shared.parked.wake_all();
+                self.shared.parked.wake_all();
             }
         }
         if now >= self.due {
             self.send_backlog(brought + CATCH_UP, transport, ledger, clock, &mut now);
         }
         self.destination.counters().queued.set(self.queued() as u64);
-        ledger
-            .counters
-            .add(Count::BusyNanos, (now - start) as usize);
+        ledger.counters.add(Of::BusyNanos, now - start);
     }
 
-    fn follow_changes(&mut self, is_down: bool, ledger: &Ledger, clock: &impl Clock) {
+    fn follow_changes(&mut self, is_down: bool, clock: &impl Clock) {
+        if let Some(snapshot) = self.shared.snapshot_after(self.version) {
+            self.follow(&snapshot);
+        }
         let inbox = &self.destination.0;
         if is_down != self.down_since.is_some() {
             self.down_since = is_down.then(|| clock.now());
@@ -158,7 +169,7 @@ impl Outlet {
             self.due = 0;
         }
         let removed_in = inbox.removed_in.load(Acquire);
-        if self.closing_since.is_none() && ledger.shared.have_workers_reached(removed_in) {
+        if self.closing_since.is_none() && self.shared.have_workers_reached(removed_in) {
             self.closing_since = Some(clock.now());
         }
     }
@@ -175,16 +186,21 @@ impl Outlet {
         }
     }
 
-    /// The rate has a burst of a twentieth of a second.
-    fn rate(&self) -> Option<Rate> {
-        let rate = self.destination.0.rate.load(Relaxed);
-        (rate > 0).then(|| Rate::per_second(rate, rate / 20))
+    /// The rate has a burst of a twentieth of a second. A removed destination keeps its last rate.
+    fn follow(&mut self, snapshot: &PolicySnapshot) {
+        let mut routes = snapshot.policy.routes.iter();
+        if let Some(route) = routes.find(|route| route.destination.is(&self.destination)) {
+            self.rate = route
+                .rate
+                .map(|rate| Rate::per_second(rate.get(), rate.get() / 20));
+        }
+        self.version = snapshot.version;
     }
 
     /// How many of `wanted` packets the rate allows now.
     fn acquire(&self, wanted: usize, now: Nanos) -> usize {
         let acquire = |rate| self.limiter.acquire_up_to(rate, wanted as u32, now) as usize;
-        self.rate().map_or(wanted, acquire)
+        self.rate.map_or(wanted, acquire)
     }
 
     /// Sends about `limit` packets of the backlog at most.
@@ -197,8 +213,7 @@ impl Outlet {
         now: &mut Nanos,
     ) {
         if self.backlog.len() > 0 {
-            let chain = ledger.shared.chain.as_ref();
-            let view = chain.map(|rules| rules.chain.view(*now));
+            let view = self.shared.chain.as_ref().map(|chain| chain.view(*now));
             self.backlog.review(self.expiry(*now), view, *now);
         }
         let mut total = 0;
@@ -206,7 +221,7 @@ impl Outlet {
             let wanted = self.queued().min(self.offer_size.max(self.offer.len()));
             let allowed = self.acquire(wanted, *now);
             // One packet goes on offer even without a token, so that the backlog expires.
-            let settlement = ledger.settlement(&self.destination, *now);
+            let settlement = Settlement::new(&self.shared, ledger, &self.destination, *now);
             let expiry = self.expiry(*now);
             self.backlog
                 .fill(&mut self.offer, allowed.max(1), expiry, settlement);
@@ -245,14 +260,14 @@ impl Outlet {
         }
         let is_taken = |status: &&SendStatus| **status != SendStatus::Blocked;
         let taken = statuses.iter().filter(is_taken).count();
-        if let Some(rate) = self.rate() {
+        if let Some(rate) = self.rate {
             self.limiter.refund(rate, (allowed - taken) as u32);
         }
         if statuses.contains(&SendStatus::Sent) {
             self.last_sent = *now;
         }
         let (expiry, mut statuses) = (self.expiry(*now), statuses.iter());
-        let mut settlement = ledger.settlement(&self.destination, *now);
+        let mut settlement = Settlement::new(&self.shared, ledger, &self.destination, *now);
         self.offer.retain(|packet| {
             let outcome = match statuses.next() {
                 Some(SendStatus::Sent) => CopyOutcome::Sent,

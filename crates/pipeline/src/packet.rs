@@ -1,10 +1,14 @@
 //! What travels with a packet's bytes from its arrival to its verdict.
 
+use std::net::IpAddr;
+
 use sigverify_base::{Nanos, Source};
 use sigverify_chain::{Doubt, Fee, Reason};
 use sigverify_transaction::{Layout, Malformed, Transaction};
 
 use crate::activity::Trace;
+use crate::outcome::Cause;
+use crate::rejection::Rejection;
 use crate::repeats::{Fingerprint, Scope};
 
 /// The metadata that travels with a packet's bytes.
@@ -16,6 +20,8 @@ pub(crate) struct Meta {
     pub forward_invalid: bool,
     pub chain: ChainVerdict,
     pub listener: u8,
+    pub address: IpAddr,
+    pub port: u16,
     pub source: Source,
     pub fingerprint: Fingerprint,
     /// Its listener's destinations when it arrived.
@@ -29,6 +35,16 @@ impl Meta {
     #[inline]
     pub(crate) fn signature_count(&self) -> usize {
         self.layout.map_or(0, Layout::signature_count)
+    }
+
+    pub(crate) fn rejection(&self, cause: Cause) -> Rejection {
+        Rejection {
+            outcome: cause.outcome(),
+            source: (self.address, self.port).into(),
+            listener: self.listener.into(),
+            arrived: self.arrived,
+            oversized: false,
+        }
     }
 
     /// What the intake looks up and records in the repeat table.

@@ -92,8 +92,8 @@ impl ParkedWorkers {
         }
         let slots = || self.slots.iter();
         let dedicated = slots().filter(|slot| !slot.shares_thread.load(SeqCst));
-        let own = slots().filter(|slot| slot.has_waker(caller));
-        let mut candidates = dedicated.chain(own).chain(slots());
+        let on_this_thread = slots().filter(|slot| slot.has_waker(caller));
+        let mut candidates = dedicated.chain(on_this_thread).chain(slots());
         if let Some(slot) = candidates.find(|slot| self.claim(slot))
             && !slot.has_waker(caller)
         {
@@ -118,7 +118,7 @@ impl ParkedWorkers {
 
 impl Slot {
     fn has_waker(&self, waker: &Waker) -> bool {
-        self.waker.get().is_some_and(|own| own.will_wake(waker))
+        self.waker.get().is_some_and(|known| known.will_wake(waker))
     }
 
     fn wake(&self) {

@@ -1,16 +1,15 @@
 //! Making a pipeline, and changing its policy.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
 use sigverify_chain::Chain;
 
+use crate::activity::{Ledger, Role};
 use crate::config::Config;
 use crate::destination::Destination;
 use crate::handoff::JobSender;
-use crate::ledger::Ledger;
 use crate::outlet::Outlet;
 use crate::policy::{Policy, PolicySnapshot};
 use crate::repeats::Scope;
@@ -43,7 +42,7 @@ pub struct Control {
 impl Pipeline {
     /// `secret` keys the hashes of packets and sources. Whoever knows it can have another's
     /// packets dropped, so it must be random. With a `chain`, transactions that cannot land are
-    /// refused, and doubtful ones share [a rate](crate::SourceRules::with_doubtful_rate).
+    /// refused, and doubtful ones share [a rate](Policy::doubtful_rate).
     ///
     /// # Panics
     /// If there is no intake or no worker, or a queue is below its minimum.
@@ -64,9 +63,11 @@ impl Pipeline {
         (pipeline, control)
     }
 
-    /// A ledger for one thread that will hold outlets.
-    pub fn ledger(&self) -> Ledger {
-        Ledger::new(&self.shared)
+    /// A ledger for one thread that will hold outlets. Of the memory for signatures, intakes get
+    /// eight sixteenths, workers one and owners seven. This owner gets `parts` in `all` of those.
+    pub fn owners_ledger(&self, parts: usize, all: usize) -> Arc<Ledger> {
+        let memory = self.config.signature_memory / 16 * 7 * parts / all;
+        self.shared.ledger(Role::Owner, memory)
     }
 }
 
@@ -75,19 +76,13 @@ impl Control {
     /// A packet is a repeat for all destinations with the `name` of one that was sent it.
     pub fn open(&self, name: &str, owner: Waker) -> Outlet {
         let scope = Scope(self.shared.hasher.hash(name.as_bytes()).max(1));
-        Outlet::new(&self.config, Destination::new(&self.config, scope, owner))
+        let destination = Destination::new(&self.config, scope, owner);
+        Outlet::new(&self.config, &self.shared, destination)
     }
 
-    /// Swaps the snapshot. Intakes follow it from their next dispatch, and workers from their next
-    /// step. A destination that it has no route to is closed, and may not get a route again.
+    /// Swaps the snapshot. Intakes follow it from their next dispatch, and workers and outlets from
+    /// their next step. A destination that it has no route to is closed, and may not get a route again.
     pub fn set_policy(&mut self, policy: Policy) {
-        for route in &policy.routes {
-            let rate = route.rate.map_or(0, NonZeroU32::get);
-            route.destination.0.rate.store(rate, Relaxed);
-        }
-        if let Some(chain) = &self.shared.chain {
-            chain.doubtful_rate.set(policy.rules.doubtful_rate);
-        }
         let old = self.shared.snapshot.load_full();
         let new = Arc::new(PolicySnapshot::new(policy, old.version + 1));
         self.shared.snapshot.store(Arc::clone(&new));

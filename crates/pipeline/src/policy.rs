@@ -2,11 +2,15 @@
 
 use std::array;
 use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use sigverify_base::{Limits, Rate};
 
 use crate::destination::Destination;
 use crate::listeners::Listeners;
+use crate::rejection::{RejectObserver, Rejection};
 use crate::repeats::Scope;
-use crate::rules::SourceRules;
+use crate::rules::{SourceRules, rate};
 
 /// Whose packets are served, and where they go.
 #[derive(Clone, Default)]
@@ -14,10 +18,16 @@ pub struct Policy {
     /// The weights, refusals and rates of senders.
     pub rules: SourceRules,
     /// Whether malformed and forged packets are treated like valid ones, and counted as
-    /// [`WouldDrop`](crate::WouldDrop). They earn their sender no standing. What the chain
+    /// [`Of::WouldDrop`](crate::Of::WouldDrop). They earn their sender no standing. What the chain
     /// rules would refuse goes on too. A packet that is empty, or too long to have been
     /// received whole, is still dropped. Each packet keeps the setting that it arrived under.
     pub forward_invalid: bool,
+    /// By listener. One that is missing has no limits.
+    pub limits: Vec<Limits>,
+    /// The most transactions a second that the chain rules hold to be bad, from all senders.
+    pub doubtful_rate: Option<NonZeroU32>,
+    /// Is shown the packets that are rejected.
+    pub observer: Option<Arc<dyn RejectObserver>>,
     /// At most one for each destination.
     pub routes: Vec<Route>,
 }
@@ -38,6 +48,9 @@ pub(crate) struct PolicySnapshot {
     pub policy: Policy,
     /// How many snapshots came before it.
     pub version: u64,
+    /// By listener, with their bursts worked out.
+    pub unstaked_rates: [Option<Rate>; Listeners::MAX],
+    pub doubtful_rate: Option<Rate>,
     /// By listener, the destinations of its unstaked senders and of its staked ones.
     scopes: [[Scope; 2]; Listeners::MAX],
 }
@@ -50,7 +63,10 @@ impl PolicySnapshot {
                 destinations.map(Destination::scope).sum()
             })
         });
+        let unstaked_rate = |listener: usize| policy.limits.get(listener)?.unstaked_rate.map(rate);
         Self {
+            unstaked_rates: array::from_fn(unstaked_rate),
+            doubtful_rate: policy.doubtful_rate.map(rate),
             policy,
             version,
             scopes,
@@ -64,6 +80,17 @@ impl PolicySnapshot {
 }
 
 impl Policy {
+    #[inline]
+    pub(crate) fn observe<'a>(
+        &self,
+        rejection: impl FnOnce() -> Rejection,
+        parts: impl IntoIterator<Item = &'a [u8]>,
+    ) {
+        if let Some(observer) = &self.observer {
+            observer.see(&rejection(), &mut parts.into_iter());
+        }
+    }
+
     fn destinations_of(
         &self,
         listener: usize,

@@ -28,11 +28,6 @@ impl PoolPacket {
     pub(crate) fn len(&self) -> usize {
         self.len.into()
     }
-
-    /// The index of its first chunk, which identifies it while it is in the pool.
-    pub(crate) fn index(&self) -> usize {
-        self.first as usize
-    }
 }
 
 pub(crate) struct Pool {
@@ -115,7 +110,7 @@ impl Pool {
 
     /// Starts to fetch into the cache what releasing the packets will write.
     pub(crate) fn prefetch_links<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
-        packets.for_each(|packet| prefetch(&self.next[packet.index()]));
+        packets.for_each(|packet| prefetch(&self.next[packet.first as usize]));
     }
 
     pub(crate) fn release(&mut self, packet: PoolPacket) {

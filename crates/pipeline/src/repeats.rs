@@ -135,7 +135,8 @@ impl RepeatTable {
     }
 
     /// Lets the packet's next copy through.
-    pub(crate) fn erase(&self, packet: Fingerprint, now: Tick) {
+    pub(crate) fn erase(&self, packet: Fingerprint, now: Nanos) {
+        let now = self.tick(now);
         for slot in self.slots(packet) {
             let value = slot.load(Relaxed);
             if is_live(value, packet.entry(now)) {
@@ -179,7 +180,7 @@ mod tests {
             let now = table.tick(0);
             assert!(table.record(packet, now));
             assert!(!table.record(packet, now));
-            table.erase(packet, now);
+            table.erase(packet, 0);
             assert!(!table.contains(packet, now));
             assert!(table.record(packet, now));
         }

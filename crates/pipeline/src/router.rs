@@ -3,16 +3,26 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use sigverify_base::Nanos;
+use sigverify_base::{Backing, Nanos, Slot};
 
+use crate::activity::{Ledger, Trace};
 use crate::batch::Batch;
-use crate::copy::{Assessment, PacketCopy};
-use crate::credit::Slot;
+use crate::copy::PacketCopy;
 use crate::destination::Parcel;
-use crate::ledger::Ledger;
 use crate::packet::Meta;
 use crate::policy::PolicySnapshot;
 use crate::repeats::Scope;
+use crate::settlement::end_unsent;
+use crate::shared::Shared;
+
+/// What a worker has found out about a packet.
+#[derive(Clone, Copy)]
+pub(crate) struct Assessment {
+    /// With the verdict.
+    pub trace: Trace,
+    pub fee: u64,
+    pub backing: Backing,
+}
 
 pub(crate) struct Router {
     pub snapshot: Arc<PolicySnapshot>,
@@ -45,12 +55,12 @@ impl Router {
     }
 
     /// Fetches into the cache the repeat table's buckets that `push` will need.
-    pub(crate) fn prefetch(&self, batch: &Batch, ledger: &Ledger) {
+    pub(crate) fn prefetch(&self, batch: &Batch, shared: &Shared) {
         let routes = &self.snapshot.policy.routes;
         for route in routes.iter().filter(|_| routes.len() > 1) {
             for (_, meta) in batch.packets.iter() {
                 let key = meta.fingerprint.within(route.destination.scope());
-                ledger.shared.repeats.prefetch(key);
+                shared.repeats.prefetch(key);
             }
         }
     }
@@ -63,16 +73,16 @@ impl Router {
         (bytes, meta): (&[u8], &Meta),
         slot: Option<Slot>,
         assessment: Assessment,
-        ledger: &Ledger,
+        (shared, ledger): (&Shared, &Ledger),
         now: Nanos,
     ) {
-        let repeats = &ledger.shared.repeats;
+        let repeats = &shared.repeats;
         let (listener, is_staked) = (usize::from(meta.listener), meta.source.is_staked());
         let scope = self.snapshot.scope(listener, is_staked);
         let mut recorded = meta.scope;
         if recorded != scope {
             // The routes changed after the intake recorded the packet.
-            repeats.erase(meta.fingerprint.within(recorded), repeats.tick(now));
+            repeats.erase(meta.fingerprint.within(recorded), now);
             recorded = Scope::NONE;
         }
         let mut is_repeat = false;
@@ -101,12 +111,12 @@ impl Router {
             len: bytes.len() as u16,
             fee: assessment.fee,
             backing: assessment.backing,
-            trace: meta.trace.with_verdict(assessment.verdict),
+            trace: assessment.trace,
         };
         let Some((&last, others)) = self.chosen.split_last() else {
-            return ledger.end_unsent(&copy(slot, None), now);
+            return end_unsent(&copy(slot, None), shared, ledger, now);
         };
-        let siblings = (!others.is_empty()).then(|| ledger.shared.siblings.take(1 + others.len()));
+        let siblings = (!others.is_empty()).then(|| shared.siblings.take(1 + others.len()));
         for &index in others {
             let parcel = self.parcels[index].as_mut().expect("the router is ready");
             let slot = slot.as_ref().map(Slot::duplicate);

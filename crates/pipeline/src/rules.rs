@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use ipnet::IpNet;
 use sigverify_base::Rate;
 
-use crate::listeners::Listeners;
 use crate::range_map::RangeMap;
 
 /// What a range's packets get.
@@ -32,16 +31,6 @@ pub struct SourceRules {
     treatments: RangeMap<Treatment>,
     range_rates: RangeMap<Option<Rate>>,
     identity_rates: HashMap<[u8; 32], Option<Rate>>,
-    /// By listener.
-    unstaked_rates: Vec<Option<Rate>>,
-    pub(crate) doubtful_rate: Option<NonZeroU32>,
-}
-
-/// The kind of rule that gave a sender its rate.
-pub(crate) enum RateRule<'a> {
-    Identity(&'a [u8; 32]),
-    Range,
-    Listener,
 }
 
 impl SourceRules {
@@ -63,27 +52,6 @@ impl SourceRules {
         self
     }
 
-    /// Limits each unstaked sender of one listener.
-    ///
-    /// # Panics
-    /// If `listener` is not below [`Listeners::MAX`].
-    pub fn with_unstaked_rate(
-        mut self,
-        listener: usize,
-        unstaked_rate: Option<NonZeroU32>,
-    ) -> Self {
-        self.unstaked_rates.resize(Listeners::MAX, None);
-        self.unstaked_rates[listener] = unstaked_rate.map(rate);
-        self
-    }
-
-    /// Limits the transactions that the chain rules doubt,
-    /// from all sources together.
-    pub fn with_doubtful_rate(mut self, rate: Option<NonZeroU32>) -> Self {
-        self.doubtful_rate = rate;
-        self
-    }
-
     /// The refused addresses, as ranges that no more specific rule cuts into.
     pub fn refused_ranges(&self) -> Vec<IpNet> {
         self.treatments.ranges_of(Treatment::Refuse)
@@ -94,30 +62,16 @@ impl SourceRules {
         self.treatments.get(address).unwrap_or(ORDINARY)
     }
 
+    /// `None` if no rule names the key, and `Some(None)` if one lifts its limit.
     #[inline]
-    pub(crate) fn rate<'a>(
-        &self,
-        address: IpAddr,
-        key: Option<&'a [u8; 32]>,
-        is_staked: bool,
-        listener: usize,
-    ) -> Option<(Rate, RateRule<'a>)> {
-        if let Some(key) = key
-            && let Some(&rate) = self.identity_rates.get(key)
-        {
-            Some((rate?, RateRule::Identity(key)))
-        } else if let Some(rate) = self.range_rates.get(address) {
-            Some((rate?, RateRule::Range))
-        } else if is_staked {
-            None
-        } else {
-            Some((self.unstaked_rate(listener)?, RateRule::Listener))
-        }
+    pub(crate) fn identity_rate(&self, key: &[u8; 32]) -> Option<Option<Rate>> {
+        self.identity_rates.get(key).copied()
     }
 
+    /// Likewise for an address.
     #[inline]
-    pub(crate) fn unstaked_rate(&self, listener: usize) -> Option<Rate> {
-        *self.unstaked_rates.get(listener)?
+    pub(crate) fn range_rate(&self, address: IpAddr) -> Option<Option<Rate>> {
+        self.range_rates.get(address)
     }
 }
 

@@ -3,23 +3,62 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use sigverify_base::{Rate, RateLimiter, Source, SourceAddress};
+use sigverify_base::{Nanos, Rate, RateLimiter, Source, SourceAddress};
 
-use crate::arrival::{Arrival, Identity};
-use crate::credit::{Connection, StreamRate};
+use crate::arrival::Identity;
 use crate::policy::PolicySnapshot;
-use crate::rules::{RateRule, SourceRules, Treatment};
+use crate::rules::{SourceRules, Treatment};
 use crate::shared::Shared;
 
 /// It keeps the hashes of identities apart from those of addresses.
 const IDENTITY_TWEAK: u64 = 1 << 63;
 
-/// An unstaked sender gets this many times its rate for transactions that will pay.
+/// An unstaked sender gets this many times its listener's rate for transactions that will pay.
 const PAYING_FACTOR: u32 = 10;
+
+/// A sender's rate. Datagrams are charged to it as they arrive, and streams as they are granted.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit<'a> {
+    rate: Rate,
+    limiter: &'a RateLimiter,
+    /// An operator's rate means what it says, so only the listener's rises for those who pay.
+    has_discount: bool,
+}
+
+impl<'a> Limit<'a> {
+    fn new(rate: Rate, limiter: &'a RateLimiter, has_discount: bool) -> Self {
+        Self {
+            rate,
+            limiter,
+            has_discount,
+        }
+    }
+
+    pub(crate) fn acquire_up_to(self, wanted: u32, now: Nanos) -> u32 {
+        self.limiter.acquire_up_to(self.rate, wanted, now)
+    }
+
+    /// The most credit that one connection may hold, or an idle one could save up any burst.
+    /// A sender that gets discounts needs more.
+    pub(crate) fn burst(self, gets_discounts: impl FnOnce() -> bool) -> u32 {
+        let is_wider = self.has_discount && gets_discounts();
+        let factor = if is_wider { PAYING_FACTOR } else { 1 };
+        self.rate.burst().saturating_mul(factor)
+    }
+
+    /// Gives most of a token back, for a transaction that will pay.
+    pub(crate) fn discount(self) {
+        let refund = Rate::new(
+            self.rate.interval() / PAYING_FACTOR * (PAYING_FACTOR - 1),
+            1,
+        );
+        self.limiter.refund(refund, self.has_discount.into());
+    }
+}
 
 pub(crate) struct Senders {
     pub snapshot: Arc<PolicySnapshot>,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
 }
 
 impl Senders {
@@ -32,7 +71,7 @@ impl Senders {
 
     /// Moves on to the latest policy.
     pub(crate) fn refresh(&mut self) {
-        if let Some(newer) = self.shared.snapshot_after(&self.snapshot) {
+        if let Some(newer) = self.shared.snapshot_after(self.snapshot.version) {
             self.snapshot = newer;
         }
     }
@@ -64,8 +103,8 @@ impl Senders {
         }
     }
 
-    /// The sender's rate and its limiter, if it has one, and whether that is the listener's
-    /// rate for the unstaked.
+    /// The sender's rate, if it has one. An identity's overrides a range's, which overrides the
+    /// listener's for the unstaked.
     #[inline]
     pub(crate) fn limit(
         &self,
@@ -73,66 +112,23 @@ impl Senders {
         address: IpAddr,
         key: Option<&[u8; 32]>,
         listener: usize,
-    ) -> Option<(Rate, &RateLimiter, bool)> {
-        let (address, is_staked) = (address.to_canonical(), source.is_staked());
-        let (rate, rule) = self.rules().rate(address, key, is_staked, listener)?;
-        let key = match rule {
-            RateRule::Identity(key) => self.hash(key, rate_tweak(rate) | IDENTITY_TWEAK),
-            RateRule::Range => self.hash_address(address, rate_tweak(rate)),
-            RateRule::Listener => self.unstaked_key(source, listener, rate),
-        };
-        let limiter = self.shared.limiters.get(key);
-        Some((rate, limiter, matches!(rule, RateRule::Listener)))
-    }
-
-    /// The rate of a connection's sender. With `discounts`, [paying](Self::discount) transactions
-    /// get more than the listener's rate, so they need more credit. An operator's rule gets none.
-    pub(crate) fn stream_rate(
-        &self,
-        source: Source,
-        connection: &Connection,
-        discounts: bool,
-    ) -> Option<StreamRate<'_>> {
-        let key = connection.key.as_ref();
-        let (rate, limiter, is_listeners) =
-            self.limit(source, connection.address, key, connection.listener)?;
-        let factor = if is_listeners && discounts {
-            PAYING_FACTOR
+    ) -> Option<Limit<'_>> {
+        let address = address.to_canonical();
+        let (rate, key) = if let Some(key) = key
+            && let Some(rate) = self.rules().identity_rate(key)
+        {
+            (rate?, self.hash(key, rate_tweak(rate?) | IDENTITY_TWEAK))
+        } else if let Some(rate) = self.rules().range_rate(address) {
+            (rate?, self.hash_address(address, rate_tweak(rate?)))
         } else {
-            1
+            let rate = self.snapshot.unstaked_rates[listener].filter(|_| !source.is_staked())?;
+            let key = self.hash(
+                &source.key.to_le_bytes(),
+                rate_tweak(rate) + listener as u64,
+            );
+            return Some(Limit::new(rate, self.shared.limiters.get(key), true));
         };
-        let burst = rate.burst().saturating_mul(factor);
-        Some(StreamRate {
-            rate,
-            limiter,
-            burst,
-        })
-    }
-
-    /// Whether the listener's unstaked rate is what limits the sender.
-    #[inline]
-    pub(crate) fn has_unstaked_rate(&self, arrival: &Arrival) -> bool {
-        let (address, is_staked) = (arrival.address.to_canonical(), arrival.identity.is_some());
-        let rate = self
-            .rules()
-            .rate(address, None, is_staked, arrival.listener);
-        matches!(rate, Some((_, RateRule::Listener)))
-    }
-
-    /// Gives most of a token back to such a sender.
-    #[inline]
-    pub(crate) fn discount(&self, source: Source, listener: usize) {
-        if let Some(rate) = self.rules().unstaked_rate(listener) {
-            let refund = Rate::new(rate.interval() / PAYING_FACTOR * (PAYING_FACTOR - 1), 1);
-            let key = self.unstaked_key(source, listener, rate);
-            self.shared.limiters.get(key).refund(refund, 1);
-        }
-    }
-
-    #[inline]
-    fn unstaked_key(&self, source: Source, listener: usize, rate: Rate) -> u64 {
-        let tweak = rate_tweak(rate) + listener as u64;
-        self.hash(&source.key.to_le_bytes(), tweak)
+        Some(Limit::new(rate, self.shared.limiters.get(key), false))
     }
 
     #[inline(always)]

@@ -6,14 +6,15 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use arc_swap::ArcSwap;
 use polymur_hash::PolymurHash;
+use sigverify_base::{RateLimiter, Table};
 use sigverify_chain::Chain;
 
-use crate::chain_rules::ChainRules;
+use crate::activity::{Ledger, Role};
 use crate::config::Config;
 use crate::copy::SiblingPool;
 use crate::credit::Credit;
+use crate::doubtful_rate::DoubtfulRate;
 use crate::established::EstablishedTable;
-use crate::limiter_table::LimiterTable;
 use crate::parking::ParkedWorkers;
 use crate::policy::{Policy, PolicySnapshot};
 use crate::pool::CHUNK;
@@ -23,14 +24,15 @@ pub(crate) struct Shared {
     pub hasher: PolymurHash,
     pub repeats: RepeatTable,
     pub established: EstablishedTable,
-    pub limiters: LimiterTable,
+    pub limiters: Table<RateLimiter>,
     pub siblings: SiblingPool,
-    pub chain: Option<Arc<ChainRules>>,
+    pub chain: Option<Arc<Chain>>,
+    pub doubtful_rate: DoubtfulRate,
     pub parked: Arc<ParkedWorkers>,
     pub snapshot: ArcSwap<PolicySnapshot>,
     /// The version of that snapshot, which is cheaper to look at.
     pub version: AtomicU64,
-    /// The version of the snapshot that each worker follows, or `u64::MAX` once it has ended.
+    /// The version of the snapshot that each worker follows, or `u64::MAX` if it does not run.
     versions: Box<[AtomicU64]>,
 }
 
@@ -41,13 +43,14 @@ impl Shared {
             hasher: PolymurHash::new(secret),
             repeats: RepeatTable::new(config.repeat_memory * config.workers, config.repeat_window),
             established: EstablishedTable::new(),
-            limiters: LimiterTable::new(),
+            limiters: Table::default(),
             siblings: SiblingPool::new(2 * Self::backlog_size(config) / CHUNK),
-            chain: chain.map(|chain| Arc::new(ChainRules::new(chain))),
+            chain,
+            doubtful_rate: DoubtfulRate::default(),
             parked: Arc::new(ParkedWorkers::new(config.workers)),
             snapshot: ArcSwap::from_pointee(snapshot),
             version: AtomicU64::new(0),
-            versions: (0..config.workers).map(|_| AtomicU64::new(0)).collect(),
+            versions: (0..config.verifiers()).map(|_| u64::MAX.into()).collect(),
         }
     }
 
@@ -55,7 +58,7 @@ impl Shared {
     pub(crate) fn memory(config: &Config, backlogs: usize) -> usize {
         RepeatTable::memory(config.repeat_memory * config.workers, config.repeat_window)
             + EstablishedTable::MEMORY
-            + LimiterTable::MEMORY
+            + 2 * Table::<RateLimiter>::MEMORY
             + (backlogs + 3) * Self::backlog_size(config) / CHUNK * SiblingPool::EACH
     }
 
@@ -64,10 +67,17 @@ impl Shared {
         config.workers * config.destination_memory + config.stream_intakes * Credit::reserve(config)
     }
 
-    /// The latest snapshot, unless that is `current`.
+    /// The ledger for a role of the calling thread.
+    pub(crate) fn ledger(&self, role: Role, history_memory: usize) -> Arc<Ledger> {
+        // A thread's first view of the chain allocates, so it takes one before any packet comes.
+        drop(self.chain.as_ref().map(|chain| chain.view(0)));
+        Arc::new(Ledger::new(role, &self.hasher, history_memory))
+    }
+
+    /// The latest snapshot, unless its version is `current`.
     #[inline]
-    pub(crate) fn snapshot_after(&self, current: &PolicySnapshot) -> Option<Arc<PolicySnapshot>> {
-        (self.version.load(Acquire) > current.version).then(|| self.snapshot.load_full())
+    pub(crate) fn snapshot_after(&self, current: u64) -> Option<Arc<PolicySnapshot>> {
+        (self.version.load(Acquire) > current).then(|| self.snapshot.load_full())
     }
 
     /// Promises that the worker will send no more parcels by an older snapshot than `version`.

@@ -5,36 +5,46 @@ use std::task::Waker;
 
 use crossbeam_queue::ArrayQueue;
 use sigverify_base::{Backing, Clock, Nanos};
-use sigverify_chain::Reason;
-use sigverify_ed25519::{Item, Verifier};
+use sigverify_ed25519::{Item, Stats, Verifier};
 
-use crate::activity::{Role, ThreadActivity, Verdict};
+use crate::activity::{Ledger, Role, Verdict};
 use crate::batch::{Batch, MAX_ITEMS};
 use crate::buffer::recycle;
 use crate::charger::Charger;
-use crate::copy::Assessment;
-use crate::counters::{ChainAction, Count, Counters, Outcome, Stage, Timer, WouldDrop};
+use crate::counters::{Count, Of, Stage, Timer};
 use crate::handoff::Job;
-use crate::ledger::Ledger;
+use crate::intake::Intake;
+use crate::outcome::{Cause, ChainAction};
 use crate::packet::Meta;
 use crate::pipeline::Pipeline;
-use crate::router::Router;
+use crate::router::{Assessment, Router};
+use crate::shared::Shared;
 
 /// Verifies signatures. Tests and benchmarks supply their own.
 pub trait Verify {
     /// Sets one verdict for each item.
     fn verify(&mut self, items: &[Item], verdicts: &mut [bool]);
+
+    /// What it has done so far.
+    fn stats(&self) -> Stats {
+        Stats::default()
+    }
 }
 
 impl Verify for Verifier {
     fn verify(&mut self, items: &[Item], verdicts: &mut [bool]) {
         Verifier::verify(self, items, verdicts);
     }
+
+    fn stats(&self) -> Stats {
+        Verifier::stats(self)
+    }
 }
 
 /// Verifies batches from any intake, and passes on what is valid.
 ///
-/// Its thread calls [`Worker::step`], and when that finds nothing to do, [`Worker::park`].
+/// Its thread calls [`Worker::step`], and before it sleeps, [`Worker::park`]. A helper is never
+/// woken, and its thread calls only [`Worker::help`].
 pub struct Worker<V> {
     verifier: V,
     number: usize,
@@ -44,21 +54,25 @@ pub struct Worker<V> {
     /// Whether the last step had a batch.
     was_busy: bool,
     router: Router,
-    ledger: Ledger,
+    shared: Arc<Shared>,
+    ledger: Arc<Ledger>,
 }
 
 impl<V: Verify> Worker<V> {
     /// Makes the worker with this number, for the thread that has this waker. Among idle
-    /// workers, the one with the lowest number is woken first.
+    /// workers, the one with the lowest number is woken first. Helpers' numbers come after theirs.
     ///
     /// # Panics
-    /// If the number is taken, or is beyond the configured workers.
+    /// If the number is taken, or is beyond the configured workers and helpers.
     pub fn new(pipeline: &Pipeline, number: usize, verifier: V, waker: Waker) -> Self {
-        let shared = &pipeline.shared;
-        shared.parked.add_worker(number, &waker);
+        let Pipeline { config, shared, .. } = pipeline;
+        if number < config.workers {
+            shared.parked.add_worker(number, &waker);
+        }
         let router = Router::new(shared.snapshot.load_full());
         shared.set_version(number, router.snapshot.version);
-        Self {
+        let history_memory = config.signature_memory / 16 / config.verifiers();
+        let worker = Self {
             verifier,
             number,
             waker,
@@ -66,64 +80,90 @@ impl<V: Verify> Worker<V> {
             items: Vec::with_capacity(MAX_ITEMS),
             was_busy: false,
             router,
-            ledger: pipeline.ledger(),
-        }
+            shared: Arc::clone(shared),
+            ledger: shared.ledger(Role::Worker, history_memory),
+        };
+        worker.publish_stats();
+        worker
     }
 
-    /// The worker's part of [`Intake::record_activity`](crate::Intake::record_activity).
-    pub fn record_activity(&mut self, history_memory: usize) -> Arc<ThreadActivity> {
-        let (recorder, hasher) = (&mut self.ledger.recorder, &self.ledger.shared.hasher);
-        recorder.start(Role::Worker, hasher, history_memory)
-    }
-
-    /// This worker's counters, which any thread may read.
-    pub fn counters(&self) -> &Arc<Counters> {
-        &self.ledger.counters
-    }
-
-    /// The verifier, between batches.
-    pub fn verifier(&mut self) -> &mut V {
-        &mut self.verifier
+    /// What it records, which any thread may read.
+    pub fn ledger(&self) -> &Arc<Ledger> {
+        &self.ledger
     }
 
     /// Verifies one batch if it can, and says so. Step this thread's outlets afterwards.
     pub fn step(&mut self, clock: &impl Clock) -> bool {
-        let shared = &self.ledger.shared;
-        shared.parked.unpark(self.number);
-        if let Some(snapshot) = shared.snapshot_after(&self.router.snapshot) {
-            shared.set_version(self.number, snapshot.version);
+        self.shared.parked.unpark(self.number);
+        self.follow_policy();
+        if self.take_batch(clock) {
+            self.was_busy = true;
+        } else {
+            self.note_idle();
+        }
+        self.was_busy
+    }
+
+    /// Verifies the small batch that this thread's intake has just dispatched, if there is one.
+    /// At a leader's ordinary rates, that spares each transaction a switch between threads.
+    pub fn help(&mut self, intake: &mut Intake, clock: &impl Clock) {
+        self.follow_policy();
+        if intake.take_request_for_help() && !self.take_batch(clock) {
+            self.shared.parked.wake_one(&self.waker);
+        }
+    }
+
+    fn follow_policy(&mut self) {
+        if let Some(snapshot) = self.shared.snapshot_after(self.router.snapshot.version) {
+            self.shared.set_version(self.number, snapshot.version);
             self.router = Router::new(snapshot);
         }
-        let job = self.router.is_ready().then(|| self.jobs.pop()).flatten();
-        let was_busy = std::mem::replace(&mut self.was_busy, job.is_some());
-        let Some(mut job) = job else {
-            if was_busy && self.jobs.is_empty() {
-                shared.parked.note_run_out(self.number);
-            }
+    }
+
+    fn note_idle(&mut self) {
+        if std::mem::take(&mut self.was_busy) && self.jobs.is_empty() {
+            self.shared.parked.note_run_out(self.number);
+        }
+    }
+
+    fn take_batch(&mut self, clock: &impl Clock) -> bool {
+        let Some(mut job) = self.router.is_ready().then(|| self.jobs.pop()).flatten() else {
             return false;
         };
         job.begin();
         let start = clock.now();
         job.batch.verify_time = self.verify(&mut job.batch, clock, start) - start;
         job.finish();
-        let busy = clock.now() - start;
-        self.ledger.counters.add(Count::BusyNanos, busy as usize);
+        self.ledger.counters.add(Of::BusyNanos, clock.now() - start);
         self.router.flush(&self.waker);
+        self.publish_stats();
         true
+    }
+
+    fn publish_stats(&self) {
+        let (stats, counters) = (self.verifier.stats(), &self.ledger.counters);
+        counters.set(Count::LanesRun, stats.lanes_run);
+        counters.set(Count::LanesUsed, stats.lanes_used);
+        counters.set(Count::Hits, stats.hits);
+        counters.set(Count::Misses, stats.misses);
+        counters.set(Count::TablesBuilt, stats.tables_built);
+        counters.set(Count::Evictions, stats.evictions);
     }
 
     /// Marks the worker as idle until its next step, and says whether its thread may sleep.
     /// Call it last before sleeping. The waker is called when the worker can verify a batch,
     /// and when the last intake has gone.
     pub fn park(&mut self) -> bool {
-        let parked = &self.ledger.shared.parked;
+        let parked = &self.shared.parked;
         parked.park(self.number);
         let may_sleep = if self.jobs.is_empty() {
             !parked.is_closed()
         } else {
             !self.router.is_ready()
         };
-        if !may_sleep {
+        if may_sleep {
+            self.note_idle();
+        } else {
             parked.unpark(self.number);
         }
         may_sleep
@@ -132,7 +172,7 @@ impl<V: Verify> Worker<V> {
     /// Whether the intakes are gone and their batches are done. Once every worker has been
     /// dropped, the outlets close.
     pub fn is_finished(&self) -> bool {
-        self.ledger.shared.parked.is_closed() && self.jobs.is_empty()
+        self.shared.parked.is_closed() && self.jobs.is_empty()
     }
 
     /// Verifies the batch, puts its valid packets in parcels, and
@@ -159,106 +199,83 @@ impl<V: Verify> Worker<V> {
         let verdicts = &mut [false; MAX_ITEMS][..items.len()];
         self.verifier.verify(&items, verdicts);
         let now = clock.now();
-        self.ledger
+        let (shared, ledger) = (&*self.shared, &*self.ledger);
+        ledger
             .counters
             .time(Stage::Verify, start, now, batch.packets.len());
-        self.ledger.counters.add(Count::Signatures, items.len());
-        self.ledger.counters.add(Count::Batches, 1);
+        ledger.counters.add(Count::Signatures, items.len() as u64);
+        ledger.counters.add(Count::Batches, 1);
         self.items = recycle(items);
 
-        self.router.prefetch(batch, &self.ledger);
-        let chain = self.ledger.shared.chain.as_ref();
-        let charger = chain.map(|rules| Charger::new(rules, batch, now));
+        self.router.prefetch(batch, shared);
+        let charger = Charger::new(shared, self.router.snapshot.doubtful_rate, batch, now);
         let mut verdicts = &*verdicts;
-        for (index, (bytes, meta)) in batch.packets.iter().enumerate() {
-            let slot = batch.slots[index].take();
+        for ((bytes, meta), slot) in batch.packets.iter().zip(batch.slots.drain(..)) {
             let signatures;
             (signatures, verdicts) = verdicts.split_at(meta.signature_count());
-            let valid = meta.layout.is_ok() && signatures.iter().all(|&valid| valid);
-            batch.valid.push(valid);
-            let (assessment, fault) = self.assess((bytes, meta), valid, charger.as_ref());
-            if let Some(fault) = fault {
-                batch.observed.invalid(fault.outcome(), index, bytes, meta);
+            let is_valid = meta.layout.is_ok() && signatures.iter().all(|&is_valid| is_valid);
+            batch.valid.push(is_valid);
+            let (assessment, fault) = assess((bytes, meta), is_valid, charger.as_ref(), ledger);
+            if let Some(cause) = fault {
+                let policy = &self.router.snapshot.policy;
+                policy.observe(|| meta.rejection(cause), [bytes]);
                 if !meta.forward_invalid {
-                    self.discard(meta, assessment, fault, now);
+                    if let Cause::Chain(_) = cause {
+                        // Unlike a forgery, it may pass when it is sent again.
+                        shared.repeats.erase(meta.repeat_key(), now);
+                    }
+                    ledger.reject(&assessment.trace, cause, assessment.fee, now);
                     continue;
                 }
-                fault.count_as_would_drop(&self.ledger.counters);
+                let would_drop = match cause {
+                    Cause::Chain(reason) => Of::Chain(ChainAction::WouldRefuse, reason),
+                    _ => Of::WouldDrop(cause.outcome()),
+                };
+                ledger.counters.add(would_drop, 1);
             }
             self.router
-                .push((bytes, meta), slot, assessment, &self.ledger, now);
+                .push((bytes, meta), slot, assessment, (shared, ledger), now);
         }
         now
-    }
-
-    /// Reads a valid packet's fee, and charges it to its payer.
-    #[inline]
-    fn assess(
-        &self,
-        (bytes, meta): (&[u8], &Meta),
-        is_valid: bool,
-        charger: Option<&Charger>,
-    ) -> (Assessment, Option<Fault>) {
-        let invalid = |verdict, fault| (Assessment::invalid(verdict), Some(fault));
-        let transaction = match meta.layout {
-            Ok(layout) if is_valid => layout.view(bytes),
-            Ok(_) => return invalid(Verdict::BadSignature, Fault::BadSignature),
-            Err(_) => return invalid(Verdict::Malformed, Fault::Malformed),
-        };
-        let charge = |charger: &Charger| charger.charge(transaction, meta, &self.ledger.counters);
-        let backing = charger.map_or(Ok(Backing::Unchecked), charge);
-        let assessment = Assessment {
-            verdict: Verdict::Valid,
-            fee: match meta.chain.fee {
-                Some(fee) => fee.lamports(),
-                None => transaction.body().fee().unwrap_or(0),
-            },
-            backing: backing.unwrap_or(Backing::Unchecked),
-        };
-        (assessment, backing.err().map(Fault::Chain))
-    }
-
-    fn discard(&self, meta: &Meta, assessment: Assessment, fault: Fault, now: Nanos) {
-        if let Fault::Chain(reason) = fault {
-            // Unlike a forgery, it may pass when it is sent again.
-            let repeats = &self.ledger.shared.repeats;
-            repeats.erase(meta.repeat_key(), repeats.tick(now));
-            self.ledger.counters.chain(ChainAction::Refused, reason);
-        }
-        let trace = meta.trace.with_verdict(assessment.verdict);
-        self.ledger
-            .end(&trace, assessment.fee, fault.outcome(), now);
     }
 }
 
 impl<V> Drop for Worker<V> {
     fn drop(&mut self) {
-        self.ledger.shared.set_version(self.number, u64::MAX);
+        self.shared.set_version(self.number, u64::MAX);
     }
 }
 
-/// Why a worker does not forward a packet.
-#[derive(Clone, Copy)]
-enum Fault {
-    Malformed,
-    BadSignature,
-    Chain(Reason),
-}
-
-impl Fault {
-    fn outcome(self) -> Outcome {
-        match self {
-            Self::Malformed => Outcome::Malformed,
-            Self::BadSignature => Outcome::BadSignature,
-            Self::Chain(_) => Outcome::Refused,
+/// Reads a valid packet's fee and charges it to its payer. Also returns any reason to drop the packet.
+#[inline]
+fn assess(
+    (bytes, meta): (&[u8], &Meta),
+    is_valid: bool,
+    charger: Option<&Charger>,
+    ledger: &Ledger,
+) -> (Assessment, Option<Cause>) {
+    let (mut trace, mut fee) = (meta.trace, 0);
+    let result;
+    (trace.verdict, result) = match meta.layout.map(|layout| layout.view(bytes)) {
+        Err(reason) => (Verdict::Malformed, Err(Cause::Malformed(reason))),
+        Ok(_) if !is_valid => (Verdict::BadSignature, Err(Cause::BadSignature)),
+        Ok(transaction) => {
+            fee = match meta.chain.fee {
+                Some(fee) => fee.lamports(),
+                None => transaction.body().fee().unwrap_or(0),
+            };
+            let charge = |charger: &Charger| charger.charge(transaction, meta, &ledger.counters);
+            let backing = charger.map_or(Ok(Backing::Unchecked), charge);
+            (Verdict::Valid, backing.map_err(Cause::Chain))
         }
-    }
-
-    fn count_as_would_drop(self, counters: &Counters) {
-        match self {
-            Self::Malformed => counters.would_drop(WouldDrop::Malformed),
-            Self::BadSignature => counters.would_drop(WouldDrop::BadSignature),
-            Self::Chain(reason) => counters.chain(ChainAction::WouldRefuse, reason),
-        }
-    }
+    };
+    let backing = result.unwrap_or(Backing::Unchecked);
+    (
+        Assessment {
+            trace,
+            fee,
+            backing,
+        },
+        result.err(),
+    )
 }

@@ -10,7 +10,6 @@ pub(crate) const MAX_DATAGRAM: usize = 1472;
 
 /// A UDP datagram that was received, or is to be sent.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Datagram<'a> {
     /// The peer's address.
     pub remote: SocketAddr,

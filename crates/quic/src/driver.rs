@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -14,7 +14,6 @@ use sigverify_udp::Listener;
 
 use crate::client::{ClientOptions, Pool, PoolStatus};
 use crate::identity::Identity;
-use crate::lock;
 use crate::server::{Consumer, Server, ServerState};
 use crate::sleep::Sleep;
 
@@ -107,7 +106,8 @@ impl Driver {
             if is_stopping {
                 server.close(&mut consumer);
             } else {
-                server.step(&mut consumer);
+                server.receive(&mut consumer);
+                server.respond(&mut consumer);
                 server.prepare(sleep);
             }
             !is_stopping
@@ -145,4 +145,9 @@ impl Drop for Driver {
         // A panic there has been reported already.
         let _ = self.thread.take().map(JoinHandle::join);
     }
+}
+
+/// Ignores poisoning: a panic ends the process anyway, and statistics stay readable until then.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -40,25 +40,18 @@ mod socket;
 mod stakes;
 mod tls;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use client::{ClientOptions, ClientStats, Pool, PoolStatus};
 pub use datagram::Datagram;
 pub use driver::{Client, Driver};
 pub use identity::{Identity, ResetSecret, boot_id};
 pub use ping::ping;
 pub use server::{
-    BadDatagram, Consumer, HandshakeFailure, Hint, Limits, Peer, Refusal, Resetter, Server,
-    ServerEndpoint, ServerState, ServerStats, connection_id_prefix,
+    BadDatagram, Consumer, HandshakeFailure, Hint, Peer, Refusal, Resetter, Server, ServerCount,
+    ServerEndpoint, ServerKey, ServerState, ServerStats, connection_id_prefix, listener_memory,
 };
-pub use sigverify_base::Account;
+pub use sigverify_base::{Account, Limits};
 pub use sleep::Sleep;
 pub use stakes::Stakes;
 
 /// The longest stream: the size limit of a transaction.
 pub const MAX_STREAM_BYTES: usize = sigverify_transaction::MAX_SIZE;
-
-/// Ignores poisoning: a panic ends the process anyway, and statistics stay readable until then.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,32 +1,27 @@
 //! The handle that starts, updates and stops the daemon.
 
-use std::iter::from_fn;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use crossbeam_channel::{Receiver, TryRecvError};
+use sigverify_base::Clock;
 use sigverify_chain::Chain;
-use sigverify_ed25519::HotKey;
-use sigverify_pipeline::{Control, Outcome, Pipeline, RejectObserver};
+use sigverify_pipeline::{Control, Pipeline};
 use sigverify_quic::Stakes;
 
-use crate::hot_keys::{NodeTables, preload_warning};
-use crate::threads::{Command, Shared, Threads};
+use crate::hot_keys::{NodeTables, preload};
+use crate::monitor::InForce;
+use crate::threads::{Shared, Threads};
 use crate::transport::{Egress, Transports};
 use crate::{Monitor, OpenDestination, Policy, Spec, Warning, lock};
 
 /// How long packets are kept from a new destination that has yet to answer.
 const CONNECT_TIME: Duration = Duration::from_secs(1);
 
-/// How often a caller looks for what it awaits of the packet threads.
-const POLL: Duration = Duration::from_millis(1);
-
 /// A daemon with its sockets and threads. Dropping it [stops](Self::stop) it.
 pub struct Daemon {
-    spec: Arc<Spec>,
     monitor: Arc<Monitor>,
     threads: Threads,
     /// Held while the policy changes, so that updates and the stop take turns. No packet thread
@@ -38,128 +33,93 @@ impl Daemon {
     /// Binds the listeners, opens the destinations and sets the threads up.
     /// Packets wait in the sockets until [`Self::start`].
     pub fn open(spec: Spec) -> anyhow::Result<(Self, Vec<Warning>)> {
-        let (spec, mut warnings) = (Arc::new(spec), Vec::new());
-        let addresses = spec.listeners.iter().map(|own| own.endpoint.address);
-        spec.policy.check(&Vec::from_iter(addresses))?;
-        let transports = Arc::new(Transports::open(Arc::clone(&spec), &mut warnings)?);
-        let (clock, stopping) = (Instant::now(), Arc::<AtomicBool>::default());
-        let tables = Arc::new(NodeTables::new(&spec));
-        let chain = (spec.chain_rules).then(|| Arc::new(Chain::new(rand::random())));
-        let (pipeline, control) = Pipeline::new(&spec.pipeline(), rand::random(), chain.clone());
-        let shared = Shared {
-            spec: Arc::clone(&spec),
-            transports: Arc::clone(&transports),
-            pipeline,
-            tables: Arc::clone(&tables),
-            clock,
-            stopping: Arc::clone(&stopping),
-        };
-        let threads = Threads::spawn(shared, &mut warnings)?;
-        let monitor = Arc::new(Monitor {
-            threads: threads.statuses(),
-            transports,
-            tables,
-            chain,
-            destinations: Default::default(),
-            forwards_invalid: Default::default(),
-            clock,
-            stall_timeout: spec.stall_timeout,
-            stopping,
-        });
-        let daemon = Self {
+        let mut warnings = Vec::new();
+        let chain = spec
+            .chain_rules
+            .then(|| Arc::new(Chain::new(rand::random())));
+        let (pipeline, control) = Pipeline::new(&spec.pipeline, rand::random(), chain.clone());
+        let shared = Arc::new(Shared {
+            transports: Transports::open(&spec, &mut warnings)?,
+            tables: NodeTables::new(&spec),
             spec,
-            monitor,
+            clock: Instant::now(),
+            has_started: false.into(),
+            is_stopping: false.into(),
+        });
+        let (threads, statuses) = Threads::spawn(&shared, pipeline, &mut warnings)?;
+        let daemon = Self {
+            monitor: Arc::new(Monitor::new(shared, statuses, chain)),
             threads,
             control: Mutex::new(control),
         };
         // What gathered in inherited sockets is safest there until it can be sent on.
-        let has_backlog = (daemon.spec.listeners.iter()).any(|own| !own.sockets.is_empty());
-        daemon.apply(&daemon.spec.policy, has_backlog)?;
+        let spec = daemon.spec();
+        let has_backlog = spec
+            .listeners
+            .iter()
+            .any(|listener| !listener.sockets.is_empty());
+        daemon.apply(&spec.policy, has_backlog)?;
         Ok((daemon, warnings))
     }
 
     /// From now on, a packet sent to any listener will be handled.
     pub fn start(&self) {
-        self.threads.send_to_all(|| Command::Start);
+        self.monitor.shared.has_started.store(true, Relaxed);
     }
 
     /// The spec that it was opened with.
     pub fn spec(&self) -> &Spec {
-        &self.spec
+        &self.monitor.shared.spec
     }
 
-    /// What it is doing.
+    /// Returns the handle for reading counters and health.
     pub fn monitor(&self) -> &Arc<Monitor> {
         &self.monitor
     }
 
     /// Replaces the stakes of QUIC peers, for open connections too.
     pub fn set_stakes(&self, stakes: Arc<Stakes>) {
-        for (_, server) in self.monitor.transports.quic.servers() {
+        for (_, server) in &self.monitor.shared.transports.servers {
             server.set_stakes(Arc::clone(&stakes));
         }
     }
 
     /// Closes the connections that QUIC senders have now, within a tenth of a second.
     pub fn close_connections(&self) {
-        for (_, server) in self.monitor.transports.quic.servers() {
+        for (_, server) in &self.monitor.shared.transports.servers {
             server.close_connections();
         }
     }
 
-    /// Shows `observer` the packets that are rejected from now on.
-    pub fn set_reject_observer(
-        &self,
-        observer: Option<Arc<dyn RejectObserver>>,
-    ) -> anyhow::Result<()> {
-        if let Some(xdp) = &self.monitor.transports.xdp {
-            let wants_refused = observer
-                .as_ref()
-                .is_some_and(|own| own.wants(Outcome::Refused));
-            xdp.set_refusals_observed(wants_refused)?;
-        }
-        (self.threads).send_to_all(|| Command::SetRejectObserver(observer.clone()));
-        self.barrier()
-    }
-
     /// Replaces the policy while packets flow, and returns once every thread follows it.
-    pub fn update(&self, policy: &Policy) -> anyhow::Result<Vec<Warning>> {
+    pub fn update(&self, policy: &Policy) -> anyhow::Result<Option<Warning>> {
         let stalled = self.monitor.stalled().join(", ");
         ensure!(stalled.is_empty(), "threads are stalled: {stalled}");
         // Only now is the port known of a listener that let the kernel choose.
         let listeners = self.monitor.listeners().iter();
-        policy.check(&Vec::from_iter(listeners.map(|own| own.endpoint().address)))?;
+        let addresses: Vec<_> = listeners
+            .map(|listener| listener.endpoint().address)
+            .collect();
+        policy.check(&addresses)?;
         self.apply(policy, true)?;
 
-        self.barrier()?;
-        Ok(Vec::from_iter(self.preload(&policy.hot_keys)))
-    }
-
-    /// Waits until every thread has carried out the commands sent so far.
-    fn barrier(&self) -> anyhow::Result<()> {
-        let (barrier, passed) = crossbeam_channel::unbounded::<()>();
-        self.threads
-            .send_to_all(move || Command::Barrier(barrier.clone()));
-        self.replies(&passed).for_each(drop);
+        // A thread looks for a new policy in every turn, and each turn starts with a heartbeat.
+        let swapped = self.monitor.clock().now();
+        self.threads.wake_all();
         ensure!(
-            passed.try_recv() == Err(TryRecvError::Disconnected),
+            wait_until(self.spec().stall_timeout, || self
+                .monitor
+                .oldest_heartbeat()
+                > swapped),
             "a packet thread is stalled; the others follow the change already"
         );
-        Ok(())
-    }
-
-    /// What the threads send, until they are done or count as stalled. It polls, because a
-    /// thread would have to take a lock to wake a receiver that sleeps on the channel.
-    fn replies<T>(&self, channel: &Receiver<T>) -> impl Iterator<Item = T> {
-        let deadline = Instant::now() + self.spec.stall_timeout;
-        from_fn(move || {
-            loop {
-                match channel.try_recv() {
-                    Err(TryRecvError::Empty) if Instant::now() < deadline => thread::sleep(POLL),
-                    result => return result.ok(),
-                }
-            }
-        })
+        let nodes = self
+            .monitor
+            .hot_key_tables()
+            .filter(|_| !policy.hot_keys.is_empty());
+        Ok(nodes
+            .filter_map(|tables| preload(&mut tables.verifier(), &policy.hot_keys))
+            .last())
     }
 
     /// Has the threads follow `policy`. A destination that is open already keeps its owner,
@@ -167,11 +127,11 @@ impl Daemon {
     fn apply(&self, policy: &Policy, await_destinations: bool) -> anyhow::Result<()> {
         let mut control = lock(&self.control);
         ensure!(!self.monitor.is_stopping(), "the daemon is stopping");
-        let (old, transports) = (self.monitor.destinations(), &self.monitor.transports);
+        let old = self.monitor.in_force();
         let (mut new, mut added) = (Vec::<OpenDestination>::new(), Vec::new());
         for &spec in &policy.destinations {
             let to = spec.endpoint;
-            if let Some(same) = old.iter().find(|open| open.endpoint() == to) {
+            if let Some(same) = old.destinations.iter().find(|open| open.endpoint() == to) {
                 new.push(OpenDestination {
                     spec,
                     ..same.clone()
@@ -185,7 +145,7 @@ impl Daemon {
                 .count();
             let owner = self.threads.owners(to.scheme).cycle().nth(turn);
             let owner = owner.expect("each transport has an owner");
-            let (transport, egress) = Egress::open(to, &self.spec)?;
+            let (transport, egress) = Egress::open(to, self.spec())?;
             let outlet = Box::new(control.open(&to.to_string(), owner.waker.clone()));
             let queue = outlet.destination().clone();
             new.push(OpenDestination {
@@ -193,62 +153,29 @@ impl Daemon {
                 queue,
                 egress,
             });
-            added.push((owner, Command::Own(outlet, transport)));
+            added.push((owner, new.len() - 1, (outlet, transport)));
         }
-        if let Some(xdp) = &transports.xdp {
-            xdp.set_rules(&policy.source_rules)?;
+        if let Some(xdp) = &self.monitor.shared.transports.xdp {
+            xdp.follow(&policy.packets)?;
         }
 
-        for (owner, command) in added {
-            owner.send(command);
+        let mut awaited = Vec::new();
+        for (owner, index, destination) in added {
+            owner.give(destination);
+            awaited.extend(await_destinations.then_some(&new[index]));
         }
-        if await_destinations {
-            await_added(&new, &old);
-        }
-        let mut rules = policy.source_rules.clone();
-        for (number, server) in transports.quic.servers() {
-            server.set_limits(policy.limits[number].quic);
-            rules = rules.with_unstaked_rate(number, policy.limits[number].unstaked_rate);
-        }
+        // An added destination gets a moment to connect, so that packets need not wait in a queue.
+        wait_until(CONNECT_TIME, || awaited.iter().all(|to| to.is_up()));
         control.set_policy(sigverify_pipeline::Policy {
-            rules,
-            forward_invalid: policy.forward_invalid,
             routes: new.iter().map(OpenDestination::route).collect(),
+            ..policy.packets.clone()
         });
-        self.monitor
-            .forwards_invalid
-            .store(policy.forward_invalid, Relaxed);
-        self.monitor.destinations.store(Arc::new(new));
+        self.monitor.in_force.store(Arc::new(InForce {
+            destinations: new,
+            limits: policy.packets.limits.clone(),
+            forwards_invalid: policy.packets.forward_invalid,
+        }));
         Ok(())
-    }
-
-    /// Workers that are too busy to finish in time go on afterwards.
-    fn preload(&self, keys: &[[u8; 32]]) -> Option<Warning> {
-        if keys.is_empty() {
-            return None;
-        }
-        let shared = Arc::<[_]>::from(keys);
-        let (reply, replies) = crossbeam_channel::unbounded();
-        for worker in self.threads.one_worker_per_node() {
-            worker.send(Command::Preload(Arc::clone(&shared), reply.clone()));
-        }
-        drop(reply);
-        let preloaded = self.replies(&replies).min()?;
-        preload_warning(preloaded, keys.len())
-    }
-
-    /// The hot keys of every NUMA node, leaving out a node whose worker is stuck on them.
-    pub fn hot_keys(&self) -> Vec<HotKey> {
-        let (reply, replies) = crossbeam_channel::unbounded();
-        for worker in self
-            .threads
-            .one_worker_per_node()
-            .filter(|worker| !worker.is_stuck())
-        {
-            worker.send(Command::ReportHotKeys(reply.clone()));
-        }
-        drop(reply);
-        self.replies(&replies).flatten().collect()
     }
 
     /// Waits until a packet thread dies, and says why it did.
@@ -259,11 +186,13 @@ impl Daemon {
     /// Stops receiving, waits until every packet has its outcome, and joins the threads.
     /// It fails, in bounded time, if a thread is stuck or has died.
     pub fn stop(&self) -> anyhow::Result<()> {
-        let _control = lock(&self.control);
-        self.monitor.stopping.store(true, Relaxed);
-        let spec = &self.spec;
+        let (mut control, spec) = (lock(&self.control), self.spec());
+        self.monitor.shared.is_stopping.store(true, Relaxed);
         let slack = spec.client_options.linger + spec.stall_timeout + Duration::from_secs(1);
-        self.threads.join(spec.pipeline.longest_drain() + slack)
+        self.threads.join(spec.pipeline.longest_drain() + slack)?;
+        // This lets go of the policy's observer, which can then finish its file.
+        control.set_policy(Default::default());
+        Ok(())
     }
 }
 
@@ -276,11 +205,11 @@ impl Drop for Daemon {
     }
 }
 
-/// Gives the added destinations a moment to connect, so that packets need not wait in a queue.
-fn await_added(new: &[OpenDestination], old: &[OpenDestination]) {
-    let deadline = Instant::now() + CONNECT_TIME;
-    let is_added = |to: &&OpenDestination| old.iter().all(|old| old.endpoint() != to.endpoint());
-    while !new.iter().filter(is_added).all(OpenDestination::is_up) && Instant::now() < deadline {
-        thread::sleep(POLL);
+/// It polls, because a packet thread would have to take a lock to wake a sleeper.
+fn wait_until(timeout: Duration, is_done: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
+    while !is_done() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
     }
+    is_done()
 }

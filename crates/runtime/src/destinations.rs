@@ -1,10 +1,7 @@
 //! The open destinations.
 
-use std::ops::Deref;
-use std::time::Instant;
-
-use sigverify_pipeline::{Destination, DestinationFigures, Listeners, Route};
-use sigverify_quic::ClientStats;
+use sigverify_pipeline::{Destination, DestinationFigures, Route};
+use sigverify_quic::PoolStatus;
 use sigverify_udp::SendStats;
 
 use crate::endpoint::Endpoint;
@@ -14,28 +11,10 @@ use crate::transport::EgressStatus;
 /// A destination that the workers can send to.
 #[derive(Clone)]
 pub struct OpenDestination {
-    pub(crate) spec: DestinationSpec,
+    /// As the policy in force has it.
+    pub spec: DestinationSpec,
     pub(crate) queue: Destination,
     pub(crate) egress: EgressStatus,
-}
-
-/// A destination's figures. It dereferences to those of its queue.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct DestinationStats {
-    /// What became of its packets.
-    pub queue: DestinationFigures,
-    /// All zero for another transport.
-    pub udp: SendStats,
-    /// `None` for another transport.
-    pub quic: Option<ClientStats>,
-}
-
-impl Deref for DestinationStats {
-    type Target = DestinationFigures;
-
-    fn deref(&self) -> &DestinationFigures {
-        &self.queue
-    }
 }
 
 impl OpenDestination {
@@ -52,15 +31,24 @@ impl OpenDestination {
         self.spec.endpoint
     }
 
-    /// The senders whose transactions it gets.
-    pub fn listeners(&self) -> Listeners {
-        self.spec.listeners
+    /// What has become of its packets.
+    pub fn figures(&self) -> DestinationFigures {
+        self.queue.counters().snapshot()
     }
 
-    /// Has the connections that were begun before `time` replaced, without a gap.
-    pub fn redial_older_than(&self, time: Instant) {
-        if let EgressStatus::Quic(pool) = &self.egress {
-            pool.redial_older_than(time);
+    /// Its socket's figures, which are all zero for QUIC.
+    pub fn udp(&self) -> SendStats {
+        match &self.egress {
+            EgressStatus::Udp(udp) => udp.counters.snapshot(),
+            EgressStatus::Quic(_) => SendStats::default(),
+        }
+    }
+
+    /// Its connections, if it speaks QUIC.
+    pub fn quic(&self) -> Option<&PoolStatus> {
+        match &self.egress {
+            EgressStatus::Udp(_) => None,
+            EgressStatus::Quic(pool) => Some(pool),
         }
     }
 
@@ -70,16 +58,6 @@ impl OpenDestination {
             EgressStatus::Udp(udp) => udp.is_up(),
             EgressStatus::Quic(pool) => pool.is_connected(),
         }
-    }
-
-    /// The figures now.
-    pub fn stats(&self) -> DestinationStats {
-        let queue = self.queue.counters().snapshot();
-        let (udp, quic) = match &self.egress {
-            EgressStatus::Udp(udp) => (udp.counters.snapshot(), None),
-            EgressStatus::Quic(pool) => (SendStats::default(), Some(pool.stats())),
-        };
-        DestinationStats { queue, udp, quic }
     }
 
     /// Something that has gone wrong since this was last called, safe to print.

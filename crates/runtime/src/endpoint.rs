@@ -3,34 +3,21 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use sigverify_base::labelled;
 use sigverify_udp::route_source;
 
-/// A transport, as a URL names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Scheme {
-    /// One transaction in each datagram.
-    Udp,
-    /// The TPU's protocol: one transaction in each stream.
-    Quic,
-}
-
-impl Scheme {
-    /// Every transport.
-    pub const ALL: &[Self] = &[Self::Udp, Self::Quic];
-
-    /// What stands before `://`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Udp => "udp",
-            Self::Quic => "quic",
-        }
+labelled! {
+    /// A transport, as a URL names it.
+    Scheme {
+        /// One transaction in each datagram.
+        Udp = "udp",
+        /// The TPU's protocol: one transaction in each stream.
+        Quic = "quic",
     }
 }
 
 /// Where a listener or a destination is. It prints as a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Endpoint {
     /// Its transport.
     pub scheme: Scheme,
@@ -67,7 +54,7 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme.name(), self.address)
+        write!(f, "{}://{}", self.scheme.label(), self.address)
     }
 }
 

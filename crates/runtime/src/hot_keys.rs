@@ -1,4 +1,4 @@
-//! The tables for frequent signers: one set for the workers of each NUMA node.
+//! The tables for frequent signers: one set for the verifiers of each NUMA node.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -34,11 +34,11 @@ impl NodeTables {
                 .with_backend(spec.backend)
                 .with_rule(spec.rule);
             let tables = SharedTables::new(config.with_hot_key_memory(spec.hot_key_memory));
-            let keys = &spec.policy.hot_keys;
-            let mut verifier = tables.verifier();
-            warnings.extend(preload_warning(verifier.preload(keys), keys.len()));
-            // Its statistics count the tables that it has built.
-            first = Some(verifier);
+            // The verifier is kept, since its statistics count the tables that it builds.
+            warnings.extend(preload(
+                first.insert(tables.verifier()),
+                &spec.policy.hot_keys,
+            ));
             tables
         };
         let tables = self.0[&node].get_or_init(make);
@@ -50,7 +50,9 @@ impl NodeTables {
     }
 }
 
-pub(crate) fn preload_warning(preloaded: usize, listed: usize) -> Option<Warning> {
+/// Any thread may do this. Workers go on verifying meanwhile, and only put off learning new keys.
+pub(crate) fn preload(verifier: &mut Verifier, keys: &[[u8; 32]]) -> Option<Warning> {
+    let (preloaded, listed) = (verifier.preload(keys), keys.len());
     (preloaded < listed).then(|| {
         format!(
             "only {preloaded} of {listed} hot keys were preloaded; the rest don't fit in hot_keys.memory, or can't sign"

@@ -3,10 +3,6 @@
 //! A [`Spec`] says what to run, with every name looked up and every file read. A [`Daemon`]
 //! starts, updates and stops it, and its [`Monitor`] shows what it is doing. Nothing here
 //! logs: warnings are returned to the caller.
-//!
-//! ```no_run
-#![doc = include_str!("../examples/embed.rs")]
-//! ```
 
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
@@ -24,13 +20,12 @@ mod threads;
 mod transport;
 
 pub use daemon::Daemon;
-pub use destinations::{DestinationStats, OpenDestination};
+pub use destinations::OpenDestination;
 pub use endpoint::{Endpoint, Scheme};
 pub use layout::{Layout, Placement, ThreadOptions};
 pub use listeners::OpenListener;
-pub use monitor::{Monitor, WorkerStats};
-pub use spec::{DestinationSpec, ListenerLimits, ListenerSpec, Policy, Spec};
-pub use threads::VerifierStats;
+pub use monitor::{InForce, Monitor};
+pub use spec::{DestinationSpec, ListenerSpec, Policy, Spec};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -26,8 +26,7 @@ impl OpenListener {
         let Endpoint { scheme, address } = listener.endpoint;
         let mut sockets = listener.sockets.clone();
         if sockets.is_empty() {
-            let count = spec.layout.ingest_threads(scheme);
-            sockets = bind(address, spec, count)?;
+            sockets = bind(address, spec, spec.layout.ingest_threads(scheme))?;
         }
         let endpoint = Endpoint::new(scheme, sockets[0].local_addr());
         Ok(Self { endpoint, sockets })

@@ -10,11 +10,10 @@ use sigverify_base::{Counter, Nanos, SourceAddress};
 
 use super::slot_key::SlotKey;
 use super::trace::{PackedAddress, Role, Trace, Verdict};
-use crate::counters::Outcome;
+use crate::outcome::Outcome;
 
 /// The packets that had one first signature, one verdict and one outcome.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct SignatureRecord {
     /// What became of them.
     pub outcome: Outcome,
@@ -126,24 +125,17 @@ impl History {
 
 /// Merges the records that have the same verdict and outcome, and puts the most telling first.
 pub(super) fn summarize(records: impl Iterator<Item = SignatureRecord>) -> Vec<SignatureRecord> {
-    let mut groups = BTreeMap::<_, SignatureRecord>::new();
+    let mut groups = BTreeMap::new();
     for record in records {
         // A duplicate says only that there was another copy.
         let is_copy = record.outcome == Outcome::Duplicate;
-        let group = groups.entry((record.verdict, is_copy, record.outcome as u8));
-        let merge = |group: &mut SignatureRecord| {
-            let packets = group.packets + 1;
-            let earliest = if record.time < group.time {
-                record
-            } else {
-                *group
-            };
-            *group = SignatureRecord {
-                packets,
-                ..earliest
-            };
-        };
-        group.and_modify(merge).or_insert(record);
+        let key = (record.verdict, is_copy, record.outcome);
+        let (earliest, packets) = groups.entry(key).or_insert((record, 0));
+        *packets += 1;
+        if record.time < earliest.time {
+            *earliest = record;
+        }
     }
-    groups.into_values().collect()
+    let with_count = |(first, packets)| SignatureRecord { packets, ..first };
+    groups.into_values().map(with_count).collect()
 }

@@ -8,8 +8,7 @@
 //! halve periodically, so that they follow recent traffic.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use sigverify_base::{Counter, Nanos, SourceAddress};
@@ -17,8 +16,8 @@ use sigverify_base::{Counter, Nanos, SourceAddress};
 use super::slot_key::SlotKey;
 use super::trace::{PackedAddress, Trace, Verdict};
 use crate::arrival::Identity;
-use crate::counters::Outcome;
 use crate::histogram::add_each;
+use crate::outcome::Outcome;
 
 const BUCKETS: usize = 256;
 
@@ -30,7 +29,6 @@ const EPOCH_BITS: u32 = 33;
 
 /// One sender's packets. The counts start when it entered the table, so they are lower bounds.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct SenderStats {
     /// Where its latest packet came from.
     pub address: SourceAddress,
@@ -42,7 +40,7 @@ pub struct SenderStats {
     pub last_seen: Nanos,
     /// The packets taken in.
     pub received: u64,
-    /// The invalid packets that were [let through](crate::WouldDrop). They have outcomes too.
+    /// The invalid packets that were [let through](crate::Policy::forward_invalid). They have outcomes too.
     pub would_drop: u64,
     outcomes: [u64; Outcome::ALL.len()],
     score: u64,
@@ -54,7 +52,7 @@ impl SenderStats {
         self.outcomes[outcome as usize]
     }
 
-    fn merge(&mut self, other: Self) {
+    fn merge(&mut self, other: &Self) {
         self.received += other.received;
         self.would_drop += other.would_drop;
         self.score += other.score;
@@ -79,9 +77,8 @@ struct Bucket {
 impl Bucket {
     #[inline]
     fn find(&self, key: u64) -> Option<usize> {
-        self.tags
-            .iter()
-            .position(|own| own.load(Relaxed) == tag(key))
+        let mut tags = self.tags.iter();
+        tags.position(|known| known.load(Relaxed) == tag(key))
     }
 
     #[inline]
@@ -162,9 +159,8 @@ impl SenderTable {
             entry.address.set(trace.address.0);
             entry.listener.set(trace.listener.into());
             entry.last_seen.set(now);
-            entry
-                .stake
-                .set(identity.map_or(0, |own| own.weight.max(1).into()));
+            let stake = identity.map_or(0, |identity| identity.weight.max(1));
+            entry.stake.set(stake.into());
             if let Some(identity) = identity {
                 for (word, bytes) in entry.identity.iter().zip(identity.key.as_chunks().0) {
                     word.set(u64::from_le_bytes(*bytes));
@@ -212,10 +208,12 @@ impl SenderTable {
             scores[way].store(scores[way].load(Relaxed).saturating_add(1), Relaxed);
             return update(&entries[way]);
         }
-        let zero = |words: &[AtomicU32; WAYS]| words.iter().position(|own| own.load(Relaxed) == 0);
+        let zero =
+            |words: &[AtomicU32; WAYS]| words.iter().position(|word| word.load(Relaxed) == 0);
         // A silent sender stays listed for as long as the bucket has unused places.
         let Some(way) = zero(tags).or_else(|| zero(scores)) else {
-            return (scores.iter()).for_each(|own| own.store(own.load(Relaxed) - 1, Relaxed));
+            let lower = |score: &AtomicU32| score.store(score.load(Relaxed) - 1, Relaxed);
+            return scores.iter().for_each(lower);
         };
         tags[way].store(tag(key), Relaxed);
         scores[way].store(1, Relaxed);
@@ -242,7 +240,7 @@ impl SenderTable {
 
     fn get(&self, key: u64) -> Option<SenderStats> {
         let entry = self.find(key)?;
-        (entry.key).read(key, || entry.stats(0))
+        entry.key.read(key, || entry.stats(0))
     }
 }
 
@@ -254,24 +252,19 @@ pub(super) fn busiest<'a>(
     now: Nanos,
 ) -> Vec<SenderStats> {
     // A reload that changes an address's weight changes its key, so one sender can have several.
-    let mut by_name = HashMap::<_, (SenderStats, Vec<u64>)>::new();
+    let mut by_name = HashMap::<_, (SenderStats, BTreeSet<u64>)>::new();
     for (key, stats) in intakes.flat_map(|table| table.members(now)) {
-        match by_name.entry(stats.identity.map(|own| own.key).ok_or(stats.address)) {
-            Vacant(place) => {
-                place.insert((stats, vec![key]));
-            }
-            Occupied(place) => {
-                let (merged, keys) = place.into_mut();
-                merged.merge(stats);
-                if !keys.contains(&key) {
-                    keys.push(key);
-                }
-            }
-        }
+        let name = stats
+            .identity
+            .map(|identity| identity.key)
+            .ok_or(stats.address);
+        let known = by_name.entry(name).and_modify(|(sum, _)| sum.merge(&stats));
+        known.or_insert((stats, BTreeSet::new())).1.insert(key);
     }
-    let mut senders = Vec::from_iter(by_name.into_values());
-    senders.sort_unstable_by_key(|(own, _)| Reverse((own.score, own.received, own.address)));
-    let with_outcomes = |(mut stats, keys): (SenderStats, Vec<u64>)| {
+    let mut senders: Vec<_> = by_name.into_values().collect();
+    senders
+        .sort_unstable_by_key(|(stats, _)| Reverse((stats.score, stats.received, stats.address)));
+    let with_outcomes = |(mut stats, keys): (SenderStats, BTreeSet<u64>)| {
         for table in workers.clone() {
             for counts in keys.iter().filter_map(|&key| table.get(key)) {
                 add_each(&mut stats.outcomes, &counts.outcomes);

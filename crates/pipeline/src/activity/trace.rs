@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use sigverify_base::SourceAddress;
+use sigverify_base::{SourceAddress, labelled};
 
-use crate::counters::Outcome;
+use crate::counters::SenderClass;
 
 /// The stage that a thread's tables belong to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,73 +15,21 @@ pub(crate) enum Role {
     Owner,
 }
 
-/// Whether a sender has an [`Identity`](crate::Identity).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SenderClass {
-    /// It has proven a key that has stake.
-    Staked,
-    /// Any other sender.
-    #[default]
-    Unstaked,
-}
-
-impl SenderClass {
-    /// Every class.
-    pub const ALL: &[Self] = &[Self::Staked, Self::Unstaked];
-
-    pub(crate) fn new(is_staked: bool) -> Self {
-        if is_staked {
-            Self::Staked
-        } else {
-            Self::Unstaked
-        }
-    }
-
-    /// Its name in metrics and logs.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Staked => "staked",
-            Self::Unstaked => "unstaked",
-        }
+labelled! {
+    /// What is known of a packet's validity, in order from the most to the least credible.
+    Verdict {
+        /// All its signatures are good.
+        Valid = "ok",
+        /// It was dropped before its signatures were checked.
+        Unverified = "unverified",
+        /// At least one signature failed.
+        BadSignature = "bad_signature",
+        /// It is not a transaction.
+        Malformed = "malformed",
     }
 }
 
-/// What is known of a packet's validity, in order from the most to the least credible.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// All its signatures are good.
-    Valid,
-    /// It was dropped before its signatures were checked.
-    #[default]
-    Unverified,
-    /// At least one signature failed.
-    BadSignature,
-    /// It is not a transaction.
-    Malformed,
-}
-
-impl Verdict {
-    pub(super) const ALL: [Self; 4] = [
-        Self::Valid,
-        Self::Unverified,
-        Self::BadSignature,
-        Self::Malformed,
-    ];
-
-    /// Its name in reports.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Valid => "ok",
-            Self::Unverified => "unverified",
-            Self::BadSignature => Outcome::BadSignature.label(),
-            Self::Malformed => Outcome::Malformed.label(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Trace {
     /// The sender's key in the [`SenderTable`](super::senders::SenderTable).
     pub(super) sender: u64,
@@ -90,14 +38,7 @@ pub(crate) struct Trace {
     pub(super) address: PackedAddress,
     pub(super) listener: u8,
     pub(super) class: SenderClass,
-    pub(super) verdict: Verdict,
-}
-
-impl Trace {
-    #[inline]
-    pub(crate) fn with_verdict(self, verdict: Verdict) -> Self {
-        Self { verdict, ..self }
-    }
+    pub verdict: Verdict,
 }
 
 /// A [`SourceAddress`] in one word, so that it is written atomically.
@@ -117,9 +58,10 @@ impl PackedAddress {
     }
 
     pub(crate) fn unpack(self) -> SourceAddress {
-        SourceAddress::new(match self.0 >= Self::V4 {
-            true => Ipv4Addr::from_bits(self.0 as u32).into(),
-            false => Ipv6Addr::from_bits(u128::from(self.0) << 64).into(),
+        SourceAddress::new(if self.0 >= Self::V4 {
+            Ipv4Addr::from_bits(self.0 as u32).into()
+        } else {
+            Ipv6Addr::from_bits(u128::from(self.0) << 64).into()
         })
     }
 }

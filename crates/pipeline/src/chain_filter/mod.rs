@@ -4,15 +4,15 @@ mod records;
 
 use std::sync::Arc;
 
-use sigverify_base::{Nanos, Source};
-use sigverify_chain::{Reason, Rule, Sample};
+use sigverify_base::{Nanos, Rate, Source};
+use sigverify_chain::{Chain, Reason, Rule, Sample};
 use sigverify_transaction::Transaction;
 
 use self::records::{Judgement, Owner, Records};
 use crate::batch::Batch;
-use crate::chain_rules::ChainRules;
-use crate::counters::{ChainAction, Counters};
+use crate::counters::{Counters, Of};
 use crate::doubtful_rate::Claim;
+use crate::outcome::ChainAction;
 use crate::packet::{ChainVerdict, Grounds, Meta};
 use crate::shared::Shared;
 
@@ -22,28 +22,24 @@ const OWN_RECORD_POINTS: u8 = 16;
 
 pub(crate) struct ChainFilter {
     shared: Arc<Shared>,
-    rules: Arc<ChainRules>,
-    counters: Arc<Counters>,
+    chain: Arc<Chain>,
     records: Records,
 }
 
 impl ChainFilter {
     pub(crate) const MEMORY: usize = size_of::<Self>() + Records::MEMORY;
 
-    pub(crate) fn new(shared: &Arc<Shared>, counters: &Arc<Counters>) -> Option<Self> {
-        let rules = shared.chain.clone()?;
-        rules.prepare_thread();
+    pub(crate) fn new(shared: &Arc<Shared>) -> Option<Self> {
         Some(Self {
+            chain: shared.chain.clone()?,
             shared: Arc::clone(shared),
-            rules,
-            counters: Arc::clone(counters),
             records: Records::new(shared.hasher.hash(b"sampling")),
         })
     }
 
     /// Without blockhashes, a rich payer's expired transactions would pass for good.
     pub(crate) fn knows_who_pays(&self, now: Nanos) -> bool {
-        !self.rules.chain.view(now).is_minimal()
+        !self.chain.view(now).is_minimal()
     }
 
     /// Why a transaction goes on, or the reason to refuse it.
@@ -52,9 +48,11 @@ impl ChainFilter {
         &mut self,
         transaction: Transaction,
         meta: &Meta,
+        rate: Option<Rate>,
+        counters: &Counters,
     ) -> Result<ChainVerdict, Reason> {
         let (source, now) = (meta.source, meta.arrived);
-        let view = self.rules.chain.view(now);
+        let view = self.chain.view(now);
         let passes = |grounds, sample| ChainVerdict {
             grounds,
             is_paying: !view.is_minimal() && !meta.forward_invalid,
@@ -89,20 +87,17 @@ impl ChainFilter {
         } = doubt.map(judge).unwrap_or_default();
         let sample = doubt.filter(|_| is_sample);
         // Every doubt counts, so that a flooder is already heavy when its record turns bad.
-        let rate = &self.rules.doubtful_rate;
-        let claim = rate.claim(
-            source,
-            is_sample,
-            || doubt.and_then(|_| view.funded_payer(&needs)),
-            now,
-        );
+        let (doubtful, funded_payer) = (&self.shared.doubtful_rate, || {
+            doubt.and_then(|_| view.funded_payer(&needs))
+        });
+        let claim = doubtful.claim(rate, source, is_sample, funded_payer, now);
         if doubt.is_some() && !is_suspect && !view.lacks_leader_slot() {
-            self.counters.chain(ChainAction::Cleared, reason);
+            counters.add(Of::Chain(ChainAction::Cleared, reason), 1);
             return Ok(passes(Grounds::Unknown, sample));
         }
 
-        if rate.try_acquire(claim, now) {
-            self.counters.chain(ChainAction::Passed, reason);
+        if doubtful.try_acquire(rate, claim, now) {
+            counters.add(Of::Chain(ChainAction::Passed, reason), 1);
             let sample = sample.filter(|_| claim == Claim::SAMPLE);
             return Ok(ChainVerdict {
                 sample,
@@ -128,7 +123,7 @@ impl ChainFilter {
     pub(crate) fn follow_samples(&mut self, batch: &Batch, now: Nanos) {
         for ((bytes, meta), &valid) in batch.packets.iter().zip(&batch.valid) {
             if let (Some(doubt), true, Ok(layout)) = (meta.chain.sample, valid, meta.layout) {
-                let (view, body) = (self.rules.chain.view(now), layout.view(bytes).body());
+                let (view, body) = (self.chain.view(now), layout.view(bytes).body());
                 let owner = self.owner(meta.source, now);
                 self.records
                     .follow(owner, meta.source.key, doubt, now, |is_patient| {
@@ -145,7 +140,7 @@ impl ChainFilter {
         if self.records.is_due(now) {
             // A relayer may send nothing but fresh blockhashes and first-time payers.
             let earn = |key| _ = self.shared.established.record(key, 1, u8::MAX, now);
-            self.records.settle(&self.rules.chain.view(now), now, earn);
+            self.records.settle(&self.chain.view(now), now, earn);
         }
     }
 }

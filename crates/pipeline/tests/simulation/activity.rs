@@ -1,16 +1,21 @@
 //! The busiest senders, and the history of signatures.
 
-use std::num::NonZeroU32;
 use std::thread;
 
 use sigverify_pipeline::{
-    Activity, Arrival, Clock, Config, Identity, Outcome, SenderClass, SourceRules, ThreadActivity,
-    Treatment, Verdict,
+    Activity, Arrival, Clock, Config, Identity, Outcome, SenderClass, SourceRules, Treatment,
+    Verdict,
 };
 
 use crate::rig::*;
 
-const HISTORY: usize = 64 << 10;
+/// Its worker and its owner each have 64 KiB of history.
+fn with_history() -> Rig {
+    Rig::new(Config {
+        signature_memory: 1 << 20,
+        ..config()
+    })
+}
 
 /// A valid transaction whose signature is its own.
 fn signed(id: u64) -> Vec<u8> {
@@ -43,7 +48,7 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
         workers: 3,
         ..config()
     });
-    let activity = rig.record_activity(0);
+    let activity = rig.activity();
     let identity = Identity {
         key: std::array::from_fn(|index| index as u8),
         weight: 77,
@@ -96,17 +101,17 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
         (known.key, known.weight, staked.listener),
         (identity.key, 77, 3)
     );
-    assert_eq!(activity.received(3, SenderClass::Staked), 4000);
-    assert_eq!(activity.received(0, SenderClass::Unstaked), 20_000);
+    assert_eq!(totals[Of::Listener(3, SenderClass::Staked)], 4000);
+    assert_eq!(totals[Of::Listener(0, SenderClass::Unstaked)], 20_000);
     for outcome in Outcome::ALL {
         let sum: u64 = senders.iter().map(|own| own.ended(outcome)).sum();
         assert!(sum > 0 && sum == totals[outcome], "{outcome:?}");
         assert_eq!(
-            activity.ended(SenderClass::Staked, outcome),
+            totals[Of::Class(SenderClass::Staked, outcome)],
             staked.ended(outcome)
         );
         assert_eq!(
-            activity.ended(SenderClass::Unstaked, outcome),
+            totals[Of::Class(SenderClass::Unstaked, outcome)],
             sum - staked.ended(outcome)
         );
     }
@@ -115,8 +120,8 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
 
 #[test]
 fn a_sender_of_one_packet_in_a_thousand_stands_out_among_a_million_addresses() {
-    let mut rig = Rig::new(config());
-    let activity = rig.record_activity(HISTORY);
+    let mut rig = with_history();
+    let activity = rig.activity();
     let regulars = 2_000_000..2_000_010;
     let allocations = allocation_counter::measure(|| {
         for number in 0..1_000_000 {
@@ -142,7 +147,7 @@ fn a_sender_of_one_packet_in_a_thousand_stands_out_among_a_million_addresses() {
 #[test]
 fn recent_packets_count_for_more_than_old_ones() {
     let mut rig = Rig::new(config());
-    let activity = rig.record_activity(0);
+    let activity = rig.activity();
     let order = |rig: &Rig| {
         let senders = activity.busiest_senders(10, rig.clock.now());
         Vec::from_iter(
@@ -162,7 +167,7 @@ fn recent_packets_count_for_more_than_old_ones() {
 #[test]
 fn a_reader_never_sees_one_senders_identity_with_anothers_address() {
     let mut rig = Rig::new(config());
-    let activity = rig.record_activity(0);
+    let activity = rig.activity();
     thread::scope(|scope| {
         let reader = scope.spawn(|| {
             let mut seen = 0;
@@ -187,8 +192,8 @@ fn a_reader_never_sees_one_senders_identity_with_anothers_address() {
 
 #[test]
 fn forwarded_and_lost_transactions_are_found_by_their_signature() {
-    let mut rig = Rig::new(config());
-    let activity = rig.record_activity(HISTORY);
+    let mut rig = with_history();
+    let activity = rig.activity();
     rig.set_rules(refusing("10.0.0.9/32"));
     let [forwarded, refused, failed, shed, unseen] = [1, 2, 3, 4, 5].map(signed);
     for (packet, from) in [(&forwarded, 1), (&forwarded, 2), (&refused, 9)] {
@@ -220,8 +225,8 @@ fn forwarded_and_lost_transactions_are_found_by_their_signature() {
 #[test]
 fn a_flood_that_borrows_a_signature_hides_nothing_but_newer_valid_traffic_replaces_it() {
     for forward_invalid in [false, true] {
-        let mut rig = Rig::new(config());
-        let activity = rig.record_activity(HISTORY);
+        let mut rig = with_history();
+        let activity = rig.activity();
         rig.set_forward_invalid(forward_invalid);
         // Its second signature is what the forgeries spoil.
         let mut real = transaction(0, 2, 300);
@@ -268,29 +273,13 @@ fn a_flood_that_borrows_a_signature_hides_nothing_but_newer_valid_traffic_replac
 #[test]
 fn only_streams_that_a_rate_held_back_count_as_throttled() {
     let mut rig = Rig::new(config());
-    let activity = rig.record_activity(0);
-    let rules = SourceRules::default().with_unstaked_rate(0, NonZeroU32::new(30));
-    rig.set_rules(rules);
+    rig.set_unstaked_rate(30);
     let mut ask = |wanted| {
         let granted = rig.credit(0, &connection(host(1), &Account::default()), 0, wanted);
         (
             granted,
-            activity.throttled_streams(0, SenderClass::Unstaked),
+            rig.totals()[Of::Throttled(0, SenderClass::Unstaked)],
         )
     };
     assert_eq!([4, 4, 4, 4].map(&mut ask), [(4, 0), (4, 0), (2, 2), (0, 2)]);
-}
-
-#[test]
-fn the_stated_memory_is_a_close_bound() {
-    let mut rig = Rig::new(config());
-    let allocations = allocation_counter::measure(|| drop(rig.record_activity(HISTORY)));
-    let (used, bound) = (
-        allocations.bytes_max as usize,
-        3 * (ThreadActivity::MEMORY + HISTORY),
-    );
-    assert!(
-        used <= bound && bound < used * 11 / 10,
-        "{used} bytes against {bound}"
-    );
 }

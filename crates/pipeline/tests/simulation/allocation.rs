@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use sigverify_pipeline::{Config, Count, Listeners, Outcome, SourceRules};
+use sigverify_pipeline::{Config, Listeners, Outcome, SourceRules};
 
 use crate::rig::*;
 
@@ -10,6 +10,7 @@ use crate::rig::*;
 fn a_flood_from_ever_new_sources_allocates_nothing() {
     let mut rig = Rig::new(Config {
         stream_intakes: 1,
+        signature_memory: 1 << 20,
         ..config()
     });
     let peers = [SendStatus::Sent, SendStatus::Blocked].map(peer);
@@ -17,9 +18,8 @@ fn a_flood_from_ever_new_sources_allocates_nothing() {
     rig.route(&peers.each_ref().map(|peer| (peer, Listeners::ALL)));
     rig.turn();
     let accounts: Vec<_> = (0..1000).map(|_| Account::default()).collect();
-    rig.record_activity(64 << 10);
+    rig.set_unstaked_rate(200);
     let rules = SourceRules::default()
-        .with_unstaked_rate(0, NonZeroU32::new(200))
         .with_range_rates([("10.0.0.0/16".parse().unwrap(), NonZeroU32::new(10))]);
     rig.set_rules(rules);
     rig.turn();
@@ -38,9 +38,9 @@ fn a_flood_from_ever_new_sources_allocates_nothing() {
                 rig.turn();
             }
         }
-        let totals = rig.drain();
-        assert!(totals[Count::ShedFull] > 0 && totals[Outcome::Forwarded] > 0);
     });
+    let totals = rig.drain();
+    assert!(totals[ShedReason::QueueFull] > 0 && totals[Outcome::Forwarded] > 0);
     assert_eq!(allocations.count_total, 0);
 }
 
@@ -51,6 +51,7 @@ fn the_memory_bound_holds_through_reloads_while_the_destinations_are_stuck() {
             intakes,
             workers,
             queue_memory: 5 << 20,
+            signature_memory: 1 << 20,
             destination_wait: std::time::Duration::from_secs(60),
             ..config()
         };

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use sigverify_pipeline::{Arrival, Clock, Config, Count, Listeners, Outcome};
+use sigverify_pipeline::{Arrival, Clock, Config, Listeners, Outcome};
 
 use crate::rig::*;
 
@@ -107,7 +107,7 @@ fn workers_wait_for_an_owner_that_is_held_up_and_lose_nothing() {
         rig.intakes[0].dispatch(&rig.clock);
         rig.workers[id as usize % 8].step(&rig.clock);
     }
-    assert!(rig.totals()[Count::Queued] > 2000);
+    assert!(rig.totals()[Gauge::Queued] > 2000);
     assert_eq!(rig.drain()[Outcome::Forwarded], 3000);
 }
 

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use sigverify_pipeline::{Arrival, Outcome, RefusalReason, SourceRules, WouldDrop};
+use sigverify_pipeline::{Arrival, Outcome, RefusalReason, SourceRules};
 
 use crate::rig::*;
 
@@ -45,8 +45,8 @@ fn invalid_packets_go_on_once_and_unchanged_unless_they_are_empty_or_not_whole()
     assert!(peer.delivered.iter().map(|(_, bytes)| bytes).eq(&packets));
     let outcomes = [Outcome::Forwarded, Outcome::Duplicate, Outcome::Malformed];
     assert_eq!(outcomes.map(|outcome| totals[outcome]), [5, 5, 3]);
-    assert_eq!(totals[WouldDrop::Malformed], 3);
-    assert_eq!(totals[WouldDrop::BadSignature], 1);
+    assert_eq!(totals[Of::WouldDrop(Outcome::Malformed)], 3);
+    assert_eq!(totals[Of::WouldDrop(Outcome::BadSignature)], 1);
 }
 
 #[test]

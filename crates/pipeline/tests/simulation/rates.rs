@@ -37,11 +37,10 @@ fn the_most_specific_rate_holds_across_connections_and_intakes() {
     let rate = NonZeroU32::new;
     let ranges = [("10.0.1.0/24", rate(1000)), ("10.0.1.1/32", None)];
     let rules = SourceRules::default()
-        .with_unstaked_rate(0, rate(200))
-        .with_unstaked_rate(1, None)
         .with_range_rates(ranges.map(|(range, rate)| (range.parse().unwrap(), rate)))
         .with_identity_rates([([7; 32], rate(30))]);
     let mut rig = rig_with(rules);
+    rig.set_unstaked_rate(200);
     let staked = |key| Some(Identity { key, weight: 1 });
     for (address, identity, key, listener, expected) in [
         (1, None, None, 0, Some(200)),

@@ -47,7 +47,7 @@ fn a_forgery_with_the_victims_signature_does_not_keep_it_out() {
 fn the_retry_of_a_shed_packet_goes_through() {
     let mut rig = Rig::new(config());
     (0..10_000).for_each(|id| rig.send(&small(id), host(1)));
-    assert!(rig.drain()[Count::ShedFull] > 0);
+    assert!(rig.drain()[ShedReason::QueueFull] > 0);
     assert!(!delivered(&rig.peer).contains(&2000));
     rig.send(&small(2000), host(1));
     rig.drain();
@@ -59,7 +59,7 @@ fn the_retry_of_an_expired_packet_goes_through() {
     let mut rig = Rig::new(config());
     rig.send(&small(1), host(1));
     rig.clock.advance(501 * MILLISECOND);
-    assert_eq!(rig.drain()[Count::ShedExpired], 1);
+    assert_eq!(rig.drain()[ShedReason::Expired], 1);
     rig.send(&small(1), host(1));
     rig.drain();
     assert_eq!(delivered(&rig.peer), [1]);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-pub use sigverify_base::{Account, SendStatus};
+pub use sigverify_base::{Account, Limits, SendStatus};
 use sigverify_chain::Chain;
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
@@ -16,6 +16,7 @@ use sigverify_pipeline::{
     Listeners, Nanos, Outlet, Pipeline, Policy, Route, Snapshot, SourceRules, Transport, Verify,
     Worker,
 };
+pub use sigverify_pipeline::{Gauge, Of, ShedReason};
 
 pub const MICROSECOND: Nanos = 1_000;
 pub const MILLISECOND: Nanos = 1_000_000;
@@ -171,8 +172,16 @@ pub fn config() -> Config {
     Config {
         queue_memory: 1 << 20,
         repeat_memory: 4 << 20,
+        signature_memory: 0,
         destination_memory: Config::MIN_QUEUE_MEMORY,
         ..Config::default()
+    }
+}
+
+pub fn with_unstaked_rate(unstaked_rate: Option<NonZeroU32>) -> Limits {
+    Limits {
+        unstaked_rate,
+        ..Limits::default()
     }
 }
 
@@ -182,7 +191,7 @@ pub struct Rig {
     pub workers: Vec<Worker<VirtualClock>>,
     /// The one destination of a new rig. It sends everything.
     pub peer: SharedPeer,
-    pub ledger: Ledger,
+    ledger: Arc<Ledger>,
     outlets: Vec<(Outlet, ScriptedTransport)>,
     control: Control,
     policy: Policy,
@@ -205,7 +214,7 @@ impl Rig {
             intakes: (0..config.intakes).map(intake).collect(),
             workers: (0..config.workers).map(worker).collect(),
             peer: peer(SendStatus::Sent),
-            ledger: pipeline.ledger(),
+            ledger: pipeline.owners_ledger(1, 7),
             outlets: Vec::new(),
             control,
             policy: Policy::default(),
@@ -244,6 +253,17 @@ impl Rig {
         self.apply();
     }
 
+    /// For listener 0.
+    pub fn set_unstaked_rate(&mut self, per_second: u32) {
+        self.policy.limits = vec![with_unstaked_rate(NonZeroU32::new(per_second))];
+        self.apply();
+    }
+
+    pub fn set_doubtful_rate(&mut self, per_second: u32) {
+        self.policy.doubtful_rate = NonZeroU32::new(per_second);
+        self.apply();
+    }
+
     pub fn set_forward_invalid(&mut self, forward: bool) {
         self.policy.forward_invalid = forward;
         self.apply();
@@ -257,13 +277,14 @@ impl Rig {
         }
     }
 
-    pub fn record_activity(&mut self, history_memory: usize) -> Activity {
-        let intakes = self.intakes.iter_mut();
-        let intakes = intakes.map(|intake| intake.record_activity(history_memory));
-        let workers = self.workers.iter_mut();
-        let workers = workers.map(|worker| worker.record_activity(history_memory));
-        let owner = self.ledger.record_activity(history_memory);
-        intakes.chain(workers).chain([owner]).collect()
+    pub fn activity(&self) -> Activity {
+        let intakes = self.intakes.iter().map(Intake::ledger);
+        let workers = self.workers.iter().map(Worker::ledger);
+        intakes
+            .chain(workers)
+            .chain([&self.ledger])
+            .cloned()
+            .collect()
     }
 
     /// The credit that a near connection gets, if it has `unused` and can take `wanted`.
@@ -312,17 +333,14 @@ impl Rig {
     }
 
     pub fn totals(&self) -> Snapshot {
-        let intakes = self.intakes.iter().map(Intake::counters);
-        let workers = self.workers.iter().map(Worker::counters);
-        let all = intakes.chain(workers).chain([self.ledger.counters()]);
-        all.map(Arc::as_ref).collect()
+        self.activity().totals()
     }
 
     /// Runs until nothing is in flight, and checks that the books balance.
     pub fn drain(&mut self) -> Snapshot {
         let deadline = self.clock.now() + 10_000 * MILLISECOND;
         while self.turn()
-            || self.totals()[Count::Queued] > 0
+            || self.totals()[Gauge::Queued] > 0
             || !self.intakes.iter().all(Intake::is_idle)
             || !self.outlets.iter().all(|(outlet, _)| outlet.is_empty())
         {
@@ -332,10 +350,10 @@ impl Rig {
         let totals = self.totals();
         assert_eq!(totals[Count::Received], totals.ended());
         for gauge in [
-            Count::Queued,
-            Count::Sources,
-            Count::PoolBytesUsed,
-            Count::BatchesOut,
+            Gauge::Queued,
+            Gauge::Sources,
+            Gauge::PoolBytesUsed,
+            Gauge::BatchesOut,
         ] {
             assert_eq!(totals[gauge], 0, "{gauge:?}");
         }

@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -16,8 +15,8 @@ use fastrand::Rng;
 use sigverify_base::{Rate, RateLimiter};
 use sigverify_ed25519::Item;
 use sigverify_pipeline::{
-    Arrival, Clock, Config, Connection, Count, Identity, Intake, Listeners, Nanos, Pipeline,
-    Policy, Route, Snapshot, SourceRules, Transport, Treatment, Verify, Worker,
+    Activity, Arrival, Clock, Config, Connection, Count, Identity, Intake, Listeners, Nanos,
+    Pipeline, Policy, Route, Snapshot, SourceRules, Transport, Treatment, Verify, Worker,
 };
 
 use crate::rig::*;
@@ -291,12 +290,15 @@ impl Scenario {
         let waker = Waker::noop();
         let intake = |_| Intake::new(&pipeline, waker.clone());
         let mut intakes: Vec<_> = (0..config.intakes).map(intake).collect();
-        let (mut outlet, ledger) = (control.open("", waker.clone()), pipeline.ledger());
+        let (mut outlet, ledger) = (
+            control.open("", waker.clone()),
+            pipeline.owners_ledger(1, 1),
+        );
         let weights = (0..).zip(&self.senders);
         let weights = weights.map(|(n, sender)| (host(n).into(), Treatment::Weight(sender.weight)));
         control.set_policy(Policy {
-            rules: SourceRules::from_iter(weights).with_unstaked_rate(QUIC, self.unstaked_rate),
-            forward_invalid: false,
+            rules: SourceRules::from_iter(weights),
+            limits: [None, self.unstaked_rate].map(with_unstaked_rate).into(),
             routes: vec![Route {
                 destination: outlet.destination().clone(),
                 listeners: Listeners::ALL,
@@ -305,6 +307,7 @@ impl Scenario {
                     _ => None,
                 },
             }],
+            ..Policy::default()
         });
 
         let tallies = Rc::new(RefCell::new(vec![Tally::default(); self.senders.len()]));
@@ -371,12 +374,13 @@ impl Scenario {
             clock.advance(TICK);
             outlet.step(&mut transport, &ledger, &clock);
         }
-        let counters = workers.iter().map(|(worker, _)| worker.counters());
-        let counters = counters.chain(intakes.iter().map(Intake::counters));
-        let totals: Snapshot = counters
-            .chain([ledger.counters()])
-            .map(Arc::as_ref)
-            .collect();
+        let ledgers = workers.iter().map(|(worker, _)| worker.ledger());
+        let ledgers = ledgers.chain(intakes.iter().map(Intake::ledger));
+        let totals = ledgers
+            .chain([&ledger])
+            .cloned()
+            .collect::<Activity>()
+            .totals();
         assert_eq!(totals[Count::Received], totals.ended());
         let mut tallies = tallies.take();
         for client in clients {

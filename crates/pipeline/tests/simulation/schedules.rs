@@ -139,11 +139,14 @@ fn check_books(totals: &Snapshot, peers: &[SharedPeer]) {
     // A later copy is forwarded too, if it reaches a destination that missed the first.
     let copies = peers.iter().map(|peer| delivered(peer).len() as u64).sum();
     assert!((all.len() as u64..=copies).contains(&totals[Outcome::Forwarded]));
-    assert_eq!(totals[Stage::Total].count(), totals[Outcome::Forwarded]);
-    assert_eq!(totals[Stage::Ingest].count(), totals[Count::Received]);
+    assert_eq!(
+        totals.stage(Stage::Total).count(),
+        totals[Outcome::Forwarded]
+    );
+    assert_eq!(totals.stage(Stage::Ingest).count(), totals[Count::Received]);
     let judged = judged.iter().map(|&outcome| totals[outcome]).sum();
     let with_repeats = judged + totals[Outcome::Duplicate];
-    assert!((judged..=with_repeats).contains(&totals[Stage::Verify].count()));
+    assert!((judged..=with_repeats).contains(&totals.stage(Stage::Verify).count()));
 }
 
 #[test]
@@ -160,7 +163,7 @@ fn the_schedules_reach_every_outcome() {
             "no run had {outcome:?}"
         );
     }
-    for reason in [Count::ShedFull, Count::ShedExpired] {
+    for reason in [ShedReason::QueueFull, ShedReason::Expired] {
         assert!(
             runs.iter().any(|totals| totals[reason] > 0),
             "no run had {reason:?}"

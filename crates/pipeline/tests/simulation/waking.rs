@@ -7,7 +7,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use sigverify_pipeline::{
-    Config, Intake, Listeners, Outcome, Outlet, Pipeline, Policy, Route, Transport, Worker,
+    Config, Count, Intake, Listeners, Outcome, Outlet, Pipeline, Policy, Route, Transport, Worker,
 };
 
 use crate::rig::*;
@@ -74,6 +74,28 @@ fn a_worker_stays_busy_beside_an_intake_that_also_verifies() {
     assert!(idle_steps <= 6, "{idle_steps} of 600");
 }
 
+#[test]
+fn only_a_small_batch_stays_on_a_thread_that_helps() {
+    let config = Config {
+        helpers: 1,
+        ..config()
+    };
+    let (pipeline, clock) = (Pipeline::new(&config, 1, None).0, VirtualClock::default());
+    let wakes = Arc::new(Wakes::default());
+    let mut worker = Worker::new(&pipeline, 0, clock.clone(), Arc::clone(&wakes).into());
+    let mut helper = Worker::new(&pipeline, 1, clock.clone(), own_waker());
+    let mut intake = Intake::new(&pipeline, own_waker());
+    intake.expect_help();
+    for (ids, helped, woken) in [(0..1, 1, 0), (1..9, 9, 0), (9..18, 9, 1)] {
+        assert!(worker.park());
+        ids.for_each(|id| intake.accept(&arrival(&small(id), host(1)), 0));
+        intake.dispatch(&clock);
+        helper.help(&mut intake, &clock);
+        assert_eq!(helper.ledger().snapshot()[Count::Signatures], helped);
+        assert_eq!(wakes.0.load(SeqCst), woken);
+    }
+}
+
 struct Unpark(Thread);
 
 impl Wake for Unpark {
@@ -99,11 +121,14 @@ impl Transport for Accepting {
 fn no_wake_is_lost_between_real_threads() {
     const PACKETS: u64 = 3000;
     let (pipeline, mut control) = Pipeline::new(&config(), 1, None);
-    let (mut intake, ledger) = (Intake::new(&pipeline, own_waker()), pipeline.ledger());
-    let (counters, (hand_over, outlets)) = (Arc::clone(ledger.counters()), mpsc::channel());
+    let (mut intake, ledger) = (
+        Intake::new(&pipeline, own_waker()),
+        pipeline.owners_ledger(1, 1),
+    );
+    let (counters, (hand_over, outlets)) = (Arc::clone(&ledger), mpsc::channel());
     let owner = thread::spawn(move || {
         let mut outlet: Outlet = outlets.recv().unwrap();
-        while ledger.counters().snapshot().ended() < PACKETS {
+        while ledger.snapshot().ended() < PACKETS {
             if outlet.is_empty() {
                 thread::park();
             }

@@ -2,7 +2,7 @@
 //!
 //! quinn can pad every packet or none. But it reserves room for the
 //! authentication tag at the end of each, and asks the key how much. So this
-//! wraps the key, claims a longer tag, and turns the excess into PADDING frames.
+//! wraps the key, claims a longer tag, and turns the excess into frames that say nothing.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,6 +15,10 @@ use quinn_proto::crypto::{
 };
 use quinn_proto::transport_parameters::TransportParameters;
 use quinn_proto::{ConnectError, ConnectionId, Side, TransportError};
+
+/// A MAX_DATA frame for a limit of zero, in its longest encoding. A receiver must ignore it
+/// (RFC 9000, section 4.1), and skips it sooner than nine PADDING frames, which it parses one by one.
+const FILLER: [u8; 9] = [0x10, 0xc0, 0, 0, 0, 0, 0, 0, 0];
 
 /// The padding in one connection's packets. It must not change during `poll_transmit`.
 #[derive(Clone, Default)]
@@ -62,7 +66,9 @@ impl PacketKey for Padded<Box<dyn PacketKey>> {
         if padding > 0 {
             // The padding goes first, since the last frame may run to the end of the packet.
             packet.copy_within(header_len..end - padding, header_len + padding);
-            packet[header_len..][..padding].fill(0);
+            let (frames, rest) = packet[header_len..][..padding].as_chunks_mut();
+            frames.fill(FILLER);
+            rest.fill(0);
         }
         self.0.encrypt(number, packet, header_len);
     }

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use quinn_proto::TransportConfig;
 use quinn_proto::crypto::rustls::QuicClientConfig;
+use quinn_proto::{AckFrequencyConfig, TransportConfig};
 use sigverify_base::{Rate, RateLimiter, SendStatus, nanos};
 
 use super::demand::{Demand, Dial, TICK};
@@ -25,6 +25,10 @@ use crate::tls;
 /// would keep a window of several packets on a path that loses some. This is what 14
 /// connections start with.
 const LEAST_WINDOW: u64 = 160 << 10;
+
+/// A destination is asked to acknowledge only after this many more packets, and not after every
+/// other one. Each acknowledgement wakes our thread. A loss is still reported at once.
+const UNACKNOWLEDGED_PACKETS: u8 = 15;
 
 /// Agave allows an address 8 new connections a minute, and lets it save up 80.
 /// Half of those are left for our own restart.
@@ -76,8 +80,11 @@ impl Pool {
             initial: LEAST_WINDOW,
             range: LEAST_WINDOW..=u64::MAX,
         };
+        let mut acknowledgements = AckFrequencyConfig::default();
+        acknowledgements.ack_eliciting_threshold(UNACKNOWLEDGED_PACKETS.into());
         let mut transport = TransportConfig::default();
         transport
+            .ack_frequency_config(Some(acknowledgements))
             .max_idle_timeout(options.timeout.try_into().ok())
             .keep_alive_interval(Some((options.timeout / 3).min(Duration::from_secs(1))))
             .initial_rtt(Duration::from_millis(100))

@@ -1,29 +1,39 @@
 //! One connection to a server, from its first packet to its end.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use quinn_proto::{Connection, ConnectionError, Dir, Event, StreamEvent};
-use sigverify_base::Account;
+use sigverify_base::{Account, Limits};
 
+use super::admission::Permit;
 use super::buffers::BufferEstimate;
-use super::connection_table::ConnectionEntry;
-use super::handshakes::Permit;
 use super::memory::{
     BASE_WINDOW, CONNECTION_MEMORY, HANDSHAKE_MEMORY, STREAM_MEMORY, UNFINISHED_STREAM_MEMORY,
 };
 use super::refusal::CloseReason;
 use super::streams::{ReadContext, Streams};
 use super::window::{StreamWindow, unused_credit};
-use super::{Consumer, HandshakeFailure, Limits, Peer, Refusal, ServerState};
+use super::{Consumer, HandshakeFailure, Peer, Refusal, ServerCount, ServerState};
 use crate::{Stakes, tls};
 
 enum Phase {
     Handshake(Permit, Instant),
-    Admitted(Peer, Arc<ConnectionEntry>),
+    Admitted(Tenancy),
     /// It holds neither a permit nor a slot.
     Released,
+}
+
+/// An admitted connection's hold on one of the listener's slots.
+#[derive(Clone, Copy)]
+pub(crate) struct Tenancy {
+    pub peer: Peer,
+    /// What the peer's connections are counted by.
+    pub key: u64,
+    /// Which kind of slot it is. A stake that is too small for the staked ones gets the other kind.
+    pub slots: ServerCount,
+    /// When it last brought a transaction.
+    pub last_used: Instant,
 }
 
 /// What one connection, or all of a server's, count against its budgets.
@@ -44,6 +54,7 @@ impl Usage {
 
 pub(crate) struct ServerConnection {
     state: Arc<ServerState>,
+    limits: Limits,
     phase: Phase,
     streams: Streams,
     account: Account,
@@ -65,13 +76,14 @@ pub(crate) struct ServerConnection {
 
 impl ServerConnection {
     pub(crate) fn new(
-        state: Arc<ServerState>,
+        (state, limits): (Arc<ServerState>, Limits),
         quic: Connection,
         permit: Permit,
         now: Instant,
     ) -> Self {
         Self {
             state,
+            limits,
             phase: Phase::Handshake(permit, now),
             streams: Streams::default(),
             account: Account::default(),
@@ -87,11 +99,15 @@ impl ServerConnection {
         }
     }
 
-    pub(crate) fn peer(&self) -> Option<&Peer> {
+    pub(crate) fn tenancy(&self) -> Option<&Tenancy> {
         match &self.phase {
-            Phase::Admitted(peer, _) => Some(peer),
+            Phase::Admitted(tenancy) => Some(tenancy),
             _ => None,
         }
+    }
+
+    pub(crate) fn peer(&self) -> Option<&Peer> {
+        self.tenancy().map(|tenancy| &tenancy.peer)
     }
 
     pub(crate) fn unfinished_bytes(&self) -> usize {
@@ -140,29 +156,22 @@ impl ServerConnection {
             }
         }
         self.buffers.note_events(events);
-        let (Phase::Admitted(peer, entry), 1..) = (&self.phase, events) else {
+        let (Phase::Admitted(tenancy), 1..) = (&mut self.phase, events) else {
             return outcome;
         };
-        let (counters, mut delivered) = (&self.state.counters, 0);
         let mut context = ReadContext {
             quic: &mut self.quic,
             buffers: &mut self.buffers,
-            counters,
+            counters: &self.state.counters,
             now,
+        };
+        let deliver = |transaction: &[u8]| {
+            tenancy.last_used = now;
+            consumer.take(&tenancy.peer, &self.account, transaction);
         };
         let read = self
             .streams
-            .read(&mut context, &mut pieces, scratch, |transaction| {
-                delivered += 1;
-                consumer.take(peer, &self.account, transaction);
-            });
-        if delivered > 0 {
-            entry.last_used.store(self.state.clock(now), Relaxed);
-            match peer.weight {
-                Some(_) => counters.staked_streams.fetch_add(delivered, Relaxed),
-                None => counters.unstaked_streams.fetch_add(delivered, Relaxed),
-            };
-        }
+            .read(&mut context, &mut pieces, scratch, deliver);
         outcome.and(read.map_err(CloseReason::from))
     }
 
@@ -179,61 +188,90 @@ impl ServerConnection {
     /// Called when the handshake has proven the peer's key and its address.
     fn admit(&mut self, consumer: &impl Consumer, now: Instant) -> Result<(), Refusal> {
         let address = self.quic.remote_address();
-        let uncharged = matches!(self.phase, Phase::Handshake(Permit::Unvalidated, _));
-        if uncharged && !self.state.charge(address.ip(), now) {
+        let (admission, time) = (&self.state.admission, self.state.clock(now));
+        let is_uncharged = matches!(self.phase, Phase::Handshake(Permit::Unvalidated, _));
+        if is_uncharged && !admission.charge(address.ip(), &self.limits, time) {
             return Err(Refusal::ConnectionRate);
         }
         let key = tls::peer_key(&self.quic).unwrap_or(Peer::ANONYMOUS);
         let peer = Peer {
             address: (address.ip().to_canonical(), address.port()).into(),
             key,
-            weight: weight_of(&key, &self.state.stakes()),
+            weight: weight_of(&key, &self.state.stakes.load()),
         };
         self.take_slot(peer, now)?;
-        self.resize_window(consumer);
-        self.state.counters.admitted.fetch_add(1, Relaxed);
+        self.window.size = consumer.window(&peer, &self.account, self.quic.min_rtt());
         Ok(())
     }
 
+    /// It takes one even if the slots are full. The endpoint then decides who must leave.
     fn take_slot(&mut self, peer: Peer, now: Instant) -> Result<(), Refusal> {
         self.release();
-        self.phase = Phase::Admitted(peer, self.state.add_connection(&peer, now)?);
+        let (admission, mut slots) = (&self.state.admission, ServerCount::UnstakedConnections);
+        if peer.weight.is_some() {
+            admission.remember(&peer, self.state.clock(now));
+            slots = ServerCount::StakedConnections;
+        }
+        let key = admission.peer_key(&peer);
+        if !admission.try_add(key, self.most_connections(&peer)) {
+            return Err(Refusal::PeerConnections);
+        }
+        self.state.counters.raise(slots);
+        self.phase = Phase::Admitted(Tenancy {
+            peer,
+            key,
+            slots,
+            last_used: now,
+        });
         self.account = Account::default();
         Ok(())
     }
 
-    fn resize_window(&mut self, consumer: &impl Consumer) {
-        if let Some(peer) = self.peer() {
-            let size = consumer.window(peer, &self.account, self.quic.min_rtt());
-            self.window.set_size(size);
+    fn most_connections(&self, peer: &Peer) -> u64 {
+        match peer.weight {
+            Some(_) => self.limits.connections_per_staked_peer as u64,
+            None => self.limits.connections_per_unstaked_peer as u64,
+        }
+    }
+
+    /// Exchanges its staked slot for an unstaked one.
+    pub(crate) fn demote(&mut self) {
+        if let Phase::Admitted(tenancy) = &mut self.phase {
+            self.state.counters.lower(tenancy.slots);
+            tenancy.slots = ServerCount::UnstakedConnections;
+            self.state.counters.raise(tenancy.slots);
         }
     }
 
     fn release(&mut self) {
+        let (admission, counters) = (&self.state.admission, &self.state.counters);
         match std::mem::replace(&mut self.phase, Phase::Released) {
-            Phase::Handshake(permit, _) => self.state.end_handshake(permit),
-            Phase::Admitted(_, entry) => self.state.remove_connection(&entry),
+            Phase::Handshake(permit, _) => admission.end_handshake(permit, counters),
+            Phase::Admitted(Tenancy { key, slots, .. }) => {
+                admission.remove(key);
+                counters.lower(slots);
+            }
             Phase::Released => {}
         }
     }
 
     /// Returns how many more streams the peer may open.
     pub(crate) fn grant(&mut self, consumer: &mut impl Consumer, now: Instant) -> u32 {
-        let Phase::Admitted(peer, _) = &self.phase else {
+        let Phase::Admitted(Tenancy { peer, .. }) = &self.phase else {
             return 0;
         };
         let granted = self.window.grant(
             &mut self.quic,
             (peer, &self.account),
             consumer,
-            &self.state,
+            (&self.state, &self.limits),
             now,
         );
         self.buffers.note_grant(granted);
         granted
     }
 
-    /// Applies time limits, evictions, new stakes and a new window. Returns whether the
+    /// Applies time limits, new limits, new stakes and a new window. Returns whether the
     /// connection now has something to send or to ask for.
     pub(crate) fn review(
         &mut self,
@@ -242,26 +280,24 @@ impl ServerConnection {
         consumer: &impl Consumer,
         now: Instant,
     ) -> Result<bool, Refusal> {
-        let peer = match &self.phase {
-            Phase::Handshake(_, since) if now - *since > limits.handshake_timeout => {
+        self.limits = *limits;
+        let Tenancy { mut peer, key, .. } = match self.phase {
+            Phase::Handshake(_, since) if now - since > limits.handshake_timeout => {
                 return Err(Refusal::HandshakeTimeout);
             }
-            Phase::Admitted(peer, entry) if entry.evicted.load(Relaxed) => {
-                let shut_out = peer.weight.is_none() && limits.unstaked_connections == 0;
-                return Err(if shut_out {
-                    Refusal::NoSlot
-                } else {
-                    Refusal::Evicted
-                });
-            }
-            Phase::Admitted(peer, _) => *peer,
+            Phase::Admitted(tenancy) => tenancy,
             _ => return Ok(false),
         };
-        let weight = new_stakes.map_or(peer.weight, |stakes| weight_of(&peer.key, stakes));
-        if weight != peer.weight {
-            self.take_slot(Peer { weight, ..peer }, now)?;
+        if self.state.admission.count(key) > self.most_connections(&peer) {
+            return Err(Refusal::Evicted);
         }
-        self.resize_window(consumer);
+        let was_staked = peer.weight.is_some();
+        peer.weight = new_stakes.map_or(peer.weight, |stakes| weight_of(&peer.key, stakes));
+        match &mut self.phase {
+            Phase::Admitted(tenancy) if peer.weight.is_some() == was_staked => tenancy.peer = peer,
+            _ => self.take_slot(peer, now)?,
+        }
+        self.window.size = consumer.window(&peer, &self.account, self.quic.min_rtt());
         let wants_grant = !self.awaits_grant && self.window.wants_grant(&mut self.quic);
         let mut context = ReadContext {
             quic: &mut self.quic,
@@ -275,7 +311,7 @@ impl ServerConnection {
     pub(crate) fn measure(&mut self) -> Usage {
         let unfinished_streams = self.streams.unfinished();
         let open = self.quic.streams().remote_open_streams(Dir::Uni) as usize;
-        let window = (BASE_WINDOW + self.window.reserved()) as usize;
+        let window = (BASE_WINDOW + self.window.reserved) as usize;
         let stopped = open.saturating_sub(unfinished_streams);
         Usage {
             unfinished_streams,
@@ -286,7 +322,7 @@ impl ServerConnection {
     /// Its allowance, and what it has taken from the budgets.
     pub(crate) fn memory(&self) -> usize {
         self.peer().map_or(HANDSHAKE_MEMORY, |_| CONNECTION_MEMORY)
-            + self.window.reserved() as usize * STREAM_MEMORY
+            + self.window.reserved as usize * STREAM_MEMORY
             + self.usage.unfinished_streams * UNFINISHED_STREAM_MEMORY
             + self.usage.buffer_bytes
     }
@@ -299,9 +335,9 @@ fn weight_of(key: &[u8; 32], stakes: &Stakes) -> Option<u32> {
 impl Drop for ServerConnection {
     fn drop(&mut self) {
         for _ in 0..self.streams.unfinished() {
-            self.state.counters.refusal(Refusal::StreamAbandoned);
+            self.state.counters.raise(Refusal::StreamAbandoned);
         }
-        self.state.windows.release(self.window.reserved());
+        self.state.windows.release(self.window.reserved);
         self.release();
     }
 }

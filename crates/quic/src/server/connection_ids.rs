@@ -11,15 +11,15 @@
 //! Every ID starts with a prefix that anyone can work out. A host that gives one port to both us and a
 //! validator steers packets by it, as a QUIC load balancer would.
 
+use std::cell::Cell;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use quinn_proto::{ConnectionId, ConnectionIdGenerator, EndpointConfig};
 use ring::hmac::{self, HMAC_SHA256, Key};
 
 use crate::identity::ResetSecret;
-use crate::lock;
 
 /// What every connection ID of our server on `port` starts with. The IDs of Agave are random,
 /// so one in four billion has it too.
@@ -36,8 +36,11 @@ pub(crate) struct ConnectionIds {
     prefix: [u8; PART],
     tag_key: Key,
     nonce_key: Key,
+}
+
+thread_local! {
     /// The peer that the next IDs are for, which quinn does not tell its generator.
-    remote: Mutex<SocketAddr>,
+    static REMOTE: Cell<SocketAddr> = Cell::new(([0; 4], 0).into());
 }
 
 impl ConnectionIds {
@@ -56,7 +59,6 @@ impl ConnectionIds {
             prefix: connection_id_prefix(port),
             tag_key: derive("connection id"),
             nonce_key: Key::new(HMAC_SHA256, seed),
-            remote: Mutex::new(([0; 4], 0).into()),
         });
         let mut config = EndpointConfig::new(Arc::new(derive("stateless reset")));
         let shared = Arc::clone(&ids);
@@ -68,8 +70,8 @@ impl ConnectionIds {
     }
 
     /// Call it before anything that may make quinn issue an ID.
-    pub(crate) fn issue_to(&self, remote: SocketAddr) {
-        *lock(&self.remote) = remote;
+    pub(crate) fn issue_to(remote: SocketAddr) {
+        REMOTE.set(remote);
     }
 
     /// Whether a packet with a short header carries an ID that was issued to `remote`.
@@ -97,7 +99,7 @@ impl ConnectionIdGenerator for Generator {
         let Self(ids, count) = self;
         *count += 1;
         let nonce = hmac::sign(&ids.nonce_key, &count.to_be_bytes());
-        ids.id(&nonce.as_ref()[..PART], *lock(&ids.remote))
+        ids.id(&nonce.as_ref()[..PART], REMOTE.get())
     }
 
     fn cid_len(&self) -> usize {

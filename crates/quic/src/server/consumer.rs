@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use sigverify_base::{Account, Source};
+use sigverify_base::{Account, Limits, Source};
 
 /// The other end of a connection, as the handshake has proven it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ const DEFAULT_WINDOW: u32 = 512;
 /// Takes a server's transactions, and decides how fast each peer may send. A closure will do.
 ///
 /// Each connection has an [`Account`], in which the consumer may count what it still holds of
-/// that connection. The server gives it a new one when the peer's stake changes.
+/// that connection. The server gives it a new one when the peer gains or loses stake.
 pub trait Consumer {
     /// Takes the bytes of a finished stream.
     fn take(&mut self, peer: &Peer, account: &Account, transaction: &[u8]);
@@ -55,6 +55,12 @@ pub trait Consumer {
     /// The peer as the scheduler of grants should see it, which matters when the
     /// server's own thread is the bottleneck. With `None`, only its stake counts.
     fn source(&self, _peer: &Peer) -> Option<Source> {
+        None
+    }
+
+    /// The limits that replace the listener's first ones. The server asks ten times a second,
+    /// and evicts the connections that no longer fit.
+    fn limits(&self) -> Option<Limits> {
         None
     }
 

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use quinn_proto::{ConnectionError, DEFAULT_SUPPORTED_VERSIONS};
 use rustls::AlertDescription as Alert;
+use sigverify_base::labelled;
 use sigverify_transaction::Transaction;
 
 /// An occurrence of one cause, for the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Hint {
     /// The cause's label.
     pub cause: &'static str,
@@ -18,66 +18,35 @@ pub struct Hint {
     pub advice: &'static str,
 }
 
-/// Keeps each cause's variant, label and advice in one row.
-macro_rules! causes {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident, $label:literal, $advice:literal;)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name {
-            $(#[doc = $advice] $variant,)*
-        }
-
-        impl $name {
-            /// Every cause.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// Its name in metrics.
-            pub fn label(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $label,)*
-                }
-            }
-
-            pub(super) fn hint(self, from: SocketAddr) -> Hint {
-                let advice = match self {
-                    $(Self::$variant => $advice,)*
-                };
-                Hint { cause: self.label(), from, advice }
-            }
-        }
-    };
-}
-
-causes! {
-    /// Why a datagram was ignored.
+labelled! {
+    /// Why a datagram was ignored. Each description goes into the log, as advice.
     BadDatagram {
-        UdpTransaction, "udp_transaction",
-            "a transaction came as plain UDP to a QUIC listener; send it over QUIC, or to a udp:// listener";
-        UnsupportedVersion, "unsupported_version",
-            "a sender asked for an unknown version of QUIC; it must use version 1";
-        UnknownConnection, "unknown_connection",
-            "a packet came for a connection that has ended, as happens after a restart";
-        NotQuic, "not_quic",
-            "a datagram is not QUIC, or belongs to a connection with another server; check the sender's port and protocol";
+        /// a transaction came as plain UDP to a QUIC listener; send it over QUIC, or to a udp:// listener
+        UdpTransaction = "udp_transaction",
+        /// a sender asked for an unknown version of QUIC; it must use version 1
+        UnsupportedVersion = "unsupported_version",
+        /// a packet came for a connection that has ended, as happens after a restart
+        UnknownConnection = "unknown_connection",
+        /// a datagram is not QUIC, or belongs to a connection with another server; check the sender's port and protocol
+        NotQuic = "not_quic",
     }
 }
 
-causes! {
+labelled! {
     /// Why a handshake counted as [`Refusal::HandshakeFailed`](crate::Refusal::HandshakeFailed).
     HandshakeFailure {
-        Alpn, "alpn",
-            "a sender asked for another protocol; it must offer the ALPN solana-tpu";
-        NoCertificate, "no_certificate",
-            "a sender showed no client certificate; it must show one, which may be self-signed";
-        BadCertificate, "bad_certificate",
-            "a sender's certificate is unreadable, or the sender does not hold its key";
-        TlsParameters, "tls_parameters",
-            "a sender has no TLS parameters in common with us; it must offer TLS 1.3, X25519 and Ed25519";
-        Aborted, "aborted",
-            "a sender gave up its handshake; it must accept a self-signed server certificate";
-        Protocol, "protocol",
-            "a sender's handshake broke the rules of QUIC or TLS";
+        /// a sender asked for another protocol; it must offer the ALPN solana-tpu
+        Alpn = "alpn",
+        /// a sender showed no client certificate; it must show one, which may be self-signed
+        NoCertificate = "no_certificate",
+        /// a sender's certificate is unreadable, or the sender does not hold its key
+        BadCertificate = "bad_certificate",
+        /// a sender has no TLS parameters in common with us; it must offer TLS 1.3, X25519 and Ed25519
+        TlsParameters = "tls_parameters",
+        /// a sender gave up its handshake; it must accept a self-signed server certificate
+        Aborted = "aborted",
+        /// a sender's handshake broke the rules of QUIC or TLS
+        Protocol = "protocol",
     }
 }
 

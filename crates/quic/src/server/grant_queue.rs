@@ -5,22 +5,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::time::Instant;
 
 use sigverify_base::{Rank, Scheduler, Source};
 
-use super::connection::ServerConnection;
-use super::connection_table::ConnectionTableKey;
-use super::{Consumer, Peer};
+use super::connection::{ServerConnection, Tenancy};
+use super::consumer::Consumer;
 
 /// A quarter of the base window, which is when a peer asks for more.
 const TYPICAL_GRANT: u32 = 32;
 
 pub(crate) struct GrantQueue {
     pub ready: Scheduler<usize>,
-    hasher: RandomState,
     /// Those that the consumer gave little or nothing, by the time to ask it again.
     deferred: BinaryHeap<Reverse<(Instant, usize)>>,
 }
@@ -29,7 +26,6 @@ impl GrantQueue {
     pub(crate) fn new() -> Self {
         Self {
             ready: Scheduler::new(64, TYPICAL_GRANT),
-            hasher: RandomState::new(),
             deferred: BinaryHeap::new(),
         }
     }
@@ -42,7 +38,7 @@ impl GrantQueue {
         consumer: &impl Consumer,
         now: Instant,
     ) {
-        let Some(&peer) = connection.peer() else {
+        let Some(&Tenancy { peer, key, .. }) = connection.tenancy() else {
             return;
         };
         let window = &connection.window;
@@ -51,18 +47,17 @@ impl GrantQueue {
         {
             return;
         }
-        if window.next_request() > now {
-            return self.deferred.push(Reverse((window.next_request(), id)));
+        if window.next_request > now {
+            return self.deferred.push(Reverse((window.next_request, id)));
         }
-        let source = (consumer.source(&peer)).unwrap_or_else(|| self.source_by_stake(&peer));
+        let unstaked = Source::new(key);
+        let by_stake = peer
+            .weight
+            .map_or(unstaked, |stake| unstaked.with_stake(stake));
+        let source = consumer.source(&peer).unwrap_or(by_stake);
         // The size of this grant is not known yet, so the peer pays for the previous one.
-        let cost = window.last_grant().max(1);
+        let cost = window.last_grant.max(1);
         self.ready.push(source, cost, 0, Rank::IN_ORDER, id);
-    }
-
-    fn source_by_stake(&self, peer: &Peer) -> Source {
-        let source = Source::new(self.hasher.hash_one(ConnectionTableKey::of(peer)));
-        peer.weight.map_or(source, |stake| source.with_stake(stake))
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

@@ -7,7 +7,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Limits, Peer};
+use sigverify_base::Limits;
+
+use super::admission::Admission;
+use super::consumer::Peer;
 
 /// The streams that any peer may have open.
 pub(crate) const BASE_WINDOW: u32 = 128;
@@ -31,37 +34,26 @@ pub(crate) const BUFFER_BUDGET: usize = 32 << 20;
 /// add before the budgets are enforced.
 const SERVER_MEMORY: usize = 36 << 20;
 
-/// The tables of addresses, which a listener's servers share.
-const TABLE_MEMORY: usize = 12 << 20;
-
 /// From this share of the stake, in millionths, a peer may use the whole window budget.
 const LARGE_STAKE: u32 = 1000;
 
-impl Limits {
-    /// The most bytes that a listener with these limits and this many
-    /// [`Server`](crate::Server)s holds, whatever its peers do. The kernel's
-    /// socket buffers come on top.
-    pub fn max_memory(&self, servers: usize) -> usize {
-        let each_server = (self.unfinished_streams)
-            .saturating_mul(UNFINISHED_STREAM_MEMORY)
-            .saturating_add(BUFFER_BUDGET + SERVER_MEMORY);
-        let parts = [
-            (self.staked_connections, CONNECTION_MEMORY),
-            (self.unstaked_connections, CONNECTION_MEMORY),
-            (self.handshakes, HANDSHAKE_MEMORY),
-            (self.reserved_handshakes(), HANDSHAKE_MEMORY),
-            (self.window_budget(), STREAM_MEMORY),
-            (servers, each_server),
-        ];
-        let parts = parts.map(|(count, size)| count.saturating_mul(size));
-        parts.into_iter().fold(TABLE_MEMORY, usize::saturating_add)
-    }
+/// The most bytes that a listener with these limits and this many [`Server`](crate::Server)s
+/// holds, whatever its peers do. The kernel's socket buffers come on top.
+pub fn listener_memory(limits: &Limits, servers: usize) -> usize {
+    let unfinished = limits.unfinished_streams * UNFINISHED_STREAM_MEMORY;
+    Admission::MEMORY
+        + (limits.staked_connections + limits.unstaked_connections) * CONNECTION_MEMORY
+        + (limits.handshakes + limits.reserved_handshakes()) * HANDSHAKE_MEMORY
+        + window_budget(limits) * STREAM_MEMORY
+        + servers * (unfinished + BUFFER_BUDGET + SERVER_MEMORY)
+}
 
-    /// The streams by which all windows together may exceed the base.
-    fn window_budget(&self) -> usize {
-        let staked = self.staked_connections.saturating_mul(128);
-        staked.saturating_add(16_384)
-    }
+/// The streams by which all windows together may exceed the base.
+fn window_budget(limits: &Limits) -> usize {
+    limits
+        .staked_connections
+        .saturating_mul(128)
+        .saturating_add(16_384)
 }
 
 /// How much of a listener's window budget is taken.
@@ -74,9 +66,9 @@ impl WindowBudget {
     /// connections stop at half of that, so that they leave some for the busy.
     pub(crate) fn reserve(&self, wanted: u32, peer: &Peer, is_busy: bool, limits: &Limits) -> u32 {
         let ceiling = match peer.weight {
-            None => limits.window_budget() / 4,
-            Some(..LARGE_STAKE) => limits.window_budget() / 2,
-            Some(_) => limits.window_budget(),
+            None => window_budget(limits) / 4,
+            Some(..LARGE_STAKE) => window_budget(limits) / 2,
+            Some(_) => window_budget(limits),
         };
         let ceiling = if is_busy { ceiling } else { ceiling / 2 };
         let mut reserved = 0;

@@ -1,15 +1,13 @@
 //! Receiving transactions on one socket.
 
+mod admission;
 mod buffers;
 mod connection;
 mod connection_ids;
-mod connection_table;
 mod consumer;
 mod diagnosis;
 mod endpoint;
 mod grant_queue;
-mod handshakes;
-mod limits;
 mod memory;
 mod refusal;
 mod resetter;
@@ -32,17 +30,17 @@ pub use connection_ids::connection_id_prefix;
 pub use consumer::{Consumer, Peer};
 pub use diagnosis::{BadDatagram, HandshakeFailure, Hint};
 pub use endpoint::ServerEndpoint;
-pub use limits::Limits;
+pub use memory::listener_memory;
 pub use refusal::Refusal;
 pub use resetter::Resetter;
 pub use state::ServerState;
-pub use stats::ServerStats;
+pub use stats::{ServerCount, ServerKey, ServerStats};
 
 /// How long closing goes on reading the socket, if that never becomes empty.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Serves the connections that come to one socket. Its thread repeats [`Server::step`]
-/// and a [`Sleep`] that it has given to [`Server::prepare`].
+/// Serves the connections that come to one socket. Its thread repeats [`Server::receive`],
+/// [`Server::respond`], and a [`Sleep`] that it has given to [`Server::prepare`].
 pub struct Server {
     socket: Arc<Socket>,
     batch: RecvBatch,
@@ -63,14 +61,16 @@ impl Server {
         })
     }
 
-    /// Does a bounded amount of what there is to do. Never blocks.
-    pub fn step(&mut self, consumer: &mut impl Consumer) {
-        let now = self.receive(consumer);
-        self.endpoint.grant_streams(consumer, self.backlogged, now);
+    /// Acknowledges what was received, and grants streams. It comes apart from receiving, so
+    /// that the transactions can be sent on first.
+    pub fn respond(&mut self, consumer: &mut impl Consumer) {
+        self.endpoint
+            .grant_streams(consumer, self.backlogged, Instant::now());
         self.transmit();
     }
 
-    fn receive(&mut self, consumer: &mut impl Consumer) -> Instant {
+    /// Handles a bounded number of datagrams, and returns the time. Never blocks.
+    pub fn receive(&mut self, consumer: &mut impl Consumer) -> Instant {
         // A socket that isn't connected fails only for a passing lack of memory.
         self.backlogged = !self.socket.receive(&mut self.batch).unwrap_or(true);
         let now = Instant::now();

@@ -74,7 +74,9 @@ impl Streams {
         for run in pieces.chunk_by(PartialEq::eq) {
             // quinn splits a frame that spans several gaps into as many pieces.
             let gaps = self.unfinished.get(&run[0]).map_or(0, |stream| stream.gaps);
-            (context.buffers).note_pieces(run.len() + 1 + usize::from(gaps), false);
+            context
+                .buffers
+                .note_pieces(run.len() + 1 + usize::from(gaps), false);
             self.read_more(context, run[0], &mut deliver);
             if run.len() > MAX_PIECES_AT_ONCE {
                 outcome = Err(Refusal::BadStreams);
@@ -144,7 +146,7 @@ impl Streams {
 
 impl ReadContext<'_> {
     fn refuse(&mut self, id: StreamId, why: Refusal) {
-        self.counters.refusal(why);
+        self.counters.raise(why);
         if self.quic.recv_stream(id).stop(why.code().into()).is_ok() {
             self.buffers.note_stop();
         }

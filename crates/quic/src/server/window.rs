@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use quinn_proto::{Connection, Dir};
-use sigverify_base::{Account, nanos};
+use sigverify_base::{Account, Limits, nanos};
 
 use super::consumer::{Consumer, Peer};
 use super::memory::BASE_WINDOW;
@@ -24,14 +24,14 @@ const BACKOFF_GRID: Duration = Duration::from_millis(1);
 
 pub(crate) struct StreamWindow {
     /// The window that the consumer last named.
-    size: u32,
+    pub size: u32,
     /// The streams beyond the base that it holds of the listener's budget. quinn
     /// keeps their memory, so they are released only when the connection ends.
-    reserved: u32,
+    pub reserved: u32,
     /// Whether the budget had less than the window needed at the latest request.
     is_capped: bool,
-    next_request: Instant,
-    last_grant: u32,
+    pub next_request: Instant,
+    pub last_grant: u32,
     has_had_grant: bool,
     backoff: Duration,
 }
@@ -49,22 +49,6 @@ impl StreamWindow {
         }
     }
 
-    pub(crate) fn set_size(&mut self, size: u32) {
-        self.size = size;
-    }
-
-    pub(crate) fn reserved(&self) -> u32 {
-        self.reserved
-    }
-
-    pub(crate) fn last_grant(&self) -> u32 {
-        self.last_grant
-    }
-
-    pub(crate) fn next_request(&self) -> Instant {
-        self.next_request
-    }
-
     /// Whether the peer has used an eighth of its window, or cannot open a stream at all.
     pub(crate) fn wants_grant(&self, quic: &mut Connection) -> bool {
         let most = BASE_WINDOW + self.reserved;
@@ -80,14 +64,14 @@ impl StreamWindow {
         quic: &mut Connection,
         (peer, account): (&Peer, &Account),
         consumer: &mut impl Consumer,
-        state: &ServerState,
+        (state, limits): (&ServerState, &Limits),
         now: Instant,
     ) -> u32 {
         let (unused, most) = (unused_credit(quic), BASE_WINDOW + self.reserved);
         self.size = consumer.window(peer, account, quic.min_rtt());
         let missing = self.size.saturating_sub(most);
         let is_busy = self.has_had_grant && unused <= most / 2;
-        let borrowed = state.reserve_streams(missing, peer, is_busy);
+        let borrowed = state.windows.reserve(missing, peer, is_busy, limits);
         self.is_capped = borrowed < missing;
         let window = self.size.min(most + borrowed);
         let granted = if unused < window && consumer.is_available() {

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use sigverify_base::SendStatus;
-use sigverify_quic::{Client, ClientOptions, Driver, Limits, MAX_STREAM_BYTES, Refusal};
+use sigverify_quic::{
+    Client, ClientOptions, Driver, Limits, MAX_STREAM_BYTES, Refusal, ServerCount,
+};
 use tokio::task::spawn_blocking;
 
 use crate::rig::*;
@@ -57,7 +59,10 @@ async fn transactions_share_datagrams_and_closing_waits_for_them() {
     let stats = client.stats();
     assert_eq!((stats.unacknowledged, stats.failures), (0, 0));
     assert!(stats.datagrams < 2500, "{stats:?}");
-    until("the end", || tpu.state.stats().unstaked_connections == 0).await;
+    until("the end", || {
+        tpu.state.stats()[ServerCount::UnstakedConnections] == 0
+    })
+    .await;
 }
 
 #[tokio::test]

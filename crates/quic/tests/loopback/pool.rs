@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sigverify_quic::{Client, ClientOptions, Driver, Limits, Refusal};
+use sigverify_quic::{Client, ClientOptions, Driver, Limits, Refusal, ServerCount};
 use tokio::time::sleep;
 
 use crate::forwarding::{numbered, options, send_all};
@@ -30,7 +30,7 @@ async fn starts_in_a_row_take_one_connection_each() {
         send_all(&client, &numbered(1000)).await;
         tpu.arrivals(1000).await;
     }
-    assert_eq!(tpu.state.stats().admitted, 8);
+    assert_eq!(tpu.state.stats()[ServerCount::Admitted], 8);
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Connection, ConnectionError, Endpoint, TransportConfig};
-use sigverify_quic::{Account, Consumer, Driver, Limits, Peer, Refusal, ServerState};
+use sigverify_quic::{Account, Consumer, Driver, Limits, Peer, Refusal, ServerCount, ServerState};
 use sigverify_udp::Listener;
 
 use crate::raw::Unmasking;
@@ -116,9 +116,12 @@ impl Tpu {
 
     /// Connects from 127.0.0.`host` with identity number `key`, and waits for a slot.
     pub async fn connect(&self, host: u8, key: u8) -> Connection {
-        let admitted = self.state.stats().admitted;
+        let admitted = self.state.stats()[ServerCount::Admitted];
         let connection = dial(self.address, host, key, &[key]).await.unwrap();
-        until("a slot", || self.state.stats().admitted > admitted).await;
+        until("a slot", || {
+            self.state.stats()[ServerCount::Admitted] > admitted
+        })
+        .await;
         connection
     }
 }

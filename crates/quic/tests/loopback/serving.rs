@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quinn::{ConnectionError, TransportConfig};
-use sigverify_quic::{Limits, Refusal};
+use sigverify_quic::{Limits, Refusal, ServerCount};
 use tokio::net::UdpSocket;
 
 use crate::raw::{one_byte, send_frames};
@@ -21,7 +21,10 @@ async fn a_borrowed_certificate_or_none_gets_nowhere() {
         tpu.refused(Refusal::HandshakeFailed, count).await;
     }
     let stats = tpu.state.stats();
-    assert_eq!((stats.admitted, stats.handshakes), (0, 0));
+    assert_eq!(
+        (stats[ServerCount::Admitted], stats[ServerCount::Handshakes]),
+        (0, 0)
+    );
 }
 
 #[tokio::test]
@@ -60,7 +63,10 @@ async fn an_address_that_keeps_reconnecting_or_is_refused_stops_only_itself() {
     let mut connections = 0;
     while dial(tpu.address, 1, 1, &[1]).await.is_ok() {
         connections += 1;
-        until("its end", || tpu.state.stats().handshakes == 0).await;
+        until("its end", || {
+            tpu.state.stats()[ServerCount::Handshakes] == 0
+        })
+        .await;
         assert!(connections < 100);
     }
     assert!(connections >= 10);
@@ -93,8 +99,8 @@ async fn abandoned_handshakes_bring_retries_and_then_time_out() {
     for _ in 0..20 {
         abandon_handshake(&tpu).await;
     }
-    until("retries", || tpu.state.stats().retries == 18).await;
-    assert_eq!(tpu.state.stats().handshakes, 2);
+    until("retries", || tpu.state.stats()[ServerCount::Retries] == 18).await;
+    assert_eq!(tpu.state.stats()[ServerCount::Handshakes], 2);
     let honest = tpu.connect(1, 1).await;
     send(&honest, b"x").await;
     tpu.arrivals(1).await;
@@ -105,7 +111,7 @@ async fn abandoned_handshakes_bring_retries_and_then_time_out() {
     });
     abandon_handshake(&tpu).await;
     tpu.refused(Refusal::HandshakeTimeout, 1).await;
-    assert_eq!(tpu.state.stats().handshakes, 0);
+    assert_eq!(tpu.state.stats()[ServerCount::Handshakes], 0);
 }
 
 #[tokio::test]
@@ -118,12 +124,15 @@ async fn a_silent_connection_loses_its_slot() {
         if let Ok(connection) = dial_with(transport, tpu.address, 1, 1, &[1]).await {
             connection.closed().await;
         }
-        if tpu.state.stats().admitted > 0 {
+        if tpu.state.stats()[ServerCount::Admitted] > 0 {
             break;
         }
     }
     tpu.refused(Refusal::IdleTimeout, 1).await;
-    until("the slot", || tpu.state.stats().unstaked_connections == 0).await;
+    until("the slot", || {
+        tpu.state.stats()[ServerCount::UnstakedConnections] == 0
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -142,7 +151,7 @@ async fn breaking_the_protocol_ends_only_that_connection() {
         );
         tpu.refused(Refusal::ProtocolError, count).await;
     }
-    assert_eq!(tpu.state.stats().unstaked_connections, 1);
+    assert_eq!(tpu.state.stats()[ServerCount::UnstakedConnections], 1);
     send(&honest, b"x").await;
     tpu.arrivals(1).await;
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use quinn::{Connection, SendStream};
-use sigverify_quic::{Limits, MAX_STREAM_BYTES, Refusal};
+use sigverify_quic::{Limits, MAX_STREAM_BYTES, Refusal, ServerCount};
 use tokio::time::timeout;
 
 use crate::raw::{one_byte, send_frames};
@@ -54,10 +54,13 @@ async fn streams_follow_stake_even_when_it_comes_late() {
     let tpu = Tpu::new(patient());
     let connection = tpu.connect(1, 3).await;
     tpu.stake(&[(1, 3), (3, 1)]);
-    until("the stake", || tpu.state.stats().staked_connections == 1).await;
+    until("the stake", || {
+        tpu.state.stats()[ServerCount::StakedConnections] == 1
+    })
+    .await;
     send(&connection, b"x").await;
     assert_eq!(tpu.arrivals(1).await[0].0.weight, Some(250_000));
-    assert_eq!(tpu.state.stats().unstaked_connections, 0);
+    assert_eq!(tpu.state.stats()[ServerCount::UnstakedConnections], 0);
 }
 
 #[tokio::test]

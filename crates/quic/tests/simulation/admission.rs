@@ -1,8 +1,9 @@
 //! Who gets a connection, and what the operator learns of those who do not.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use sigverify_quic::{BadDatagram, HandshakeFailure, Limits, Peer, Refusal};
+use sigverify_quic::{BadDatagram, HandshakeFailure, Limits, Peer, Refusal, ServerCount};
 
 use crate::network::*;
 use crate::tls::{Credentials, identity};
@@ -27,7 +28,7 @@ fn a_staked_peers_address_connects_while_silent_handshakes_hold_every_slot() {
             // Long enough to answer the Retry.
             network.run_for(2 * MILLISECOND);
             network.peers.retain(|address, _| !silent.contains(address));
-            assert_eq!(network.state.stats().handshakes, 16);
+            assert_eq!(network.state.stats()[ServerCount::Handshakes], 16);
         }
         let address = network.dial(host, &Credentials::of(1));
         network.run_for(50 * MILLISECOND);
@@ -36,7 +37,7 @@ fn a_staked_peers_address_connects_while_silent_handshakes_hold_every_slot() {
     assert!(connects(1, false));
     assert!(!connects(2, true));
     assert!((0..10).all(|_| connects(1, false)));
-    assert_eq!(network.state.stats().handshakes, 16);
+    assert_eq!(network.state.stats()[ServerCount::Handshakes], 16);
 }
 
 #[test]
@@ -75,7 +76,7 @@ fn closing_a_listener_to_the_unstaked_closes_them_with_code_2() {
     let mut network = with_a_staked_peer(Limits::default());
     let [staked, early] = [1, 2].map(|key| network.dial(key.into(), &Credentials::of(key)));
     network.run_for(20 * MILLISECOND);
-    network.state.set_limits(Limits {
+    network.consumer.1 = Some(Limits {
         unstaked_connections: 0,
         ..Limits::default()
     });
@@ -85,10 +86,81 @@ fn closing_a_listener_to_the_unstaked_closes_them_with_code_2() {
     assert_eq!(codes, [None, Some(2), Some(2)]);
     assert_eq!(network.state.stats()[Refusal::NoSlot], 2);
 
-    network.state.set_limits(Limits::default());
+    network.consumer.1 = Some(Limits::default());
+    network.run_for(100 * MILLISECOND);
     let again = network.dial(3, &Credentials::of(3));
     network.run_for(20 * MILLISECOND);
     assert!(network.peer(again).write(b"x", true));
+}
+
+/// Connects each of these hosts with its key, in turn. Key 0 has no stake, and any other has as much
+/// as its number. Returns the network, and the peers' addresses.
+fn crowd(limits: Limits, peers: &[(u32, u8)]) -> (Network, Vec<SocketAddr>) {
+    let mut network = Network::new(0, limits, Recorder::default());
+    let stakes = (1..50).map(|key| (identity(key).public_key(), key.into()));
+    network.state.set_stakes(Arc::new(stakes.collect()));
+    let addresses = peers.iter().map(|&peer| join(&mut network, peer)).collect();
+    (network, addresses)
+}
+
+fn join(network: &mut Network, (host, key): (u32, u8)) -> SocketAddr {
+    let address = network.dial(host, &Credentials::of(if key == 0 { 99 } else { key }));
+    network.run_for(20 * MILLISECOND);
+    address
+}
+
+/// The places in `addresses` of the peers whose connections were closed.
+fn closed(network: &mut Network, addresses: &[SocketAddr]) -> Vec<usize> {
+    let is_closed = |&index: &usize| network.peer(addresses[index]).close_code().is_some();
+    (0..addresses.len()).filter(is_closed).collect()
+}
+
+fn slots(staked_connections: usize, unstaked_connections: usize) -> Limits {
+    Limits {
+        staked_connections,
+        unstaked_connections,
+        connections_per_unstaked_peer: 2,
+        ..Limits::default()
+    }
+}
+
+#[test]
+fn more_stake_evicts_less_and_has_no_claim_on_unstaked_slots() {
+    let (mut network, mut peers) = crowd(slots(2, 1), &[(1, 0), (2, 20), (3, 10), (4, 30)]);
+    assert_eq!(closed(&mut network, &peers), [2]);
+    // One that is too small for a staked slot competes like anyone else.
+    peers.push(join(&mut network, (5, 5)));
+    assert_eq!(closed(&mut network, &peers), [0, 2]);
+    peers.push(join(&mut network, (6, 0)));
+    assert_eq!(closed(&mut network, &peers), [0, 2, 4]);
+}
+
+#[test]
+fn the_idlest_connection_of_the_peer_with_the_most_is_evicted() {
+    let (mut network, mut peers) = crowd(slots(0, 3), &[(1, 0), (2, 0), (2, 0), (3, 0)]);
+    assert_eq!(closed(&mut network, &peers), [1]);
+    assert!(network.peer(peers[0]).write(b"x", true));
+    peers.push(join(&mut network, (4, 0)));
+    assert_eq!(closed(&mut network, &peers), [1, 2]);
+}
+
+#[test]
+fn lower_limits_evict_the_lowest_ranked() {
+    let peers = [(1, 20), (1, 10), (1, 30), (1, 0), (1, 0), (1, 0), (2, 0)];
+    let (mut network, peers) = crowd(slots(3, 3), &peers);
+    assert_eq!(closed(&mut network, &peers), [5]);
+    network.consumer.1 = Some(Limits {
+        connections_per_unstaked_peer: 1,
+        ..slots(2, 3)
+    });
+    network.run_for(200 * MILLISECOND);
+    assert_eq!(closed(&mut network, &peers), [1, 3, 5]);
+    let stats = network.state.stats();
+    let counts = [
+        ServerCount::StakedConnections,
+        ServerCount::UnstakedConnections,
+    ];
+    assert_eq!(counts.map(|count| stats[count]), [2, 2]);
 }
 
 #[test]
@@ -124,7 +196,13 @@ fn a_failed_handshake_is_counted_by_its_cause_with_a_hint() {
         assert_eq!((hint.cause, hint.from), (cause.label(), address));
     }
     let stats = network.state.stats();
-    assert_eq!((stats[Refusal::HandshakeFailed], stats.admitted), (4, 0));
+    assert_eq!(
+        (
+            stats[Refusal::HandshakeFailed],
+            stats[ServerCount::Admitted]
+        ),
+        (4, 0)
+    );
 }
 
 #[test]

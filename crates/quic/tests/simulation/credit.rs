@@ -133,7 +133,7 @@ fn in_an_outage_nothing_is_acknowledged_and_a_long_one_closes_connections() {
     let refused = network.dial(1, &Credentials::of(1));
     network.run_for(50 * MILLISECOND);
     assert!(network.peer(refused).error.is_some());
-    assert_eq!(network.state.stats().unavailable, 2);
+    assert_eq!(network.state.stats()[Refusal::Unavailable], 2);
 
     network.consumer.down = false;
     let address = network.dial(1, &Credentials::of(1));

@@ -1,6 +1,6 @@
 //! Every transaction arrives once and whole, whatever the network does.
 
-use sigverify_quic::{Limits, MAX_STREAM_BYTES, Refusal};
+use sigverify_quic::{Limits, MAX_STREAM_BYTES, Refusal, ServerCount};
 
 use crate::network::*;
 use crate::raw::stream_frame;
@@ -68,5 +68,5 @@ fn a_stream_and_a_silent_connection_end_when_their_time_is_up() {
         let timeouts = (stats[Refusal::StreamTimeout], stats[Refusal::IdleTimeout]);
         assert_eq!(timeouts, (stream, idle));
     }
-    assert_eq!(network.state.stats().unstaked_connections, 0);
+    assert_eq!(network.state.stats()[ServerCount::UnstakedConnections], 0);
 }

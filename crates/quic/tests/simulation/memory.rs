@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sigverify_quic::{Account, Consumer, Limits, Peer, Refusal};
+use sigverify_quic::{Account, Consumer, Limits, Peer, Refusal, ServerCount};
 
 use crate::attacks::Attack;
 use crate::network::*;
@@ -66,7 +66,7 @@ fn no_attack_takes_memory_that_is_not_accounted_for() {
         );
         let stats = network.state.stats();
         assert_eq!(
-            stats.unstaked_connections + stats.handshakes,
+            stats[ServerCount::UnstakedConnections] + stats[ServerCount::Handshakes],
             5,
             "{attack:?}"
         );

@@ -16,11 +16,15 @@ pub const SECOND: Duration = Duration::from_secs(1);
 
 const SERVER_PORT: u16 = 9000;
 
-/// Keeps every transaction.
+/// Keeps every transaction, and can name new limits.
 #[derive(Default)]
-pub struct Recorder(pub Vec<(Peer, Vec<u8>)>);
+pub struct Recorder(pub Vec<(Peer, Vec<u8>)>, pub Option<Limits>);
 
 impl Consumer for Recorder {
+    fn limits(&self) -> Option<Limits> {
+        self.1
+    }
+
     fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
         self.0.push((*peer, transaction.into()));
     }

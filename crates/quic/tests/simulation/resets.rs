@@ -1,7 +1,7 @@
 //! A new process ends the connections of one that was killed.
 
 use quinn_proto::ConnectionError;
-use sigverify_quic::{BadDatagram, Identity, Limits, ServerState};
+use sigverify_quic::{BadDatagram, Identity, Limits, ServerCount, ServerState};
 
 use crate::network::*;
 use crate::tls::{Credentials, identity};
@@ -66,5 +66,5 @@ fn closing_on_request_tells_every_peer_and_admits_new_ones() {
     }
     network.dial(20, &Credentials::of(1));
     network.run_for(300 * MILLISECOND);
-    assert_eq!(network.state.stats().unstaked_connections, 1);
+    assert_eq!(network.state.stats()[ServerCount::UnstakedConnections], 1);
 }

@@ -11,13 +11,13 @@ use std::path::Path;
 
 use anyhow::Context;
 use sigverify_host::{CpuSet, Topology};
+use sigverify_pipeline::Config;
 
 use crate::{Endpoint, Scheme};
 use placing::{Host, fit};
 
 /// What to fit a [`Layout`] to. Whatever is `None` follows the host.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ThreadOptions {
     /// The CPUs to use, in place of the inherited affinity mask.
     pub cores: Option<CpuSet>,
@@ -36,9 +36,13 @@ pub struct Placement {
     pub(crate) network: Option<(Scheme, usize)>,
     /// A QUIC thread that only drives destinations has none.
     pub(crate) has_intake: bool,
-    pub(crate) worker: Option<usize>,
-    /// The transport whose destinations it owns, and how many of those there are at the start.
-    pub(crate) owns: Option<(Scheme, usize)>,
+    /// Its number among the workers and helpers, if it verifies.
+    pub(crate) verifier: Option<usize>,
+    /// A helper verifies only its own intake's small batches.
+    pub(crate) is_helper: bool,
+    /// The transports whose destinations it may own, and how many it has at the start.
+    pub(crate) owns: Vec<Scheme>,
+    pub(crate) destinations: usize,
     pub(crate) cpus: CpuSet,
     /// The NUMA node of the CPU that was chosen for it.
     pub(crate) node: usize,
@@ -55,12 +59,17 @@ impl Placement {
         self.network.map(|(scheme, _)| scheme)
     }
 
+    pub(crate) fn is_worker(&self) -> bool {
+        self.verifier.is_some() && !self.is_helper
+    }
+
     pub(crate) fn name(&self) -> String {
         let network = self.network.map(|(scheme, number)| match scheme {
             Scheme::Udp => format!("ingest{number}"),
             Scheme::Quic => format!("quic{number}"),
         });
-        let worker = self.worker.map(|number| format!("worker{number}"));
+        let worker = self.verifier.filter(|_| self.is_worker());
+        let worker = worker.map(|number| format!("worker{number}"));
         Vec::from_iter(network.into_iter().chain(worker)).join("+")
     }
 }
@@ -91,76 +100,80 @@ impl Layout {
             topology: Topology::read(root).ok(),
             cpu_limit: sigverify_host::cpu_limit(root),
         };
-        let (threads, spare) = fit(options, &host)?;
-        Ok(Self::with_transports(threads, &spare, listen, forward))
+        Self::for_host(options, &host, listen, forward)
     }
 
-    /// Gives each UDP ingest thread of `threads` a QUIC thread, as far as those are needed.
-    /// Without UDP listeners it takes that thread's place. With them it takes a `spare`
-    /// CPU, or else shares that thread's.
-    fn with_transports(
-        mut threads: Vec<Placement>,
-        spare: &[usize],
+    fn for_host(
+        options: &ThreadOptions,
+        host: &Host,
         listen: &[Endpoint],
         forward: &[Endpoint],
-    ) -> Self {
+    ) -> anyhow::Result<Self> {
         let count = |all: &[Endpoint], scheme| all.iter().filter(|at| at.scheme == scheme).count();
-        let (has_udp, has_quic) = (
-            count(listen, Scheme::Udp) > 0,
-            count(listen, Scheme::Quic) > 0,
-        );
+        let [has_udp, has_quic] = Scheme::ALL.map(|scheme| count(listen, scheme) > 0);
+        let scheme = if has_udp { Scheme::Udp } else { Scheme::Quic };
+        let (mut threads, spare) = fit(options, host, scheme)?;
         let wanted = if has_quic {
             usize::MAX
         } else {
             count(forward, Scheme::Quic)
         };
-        let mut spare = spare
-            .iter()
-            .filter(|_| has_udp)
-            .map(|&cpu| CpuSet::from_iter([cpu]));
-        let ingest = threads
-            .iter()
-            .filter(|thread| thread.has_intake)
-            .enumerate();
-        let mut quic =
-            Vec::from_iter(
-                ingest
-                    .take(wanted.max(1))
-                    .map(|(number, thread)| Placement {
-                        network: Some((Scheme::Quic, number)),
-                        has_intake: has_quic,
-                        worker: None,
-                        owns: None,
-                        node: thread.node,
-                        cpus: spare.next().unwrap_or_else(|| thread.cpus.clone()),
-                    }),
-            );
-        if !has_udp {
-            threads.retain(|thread| thread.worker.is_some());
-            for thread in &mut threads {
-                (thread.network, thread.has_intake) = (None, false);
-            }
+        if has_udp {
+            // Each UDP ingest thread gets a QUIC thread, on a spare CPU or else on its own.
+            let mut spare = spare.into_iter().map(|cpu| CpuSet::from_iter([cpu]));
+            let ingest = threads.iter().filter(|thread| thread.has_intake);
+            let beside = |(number, thread): (usize, &Placement)| Placement {
+                network: Some((Scheme::Quic, number)),
+                has_intake: has_quic,
+                verifier: None,
+                cpus: spare.next().unwrap_or_else(|| thread.cpus.clone()),
+                ..thread.clone()
+            };
+            let quic: Vec<_> = ingest.enumerate().take(wanted.max(1)).map(beside).collect();
+            threads.extend(quic);
         }
-        // A worker with a thread to itself is woken first, so a lone packet stays on its thread.
-        let mut workers: Vec<_> = threads
+        let is_quic = |thread: &Placement| thread.scheme() == Some(Scheme::Quic);
+        let workers = threads.iter().filter(|thread| thread.is_worker()).count();
+        let helpers = threads
             .iter_mut()
-            .filter(|thread| thread.worker.is_some())
-            .collect();
-        workers.sort_by_key(|thread| thread.has_intake);
-        let candidates = [
-            (Scheme::Udp, workers),
-            (Scheme::Quic, quic.iter_mut().collect()),
-        ];
-        for (scheme, threads) in candidates {
+            .filter(|thread| is_quic(thread) && thread.has_intake && !thread.is_worker());
+        for (thread, number) in helpers.zip(workers..) {
+            (thread.verifier, thread.is_helper) = (Some(number), true);
+        }
+        for (scheme, may_own) in [
+            (Scheme::Udp, Placement::is_worker as fn(&_) -> _),
+            (Scheme::Quic, is_quic),
+        ] {
+            // A worker with a thread to itself is woken first, so a lone packet stays on its thread.
+            let mut candidates: Vec<_> = threads
+                .iter_mut()
+                .filter(|thread| may_own(thread))
+                .collect();
+            candidates.sort_by_key(|thread| thread.has_intake);
             let destinations = count(forward, scheme);
-            let owners = destinations.clamp(1, threads.len());
-            for thread in threads.into_iter().take(owners) {
-                thread.owns = Some((scheme, destinations.div_ceil(owners)));
+            let owners = destinations.clamp(1, candidates.len());
+            for thread in candidates.into_iter().take(owners) {
+                thread.owns.push(scheme);
+                thread.destinations += destinations.div_ceil(owners);
             }
         }
-        let standby = quic.pop_if(|_| wanted == 0);
-        threads.extend(quic);
-        Self { threads, standby }
+        let standby = threads.pop_if(|_| wanted == 0);
+        Ok(Self { threads, standby })
+    }
+
+    /// `config`, with this layout's numbers of threads.
+    pub fn fit(&self, config: Config) -> Config {
+        let count = |test: fn(&Placement) -> bool| {
+            self.with_standby().filter(|thread| test(thread)).count()
+        };
+        Config {
+            intakes: count(|thread| thread.has_intake),
+            stream_intakes: self.ingest_threads(Scheme::Quic),
+            workers: count(Placement::is_worker),
+            helpers: count(|thread| thread.is_helper),
+            owners: count(|thread| !thread.owns.is_empty()),
+            ..config
+        }
     }
 
     /// The threads that have work to do. The workers are in the order of their numbers.
@@ -168,41 +181,26 @@ impl Layout {
         &self.threads
     }
 
-    pub(crate) fn standby(&self) -> Option<&Placement> {
-        self.standby.as_ref()
+    pub(crate) fn with_standby(&self) -> impl Iterator<Item = &Placement> {
+        self.threads.iter().chain(&self.standby)
     }
 
-    /// For each thread that can own destinations, how many it has at the start.
-    pub(crate) fn owners(&self) -> impl Iterator<Item = usize> {
-        let threads = self.threads.iter().chain(&self.standby);
-        threads.filter_map(|thread| Some(thread.owns?.1))
-    }
-
-    /// How many threads verify.
-    pub fn workers(&self) -> usize {
-        self.threads
-            .iter()
-            .filter_map(|thread| thread.worker)
-            .count()
-    }
-
-    /// How many NUMA nodes have a worker.
+    /// How many NUMA nodes have a thread that verifies.
     pub fn nodes(&self) -> usize {
-        let workers = self.threads.iter().filter(|thread| thread.worker.is_some());
-        BTreeSet::from_iter(workers.map(|thread| thread.node)).len()
+        let verifiers = self
+            .threads
+            .iter()
+            .filter(|thread| thread.verifier.is_some());
+        verifiers
+            .map(|thread| thread.node)
+            .collect::<BTreeSet<_>>()
+            .len()
     }
 
     /// How many threads serve the listeners of this transport.
     pub fn ingest_threads(&self, scheme: Scheme) -> usize {
         let serves = |thread: &&Placement| thread.has_intake && thread.scheme() == Some(scheme);
         self.threads.iter().filter(serves).count()
-    }
-
-    pub(crate) fn intakes(&self) -> usize {
-        self.threads
-            .iter()
-            .filter(|thread| thread.has_intake)
-            .count()
     }
 }
 

@@ -20,10 +20,11 @@ pub(super) struct Host {
     pub cpu_limit: Option<f64>,
 }
 
-/// The workers and UDP ingest threads, and the allowed CPUs that they leave, the best first.
+/// The workers and the ingest threads for `scheme`, and the allowed CPUs that they leave, the best first.
 pub(super) fn fit(
     options: &ThreadOptions,
     host: &Host,
+    scheme: Scheme,
 ) -> anyhow::Result<(Vec<Placement>, Vec<usize>)> {
     let allowed = options.cores.as_ref().unwrap_or(&host.mask);
     ensure!(!allowed.is_empty(), "the list of cores is empty");
@@ -56,7 +57,8 @@ pub(super) fn fit(
         wanted.max(1)
     });
     let workers = workers.unwrap_or(match (ingest_threads, cpus.len()) {
-        (1, few @ ..CPUS_PER_INGEST_THREAD) => few,
+        // QUIC costs more than verifying does, so its thread keeps a CPU to itself.
+        (1, few @ ..CPUS_PER_INGEST_THREAD) if scheme == Scheme::Udp => few,
         (_, all) => all.saturating_sub(ingest_threads).max(1),
     });
     ensure!(
@@ -64,7 +66,7 @@ pub(super) fn fit(
         "there can be at most {} workers, and as many ingest threads",
         Layout::MAX_THREADS
     );
-    let mut threads = place(&cpus, ingest_threads, workers);
+    let mut threads = place(&cpus, scheme, ingest_threads, workers);
     if options.unpinned {
         threads
             .iter_mut()
@@ -93,12 +95,14 @@ fn best_first(cpus: Vec<Cpu>) -> Vec<Cpu> {
     sorted
 }
 
-fn place(cpus: &[Cpu], ingest_threads: usize, workers: usize) -> Vec<Placement> {
+fn place(cpus: &[Cpu], scheme: Scheme, ingest_threads: usize, workers: usize) -> Vec<Placement> {
     let on = |cpu: &Cpu, ingest: Option<usize>, worker| Placement {
-        network: ingest.map(|number| (Scheme::Udp, number)),
+        network: ingest.map(|number| (scheme, number)),
         has_intake: ingest.is_some(),
-        worker,
-        owns: None,
+        verifier: worker,
+        is_helper: false,
+        owns: Vec::new(),
+        destinations: 0,
         cpus: CpuSet::from_iter([cpu.id]),
         node: cpu.node,
     };

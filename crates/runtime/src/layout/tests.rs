@@ -28,10 +28,9 @@ fn layout(
         workers: setting("workers = ").map(|count| count.parse().unwrap()),
         unpinned: setting("pin = false").is_some(),
     };
-    let (threads, spare) = fit(&options, &host)?;
     let endpoint = |&scheme| Endpoint::new(scheme, ([127, 0, 0, 1], 0).into());
     let listen = Vec::from_iter(listen.iter().map(endpoint));
-    Ok(Layout::with_transports(threads, &spare, &listen, &[]))
+    Layout::for_host(&options, &host, &listen, &[])
 }
 
 #[test]
@@ -83,13 +82,18 @@ fn layouts_fit_the_host() {
 #[test]
 fn quic_keeps_off_the_workers_where_there_are_cpus_to_spare() {
     for (settings, mask, udp, expected) in [
-        ("", "5", false, "worker0@5 quic0@5"),
+        ("", "5", false, "quic0+worker0@5"),
+        ("", "0,2", false, "quic0@2 worker0@0"),
         ("", "5", true, "ingest0+worker0@5 quic0@5"),
-        ("", "0-3", false, "worker0@0 worker1@2 worker2@1 quic0@3"),
+        ("", "0-3", false, "quic0@3 worker0@0 worker1@2 worker2@1"),
         ("workers = 1", "0,2", true, "ingest0@2 worker0@0 quic0@2"),
         ("workers = 1", "0,2,4", true, "ingest0@2 worker0@0 quic0@4"),
     ] {
-        let listen = if udp { Scheme::ALL } else { &[Scheme::Quic] };
+        let listen = if udp {
+            &Scheme::ALL[..]
+        } else {
+            &[Scheme::Quic]
+        };
         let layout = layout(settings, mask, None, listen).unwrap();
         assert_eq!(layout.to_string(), expected);
     }

@@ -1,28 +1,20 @@
 //! Spawning the packet threads, reaching them, and hearing of their end.
 
-mod command;
-mod owner;
 mod packet_thread;
-mod status;
 
-use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use sigverify_pipeline::Pipeline;
 use tokio::sync::Notify;
 
-pub(crate) use self::command::Command;
-use self::packet_thread::PacketThread;
-pub(crate) use self::packet_thread::{Shared, ThreadHandle};
-pub(crate) use self::status::ThreadStatus;
-pub use self::status::VerifierStats;
-use crate::{Placement, Scheme, Warning, lock};
-
-type SetUpResult = anyhow::Result<(ThreadHandle, Vec<Warning>)>;
+use self::packet_thread::{PacketThread, ThreadHandle};
+pub(crate) use self::packet_thread::{Shared, ThreadStatus};
+use crate::{Scheme, Warning};
 
 /// Why the first thread to die did.
 #[derive(Default)]
@@ -33,102 +25,85 @@ struct Failure {
 
 pub(crate) struct Threads {
     handles: Vec<ThreadHandle>,
-    joins: Mutex<Vec<JoinHandle<()>>>,
     /// Gets a message when a thread dies, and is closed once all have ended.
     deaths: Receiver<()>,
     failure: Arc<Failure>,
 }
 
 impl Threads {
-    /// Returns once every thread has set itself up. After an error all have ended.
-    pub(crate) fn spawn(shared: Shared, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
-        let (report_death, deaths) = crossbeam_channel::unbounded();
-        let mut threads = Self {
-            handles: Vec::new(),
-            joins: Mutex::default(),
-            deaths,
-            failure: Arc::default(),
-        };
-        let layout = &shared.spec.layout;
-        let starting = Vec::from_iter(
-            (layout.threads().iter().chain(layout.standby()))
-                .map(|placement| threads.spawn_one(placement, &shared, &report_death)),
-        );
-        let results =
-            Vec::from_iter(starting.into_iter().map(|set_up| {
-                (set_up?.recv()).context("a packet thread panicked while starting")?
-            }));
-        // A thread that has yet to start ends when its handle is dropped.
-        let ready: Vec<_> = (results.into_iter().collect::<Result<_, _>>())
-            .inspect_err(|_| threads.join_ended())?;
-        for (handle, own_warnings) in ready {
-            threads.handles.push(handle);
-            // Most causes are the same for every thread.
-            for warning in own_warnings {
-                if !warnings.contains(&warning) {
-                    warnings.push(warning);
-                }
-            }
+    /// Returns once every thread has set itself up. After an error they end by themselves, as
+    /// one that has yet to start does when its handle is dropped.
+    pub(crate) fn spawn(
+        shared: &Arc<Shared>,
+        pipeline: Pipeline,
+        warnings: &mut Vec<Warning>,
+    ) -> anyhow::Result<(Self, Vec<Arc<ThreadStatus>>)> {
+        let ((report_death, deaths), failure) =
+            (crossbeam_channel::unbounded(), Arc::<Failure>::default());
+        let mut starting = Vec::new();
+        for placement in shared.spec.layout.with_standby() {
+            let (name, placement) = (placement.name(), placement.clone());
+            let (shared, pipeline) = (Arc::clone(shared), pipeline.clone());
+            let (report_death, failure) = (report_death.clone(), Arc::clone(&failure));
+            let (report_set_up, set_up) = crossbeam_channel::bounded(1);
+            let builder = thread::Builder::new().name(name.clone());
+            let body = move || {
+                let thread = match PacketThread::new(placement, shared, pipeline) {
+                    Ok((thread, parts)) => {
+                        _ = report_set_up.send(Ok(parts));
+                        thread
+                    }
+                    Err(error) => return drop(report_set_up.send(Err(error))),
+                };
+                drop(report_set_up);
+                let cause = match panic::catch_unwind(AssertUnwindSafe(|| thread.run())) {
+                    Ok(Ok(())) => return,
+                    Ok(Err(error)) => format!("the thread {name} failed: {error}"),
+                    Err(_) => format!("the thread {name} panicked"),
+                };
+                _ = failure.cause.set(cause);
+                failure.notify.notify_waiters();
+                _ = report_death.send(());
+            };
+            builder
+                .spawn(body)
+                .context("cannot start a packet thread")?;
+            starting.push(set_up);
         }
-        Ok(threads)
-    }
-
-    fn spawn_one(
-        &self,
-        placement: &Placement,
-        shared: &Shared,
-        report_death: &Sender<()>,
-    ) -> anyhow::Result<Receiver<SetUpResult>> {
-        let (name, placement, shared) = (placement.name(), placement.clone(), shared.clone());
-        let (report_death, failure) = (report_death.clone(), Arc::clone(&self.failure));
-        let (report_set_up, set_up) = crossbeam_channel::bounded(1);
-        let builder = thread::Builder::new().name(name.clone());
-        let body = move || {
-            let mut warnings = Vec::new();
-            let thread = match PacketThread::new(&placement, shared, &mut warnings) {
-                Ok((thread, handle)) => {
-                    let _ = report_set_up.send(Ok((handle, warnings)));
-                    thread
-                }
-                Err(error) => return drop(report_set_up.send(Err(error))),
-            };
-            drop(report_set_up);
-            let cause = match panic::catch_unwind(AssertUnwindSafe(|| thread.run())) {
-                Ok(Ok(())) => return,
-                Ok(Err(error)) => format!("the thread {name} failed: {error}"),
-                Err(_) => format!("the thread {name} panicked"),
-            };
-            let _ = failure.cause.set(cause);
-            failure.notify.notify_waiters();
-            let _ = report_death.send(());
-        };
-        let join = (builder.spawn(body)).context("cannot start a packet thread")?;
-        lock(&self.joins).push(join);
-        Ok(set_up)
-    }
-
-    pub(crate) fn statuses(&self) -> Vec<Arc<ThreadStatus>> {
-        let handles = self.handles.iter();
-        handles.map(|thread| Arc::clone(&thread.status)).collect()
+        let mut handles = Vec::new();
+        for set_up in starting {
+            let (handle, mut its_warnings) = set_up
+                .recv()
+                .context("a packet thread panicked while starting")??;
+            handles.push(handle);
+            // Most causes are the same for every thread.
+            its_warnings.retain(|warning| !warnings.contains(warning));
+            warnings.append(&mut its_warnings);
+        }
+        let statuses = handles
+            .iter()
+            .map(|thread| Arc::clone(&thread.status))
+            .collect();
+        Ok((
+            Self {
+                handles,
+                deaths,
+                failure,
+            },
+            statuses,
+        ))
     }
 
     /// The threads that can own destinations of this transport. There is at least one.
     pub(crate) fn owners(&self, scheme: Scheme) -> impl Iterator<Item = &ThreadHandle> + Clone {
-        let owns = move |(owned, _)| owned == scheme;
         let threads = self.handles.iter();
-        threads.filter(move |thread| thread.placement.owns.is_some_and(owns))
+        threads.filter(move |thread| thread.status.placement.owns.contains(&scheme))
     }
 
-    /// The workers of a NUMA node share their tables, so one can act for all.
-    pub(crate) fn one_worker_per_node(&self) -> impl Iterator<Item = &ThreadHandle> {
-        let mut nodes = HashSet::new();
-        let placed = |thread: &&ThreadHandle| thread.placement.worker.is_some();
-        let workers = self.handles.iter().filter(placed);
-        workers.filter(move |worker| nodes.insert(worker.placement.node))
-    }
-
-    pub(crate) fn send_to_all(&self, command: impl Fn() -> Command) {
-        (self.handles.iter()).for_each(|thread| thread.send(command()));
+    pub(crate) fn wake_all(&self) {
+        self.handles
+            .iter()
+            .for_each(|thread| thread.waker.wake_by_ref());
     }
 
     /// Waits until a thread dies, and says why it did.
@@ -144,20 +119,13 @@ impl Threads {
 
     /// Waits for threads that have been told to stop.
     pub(crate) fn join(&self, timeout: Duration) -> anyhow::Result<()> {
-        (self.handles.iter()).for_each(|thread| thread.waker.wake_by_ref());
-        let result = self.deaths.recv_timeout(timeout);
-        if let Some(cause) = self.failure.cause.get() {
-            bail!("{cause}");
+        self.wake_all();
+        match (self.deaths.recv_timeout(timeout), self.failure.cause.get()) {
+            (_, Some(cause)) => bail!("{cause}"),
+            (Err(RecvTimeoutError::Timeout), _) => {
+                bail!("a packet thread is stuck, and was not drained")
+            }
+            _ => Ok(()),
         }
-        if result == Err(RecvTimeoutError::Timeout) {
-            bail!("a packet thread is stuck, and was not drained");
-        }
-        self.join_ended();
-        Ok(())
-    }
-
-    fn join_ended(&self) {
-        // A panic has been reported as the thread's failure.
-        (lock(&self.joins).drain(..)).for_each(|thread| drop(thread.join()));
     }
 }

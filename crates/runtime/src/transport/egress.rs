@@ -9,7 +9,7 @@ use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use sigverify_base::{Clock, Counter, SendStatus, nanos};
 use sigverify_pipeline::Transport;
-use sigverify_quic::{ClientOptions, Pool, PoolStatus};
+use sigverify_quic::{Pool, PoolStatus};
 use sigverify_udp::{SendCounters, Sender, route_source};
 
 use crate::endpoint::{Endpoint, Scheme};
@@ -54,12 +54,7 @@ pub(crate) struct UdpStatus {
 impl Egress {
     pub(crate) fn open(to: Endpoint, spec: &Spec) -> anyhow::Result<(Self, EgressStatus)> {
         if to.scheme == Scheme::Quic {
-            let options = ClientOptions {
-                send_buffer: spec.send_options.send_buffer,
-                dial_interval: Some(ClientOptions::AGAVE_DIAL_INTERVAL),
-                ..spec.client_options
-            };
-            let pool = Pool::new(to.address, &spec.identity, options);
+            let pool = Pool::new(to.address, &spec.identity, spec.client_options);
             let status = EgressStatus::Quic(Arc::clone(pool.status()));
             return Ok((Self::Quic(Box::new(pool)), status));
         }

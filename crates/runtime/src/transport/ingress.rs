@@ -19,18 +19,12 @@ pub(crate) trait Ingress {
     /// Unless this returns 0, the thread calls it again without waiting.
     fn receive(&mut self, intake: &mut Intake, clock: Instant) -> io::Result<usize>;
 
-    /// Sleeps until something arrives, the waker is woken or `timeout` has passed.
-    fn wait(&mut self, timeout: Duration) -> io::Result<()>;
+    /// Answers the senders, once their packets have had the chance to go on.
+    fn respond(&mut self, _intake: &mut Intake, _clock: Instant) {}
 
-    /// As [`Self::wait`], and also for the QUIC destinations that `prepare` adds to the sleep.
-    /// Only a thread whose way in has a [`Sleep`] is given such destinations.
-    fn wait_with(
-        &mut self,
-        timeout: Duration,
-        _prepare: &mut dyn FnMut(&mut Sleep),
-    ) -> io::Result<()> {
-        self.wait(timeout)
-    }
+    /// Sleeps until something arrives, the waker is woken or `timeout` has passed. `prepare` adds
+    /// the QUIC destinations, which only a thread whose way in has a [`Sleep`] is given.
+    fn wait(&mut self, timeout: Duration, prepare: &mut dyn FnMut(&mut Sleep)) -> io::Result<()>;
 
     /// Takes nothing new from the network. What was taken already goes to `intake`,
     /// here or through [`Self::receive`].

@@ -8,48 +8,59 @@ mod xdp;
 
 use std::sync::Arc;
 
+use sigverify_quic::ServerState;
 use sigverify_udp::Listener;
 
 pub(crate) use self::egress::{Egress, EgressStatus};
 pub(crate) use self::ingress::Ingress;
+use self::quic::QuicIngress;
 use crate::{OpenListener, Placement, Scheme, Spec, Warning};
 
 /// The listeners, and the state that a transport's threads share.
 pub(crate) struct Transports {
-    spec: Arc<Spec>,
     pub listeners: Vec<OpenListener>,
-    pub quic: quic::Quic,
+    /// Each QUIC listener's number and state.
+    pub servers: Vec<(usize, Arc<ServerState>)>,
     pub xdp: Option<xdp::Xdp>,
 }
 
 impl Transports {
-    pub(crate) fn open(spec: Arc<Spec>, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
-        let open = |listener| OpenListener::open(listener, &spec);
+    pub(crate) fn open(spec: &Spec, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
+        let open = |listener| OpenListener::open(listener, spec);
         let listeners: Vec<_> = spec.listeners.iter().map(open).collect::<Result<_, _>>()?;
         // The cause is the same for every socket.
         let mut sockets = listeners.iter().flat_map(OpenListener::sockets);
         warnings.extend(sockets.find_map(Listener::buffer_warning));
-        let xdp = (!spec.xdp.is_empty()).then(|| xdp::Xdp::open(&spec, &listeners, warnings));
+        let xdp = (!spec.xdp.is_empty()).then(|| xdp::Xdp::open(spec, &listeners, warnings));
+        let server = |number| {
+            (
+                number,
+                ServerState::new(&spec.identity, spec.policy.packets.limits[number]),
+            )
+        };
         Ok(Self {
             xdp: xdp.transpose()?,
-            quic: quic::Quic::new(&spec),
+            servers: spec.listeners_of(Scheme::Quic).map(server).collect(),
             listeners,
-            spec,
         })
     }
 
     /// Must be called on the thread that will use it.
     pub(crate) fn ingress(
         &self,
+        spec: &Spec,
         placement: &Placement,
         warnings: &mut Vec<Warning>,
     ) -> anyhow::Result<Box<dyn Ingress>> {
-        let (spec, listeners) = (&*self.spec, &self.listeners[..]);
+        let listeners = &self.listeners;
         Ok(match placement.network {
-            None => Box::new(quic::QuicIngress::new([], false)?),
+            None => Box::new(QuicIngress::new(spec, listeners, &[], 0)?),
+            Some((Scheme::Quic, number)) => {
+                Box::new(QuicIngress::new(spec, listeners, &self.servers, number)?)
+            }
             Some((Scheme::Udp, number)) => {
-                let has_worker = placement.worker.is_some();
-                let sockets = udp::UdpIngress::new(spec, listeners, number, has_worker, warnings)?;
+                let sockets =
+                    udp::UdpIngress::new(spec, listeners, number, placement.is_worker(), warnings)?;
                 match self.xdp.as_ref().map(|xdp| xdp.take_queues(number)) {
                     Some(queues) => {
                         Box::new(xdp::XdpIngress::new(spec, listeners, queues, sockets))
@@ -57,12 +68,6 @@ impl Transports {
                     None => Box::new(sockets),
                 }
             }
-            Some((Scheme::Quic, number)) => Box::new(self.quic.ingress(spec, listeners, number)?),
         })
     }
-}
-
-/// The most that the transports will hold, in bytes.
-pub(crate) fn max_memory(spec: &Spec) -> usize {
-    udp::max_memory(spec) + quic::max_memory(spec) + spec.xdp_memory()
 }

@@ -6,7 +6,6 @@ use anyhow::Context;
 use sigverify_chain_feed::Settings;
 
 use super::file::Chain;
-use super::ranges::count_in;
 use super::stakes::StakeSettings;
 
 /// Mainnet lands about 1,900 transactions a second, votes aside. So all that lands could pass
@@ -15,7 +14,6 @@ pub(crate) const DEFAULT_DOUBTFUL_RATE: NonZeroU32 = NonZeroU32::new(2000).unwra
 
 /// `None` if the rules are off. It asks the node nothing.
 pub(super) fn feed(chain: &Chain, stakes: &StakeSettings) -> anyhow::Result<Option<Settings>> {
-    let lookup_rate = count_in("chain.lookup_rate", chain.lookup_rate, 1..=1000)?;
     let Some(url) = &chain.rpc else {
         return Ok(None);
     };
@@ -23,6 +21,6 @@ pub(super) fn feed(chain: &Chain, stakes: &StakeSettings) -> anyhow::Result<Opti
     settings.leader = chain.leader.map(|key| key.0);
     settings.genesis_hash = chain.genesis_hash.map(|hash| hash.0);
     settings.reference = stakes.rpc.clone();
-    settings.lookup_rate = lookup_rate.try_into()?;
+    settings.lookup_rate = chain.lookup_rate.try_into()?;
     Ok(Some(settings))
 }

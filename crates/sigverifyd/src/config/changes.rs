@@ -1,6 +1,6 @@
 //! Which settings a reload can change, and naming those that it can't.
 
-use super::file::{Config, Quic};
+use super::file::Config;
 
 impl Config {
     /// These settings, with as many of `wanted` as can change while packets flow.
@@ -14,55 +14,8 @@ impl Config {
         if wanted.listen == self.listen {
             next.listener.clone_from(&wanted.listener);
         }
-        // The connections to destinations keep their options.
-        next.quic = Quic {
-            forward_connections: self.quic.forward_connections,
-            forward_timeout: self.quic.forward_timeout,
-            ..wanted.quic.clone()
-        };
-        next.destinations.rate = wanted.destinations.rate;
-        next.chain.doubtful_rate = wanted.chain.doubtful_rate;
-        next.observe = wanted.observe;
-        next.source.clone_from(&wanted.source);
-        (next.hot_keys.preload).clone_from(&wanted.hot_keys.preload);
-        (next.stakes.overrides).clone_from(&wanted.stakes.overrides);
-        next.rejects.clone_from(&wanted.rejects);
-        next.activity.allow_remote = wanted.activity.allow_remote;
-        next.log.level = wanted.log.level;
+        next.reload(wanted);
         next
-    }
-
-    /// The keys whose values differ, as in `udp.io`.
-    pub(crate) fn changed_keys(&self, other: &Self) -> Vec<String> {
-        macro_rules! within {
-            ($key:expr, $($table:ident),*) => {
-                match $key {
-                    $(stringify!($table) => (self.$table.differences(&other.$table))
-                        .map(|key| format!("{}.{key}", $key))
-                        .collect(),)*
-                    key => vec![key.to_owned()],
-                }
-            };
-        }
-        let keys = self.differences(other).flat_map(|key| {
-            within!(
-                key,
-                verifier,
-                hot_keys,
-                threads,
-                udp,
-                quic,
-                stakes,
-                chain,
-                repeats,
-                queue,
-                destinations,
-                rejects,
-                activity,
-                log
-            )
-        });
-        keys.collect()
     }
 }
 
@@ -73,7 +26,7 @@ mod tests {
     fn pending(running: &str, wanted: &str) -> Vec<String> {
         let [running, wanted] =
             [running, wanted].map(|text| toml::from_str::<Config>(text).unwrap());
-        running.reloaded(&wanted).changed_keys(&wanted)
+        running.reloaded(&wanted).changed_keys(&wanted, "")
     }
 
     #[test]

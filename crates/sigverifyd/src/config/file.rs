@@ -1,6 +1,7 @@
 //! The settings as the user gave them. `config/sigverifyd.toml` explains each.
 
 use std::num::NonZeroU16;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -17,181 +18,172 @@ use super::limits::ListenerTable;
 use super::options::{BackendChoice, RuleChoice};
 use super::secret::{self, Secret};
 use super::sources::SourceRule;
+use super::table::table;
 use super::url::Url;
 use super::{PublicKey, RateLimit, chain, count};
 
-/// Declares a table of the file, with each key's default beside it.
-macro_rules! table {
-    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
-        #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-        #[serde(default, deny_unknown_fields)]
-        pub(crate) struct $name {
-            $($(#[$attribute])* pub $key: $type,)*
-        }
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(86_400);
 
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($key: $default,)* }
-            }
-        }
-
-        impl $name {
-            pub(super) fn differences(&self, other: &Self) -> impl Iterator<Item = &'static str> {
-                [$((self.$key != other.$key).then_some(stringify!($key)),)*].into_iter().flatten()
-            }
-        }
-    };
-}
+const SLOTS: RangeInclusive<u32> = 0..=100_000;
+const COUNTS: RangeInclusive<u32> = 1..=1_000_000;
+const QUIC_TIMES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(600);
+const RPC_TIMES: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY;
+const WAITS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(600);
+const SOCKET_BUFFERS: RangeInclusive<ByteSize> = ByteSize::kib(8)..=ByteSize::mib(512);
+const QUEUE_SIZES: RangeInclusive<ByteSize> =
+    size(sigverify_pipeline::Config::MIN_QUEUE_MEMORY)..=ByteSize::gib(4);
 
 table!(Config {
-    listen: Vec<Url> = vec![loopback(9000)],
-    forward: Option<Vec<Url>> = None,
-    metrics: Option<String> = None,
-    identity: Option<PathBuf> = None,
-    observe: bool = false,
-    verifier: Verifier = Verifier::default(),
-    hot_keys: HotKeys = HotKeys::default(),
-    threads: Threads = Threads::default(),
-    udp: Udp = Udp::default(),
-    quic: Quic = Quic::default(),
-    stakes: Stakes = Stakes::default(),
-    chain: Chain = Chain::default(),
-    repeats: Repeats = Repeats::default(),
-    queue: Queue = Queue::default(),
-    destinations: Destinations = Destinations::default(),
-    rejects: Rejects = Rejects::default(),
-    activity: Activity = Activity::default(),
-    log: Log = Log::default(),
-    listener: Vec<ListenerTable> = Vec::new(),
-    source: Vec<SourceRule> = Vec::new(),
-    route: Vec<Route> = Vec::new(),
-});
+    listen: Vec<Url> = vec![loopback(9000)];
+    forward: Option<Vec<Url>> = None;
+    metrics: Option<String> = None;
+    identity: Option<PathBuf> = None;
+    observe: bool = false, reloads true;
+    listener: Vec<ListenerTable> = Vec::new();
+    source: Vec<SourceRule> = Vec::new(), reloads true;
+    route: Vec<Route> = Vec::new();
+}
+    verifier: Verifier,
+    hot_keys: HotKeys,
+    threads: Threads,
+    udp: Udp,
+    quic: Quic,
+    stakes: Stakes,
+    chain: Chain,
+    repeats: Repeats,
+    queue: Queue,
+    destinations: Destinations,
+    rejects: Rejects,
+    activity: Activity,
+    log: Log,
+);
 
 table!(Verifier {
     #[serde(deserialize_with = "in_any_case")]
-    backend: BackendChoice = BackendChoice::Auto,
+    backend: BackendChoice = BackendChoice::Auto;
     #[serde(deserialize_with = "in_any_case")]
-    rule: RuleChoice = RuleChoice::Strict,
+    rule: RuleChoice = RuleChoice::Strict;
 });
 
 table!(HotKeys {
-    memory: ByteSize = size(sigverify_ed25519::Config::DEFAULT_HOT_KEY_MEMORY),
-    preload: Option<PathBuf> = None,
-    save: Option<PathBuf> = None,
+    memory: ByteSize = size(sigverify_ed25519::Config::DEFAULT_HOT_KEY_MEMORY), in size(0)..=ByteSize::gib(16);
+    preload: Option<PathBuf> = None, reloads true;
+    save: Option<PathBuf> = None;
     #[serde(with = "humantime_serde")]
-    save_interval: Duration = Duration::from_secs(300),
+    save_interval: Duration = 300 * SECOND, in SECOND..=DAY;
 });
 
 table!(Threads {
-    cores: Option<Cores> = None,
+    cores: Option<Cores> = None;
     #[serde(deserialize_with = "count::deserialize")]
-    ingest: Option<NonZeroU16> = None,
+    ingest: Option<NonZeroU16> = None;
     #[serde(deserialize_with = "count::deserialize")]
-    workers: Option<NonZeroU16> = None,
-    pin: bool = true,
-    busy_poll: bool = false,
+    workers: Option<NonZeroU16> = None;
+    pin: bool = true;
+    busy_poll: bool = false;
     #[serde(with = "humantime_serde")]
-    stall_timeout: Duration = sigverify_runtime::Spec::DEFAULT_STALL_TIMEOUT,
+    stall_timeout: Duration = 5 * SECOND, in SECOND / 2..=DAY;
 });
 
 table!(Udp {
     #[serde(deserialize_with = "in_any_case")]
-    io: IoChoice = IoChoice::Auto,
-    receive_buffer: ByteSize = size(ListenOptions::default().receive_buffer),
-    send_buffer: ByteSize = size(SendOptions::default().send_buffer),
-    gso: bool = SendOptions::default().gso,
-    xdp_reserved_queues: u32 = sigverify_xdp::Options::DEFAULT_RESERVED_QUEUES,
-    xdp_zero_copy: bool = false,
+    io: IoChoice = IoChoice::Auto;
+    receive_buffer: ByteSize = size(ListenOptions::default().receive_buffer), in SOCKET_BUFFERS;
+    send_buffer: ByteSize = size(SendOptions::default().send_buffer), in SOCKET_BUFFERS;
+    gso: bool = SendOptions::default().gso;
+    xdp_reserved_queues: u32 = sigverify_xdp::Options::DEFAULT_RESERVED_QUEUES;
+    xdp_zero_copy: bool = false;
 });
 
 table!(Quic {
-    unstaked_rate: Option<RateLimit> = None,
+    unstaked_rate: Option<RateLimit> = None, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    staked_connections: u32 = Limits::default().staked_connections as u32,
+    staked_connections: u32 = limits().staked_connections as u32, in SLOTS, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    unstaked_connections: u32 = Limits::default().unstaked_connections as u32,
+    unstaked_connections: u32 = limits().unstaked_connections as u32, in SLOTS, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    connections_per_staked_peer: u32 = Limits::default().connections_per_staked_peer as u32,
+    connections_per_staked_peer: u32 = limits().connections_per_staked_peer as u32, in COUNTS, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    connections_per_unstaked_peer: u32 = Limits::default().connections_per_unstaked_peer as u32,
+    connections_per_unstaked_peer: u32 = limits().connections_per_unstaked_peer as u32, in COUNTS, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    connections_per_minute: u32 = Limits::default().connections_per_minute,
+    connections_per_minute: u32 = limits().connections_per_minute, in COUNTS, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    handshakes: u32 = Limits::default().handshakes as u32,
+    handshakes: u32 = limits().handshakes as u32, in COUNTS, reloads true;
     #[serde(with = "humantime_serde")]
-    handshake_timeout: Duration = Limits::default().handshake_timeout,
+    handshake_timeout: Duration = limits().handshake_timeout, in QUIC_TIMES, reloads true;
     #[serde(with = "humantime_serde")]
-    stream_timeout: Duration = Limits::default().stream_timeout,
+    stream_timeout: Duration = limits().stream_timeout, in QUIC_TIMES, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    unfinished_streams: u32 = Limits::default().unfinished_streams as u32,
+    unfinished_streams: u32 = limits().unfinished_streams as u32, in COUNTS, reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    forward_connections: u32 = ClientOptions::default().connections.get().into(),
+    forward_connections: u32 = ClientOptions::default().connections.get().into(), in 1..=16;
     #[serde(with = "humantime_serde")]
-    forward_timeout: Duration = ClientOptions::default().timeout,
+    forward_timeout: Duration = ClientOptions::default().timeout, in QUIC_TIMES;
 });
 
 table!(Stakes {
-    rpc: Option<Secret> = None,
-    overrides: Option<PathBuf> = None,
-    save: Option<PathBuf> = None,
+    rpc: Option<Secret> = None;
+    overrides: Option<PathBuf> = None, reloads true;
+    save: Option<PathBuf> = None;
     #[serde(deserialize_with = "count::deserialize")]
-    threshold: u32 = sigverify_quic::Stakes::DEFAULT_THRESHOLD,
+    threshold: u32 = sigverify_quic::Stakes::DEFAULT_THRESHOLD, in 1..=u32::MAX;
     #[serde(with = "humantime_serde")]
-    interval: Duration = Duration::from_secs(60),
+    interval: Duration = 60 * SECOND, in RPC_TIMES;
     #[serde(with = "humantime_serde")]
-    timeout: Duration = Duration::from_secs(10),
+    timeout: Duration = 10 * SECOND, in RPC_TIMES;
 });
 
 table!(Chain {
-    rpc: Option<Secret> = None,
-    doubtful_rate: RateLimit = RateLimit(Some(chain::DEFAULT_DOUBTFUL_RATE)),
-    leader: Option<PublicKey> = None,
-    genesis_hash: Option<PublicKey> = None,
+    rpc: Option<Secret> = None;
+    doubtful_rate: RateLimit = RateLimit(Some(chain::DEFAULT_DOUBTFUL_RATE)), reloads true;
+    leader: Option<PublicKey> = None;
+    genesis_hash: Option<PublicKey> = None;
     #[serde(deserialize_with = "count::deserialize")]
-    lookup_rate: u32 = sigverify_chain_feed::Settings::DEFAULT_LOOKUP_RATE.get(),
+    lookup_rate: u32 = sigverify_chain_feed::Settings::DEFAULT_LOOKUP_RATE.get(), in 1..=1000;
 });
 
 table!(Repeats {
     #[serde(with = "humantime_serde")]
-    window: Duration = pipeline().repeat_window,
-    memory: ByteSize = size(pipeline().repeat_memory),
+    window: Duration = pipeline().repeat_window, in Duration::ZERO..=DAY;
+    memory: ByteSize = size(pipeline().repeat_memory), in ByteSize::kib(4)..=ByteSize::gib(4);
 });
 
 table!(Queue {
-    memory: ByteSize = size(pipeline().queue_memory),
+    memory: ByteSize = size(pipeline().queue_memory), in QUEUE_SIZES;
     #[serde(with = "humantime_serde")]
-    max_wait: Duration = pipeline().queue_wait,
+    max_wait: Duration = pipeline().queue_wait, in WAITS;
 });
 
 table!(Destinations {
-    rate: RateLimit = RateLimit(None),
-    memory: ByteSize = size(pipeline().destination_memory),
+    rate: RateLimit = RateLimit(None), reloads true;
+    memory: ByteSize = size(pipeline().destination_memory), in QUEUE_SIZES;
     #[serde(with = "humantime_serde")]
-    max_wait: Duration = pipeline().destination_wait,
+    max_wait: Duration = pipeline().destination_wait, in WAITS;
 });
 
 table!(Rejects {
-    file: Option<PathBuf> = None,
+    file: Option<PathBuf> = None, reloads true;
     #[serde(deserialize_with = "in_any_case")]
-    outcomes: Vec<RejectKind> = vec![RejectKind::Malformed, RejectKind::BadSignature],
-    from: Vec<String> = Vec::new(),
+    outcomes: Vec<RejectKind> = vec![RejectKind::Malformed, RejectKind::BadSignature], reloads true;
+    from: Vec<String> = Vec::new(), reloads true;
     #[serde(deserialize_with = "count::deserialize")]
-    rate: u32 = 100,
-    max_size: ByteSize = ByteSize::mib(64),
+    rate: u32 = 100, in 1..=10_000, reloads true;
+    max_size: ByteSize = ByteSize::mib(64), in ByteSize::kib(16)..=ByteSize::tib(1), reloads true;
 });
 
 table!(Activity {
-    signature_memory: ByteSize = size(sigverify_runtime::Spec::DEFAULT_SIGNATURE_MEMORY),
-    allow_remote: bool = false,
+    signature_memory: ByteSize = size(pipeline().signature_memory);
+    allow_remote: bool = false, reloads true;
 });
 
 table!(Log {
     #[serde(deserialize_with = "in_any_case")]
-    level: LogLevel = LogLevel::Info,
+    level: LogLevel = LogLevel::Info, reloads true;
     #[serde(deserialize_with = "in_any_case")]
-    format: LogFormat = LogFormat::Text,
+    format: LogFormat = LogFormat::Text;
     #[serde(with = "humantime_serde")]
-    stats_interval: Duration = Duration::from_secs(10),
+    stats_interval: Duration = 10 * SECOND, in Duration::ZERO..=DAY;
 });
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -234,8 +226,12 @@ fn loopback(port: u16) -> Url {
     std::net::SocketAddr::from(([127, 0, 0, 1], port)).into()
 }
 
-pub(crate) fn size(bytes: usize) -> ByteSize {
+pub(crate) const fn size(bytes: usize) -> ByteSize {
     ByteSize(bytes as u64)
+}
+
+fn limits() -> Limits {
+    Limits::default()
 }
 
 fn pipeline() -> sigverify_pipeline::Config {

@@ -35,7 +35,7 @@ impl Host {
 /// The worst way in which the host's limits on memory fall short of the plan.
 pub(super) fn memory_problem(plan: &Plan) -> Option<Problem> {
     let (spec, most) = (&plan.spec, plan.max_memory());
-    let pipeline = spec.pipeline();
+    let pipeline = spec.pipeline;
     let resident = pipeline.intakes * pipeline.queue_memory
         + pipeline.workers * pipeline.repeat_memory
         + spec.xdp_memory();
@@ -84,7 +84,7 @@ pub(crate) fn open_files(spec: &Spec) -> (usize, usize) {
         .iter()
         .map(|to| match to.endpoint.scheme {
             Scheme::Quic => 2 * usize::from(spec.client_options.connections.get()),
-            _ => spec.layout.workers(),
+            _ => spec.pipeline.workers,
         });
     // A QUIC thread has a second descriptor for each of its sockets.
     let listening =

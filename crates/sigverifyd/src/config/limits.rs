@@ -1,14 +1,11 @@
 //! Each listener's limits: those of `[quic]`, with any that its `[[listener]]` table replaces.
 
-use std::time::Duration;
-
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sigverify_quic::Limits;
-use sigverify_runtime::{ListenerLimits, Scheme};
+use sigverify_runtime::Scheme;
 
 use super::file::{Config, Quic};
-use super::ranges::{count_in, time_in};
 use super::url::Url;
 use super::{AgaveVersion, RateLimit, count};
 
@@ -52,11 +49,11 @@ impl ListenerTable {
 }
 
 /// In the order of `listen`.
-pub(crate) fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>> {
+pub(crate) fn by_listener(config: &Config) -> anyhow::Result<Vec<Limits>> {
     // Without stakes everybody is unstaked, and a replay or a benchmark should run at full speed.
     let has_stakes = config.stakes.rpc.is_some() || config.stakes.overrides.is_some();
     let default_rate = RateLimit(has_stakes.then(|| AgaveVersion::OLDEST_KNOWN.unstaked_rate()));
-    let mut all = vec![limits(&config.quic, default_rate)?; config.listen.len()];
+    let mut all = vec![limits(&config.quic, default_rate); config.listen.len()];
     for (index, table) in config.listener.iter().enumerate() {
         let url = &table.listen;
         let context = || format!("[[listener]] for {url}");
@@ -70,11 +67,14 @@ pub(crate) fn by_listener(config: &Config) -> anyhow::Result<Vec<ListenerLimits>
             context()
         );
         ensure!(
-            (config.listener[..index].iter()).all(|other| other.listen != *url),
+            config.listener[..index]
+                .iter()
+                .all(|other| other.listen != *url),
             "there are two [[listener]] tables for {url}; merge them"
         );
-        all[number] =
-            limits(&table.applied_to(&config.quic), default_rate).with_context(context)?;
+        let quic = table.applied_to(&config.quic);
+        quic.check_ranges("quic.").with_context(context)?;
+        all[number] = limits(&quic, default_rate);
     }
     Ok(all)
 }
@@ -92,36 +92,17 @@ pub(crate) fn following_agave(config: &Config) -> Vec<usize> {
         .collect()
 }
 
-pub(crate) fn quic_time(key: &str, value: Duration) -> anyhow::Result<Duration> {
-    time_in(
-        key,
-        value,
-        Duration::from_millis(100)..=Duration::from_secs(600),
-    )
-}
-
-fn limits(quic: &Quic, default_rate: RateLimit) -> anyhow::Result<ListenerLimits> {
-    let slots = |key, value| count_in(key, value, 0..=100_000).map(|count| count as usize);
-    let some = |key, value| count_in(key, value, 1..=1_000_000).map(|count| count as usize);
-    let mut limits = ListenerLimits::default();
-    limits.unstaked_rate = quic.unstaked_rate.unwrap_or(default_rate).0;
-    limits.quic = Limits {
-        staked_connections: slots("quic.staked_connections", quic.staked_connections)?,
-        unstaked_connections: slots("quic.unstaked_connections", quic.unstaked_connections)?,
-        connections_per_staked_peer: some(
-            "quic.connections_per_staked_peer",
-            quic.connections_per_staked_peer,
-        )?,
-        connections_per_unstaked_peer: some(
-            "quic.connections_per_unstaked_peer",
-            quic.connections_per_unstaked_peer,
-        )?,
-        connections_per_minute: some("quic.connections_per_minute", quic.connections_per_minute)?
-            as u32,
-        handshakes: some("quic.handshakes", quic.handshakes)?,
-        handshake_timeout: quic_time("quic.handshake_timeout", quic.handshake_timeout)?,
-        stream_timeout: quic_time("quic.stream_timeout", quic.stream_timeout)?,
-        unfinished_streams: some("quic.unfinished_streams", quic.unfinished_streams)?,
-    };
-    Ok(limits)
+fn limits(quic: &Quic, default_rate: RateLimit) -> Limits {
+    Limits {
+        unstaked_rate: quic.unstaked_rate.unwrap_or(default_rate).0,
+        staked_connections: quic.staked_connections as usize,
+        unstaked_connections: quic.unstaked_connections as usize,
+        connections_per_staked_peer: quic.connections_per_staked_peer as usize,
+        connections_per_unstaked_peer: quic.connections_per_unstaked_peer as usize,
+        connections_per_minute: quic.connections_per_minute,
+        handshakes: quic.handshakes as usize,
+        handshake_timeout: quic.handshake_timeout,
+        stream_timeout: quic.stream_timeout,
+        unfinished_streams: quic.unfinished_streams as usize,
+    }
 }

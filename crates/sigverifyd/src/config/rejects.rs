@@ -8,7 +8,6 @@ use sigverify_pipeline::Outcome;
 use sigverify_transaction::MAX_SIZE;
 
 use super::file::Rejects;
-use super::ranges::{count_in, size_in};
 use super::sources::parse_range;
 
 /// Which rejected packets to record, and where.
@@ -25,28 +24,23 @@ impl RejectSettings {
     /// How many packets can wait to be written.
     pub(crate) const BACKLOG: usize = 1024;
 
+    pub(super) const MEMORY: usize = Self::BACKLOG * (MAX_SIZE + 64);
+
     /// `None` if there is to be no capture.
     pub(super) fn new(settings: &Rejects) -> anyhow::Result<Option<Self>> {
-        let rate = count_in("rejects.rate", settings.rate, 1..=10_000)?;
         ensure!(
             !settings.outcomes.is_empty(),
             "rejects.outcomes is empty; to record nothing, leave rejects.file out"
         );
-        let max_size = size_in("rejects.max_size", settings.max_size, 16 << 10..=1 << 40)?;
         let range =
             |text: &String| parse_range(text).with_context(|| format!("rejects.from {text:?}"));
         let from = settings.from.iter().map(range).collect::<Result<_, _>>()?;
         Ok(settings.file.clone().map(|file| Self {
             file,
-            max_size: max_size as u64,
-            rate,
+            max_size: settings.max_size.0,
+            rate: settings.rate,
             outcomes: settings.outcomes.iter().map(|&kind| kind.into()).collect(),
             from,
         }))
-    }
-
-    /// The backlog, and an address for each chunk of the intakes' pools.
-    pub(super) fn memory(pipeline: &sigverify_pipeline::Config) -> usize {
-        Self::BACKLOG * (MAX_SIZE + 64) + pipeline.intakes * pipeline.queue_memory / 8
     }
 }

@@ -1,13 +1,17 @@
 //! Fitting valid settings to this host. It binds nothing and starts nothing.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use bytesize::ByteSize;
 use sigverify_ed25519::Backend;
-use sigverify_quic::Identity;
-use sigverify_runtime::{DestinationSpec, Endpoint, Layout, Policy, Scheme, Spec};
-use sigverify_udp::Io;
+use sigverify_quic::{ClientOptions, Identity};
+use sigverify_runtime::{
+    DestinationSpec, Endpoint, Layout, ListenerSpec, Policy, Scheme, Spec, ThreadOptions,
+};
+use sigverify_udp::{Io, ListenOptions, SendOptions};
 use sigverify_xdp::Interface;
 
 use super::options::BackendChoice;
@@ -102,7 +106,9 @@ impl Settings<'_> {
             allow_remote_activity,
             following_agave,
         } = self.resolve_reloadable()?;
-        policy.check(&Vec::from_iter(listen.iter().map(|own| own.address)))?;
+        policy.check(&Vec::from_iter(
+            listen.iter().map(|listener| listener.address),
+        ))?;
         let file_warnings = overrides.iter().flat_map(|file| file.warnings.clone());
         let warnings = warnings::unlimited_senders(&listen, &policy).into_iter();
         for warning in warnings
@@ -127,29 +133,62 @@ impl Settings<'_> {
 
         let forward = Vec::from_iter(policy.destinations.iter().map(|to| to.endpoint));
         let layout = self.layout(&listen, &forward, &mut problems)?;
-        let mut spec = Spec::from_parts(&listen, policy, layout);
-        if let Some(path) = &config.identity {
-            spec.identity = identity(path, &mut problems)?;
-        }
-        spec.pipeline = self.pipeline;
-        spec.backend = backend(config.verifier.backend, &mut problems);
-        spec.rule = config.verifier.rule.into();
-        spec.hot_key_memory = self.hot_key_memory;
-        spec.signature_memory = self.signature_memory;
-        spec.io = io(config.udp.io, host, &mut problems);
-        spec.io_may_fall_back = config.udp.io == IoChoice::Auto;
-        if config.udp.io == IoChoice::Xdp {
-            spec.xdp = xdp_interfaces(&listen, &mut problems);
-            spec.xdp_reserved_queues = config.udp.xdp_reserved_queues;
-            spec.xdp_zero_copy = config.udp.xdp_zero_copy;
-        }
-        spec.chain_rules = self.chain.is_some();
-        spec.listen_options = self.listen_options;
-        spec.send_options = self.send_options;
-        spec.client_options = self.client_options;
-        spec.busy_poll = config.threads.busy_poll;
-        spec.stall_timeout = self.stall_timeout;
-
+        let (udp, bytes) = (&config.udp, |size: ByteSize| size.0 as usize);
+        let listener = |&endpoint| ListenerSpec {
+            endpoint,
+            sockets: Vec::new(),
+        };
+        let spec = Spec {
+            listeners: listen.iter().map(listener).collect(),
+            policy,
+            pipeline: layout.fit(sigverify_pipeline::Config {
+                signature_memory: bytes(config.activity.signature_memory),
+                queue_memory: bytes(config.queue.memory),
+                queue_wait: config.queue.max_wait,
+                repeat_window: config.repeats.window,
+                repeat_memory: bytes(config.repeats.memory),
+                destination_memory: bytes(config.destinations.memory),
+                destination_wait: config.destinations.max_wait,
+                ..Default::default()
+            }),
+            layout,
+            identity: match &config.identity {
+                Some(path) => identity(path, &mut problems)?,
+                None => Identity::generate(),
+            },
+            backend: backend(config.verifier.backend, &mut problems),
+            rule: config.verifier.rule.into(),
+            hot_key_memory: bytes(config.hot_keys.memory),
+            chain_rules: self.chain.is_some(),
+            io: io(udp.io, host, &mut problems),
+            io_may_fall_back: udp.io == IoChoice::Auto,
+            xdp: match udp.io {
+                IoChoice::Xdp => xdp_interfaces(&listen, &mut problems),
+                _ => Vec::new(),
+            },
+            // AF_XDP's rings take the place of a receive buffer.
+            xdp_options: sigverify_xdp::Options::new(
+                bytes(udp.receive_buffer),
+                udp.xdp_reserved_queues,
+                udp.xdp_zero_copy,
+            ),
+            listen_options: ListenOptions {
+                receive_buffer: bytes(udp.receive_buffer),
+            },
+            send_options: SendOptions {
+                gso: udp.gso,
+                send_buffer: bytes(udp.send_buffer),
+            },
+            client_options: ClientOptions {
+                connections: NonZeroU16::try_from(config.quic.forward_connections as u16)?,
+                timeout: config.quic.forward_timeout,
+                send_buffer: bytes(udp.send_buffer),
+                dial_interval: Some(ClientOptions::AGAVE_DIAL_INTERVAL),
+                ..ClientOptions::default()
+            },
+            busy_poll: config.threads.busy_poll,
+            stall_timeout: config.threads.stall_timeout,
+        };
         let mut plan = Plan {
             spec,
             stakes: self.stakes.clone(),
@@ -169,22 +208,20 @@ impl Settings<'_> {
     pub(crate) fn resolve_reloadable(&self) -> anyhow::Result<Reloadable> {
         let config = self.config;
         let forward = endpoints("forward", config.forward(), Url::destination)?;
-        let destination = |(endpoint, &listeners)| {
-            let mut destination = DestinationSpec::from(endpoint);
-            destination.listeners = listeners;
-            destination.rate = config.destinations.rate.0;
-            destination
+        let destination = |(endpoint, &listeners)| DestinationSpec {
+            endpoint,
+            listeners,
+            rate: config.destinations.rate.0,
         };
-        let mut policy = Policy::default();
-        policy.destinations = forward
-            .into_iter()
-            .zip(&self.routes)
-            .map(destination)
-            .collect();
-        policy.limits.clone_from(&self.limits);
-        policy.source_rules.clone_from(&self.source_rules);
-        policy.forward_invalid = config.observe;
-        policy.hot_keys = hot_keys::read_preload(config.hot_keys.preload.as_deref())?;
+        let policy = Policy {
+            destinations: forward
+                .into_iter()
+                .zip(&self.routes)
+                .map(destination)
+                .collect(),
+            hot_keys: hot_keys::read_preload(config.hot_keys.preload.as_deref())?,
+            packets: self.policy.clone(),
+        };
         Ok(Reloadable {
             policy,
             overrides: config
@@ -205,8 +242,15 @@ impl Settings<'_> {
         forward: &[Endpoint],
         problems: &mut Problems,
     ) -> anyhow::Result<Layout> {
-        let layout = Layout::for_this_host(&self.threads, listen, forward);
-        let mut on_any_cores = self.threads.clone();
+        let threads = &self.config.threads;
+        let options = ThreadOptions {
+            cores: threads.cores.clone().map(|cores| cores.0),
+            ingest: threads.ingest,
+            workers: threads.workers,
+            unpinned: !threads.pin,
+        };
+        let layout = Layout::for_this_host(&options, listen, forward);
+        let mut on_any_cores = options;
         if layout.is_ok()
             || on_any_cores
                 .cores
@@ -225,9 +269,7 @@ impl Settings<'_> {
 impl Plan {
     /// The most memory that the process will hold.
     pub(crate) fn max_memory(&self) -> usize {
-        let rejects =
-            (self.rejects.as_ref()).map(|_| RejectSettings::memory(&self.spec.pipeline()));
-        self.spec.max_memory() + rejects.unwrap_or(0)
+        self.spec.max_memory() + usize::from(self.rejects.is_some()) * RejectSettings::MEMORY
     }
 
     pub(crate) fn problems_with(&self, topic: Topic) -> impl Iterator<Item = &Problem> {
@@ -282,12 +324,16 @@ fn backend(choice: BackendChoice, problems: &mut Problems) -> Backend {
             "this CPU has neither AVX-512 IFMA nor AVX2, so the portable backend is used: the same verdicts, several times slower",
         );
     }
-    (problems.check(Topic::Backend, choice.resolve())).unwrap_or_else(Backend::best)
+    problems
+        .check(Topic::Backend, choice.resolve())
+        .unwrap_or_else(Backend::best)
 }
 
 fn xdp_interfaces(listen: &[Endpoint], problems: &mut Problems) -> Vec<Interface> {
-    let udp = listen.iter().filter(|own| own.scheme == Scheme::Udp);
-    let found = Interface::find(&Vec::from_iter(udp.map(|own| own.address)));
+    let udp = listen
+        .iter()
+        .filter(|listener| listener.scheme == Scheme::Udp);
+    let found = Interface::find(&Vec::from_iter(udp.map(|listener| listener.address)));
     let found = found.context("--io xdp can't work here");
     problems.check(Topic::Xdp, found).unwrap_or_default()
 }

@@ -11,7 +11,6 @@ use sigverify_stakes::{Lamports, Rpc};
 
 use super::PublicKey;
 use super::file::Stakes;
-use super::ranges::{count_in, time_in};
 
 /// The usual name of the file that `stakes.save` names.
 pub(crate) const SAVED_STAKES: &str = "stakes.yml";
@@ -46,9 +45,11 @@ pub(crate) struct StakeSettings {
 impl StakeSettings {
     /// Asks the endpoint nothing.
     pub(super) fn new(settings: &Stakes) -> anyhow::Result<Self> {
-        let range = Duration::from_millis(100)..=Duration::from_secs(86_400);
-        let timeout = time_in("stakes.timeout", settings.timeout, range.clone())?;
-        let rpc = (settings.rpc.as_ref()).map(|url| Rpc::new(url.reveal(), timeout));
+        let timeout = settings.timeout;
+        let rpc = settings
+            .rpc
+            .as_ref()
+            .map(|url| Rpc::new(url.reveal(), timeout));
         // The chain's feed may share the endpoint, and use up its rate limit again and again.
         let rpc = rpc.map(|rpc| rpc.map(|rpc| rpc.patient(timeout)));
         // systemd names the service's own folder in this variable.
@@ -59,8 +60,8 @@ impl StakeSettings {
         Ok(Self {
             save: settings.save.clone().or_else(default_file),
             rpc: rpc.transpose().context("stakes.rpc")?,
-            interval: time_in("stakes.interval", settings.interval, range)?,
-            threshold: count_in("stakes.threshold", settings.threshold, 1..=u32::MAX)?,
+            interval: settings.interval,
+            threshold: settings.threshold,
         })
     }
 }

@@ -62,7 +62,7 @@ impl FromStr for Url {
         let scheme = Scheme::ALL
             .iter()
             .copied()
-            .find(|scheme| name.eq_ignore_ascii_case(scheme.name()))
+            .find(|scheme| name.eq_ignore_ascii_case(scheme.label()))
             .ok_or_else(|| anyhow!("unknown scheme {name:?}; use udp:// or quic://"))?;
         let host_port = rest.strip_suffix('/').unwrap_or(rest).parse()?;
         Ok(Self { scheme, host_port })
@@ -71,7 +71,7 @@ impl FromStr for Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = self.scheme.name();
+        let scheme = self.scheme.label();
         match &self.host_port {
             HostPort::Address(address) => write!(f, "{scheme}://{address}"),
             HostPort::Name { host, port } => write!(f, "{scheme}://{host}:{port}"),

@@ -22,26 +22,26 @@ pub(crate) fn chain_without_rpc(config: &Config) -> Option<Warning> {
 /// A validator takes all that the daemon sends as staked, so the daemon must apply the limit
 /// that the validator would have.
 pub(crate) fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {
-    let warning = |(number, own): (usize, &Endpoint)| {
-        let limits = &policy.limits[number];
-        let fix = match own.scheme {
-            Scheme::Quic
-                if limits.unstaked_rate.is_some() || limits.quic.unstaked_connections == 0 =>
-            {
+    let warning = |(number, listener): (usize, &Endpoint)| {
+        let limits = &policy.packets.limits[number];
+        let fix = match listener.scheme {
+            Scheme::Quic if limits.unstaked_rate.is_some() || limits.unstaked_connections == 0 => {
                 return None;
             }
             Scheme::Quic => "set --stake-rpc, quic.unstaked_rate or --forward-rate",
-            _ => "set --forward-rate",
+            Scheme::Udp => "set --forward-rate",
         };
-        let is_public = !own.address.ip().to_canonical().is_loopback();
+        let is_public = !listener.address.ip().to_canonical().is_loopback();
         let to = policy.destinations.iter().find(|to| {
             is_public
                 && to.endpoint.scheme == Scheme::Quic
                 && to.rate.is_none()
-                && to.listeners.includes(number)
+                && [true, false]
+                    .iter()
+                    .any(|&is_staked| to.listeners.contains(number, is_staked))
         })?;
         Some(format!(
-            "anybody can send without limit through {own} to {}, where a validator would allow a few hundred a second; {fix}",
+            "anybody can send without limit through {listener} to {}, where a validator would allow a few hundred a second; {fix}",
             to.endpoint
         ))
     };

@@ -6,7 +6,7 @@ use std::future::pending;
 use std::path::Path;
 use std::sync::Arc;
 
-use sigverify_ed25519::HotKey;
+use sigverify_ed25519::SharedTables;
 use sigverify_files::hot_keys;
 use sigverify_runtime::Daemon;
 use tokio::task::spawn_blocking;
@@ -23,13 +23,17 @@ pub(crate) async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) 
         tokio::time::sleep(settings.save_interval).await;
         let (daemon, path) = (Arc::clone(daemon), path.clone());
         // A panic there has been logged, and the next save may fare better.
-        let _ = spawn_blocking(move || save(&path, &daemon.hot_keys())).await;
+        let _ = spawn_blocking(move || save(&path, &daemon)).await;
     }
 }
 
 /// Saves the keys of all NUMA nodes, most used first. A failure costs only a cold start.
-pub(crate) fn save(path: &Path, reports: &[HotKey]) {
-    let keys = merge(reports.iter().map(|key| (key.public_key, key.uses)));
+pub(crate) fn save(path: &Path, daemon: &Daemon) {
+    let reports = daemon
+        .monitor()
+        .hot_key_tables()
+        .flat_map(SharedTables::hot_keys);
+    let keys = merge(reports.map(|key| (key.public_key, key.uses)));
     if keys.is_empty() {
         return;
     }

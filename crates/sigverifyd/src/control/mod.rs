@@ -145,10 +145,9 @@ async fn stop(
     await_bypass(&service.status).await;
     let (service, path) = (Arc::clone(service), settings.save.clone());
     let drain = move || {
-        let hot_keys = path.map(|path| (path, service.daemon.hot_keys()));
         let result = service.stop();
-        if let Some((path, keys)) = hot_keys {
-            hot_keys::save(&path, &keys);
+        if let Some(path) = path {
+            hot_keys::save(&path, &service.daemon);
         }
         result
     };

@@ -83,7 +83,7 @@ impl ConfigSource {
         let warnings = problems.map(|problem| problem.text.clone()).collect();
 
         let config = running.reloaded(&wanted);
-        let mut pending = config.changed_keys(&wanted);
+        let mut pending = config.changed_keys(&wanted, "");
         if wanted.identity.is_some()
             && wanted.identity == running.identity
             && next_start.spec.identity.public_key() != identity

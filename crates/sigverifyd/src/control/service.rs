@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sigverify_chain_feed::Feed;
+use sigverify_pipeline::RejectObserver;
 use sigverify_runtime::{Daemon, Policy};
 use sigverify_stakes::Rpc;
 use tokio::task::spawn_blocking;
@@ -37,6 +38,7 @@ struct PolicyInputs {
     configured: Policy,
     following_agave: Vec<usize>,
     agave: AgaveVersion,
+    observer: Option<Arc<dyn RejectObserver>>,
 }
 
 impl Service {
@@ -49,18 +51,23 @@ impl Service {
         }
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let monitor = daemon.monitor();
-        let feed = (plan.chain.zip(monitor.chain().cloned()))
+        let feed = plan
+            .chain
+            .zip(monitor.chain().cloned())
             .map(|(settings, chain)| Arc::new(Feed::new(&settings, chain)));
         let daemon = Arc::new(daemon);
         let status = Arc::new(Status::new(&daemon, feed));
         chain::start(&status)?;
-        (status.allow_remote_activity).store(plan.allow_remote_activity, Relaxed);
+        status
+            .allow_remote_activity
+            .store(plan.allow_remote_activity, Relaxed);
         let service = Self {
             rpc: plan.stakes.rpc.clone(),
             inputs: Mutex::new(PolicyInputs {
                 configured: daemon.spec().policy.clone(),
                 following_agave: plan.following_agave,
                 agave: AgaveVersion::OLDEST_KNOWN,
+                observer: None,
             }),
             stakes: StakeUpdater::start(&daemon, &status, plan.stakes, plan.overrides)?,
             recorder: Mutex::new(Recorder::new(&status.monitor, Arc::clone(&status.rejects))),
@@ -78,7 +85,9 @@ impl Service {
             inputs.configured = wanted.policy;
             inputs.following_agave = wanted.following_agave;
         })?;
-        (self.status.allow_remote_activity).store(wanted.allow_remote_activity, Relaxed);
+        self.status
+            .allow_remote_activity
+            .store(wanted.allow_remote_activity, Relaxed);
         self.stakes.set_overrides(wanted.overrides);
         self.record_rejects(wanted.rejects.as_ref())
     }
@@ -102,12 +111,11 @@ impl Service {
     }
 
     fn read_version(&self, rpc: &Rpc) -> anyhow::Result<()> {
-        let known = lock(&self.inputs).clone();
-        if known.following_agave.is_empty() {
+        if lock(&self.inputs).following_agave.is_empty() {
             return Ok(());
         }
         let version = AgaveVersion::fetch(rpc)?;
-        if version.unstaked_rate() != known.agave.unstaked_rate() {
+        if version.unstaked_rate() != lock(&self.inputs).agave.unstaked_rate() {
             self.change_policy(|inputs| inputs.agave = version)?;
             info!(%version, rate = version.unstaked_rate(), "unstaked senders get Agave's rate");
         }
@@ -121,11 +129,12 @@ impl Service {
         change(&mut next);
         let mut policy = next.configured.clone();
         for &listener in &next.following_agave {
-            policy.limits[listener].unstaked_rate = Some(next.agave.unstaked_rate());
+            policy.packets.limits[listener].unstaked_rate = Some(next.agave.unstaked_rate());
         }
-        let warnings = self.daemon.update(&policy)?;
-        warnings.iter().for_each(|warning| warn!("{warning}"));
-        self.status.limits.store(Arc::new(policy.limits));
+        policy.packets.observer.clone_from(&next.observer);
+        if let Some(warning) = self.daemon.update(&policy)? {
+            warn!("{warning}");
+        }
         *inputs = next;
         Ok(())
     }
@@ -133,6 +142,7 @@ impl Service {
     /// Waits until every packet has its outcome.
     pub(crate) fn stop(&self) -> anyhow::Result<()> {
         self.daemon.stop()?;
+        lock(&self.inputs).observer = None;
         lock(&self.recorder).finish();
         Ok(())
     }
@@ -140,8 +150,8 @@ impl Service {
     fn record_rejects(&self, settings: Option<&RejectSettings>) -> anyhow::Result<()> {
         let mut recorder = lock(&self.recorder);
         if recorder.settings() != settings {
-            self.daemon
-                .set_reject_observer(recorder.restart(settings)?)?;
+            let observer = recorder.restart(settings)?;
+            self.change_policy(|inputs| inputs.observer = observer)?;
         }
         Ok(())
     }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use sigverify_chain::Reason;
 use sigverify_ed25519::SharedTables;
 use sigverify_pipeline::{
-    ChainAction, Count, Outcome, RefusalReason, SenderClass, Snapshot, Stage, WouldDrop,
+    ChainAction, Count, Gauge, Of, Outcome, RefusalReason, SenderClass, ShedReason, Snapshot, Stage,
 };
-use sigverify_quic::{Refusal, ServerStats};
-use sigverify_runtime::{Monitor, OpenDestination, OpenListener, VerifierStats};
+use sigverify_quic::{PoolStatus, Refusal, ServerCount};
+use sigverify_runtime::{Monitor, OpenDestination, OpenListener};
 use sigverify_transaction::Malformed;
 
 use super::By;
@@ -106,25 +106,32 @@ impl Figures {
         let monitor = &*status.monitor;
         let chain = |action| {
             let reasons = Reason::ALL.iter().filter(|_| status.chain.is_some());
-            reasons.map(move |&reason| (reason.label(), totals.chain(action, reason)))
+            reasons.map(move |&reason| (reason.label(), totals[Of::Chain(action, reason)]))
         };
-        let refused = RefusalReason::ALL
-            .iter()
-            .map(|&reason| (reason.label(), totals[reason]));
-        let would_drop = WouldDrop::ALL
-            .iter()
-            .map(|&reason| (reason.label(), totals[reason]));
-        let mut quic_refusals = By::new();
-        for (reason, count) in monitor
+        let refused = RefusalReason::ALL.map(|reason| (reason.label(), totals[reason]));
+        let would_drop = [Outcome::Malformed, Outcome::BadSignature]
+            .map(|outcome| (outcome.label(), totals[Of::WouldDrop(outcome)]));
+        let servers: Vec<_> = monitor
             .quic_listeners()
-            .flat_map(|(_, stats)| refusals(&stats))
-        {
-            *quic_refusals.entry(reason.into()).or_default() += count;
-        }
-        let buffers = || monitor.listeners().iter().map(Fill::of_socket_buffers);
-        let destinations = monitor.destinations();
+            .map(|(.., state)| state.stats())
+            .collect();
+        let quic_refusals = Refusal::ALL.iter().filter(|_| !servers.is_empty());
+        let quic_refusals = quic_refusals.map(|&reason| {
+            (
+                reason.label(),
+                servers.iter().map(|stats| stats[reason]).sum(),
+            )
+        });
+        let buffers: Vec<_> = monitor
+            .listeners()
+            .iter()
+            .map(Fill::of_socket_buffers)
+            .collect();
+        let in_force = monitor.in_force();
         let delivery = |to: &OpenDestination| (to.endpoint().to_string(), Delivery::new(to));
-        let (listeners, classes) = by_class(monitor);
+        let outcomes_of = |class| {
+            by(Outcome::ALL.map(|outcome| (outcome.label(), totals[Of::Class(class, outcome)])))
+        };
         Self {
             build: Build {
                 version: env!("CARGO_PKG_VERSION").into(),
@@ -133,84 +140,73 @@ impl Figures {
                 rule: status.rule.into(),
             },
             uptime: monitor.clock().elapsed(),
-            is_observing: monitor.forwards_invalid(),
+            is_observing: in_force.forwards_invalid,
             stalled_threads: monitor.stalled().len() as u64,
             gain: Gain::new(totals),
             last_leader_window: status.last_leader_window.load().as_deref().cloned(),
             received: totals[Count::Received],
-            stages: by(Stage::ALL.map(|stage| (stage.label(), totals[stage].buckets().collect()))),
+            stages: by(
+                Stage::ALL.map(|stage| (stage.label(), totals.stage(stage).buckets().collect()))
+            ),
             outcomes: by(Outcome::ALL.map(|outcome| (outcome.label(), totals[outcome]))),
             malformed: by(Malformed::ALL.map(|reason| (reason.label(), totals[reason]))),
-            shed: by([
-                ("queue_full", totals[Count::ShedFull]),
-                ("expired", totals[Count::ShedExpired]),
-            ]),
-            refused: by(refused.chain(chain(ChainAction::Refused))),
-            would_drop: by(would_drop.chain(chain(ChainAction::WouldRefuse))),
-            quic_refusals,
+            shed: by(ShedReason::ALL.map(|reason| (reason.label(), totals[reason]))),
+            refused: by(refused.into_iter().chain(chain(ChainAction::Refused))),
+            would_drop: by(would_drop
+                .into_iter()
+                .chain(chain(ChainAction::WouldRefuse))),
+            quic_refusals: by(quic_refusals),
             socket_drops: monitor.socket_drops(),
             socket_buffers: Fill {
-                used: buffers().map(|fill| fill.used).sum(),
-                size: buffers().map(|fill| fill.size).sum(),
+                used: buffers.iter().map(|fill| fill.used).sum(),
+                size: buffers.iter().map(|fill| fill.size).sum(),
             },
             pools: Fill {
-                used: totals[Count::PoolBytesUsed],
-                size: totals[Count::PoolBytes],
+                used: totals[Gauge::PoolBytesUsed],
+                size: totals[Gauge::PoolBytes],
             },
-            queued: totals[Count::Queued],
-            listeners,
-            classes,
-            destinations: destinations.iter().map(delivery).collect(),
-            workers: monitor.workers().map(|worker| worker.busy).collect(),
-            verifiers: Verifiers::new(monitor),
+            queued: totals[Gauge::Queued],
+            listeners: traffic(monitor, totals),
+            classes: by(SenderClass::ALL.map(|class| (class.label(), outcomes_of(class)))),
+            destinations: in_force.destinations.iter().map(delivery).collect(),
+            workers: monitor.workers().collect(),
+            verifiers: Verifiers {
+                hits: totals[Count::Hits],
+                misses: totals[Count::Misses],
+                lanes_used: totals[Count::LanesUsed],
+                lanes_run: totals[Count::LanesRun],
+                hot_keys: monitor
+                    .hot_key_tables()
+                    .map(SharedTables::hot_key_count)
+                    .sum(),
+            },
         }
     }
 }
 
-/// What a QUIC listener has turned away, by reason.
-pub(crate) fn refusals(stats: &ServerStats) -> Vec<(&'static str, u64)> {
-    let refusals = Refusal::ALL.map(|reason| (reason.label(), stats[reason]));
-    [&refusals[..], &[("unavailable", stats.unavailable)]].concat()
-}
-
-fn by_class(monitor: &Monitor) -> (By<By<Traffic>>, By<By<u64>>) {
-    let activity = monitor.activity();
-    // An XDP program's packets reach no intake, and no UDP sender has stake.
-    let refused_by_xdp: Vec<_> = monitor.refused_by_xdp().collect();
-    let unseen = |class, listener: Option<usize>| -> u64 {
-        let counts = refused_by_xdp.iter().filter(|(number, _)| {
-            class == SenderClass::Unstaked && listener.is_none_or(|own| own == *number)
-        });
-        counts.map(|(_, refused)| refused.packets).sum()
-    };
-    let listeners = monitor.listeners().iter().enumerate();
-    let listeners = listeners.map(|(number, listener)| {
-        let mut servers = monitor.quic_listeners();
-        let server = servers.find(|(own, _)| own.endpoint() == listener.endpoint());
-        let traffic = |&class: &SenderClass| {
-            let traffic = Traffic {
-                received: activity.received(number, class) + unseen(class, Some(number)),
-                throttled_streams: activity.throttled_streams(number, class),
-                connections: server.as_ref().map(|(_, stats)| match class {
-                    SenderClass::Unstaked => stats.unstaked_connections,
-                    _ => stats.staked_connections,
-                }),
-            };
-            (class.label(), traffic)
+fn traffic(monitor: &Monitor, totals: &Snapshot) -> By<By<Traffic>> {
+    let of_listener = |(number, listener): (usize, &OpenListener)| {
+        let server = monitor
+            .quic_listeners()
+            .find(|(other, ..)| *other == number);
+        let stats = server.map(|(.., state)| state.stats());
+        let of_class = |class: SenderClass| Traffic {
+            received: totals[Of::Listener(number, class)],
+            throttled_streams: totals[Of::Throttled(number, class)],
+            connections: stats.map(|stats| match class {
+                SenderClass::Unstaked => stats[ServerCount::UnstakedConnections],
+                SenderClass::Staked => stats[ServerCount::StakedConnections],
+            }),
         };
-        (
-            listener.endpoint().to_string(),
-            by(SenderClass::ALL.iter().map(traffic)),
-        )
-    });
-    let classes = SenderClass::ALL.iter().map(|&class| {
-        let outcomes = Outcome::ALL.map(|outcome| {
-            let unseen = unseen(class, None) * u64::from(outcome == Outcome::Refused);
-            (outcome.label(), activity.ended(class, outcome) + unseen)
-        });
-        (class.label(), by(outcomes))
-    });
-    (listeners.collect(), by(classes))
+        let classes = SenderClass::ALL.map(|class| (class.label(), of_class(class)));
+        (listener.endpoint().to_string(), by(classes))
+    };
+    monitor
+        .listeners()
+        .iter()
+        .enumerate()
+        .map(of_listener)
+        .collect()
 }
 
 impl Fill {
@@ -228,36 +224,18 @@ impl Fill {
 
 impl Delivery {
     fn new(destination: &OpenDestination) -> Self {
-        let stats = destination.stats();
-        let client = stats.quic.unwrap_or_default();
+        let (stats, quic) = (
+            destination.figures(),
+            destination.quic().map(PoolStatus::stats),
+        );
+        let client = quic.unwrap_or_default();
         Self {
             sent: stats.sent,
             lost: stats.failed + stats.overflowed + stats.expired,
-            errors: stats.udp.icmp_errors + client.failures,
+            errors: destination.udp().icmp_errors + client.failures,
             queued: stats.queued,
-            connections: stats.quic.map(|client| client.connections),
+            connections: quic.map(|client| client.connections),
             throttled: client.throttled,
-        }
-    }
-}
-
-impl Verifiers {
-    fn new(monitor: &Monitor) -> Self {
-        let sum = |figure: fn(VerifierStats) -> u64| {
-            monitor
-                .workers()
-                .map(|worker| figure(worker.verifier))
-                .sum()
-        };
-        Self {
-            hits: sum(|stats| stats.hits),
-            misses: sum(|stats| stats.misses),
-            lanes_used: sum(|stats| stats.lanes_used),
-            lanes_run: sum(|stats| stats.lanes_run),
-            hot_keys: monitor
-                .hot_key_tables()
-                .map(SharedTables::hot_key_count)
-                .sum(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use sigverify_chain::Reason;
-use sigverify_pipeline::{ChainAction, Outcome, Snapshot};
+use sigverify_pipeline::{ChainAction, Of, Outcome, Snapshot};
 use tracing::info;
 
 use super::By;
@@ -27,7 +27,7 @@ pub(crate) struct LeaderWindow {
 impl Gain {
     /// Since the daemon's start.
     pub(crate) fn new(totals: &Snapshot) -> Self {
-        let by_chain = |reason: &Reason| totals.chain(ChainAction::Refused, *reason);
+        let by_chain = |reason: &Reason| totals[Of::Chain(ChainAction::Refused, *reason)];
         let all_by_chain: u64 = Reason::ALL.iter().map(by_chain).sum();
         let dropped = || {
             let outcomes = Outcome::ALL.into_iter();
@@ -45,8 +45,10 @@ impl Gain {
         Self {
             forwarded: totals[Outcome::Forwarded],
             kept_out: causes.map(|(cause, count)| (cause.into(), count)).collect(),
-            fees_forwarded: totals.fees(Outcome::Forwarded),
-            fees_kept_out: dropped().fold(0, |sum, outcome| sum.wrapping_add(totals.fees(outcome))),
+            fees_forwarded: totals[Of::Fees(Outcome::Forwarded)],
+            fees_kept_out: dropped().fold(0, |sum, outcome| {
+                sum.wrapping_add(totals[Of::Fees(outcome)])
+            }),
         }
     }
 

@@ -100,8 +100,9 @@ impl GuardLink {
         if !report.diverted
             && let Some(staked) = report.staked_for.and_then(|time| now.checked_sub(time))
         {
-            for destination in daemon.monitor().destinations().iter() {
-                destination.redial_older_than(staked);
+            let in_force = daemon.monitor().in_force();
+            for pool in in_force.destinations.iter().filter_map(|to| to.quic()) {
+                pool.redial_older_than(staked);
             }
         }
         self.latest.store(Some((now, report).into()));

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use sigverify_base::Counter;
 use sigverify_chain_feed::Feed;
-use sigverify_runtime::{Daemon, ListenerLimits, Monitor};
+use sigverify_runtime::{Daemon, Monitor};
 
 use super::gain::LeaderWindow;
 use super::guard::GuardLink;
@@ -21,8 +21,6 @@ pub(crate) struct Status {
     pub guard: GuardLink,
     /// Set as soon as a signal asks for the stop, while senders are still served.
     pub is_stopping: AtomicBool,
-    /// Each listener's limits, as they are in force.
-    pub limits: ArcSwap<Vec<ListenerLimits>>,
     pub backend: &'static str,
     pub rule: &'static str,
     /// The public key of the daemon's QUIC identity, in base58.
@@ -44,7 +42,6 @@ impl Status {
             monitor: Arc::clone(daemon.monitor()),
             guard: GuardLink::default(),
             is_stopping: AtomicBool::new(false),
-            limits: ArcSwap::from_pointee(daemon.spec().policy.limits.clone()),
             backend: daemon.spec().backend.name(),
             rule: daemon.spec().rule.name(),
             identity: daemon.spec().identity.to_string(),
@@ -53,7 +50,7 @@ impl Status {
             stakes: StakeStatus::default(),
             chain,
             last_leader_window: ArcSwapOption::empty(),
-            records_signatures: daemon.spec().signature_memory > 0,
+            records_signatures: daemon.spec().pipeline.signature_memory > 0,
             allow_remote_activity: AtomicBool::new(false),
         }
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sigverify_pipeline::Clock;
-use sigverify_runtime::{Endpoint, ListenerLimits, OpenDestination, OpenListener, Scheme};
+use sigverify_quic::{Limits, PoolStatus};
+use sigverify_runtime::{Endpoint, OpenDestination, OpenListener, Scheme};
 
 use super::figures::Figures;
 use super::guard::GuardStatus;
@@ -78,13 +79,13 @@ pub(crate) struct StakesStatus {
 impl StatusPage {
     pub(crate) fn new(status: &Status) -> Self {
         let (monitor, stakes) = (&status.monitor, &status.stakes);
-        let listener = |(listener, limits): (&OpenListener, &ListenerLimits)| ListenerStatus {
+        let listener = |(listener, limits): (&OpenListener, &Limits)| ListenerStatus {
             address: listener.endpoint().address,
             is_quic: listener.endpoint().scheme == Scheme::Quic,
             limits: limits.into(),
         };
-        let limits = status.limits.load();
-        let listeners = monitor.listeners().iter().zip(limits.iter());
+        let in_force = monitor.in_force();
+        let listeners = monitor.listeners().iter().zip(&in_force.limits);
         let destination = |to| DestinationStatus::new(to, monitor.listeners().len());
         let now = monitor.clock().now();
         Self {
@@ -93,7 +94,7 @@ impl StatusPage {
             since_progress: Duration::from_nanos(now.saturating_sub(monitor.oldest_heartbeat())),
             figures: Figures::new(status, &monitor.totals()),
             listeners: listeners.map(listener).collect(),
-            destinations: monitor.destinations().iter().map(destination).collect(),
+            destinations: in_force.destinations.iter().map(destination).collect(),
             stakes: StakesStatus {
                 has_rpc: stakes.rpc.in_use.load(Relaxed),
                 age: stakes.rpc.age(),
@@ -116,10 +117,13 @@ impl StatusPage {
 impl DestinationStatus {
     fn new(destination: &OpenDestination, listeners: usize) -> Self {
         let from = |is_staked| {
-            let serves = |&number: &usize| destination.listeners().contains(number, is_staked);
+            let serves = |&number: &usize| destination.spec.listeners.contains(number, is_staked);
             (0..listeners).filter(serves).collect()
         };
-        let client = destination.stats().quic.unwrap_or_default();
+        let client = destination
+            .quic()
+            .map(PoolStatus::stats)
+            .unwrap_or_default();
         Self {
             address: destination.endpoint().address,
             is_quic: destination.endpoint().scheme == Scheme::Quic,
@@ -152,15 +156,15 @@ impl SenderLimits {
     }
 }
 
-impl From<&ListenerLimits> for SenderLimits {
-    fn from(limits: &ListenerLimits) -> Self {
+impl From<&Limits> for SenderLimits {
+    fn from(limits: &Limits) -> Self {
         Self {
             unstaked_rate: limits.unstaked_rate,
-            staked_connections: limits.quic.staked_connections,
-            unstaked_connections: limits.quic.unstaked_connections,
-            connections_per_staked_peer: limits.quic.connections_per_staked_peer,
-            connections_per_unstaked_peer: limits.quic.connections_per_unstaked_peer,
-            connections_per_minute: limits.quic.connections_per_minute,
+            staked_connections: limits.staked_connections,
+            unstaked_connections: limits.unstaked_connections,
+            connections_per_staked_peer: limits.connections_per_staked_peer,
+            connections_per_unstaked_peer: limits.connections_per_unstaked_peer,
+            connections_per_minute: limits.connections_per_minute,
         }
     }
 }

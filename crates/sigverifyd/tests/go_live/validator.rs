@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use serde_json::{Value, json};
-use sigverify_quic::{Driver, Identity, Limits, Peer, ServerState, Stakes};
+use sigverify_quic::{Account, Consumer, Driver, Identity, Limits, Peer, ServerState, Stakes};
 use sigverify_stakes::{Lamports, Overrides};
 use sigverify_udp::Listener;
 use tempfile::TempDir;
@@ -59,6 +59,27 @@ pub struct State {
     /// How often a guard has asked for the start time, which it does in each round.
     pub rounds: usize,
     servers: Vec<Arc<ServerState>>,
+    is_forwards_open: bool,
+}
+
+/// What serves one of the validator's ports.
+struct Port(Arc<Mutex<State>>, u16);
+
+impl Consumer for Port {
+    fn take(&mut self, peer: &Peer, _: &Account, bytes: &[u8]) {
+        let state = &mut *self.0.lock().unwrap();
+        state.received.push(Arrival {
+            signature: bs58::encode(&bytes[1..65]).into_string(),
+            slot: state.slot,
+            peer: peer.key,
+            port: self.1,
+        });
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        // A test may hold the lock while it waits for this port.
+        self.0.try_lock().ok()?.is_forwards_open.then(|| limits(10))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -138,7 +159,6 @@ pub struct Validator {
     pub quic_votes: SocketAddr,
     pub rpc: SocketAddr,
     pub ledger: TempDir,
-    forwards_server: Arc<ServerState>,
     state: Arc<Mutex<State>>,
     pub servers: Vec<Driver>,
     /// The process that stands in for its command line.
@@ -188,16 +208,7 @@ impl Validator {
         }));
 
         let serve = |(listener, server): (Listener, &Arc<ServerState>)| {
-            let (state, port) = (Arc::clone(&state), listener.local_addr().port());
-            let consumer = move |peer: &Peer, bytes: &[u8]| {
-                let state = &mut *state.lock().unwrap();
-                state.received.push(Arrival {
-                    signature: bs58::encode(&bytes[1..65]).into_string(),
-                    slot: state.slot,
-                    peer: peer.key,
-                    port,
-                });
-            };
+            let consumer = Port(Arc::clone(&state), listener.local_addr().port());
             Driver::server(listener, Arc::clone(server), consumer).unwrap()
         };
         let drivers = listeners.into_iter().zip(&servers).map(serve).collect();
@@ -223,7 +234,6 @@ impl Validator {
             quic_votes,
             rpc,
             ledger,
-            forwards_server: Arc::clone(&servers[1]),
             state,
             servers: drivers,
             process: None,
@@ -281,7 +291,7 @@ impl Validator {
 
     /// Lets the daemon in at the forwards port, as stake would.
     pub fn open_forwards(&self) {
-        self.forwards_server.set_limits(limits(10));
+        self.state.lock().unwrap().is_forwards_open = true;
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use sigverify_base::{Account, Clock, Rate, RateLimiter};
 use sigverify_quic::{
-    Client, ClientOptions, Consumer, Driver, Identity, Limits, Peer, ServerState,
+    Client, ClientOptions, Consumer, Driver, Identity, Limits, Peer, ServerCount, ServerState,
 };
 use sigverify_traffic::{Fate, Generated};
 use sigverify_udp::Listener;
@@ -127,7 +127,7 @@ impl Validator {
     }
 
     pub fn connections(&self) -> u64 {
-        self.state.stats().unstaked_connections
+        self.state.stats()[ServerCount::UnstakedConnections]
     }
 
     pub fn flag(&self) -> String {

@@ -165,7 +165,7 @@ struct Stages<V> {
     worker: Worker<Timed<V>>,
     verifying: Rc<Cell<Duration>>,
     outlet: Outlet,
-    ledger: Ledger,
+    ledger: std::sync::Arc<Ledger>,
     sender: Timed<Sender>,
     clock: Instant,
 }
@@ -242,7 +242,7 @@ fn measure(bench: &Bench, variant: &Variant, verifier: impl Verify) -> anyhow::R
         worker: Worker::new(&pipeline, 0, verifier, waker()),
         verifying,
         outlet,
-        ledger: pipeline.ledger(),
+        ledger: pipeline.owners_ledger(1, 1),
         sender: Timed {
             inner: Sender::connect(sink.address(), options)?,
             spent: Rc::default(),

@@ -4,22 +4,23 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use crossbeam_channel::TryRecvError;
 use sigverify_agave_quic::harness::{BINARY, DEADLINE, Launch};
 use sigverify_agave_quic::{QuicClient, Streamer, overrides_file};
 use sigverify_host::EventFd;
 use sigverify_quic::{ClientOptions, Driver, Identity, Peer, Pool, ServerState, Sleep};
 use sigverify_udp::Listener;
 use solana_keypair::{Keypair, Signer};
-use solana_perf::sigverify::{count_valid_packets, ed25519_verify_serial};
 use solana_streamer::nonblocking::swqos::SwQosConfig;
 use tokio::runtime::{Builder, Runtime};
 
+use super::through::verify_stage;
 use super::{Bench, cpu_micros};
 use crate::report::{Row, median};
 use crate::workload::Workload;
@@ -31,6 +32,8 @@ const SECONDS: usize = 1;
 
 /// The rarer regulars take this many transactions to become hot keys.
 const WARM_UP: usize = 20_000;
+
+const MOST_IN_FLIGHT: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -127,38 +130,38 @@ impl Crowd {
         }
     }
 
-    /// Sends `packets` at this rate, with the senders taking turns, and returns when each left.
-    /// A failure shows as a transaction that never arrives.
-    fn pace(&mut self, packets: &[Vec<u8>], per_second: usize) -> Vec<Instant> {
+    /// Sends `packets` at this rate, with the senders taking turns. Returns when each left, and
+    /// what came out. A server that falls behind slows the senders, so that its socket loses nothing.
+    fn deliver(
+        &mut self,
+        packets: &[Vec<u8>],
+        per_second: usize,
+        from: &Arrivals,
+    ) -> anyhow::Result<(Vec<Instant>, Vec<Arrival>)> {
         let (start, interval) = (Instant::now(), Duration::from_secs(1) / per_second as u32);
-        let send = |(turn, packet): (usize, &Vec<u8>)| {
-            let due = start + interval * turn as u32;
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            let time = Instant::now();
-            self.send(turn, packet);
-            time
-        };
-        packets.iter().enumerate().map(send).collect()
-    }
-
-    /// Takes `count` items, and meanwhile lets the senders repeat what was lost.
-    fn collect<T>(&mut self, from: &Receiver<T>, count: usize) -> anyhow::Result<Vec<T>> {
-        let (mut items, start) = (Vec::new(), Instant::now());
-        while items.len() < count {
-            ensure!(
-                start.elapsed() < DEADLINE / 4,
-                "a transaction never arrived"
-            );
-            if let Ok(item) = from.recv_timeout(Duration::from_millis(20)) {
-                items.push(item);
+        let (mut departures, mut arrived) = (Vec::new(), Vec::new());
+        while arrived.len() < packets.len() {
+            let turn = departures.len();
+            if turn < packets.len() && turn < arrived.len() + MOST_IN_FLIGHT {
+                let due = start + interval * turn as u32;
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                departures.push(Instant::now());
+                self.send(turn, &packets[turn]);
+                arrived.extend(from.try_iter());
+            } else if let Ok(arrival) = from.recv_timeout(Duration::from_millis(50)) {
+                arrived.push(arrival);
             } else if let Self::Ours(pools, event) = self {
                 for pool in pools {
                     drive(pool, event);
                     pool.transmit();
                 }
             }
+            ensure!(
+                start.elapsed() < DEADLINE / 4,
+                "a transaction never arrived"
+            );
         }
-        Ok(items)
+        Ok((departures, arrived))
     }
 }
 
@@ -169,7 +172,8 @@ struct Trial {
 }
 
 /// What comes out of the server or the daemon, with the time.
-type Arrivals = Receiver<(Instant, Vec<u8>)>;
+type Arrival = (Instant, Vec<u8>);
+type Arrivals = Receiver<Arrival>;
 
 fn trial(
     (load, workload): (Load, &Workload),
@@ -178,17 +182,16 @@ fn trial(
     cpu_micros: impl Fn() -> anyhow::Result<f64>,
 ) -> anyhow::Result<Trial> {
     let mut crowd = Crowd::connect(load, to)?;
-    crowd.pace(&workload.packets[..warm_up], load.per_second.max(20_000));
-    crowd.collect(arrivals, warm_up)?;
+    crowd.deliver(
+        &workload.packets[..warm_up],
+        load.per_second.max(20_000),
+        arrivals,
+    )?;
     let timed = &workload.packets[WARM_UP..][..load.per_second * SECONDS];
     let before = cpu_micros()?;
-    let mut departures: Vec<_> = crowd
-        .pace(timed, load.per_second)
-        .into_iter()
-        .map(Some)
-        .collect();
-    let seconds = departures[0].map_or(0.0, |first| first.elapsed().as_secs_f64());
-    let arrived = crowd.collect(arrivals, timed.len())?;
+    let (departures, arrived) = crowd.deliver(timed, load.per_second, arrivals)?;
+    let seconds = departures[0].elapsed().as_secs_f64();
+    let mut departures: Vec<_> = departures.into_iter().map(Some).collect();
     let cpu_micros = (cpu_micros()? - before) / timed.len() as f64;
     let wait = |(time, bytes): (Instant, Vec<u8>)| {
         let index = workload.position(&bytes)?.checked_sub(WARM_UP)?;
@@ -233,7 +236,8 @@ fn daemon(bench: &Bench, binary: &Path, work: (Load, &Workload)) -> anyhow::Resu
     Ok((trial, daemon.fact("backend") == "avx512"))
 }
 
-/// It sends nothing on, and its two threads don't wake each other.
+/// On a validator the server and the verify stage have cores of their own. So each is timed
+/// alone, and their times are added.
 fn agave(bench: &Bench, work: (Load, &Workload)) -> anyhow::Result<Trial> {
     let stakes: Vec<_> = senders(work.0).map(|key| (key.pubkey(), 1)).collect();
     let limits = SwQosConfig {
@@ -242,29 +246,28 @@ fn agave(bench: &Bench, work: (Load, &Workload)) -> anyhow::Result<Trial> {
     };
     let start = || Streamer::at((Ipv4Addr::LOCALHOST, 0).into(), &stakes, limits);
     let streamer = bench.on(bench.cpus.daemon(), start)?;
-    let (batches, (report, arrivals), running) =
-        (streamer.batches.clone(), channel(), Arc::new(()));
-    let is_running: Weak<()> = Arc::downgrade(&running);
-    let verify = move || {
-        while is_running.strong_count() > 0 {
-            for mut batch in batches.try_iter() {
-                ed25519_verify_serial(&mut batch, false, true);
-                for packet in batch.iter().take(count_valid_packets([&batch])) {
-                    _ = report.send((Instant::now(), packet.data(..).unwrap_or_default().into()));
-                }
+    let (batches, (report, arrivals)) = (streamer.batches.clone(), channel());
+    // It never waits on the channel, so the server does not pay for waking it.
+    thread::spawn(move || {
+        while let result @ (Ok(_) | Err(TryRecvError::Empty)) = batches.try_recv() {
+            let Ok(batch) = result else {
+                thread::sleep(Duration::from_millis(1));
+                continue;
+            };
+            for packet in batch.iter() {
+                _ = report.send((Instant::now(), packet.data(..).unwrap_or_default().into()));
             }
-            thread::sleep(Duration::from_millis(1));
         }
-    };
-    let thread = thread::Builder::new().name("streamer-verify".into());
-    bench.on(bench.cpus.daemon(), || thread.spawn(verify))??;
+    });
     let cpu_micros = || cpu_micros(std::process::id(), "streamer");
-    trial(
+    let mut trial = trial(
         work,
         (streamer.address, &arrivals),
         work.0.senders.into(),
         cpu_micros,
-    )
+    )?;
+    trial.cpu_micros += verify_stage(bench, &work.1.packets)?;
+    Ok(trial)
 }
 
 pub fn measure(bench: &Bench, load: Load) -> anyhow::Result<Row> {
@@ -292,16 +295,17 @@ pub fn measure(bench: &Bench, load: Load) -> anyhow::Result<Row> {
         None => Row::new(load.name, AGAVE, ratios)
             .target(if has_ifma { with_ifma } else { with_avx2 }, Some(aim)),
     };
-    let names = [
-        ["cpu_us", "per_second", "p50_us"],
-        ["baseline_cpu_us", "baseline_per_second", "baseline_p50_us"],
-    ];
-    for (side, [cpu, rate, wait]) in names.into_iter().enumerate() {
-        let trials = || rounds.iter().map(|round| &round[side]);
-        row = row
-            .figure(cpu, trials().map(|trial| trial.cpu_micros))
-            .figure(rate, trials().map(|trial| trial.per_second))
-            .figure(wait, trials().map(|trial| trial.median_micros));
+    let figure = |side: usize, figure: fn(&Trial) -> f64| {
+        rounds.iter().map(move |round| figure(&round[side]))
+    };
+    if bench.against.is_some() {
+        row = row.figure("baseline_p50_us", figure(1, |trial| trial.median_micros));
     }
+    let row = row
+        .figure("cpu_us", figure(0, |trial| trial.cpu_micros))
+        .figure("per_second", figure(0, |trial| trial.per_second))
+        .figure("p50_us", figure(0, |trial| trial.median_micros))
+        .figure("baseline_cpu_us", figure(1, |trial| trial.cpu_micros))
+        .figure("baseline_per_second", figure(1, |trial| trial.per_second));
     Ok(row)
 }

@@ -33,7 +33,7 @@ pub fn workload(count: usize) -> anyhow::Result<Workload> {
 }
 
 /// Microseconds of CPU time that Agave's verify stage takes for one of `packets`.
-fn verify_stage(bench: &Bench, packets: &[Vec<u8>]) -> anyhow::Result<f64> {
+pub fn verify_stage(bench: &Bench, packets: &[Vec<u8>]) -> anyhow::Result<f64> {
     let seconds = seconds_per_packet(bench.cpus.daemon(), packets, 1)?;
     sigverify_host::pin(bench.cpus.load())?;
     Ok(seconds * 1e6)

@@ -3,6 +3,7 @@
 
 mod chain;
 mod events;
+mod fees;
 mod manual;
 mod patched;
 mod restarts;

@@ -132,7 +132,7 @@ fn no_random_lag_stall_or_failure_costs_an_honest_sender_a_transaction() {
         node.shreds = random.choice([Shreds::Current, Shreds::NotServed]).unwrap();
         node.slot_time = random.choice([200, 400]).unwrap() * MILLISECOND;
         let (is_steady, seconds) = (random.bool(), (220 * node.slot_time / SECOND) as u32);
-        let mut own = ChainRig::new(doubtful_rate(RATE), node);
+        let mut own = ChainRig::new(RATE, node);
         own.rig.peer.borrow_mut().records = false;
         let established = own.transfer(PAYER, own.node.blockhash(150, 0));
         (0..20).for_each(|lamports| {
@@ -167,7 +167,7 @@ fn a_node_that_is_behind_while_it_seems_current_is_found_out() {
         for from in [STAKED, 2] {
             let mut node = Node::healthy();
             (node.lag, node.shreds) = (lag, Shreds::Late);
-            let mut own = ChainRig::new(doubtful_rate(RATE), node);
+            let mut own = ChainRig::new(RATE, node);
             let mut sender = Sender {
                 from,
                 habit: Habit::OnePayer,
@@ -227,8 +227,8 @@ fn an_unstaked_sender_keeps_ten_times_its_rate_for_all_that_may_pay() {
         ),
     ];
     for (name, change, expected) in cases {
-        let rules = doubtful_rate(RATE).with_unstaked_rate(0, NonZeroU32::new(200));
-        let mut own = ChainRig::new(rules, Node::healthy());
+        let mut own = ChainRig::new(RATE, Node::healthy());
+        own.rig.set_unstaked_rate(200);
         let (mut sent, account) = (0, Account::default());
         own.run(8, |own, tick| {
             for _ in 0..own.rig.credit(0, &connection(host(1), &account), 0, 100) {

@@ -27,13 +27,13 @@ struct Market {
 
 impl Market {
     fn new(has_chain_rules: bool, is_quic: bool) -> Self {
-        let mut own = ChainRig::new(doubtful_rate(2000), Node::healthy());
+        let mut own = ChainRig::new(2000, Node::healthy());
         let config = Config {
             stream_intakes: is_quic.into(),
             ..Config::default()
         };
         own.rig = Rig::with_chain(config, has_chain_rules.then(|| Arc::clone(&own.chain)));
-        own.rig.set_rules(doubtful_rate(2000));
+        own.rig.set_doubtful_rate(2000);
         let peer = own.rig.peer.clone();
         peer.borrow_mut().rate = NonZeroU32::new(CAPACITY);
         own.rig.route(&[(&peer, Listeners::ALL)]);
@@ -101,7 +101,7 @@ fn a_destination_that_takes_a_tenth_gets_nine_tenths_of_the_best_fees() {
             };
             (0..10 * CAPACITY / TICKS_PER_SECOND).map(offer).collect()
         });
-        let arrived = market.own.rig.totals().fees(Outcome::Forwarded);
+        let arrived = market.own.rig.totals()[Of::Fees(Outcome::Forwarded)];
         offered.sort_unstable();
         let best = offered.iter().rev().take((CAPACITY * SECONDS) as usize);
         let best: u64 = best.sum();
@@ -109,7 +109,7 @@ fn a_destination_that_takes_a_tenth_gets_nine_tenths_of_the_best_fees() {
         assert!(arrived >= best / 10 * 9, "{case:?}: {arrived} of {best}");
 
         let totals = market.own.rig.drain();
-        let counted = Outcome::ALL.map(|outcome| totals.fees(outcome));
+        let counted = Outcome::ALL.map(|outcome| totals[Of::Fees(outcome)]);
         assert_eq!(counted.iter().sum::<u64>(), offered.iter().sum::<u64>());
     }
 }

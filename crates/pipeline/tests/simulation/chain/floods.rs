@@ -51,7 +51,7 @@ impl ChainRig {
                 intakes,
                 ..config()
             },
-            doubtful_rate(RATE),
+            RATE,
             node,
         );
         // An ordinary day comes first, so that no record starts empty.
@@ -262,7 +262,7 @@ fn a_sender_with_a_record_of_its_own_is_held_by_it() {
 fn a_light_stranger_gets_through_a_flood_from_500_addresses_and_all_do_when_it_ends() {
     for (addresses, rate) in [(1, RATE), (500, RATE), (500, 200)] {
         let (mut own, mut random) = (ChainRig::for_floods(2, Shreds::Current), Rng::with_seed(0));
-        own.rig.set_rules(doubtful_rate(rate));
+        own.rig.set_doubtful_rate(rate);
         own.run(6, |own, tick| {
             own.flood(Spam::NewPayers, addresses, false, &mut random);
             // Each address of the flood is light too, until it has used up its burst.
@@ -299,7 +299,7 @@ fn a_stranger_s_known_payer_and_newest_hash_outrank_a_flood_from_any_number_of_a
 #[test]
 fn a_stranger_who_has_asked_for_less_outranks_a_flood_that_is_still_light() {
     let mut own = ChainRig::for_floods(1, Shreds::Current);
-    own.rig.set_rules(doubtful_rate(200));
+    own.rig.set_doubtful_rate(200);
     // Each of 500 addresses sends four a second.
     own.run(5, |own, tick| {
         for number in 10 * tick..10 * (tick + 1) {
@@ -316,13 +316,8 @@ fn a_stranger_who_has_asked_for_less_outranks_a_flood_that_is_still_light() {
 
 #[test]
 fn a_flood_of_keys_and_hashes_allocates_nothing_and_stays_within_the_bound() {
-    let all = allocation_counter::measure(|| {
-        drop(ChainRig::with_config(
-            config(),
-            doubtful_rate(300),
-            Node::healthy(),
-        ))
-    });
+    let all =
+        allocation_counter::measure(|| drop(ChainRig::with_config(config(), 300, Node::healthy())));
     let mut own = ChainRig::for_floods(1, Shreds::Current);
     own.rig.peer.borrow_mut().records = false;
     // More senders have records of their own than there is room for.
@@ -330,7 +325,7 @@ fn a_flood_of_keys_and_hashes_allocates_nothing_and_stays_within_the_bound() {
         own.send_good(FIRST_SPAMMER + number / 16);
         own.rig.turn();
     });
-    own.rig.set_rules(doubtful_rate(300));
+    own.rig.set_doubtful_rate(300);
     own.rig.turn();
     // Strangers go on while those records are forgotten.
     own.run(36, |own, tick| {

@@ -29,10 +29,6 @@ fn signed(transfer: &Transfer) -> Vec<u8> {
     transfer.encode(|_| [GOOD; 64])
 }
 
-fn doubtful_rate(per_second: u32) -> SourceRules {
-    SourceRules::default().with_doubtful_rate(NonZeroU32::new(per_second))
-}
-
 struct ChainRig {
     rig: Rig,
     chain: Arc<Chain>,
@@ -41,11 +37,11 @@ struct ChainRig {
 }
 
 impl ChainRig {
-    fn new(rules: SourceRules, node: Node) -> Self {
-        Self::with_config(config(), rules, node)
+    fn new(doubtful_rate: u32, node: Node) -> Self {
+        Self::with_config(config(), doubtful_rate, node)
     }
 
-    fn with_config(config: Config, rules: SourceRules, mut node: Node) -> Self {
+    fn with_config(config: Config, doubtful_rate: u32, mut node: Node) -> Self {
         let chain = Arc::new(Chain::new(1));
         node.feed(&chain, 0);
         chain.set_account(&PAYER, &balance(RICH), 0);
@@ -55,7 +51,7 @@ impl ChainRig {
             ..config
         };
         let mut rig = Rig::with_chain(config, Some(Arc::clone(&chain)));
-        rig.set_rules(rules);
+        rig.set_doubtful_rate(doubtful_rate);
         Self {
             rig,
             chain,

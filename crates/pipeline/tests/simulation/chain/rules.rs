@@ -8,7 +8,7 @@ use super::*;
 const RATE: u32 = 300;
 
 fn start() -> ChainRig {
-    ChainRig::new(doubtful_rate(RATE), Node::healthy())
+    ChainRig::new(RATE, Node::healthy())
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn what_can_never_land_is_refused_unverified_and_only_counted_under_observe() {
             (ChainAction::Refused, 0)
         };
         for reason in Reason::ALL.iter().filter(|reason| reason.is_certain()) {
-            assert_eq!(totals.chain(action, *reason), 1, "{reason:?}");
+            assert_eq!(totals[Of::Chain(action, *reason)], 1, "{reason:?}");
         }
         assert_eq!(
             [totals[Outcome::Forwarded], totals[Count::Signatures]],
@@ -59,7 +59,7 @@ fn a_payer_that_is_known_to_lack_the_fee_shares_the_rate_until_it_is_funded() {
         assert!((1450..1550).contains(&passed_in(&mut own, 5)), "{reason:?}");
         let totals = own.rig.totals();
         assert_eq!(
-            totals.chain(ChainAction::Refused, reason),
+            totals[Of::Chain(ChainAction::Refused, reason)],
             totals[Outcome::Refused]
         );
         own.node.set(payer, own.node.tip(own.now()), balance(RICH));
@@ -86,7 +86,7 @@ fn variants_of_a_nonce_are_ranked_by_priority_even_within_one_burst() {
     own.send(&better, 1);
     let totals = own.rig.drain();
     assert_eq!(own.forwarded(0x51).len(), 1);
-    assert!(totals.chain(ChainAction::Refused, Reason::NonceVariant) > 900);
+    assert!(totals[Of::Chain(ChainAction::Refused, Reason::NonceVariant)] > 900);
 }
 
 #[test]
@@ -141,10 +141,10 @@ fn a_forger_can_use_up_no_balance_nonce_or_lookup() {
         assert_eq!(totals[Outcome::BadSignature], 600);
         let held = Reason::ALL
             .iter()
-            .map(|&reason| totals.chain(ChainAction::Passed, reason));
+            .map(|&reason| totals[Of::Chain(ChainAction::Passed, reason)]);
         (
             held.sum::<u64>(),
-            totals.chain(ChainAction::Passed, Reason::NonceVariant),
+            totals[Of::Chain(ChainAction::Passed, Reason::NonceVariant)],
         )
     };
     assert_eq!(held_after_a_real_pair(), (0, 0));
@@ -176,10 +176,9 @@ fn an_account_of_the_wrong_kind_is_not_asked_for_again() {
 #[test]
 fn an_operators_rate_has_the_same_burst_with_the_chain_rules() {
     let range = ("10.0.0.0/24".parse().unwrap(), NonZeroU32::new(60));
-    let own = ChainRig::new(
-        doubtful_rate(RATE).with_range_rates([range]),
-        Node::healthy(),
-    );
+    let mut own = ChainRig::new(RATE, Node::healthy());
+    own.rig
+        .set_rules(SourceRules::default().with_range_rates([range]));
     let (account, mut unused) = (Account::default(), 0);
     // An idle connection saves up all that it may.
     for _ in 0..1000 {

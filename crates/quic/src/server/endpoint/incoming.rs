@@ -1,16 +1,16 @@
 //! Routing a datagram: to its connection, to a new one, or to a counter.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use quinn_proto::{ConnectionEvent, ConnectionHandle, DatagramEvent, Incoming, Transmit};
 
 use super::ServerEndpoint;
+use crate::server::admission::{Answer, Permit};
 use crate::server::connection::ServerConnection;
+use crate::server::connection_ids::ConnectionIds;
 use crate::server::diagnosis::long_header_version;
-use crate::server::handshakes::{Admission, Permit};
-use crate::server::{BadDatagram, Consumer, HandshakeFailure, Refusal};
+use crate::server::{BadDatagram, Consumer, HandshakeFailure, Refusal, ServerCount};
 use crate::{Datagram, MAX_STREAM_BYTES, ping};
 
 /// A sender that loses no packets has at most two streams unfinished.
@@ -96,28 +96,29 @@ impl ServerEndpoint {
         consumer: &impl Consumer,
         now: Instant,
     ) -> Option<Transmit> {
-        let counters = &self.state.counters;
-        if self.is_shut(now) {
-            counters.unavailable.fetch_add(1, Relaxed);
-            return Some(self.endpoint.refuse(incoming, &mut self.buffer));
-        }
-        self.ids.issue_to(incoming.remote_address());
-        let address = incoming.remote_address().ip().to_canonical();
-        let admission = match consumer.refuses(address) {
-            true => Admission::Refuse(Refusal::SourceRule),
-            false => {
-                (self.state).begin_handshake(address, incoming.remote_address_validated(), now)
-            }
+        let (state, address) = (&self.state, incoming.remote_address().ip().to_canonical());
+        ConnectionIds::issue_to(incoming.remote_address());
+        let answer = if self.is_shut(now) {
+            Answer::Refuse(Refusal::Unavailable)
+        } else if consumer.refuses(address) {
+            Answer::Refuse(Refusal::SourceRule)
+        } else {
+            let from = (address, incoming.remote_address_validated());
+            state
+                .admission
+                .begin_handshake(from, &self.limits, &state.counters, state.clock(now))
         };
-        match admission {
-            Admission::Accept(permit) => self.accept(incoming, permit, now),
-            Admission::Retry => {
-                counters.retries.fetch_add(1, Relaxed);
+        match answer {
+            Answer::Accept(permit) => self.accept(incoming, permit, now),
+            Answer::Retry => {
+                state.counters.raise(ServerCount::Retries);
                 let retry = self.endpoint.retry(incoming, &mut self.buffer);
-                (retry.map_err(|error| self.endpoint.ignore(error.into_incoming()))).ok()
+                retry
+                    .map_err(|error| self.endpoint.ignore(error.into_incoming()))
+                    .ok()
             }
-            Admission::Refuse(refusal) => {
-                counters.refusal(refusal);
+            Answer::Refuse(refusal) => {
+                state.counters.raise(refusal);
                 Some(self.endpoint.refuse(incoming, &mut self.buffer))
             }
         }
@@ -127,15 +128,22 @@ impl ServerEndpoint {
         let from = incoming.remote_address();
         match self.endpoint.accept(incoming, now, &mut self.buffer, None) {
             Ok((ConnectionHandle(id), quic)) => {
-                let connection = ServerConnection::new(Arc::clone(&self.state), quic, permit, now);
-                (self.connections).resize_with(self.connections.len().max(id + 1), || None);
+                let connection = ServerConnection::new(
+                    (Arc::clone(&self.state), self.limits),
+                    quic,
+                    permit,
+                    now,
+                );
+                self.connections
+                    .resize_with(self.connections.len().max(id + 1), || None);
                 self.connections[id] = Some(Box::new(connection));
                 self.touch(id);
                 None
             }
             Err(error) => {
-                self.state.end_handshake(permit);
-                (self.state.counters).handshake_failure(HandshakeFailure::of(&error.cause), from);
+                let counters = &self.state.counters;
+                self.state.admission.end_handshake(permit, counters);
+                counters.handshake_failure(HandshakeFailure::of(&error.cause), from);
                 error.response
             }
         }

@@ -10,12 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use quinn_proto::{ConnectionHandle, Endpoint, Transmit};
+use sigverify_base::Limits;
 
 use super::connection::{ServerConnection, Usage};
 use super::connection_ids::ConnectionIds;
 use super::grant_queue::GrantQueue;
 use super::refusal::CloseReason;
-use super::{Consumer, Limits, ServerState};
+use super::{Consumer, ServerCount, ServerState};
 use crate::{Datagram, Stakes};
 
 /// The streams that one step grants. A grant cannot be reordered or taken
@@ -39,8 +40,8 @@ pub struct ServerEndpoint {
     endpoint: Endpoint,
     ids: Arc<ConnectionIds>,
     state: Arc<ServerState>,
-    /// The state's limits, stakes and requests to close, as of the latest review.
-    limits: Arc<Limits>,
+    /// The limits, the stakes and the requests to close, as of the latest review.
+    limits: Limits,
     stakes: Arc<Stakes>,
     close_requests: u64,
     /// Indexed by quinn's handles, which it reuses. So the lists below may name a
@@ -68,8 +69,8 @@ impl ServerEndpoint {
         Self {
             endpoint: Endpoint::new(config.into(), server_config, false, Some(seed)),
             ids,
-            limits: state.limits.load_full(),
-            stakes: state.stakes(),
+            limits: state.limits,
+            stakes: state.stakes.load_full(),
             close_requests: state.close_requests.load(Relaxed),
             state,
             connections: Vec::new(),
@@ -156,21 +157,34 @@ impl ServerEndpoint {
     }
 
     fn process_events(&mut self, consumer: &mut impl Consumer, now: Instant) {
+        let mut newcomers = Vec::new();
         for index in 0..self.with_events.len() {
             let id = self.with_events[index];
             let Some(connection) = &mut self.connections[id] else {
                 continue;
             };
             connection.has_events = false;
+            let was_admitted = connection.peer().is_some();
             if let Err(reason) = connection.process_events(consumer, &mut self.buffer, now) {
                 self.close(id, reason, now);
                 continue;
             }
+            newcomers.extend(connection.peer().filter(|_| !was_admitted).map(|_| id));
             self.grants.offer(id, connection, consumer, now);
             self.schedule_transmit(id);
             self.enforce_budgets(id, now);
         }
         self.with_events.clear();
+        if !newcomers.is_empty() {
+            // Every stream has been read by now, so an eviction loses none.
+            self.evict_excess(&newcomers, now);
+            for _ in newcomers
+                .iter()
+                .filter_map(|&id| self.connections[id].as_ref())
+            {
+                self.state.counters.raise(ServerCount::Admitted);
+            }
+        }
     }
 
     /// Raises MAX_STREAMS for the connections whose turn it is, as far as `consumer`
@@ -183,9 +197,10 @@ impl ServerEndpoint {
                 self.grants.offer(id, connection, consumer, now);
             }
         }
-        let mut budget = match backlogged {
-            true => BACKLOGGED_GRANT_BUDGET,
-            false => GRANT_BUDGET,
+        let mut budget = if backlogged {
+            BACKLOGGED_GRANT_BUDGET
+        } else {
+            GRANT_BUDGET
         };
         while budget > 0
             && let Some(id) = self.grants.ready.pop()
@@ -236,7 +251,7 @@ impl ServerEndpoint {
         let mut drained = false;
         while !drained && let Some(event) = connection.quic.poll_endpoint_events() {
             drained = event.is_drained();
-            self.ids.issue_to(connection.quic.remote_address());
+            ConnectionIds::issue_to(connection.quic.remote_address());
             if let Some(reply) = self.endpoint.handle_event(ConnectionHandle(id), event) {
                 connection.quic.handle_event(reply);
             }

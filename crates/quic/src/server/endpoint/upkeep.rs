@@ -1,4 +1,4 @@
-//! Closing connections: for their memory, for their time limits, or in an outage.
+//! Closing connections: for their slots, their memory or their time limits, or in an outage.
 
 use std::mem;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use bytes::Bytes;
 use quinn_proto::{ConnectionHandle, EndpointEvent};
 
 use super::ServerEndpoint;
-use crate::server::connection::Usage;
+use crate::server::connection::{Tenancy, Usage};
 use crate::server::memory::BUFFER_BUDGET;
 use crate::server::refusal::CloseReason;
-use crate::server::{Consumer, Refusal};
+use crate::server::{Consumer, Refusal, ServerCount};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -29,7 +29,8 @@ const UNSTAKED_PENALTY: usize = 16;
 impl ServerEndpoint {
     /// Whether the consumer has been unavailable for so long that peers should go elsewhere.
     pub(super) fn is_shut(&self, now: Instant) -> bool {
-        (self.unavailable_since).is_some_and(|since| now - since >= OUTAGE_GRACE)
+        self.unavailable_since
+            .is_some_and(|since| now - since >= OUTAGE_GRACE)
     }
 
     /// Measures one connection again, and closes the largest users of any budget that is exceeded.
@@ -75,18 +76,16 @@ impl ServerEndpoint {
             && now - time > DRAINING_PERIOD
         {
             self.draining.pop_front();
-            (self.endpoint).handle_event(ConnectionHandle(id), EndpointEvent::drained());
+            self.endpoint
+                .handle_event(ConnectionHandle(id), EndpointEvent::drained());
         }
         let close_requests = self.state.close_requests.load(Relaxed);
         if mem::replace(&mut self.close_requests, close_requests) != close_requests {
             self.close_all(now);
         }
-        let old_limits = mem::replace(&mut self.limits, self.state.limits.load_full());
-        let old_stakes = mem::replace(&mut self.stakes, self.state.stakes());
+        self.limits = consumer.limits().unwrap_or(self.limits);
+        let old_stakes = mem::replace(&mut self.stakes, self.state.stakes.load_full());
         let stakes_changed = !Arc::ptr_eq(&old_stakes, &self.stakes);
-        if stakes_changed || !Arc::ptr_eq(&old_limits, &self.limits) {
-            self.state.apply_changes();
-        }
         let is_shut = self.is_shut(now);
         for id in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[id] else {
@@ -95,9 +94,70 @@ impl ServerEndpoint {
             let new_stakes = stakes_changed.then_some(&*self.stakes);
             match connection.review(&self.limits, new_stakes, consumer, now) {
                 Err(refusal) => self.close(id, refusal.into(), now),
-                Ok(_) if is_shut => self.close(id, CloseReason::Unavailable, now),
+                Ok(_) if is_shut => self.close(id, Refusal::Unavailable.into(), now),
                 Ok(true) => drop(self.touch(id)),
                 Ok(false) => {}
+            }
+        }
+        self.evict_excess(&[], now);
+    }
+
+    /// Brings the listener back within its slots, at the cost of this server's lowest ranked
+    /// connections. The kernel spreads connections at random, so all servers have much the same
+    /// ranks, and each gives up its own part. Among the staked, the lowest has the least stake for
+    /// each connection of its peer. Among the others, it is the idlest of the peer that has most.
+    pub(super) fn evict_excess(&mut self, newcomers: &[usize], now: Instant) {
+        for (slots, limit) in [
+            (
+                ServerCount::StakedConnections,
+                self.limits.staked_connections,
+            ),
+            (
+                ServerCount::UnstakedConnections,
+                self.limits.unstaked_connections,
+            ),
+        ] {
+            let (in_use, is_staked) = (
+                self.state.counters.get(slots),
+                slots == ServerCount::StakedConnections,
+            );
+            if in_use <= limit {
+                continue;
+            }
+            let rank = |id: usize| {
+                let &Tenancy {
+                    peer,
+                    key,
+                    last_used,
+                    ..
+                } = self.connections[id]
+                    .as_ref()?
+                    .tenancy()
+                    .filter(|tenancy| tenancy.slots == slots)?;
+                let connections = self.state.admission.count(key).max(1);
+                let stake = u64::from(peer.weight.unwrap_or(0)) / connections;
+                // A newcomer needs more stake than an incumbent to take its slot.
+                let worth = if is_staked {
+                    2 * stake + u64::from(!newcomers.contains(&id))
+                } else {
+                    !connections
+                };
+                Some((worth, last_used, id))
+            };
+            let mut ranked: Vec<_> = (0..self.connections.len()).filter_map(rank).collect();
+            let (excess, own) = (in_use - limit, ranked.len());
+            let part = (excess * own)
+                .div_ceil(in_use)
+                .max(excess.min(newcomers.len()));
+            if part < own {
+                ranked.select_nth_unstable(part);
+            }
+            for (.., id) in ranked.into_iter().take(part) {
+                match &mut self.connections[id] {
+                    Some(connection) if is_staked && newcomers.contains(&id) => connection.demote(),
+                    _ if limit == 0 && !is_staked => self.close(id, Refusal::NoSlot.into(), now),
+                    _ => self.close(id, Refusal::Evicted.into(), now),
+                }
             }
         }
     }
@@ -109,7 +169,9 @@ impl ServerEndpoint {
             return;
         };
         let (code, text) = reason.code_and_text();
-        (connection.quic).close(now, code.into(), Bytes::from_static(text.as_bytes()));
+        connection
+            .quic
+            .close(now, code.into(), Bytes::from_static(text.as_bytes()));
         let remote = connection.quic.remote_address();
         self.usage.replace(connection.usage, Usage::default());
         if let Some(timer) = connection.timer {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use sigverify_pipeline::{Arrival, Clock, Intake, Nanos};
+use sigverify_quic::Sleep;
 use sigverify_xdp::Queue;
 
 use crate::transport::Ingress;
@@ -76,7 +77,7 @@ impl XdpIngress {
             let plain = SocketAddr::new(address.ip().to_canonical(), address.port());
             (plain, number)
         };
-        let ring = spec.xdp_options().ring_frames() as u32;
+        let ring = spec.xdp_options.ring_frames() as u32;
         Self {
             queues,
             listeners: spec.listeners_of(Scheme::Udp).map(listener).collect(),
@@ -95,7 +96,8 @@ impl XdpIngress {
             let count = queue.receive(BURST, |datagram| {
                 let mut listeners = self.listeners.iter();
                 // The program takes no datagram for another address.
-                if let Some(&(_, listener)) = listeners.find(|own| own.0 == datagram.destination) {
+                if let Some(&(_, listener)) = listeners.find(|(at, _)| *at == datagram.destination)
+                {
                     let arrival = Arrival {
                         bytes: datagram.bytes,
                         oversized: false,
@@ -114,7 +116,7 @@ impl XdpIngress {
 
     /// Sleeps on the eventfd, the sockets and the rings. Says whether a socket is readable.
     fn poll(&self, timeout: Duration) -> io::Result<bool> {
-        let (event, sockets) = (self.sockets.event(), self.sockets.sockets());
+        let (event, sockets) = (&self.sockets.event, &self.sockets.sockets);
         let all = (sockets.iter().map(AsFd::as_fd)).chain(self.queues.iter().map(AsFd::as_fd));
         let all = [event.as_fd()].into_iter().chain(all);
         let mut watched = Vec::from_iter(all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
@@ -142,7 +144,7 @@ impl Ingress for XdpIngress {
 
     fn receive(&mut self, intake: &mut Intake, clock: Instant) -> io::Result<usize> {
         let (mut total, mut now) = (0, 0);
-        for _ in 0..self.sockets.bursts() {
+        for _ in 0..self.sockets.bursts {
             now = clock.now();
             let (count, largest) = self.receive_bursts(intake, now);
             total += count;
@@ -160,9 +162,9 @@ impl Ingress for XdpIngress {
         Ok(total + count)
     }
 
-    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+    fn wait(&mut self, timeout: Duration, _: &mut dyn FnMut(&mut Sleep)) -> io::Result<()> {
         if self.rate.is_high || self.is_closed {
-            self.sockets.event().wait(timeout.min(self.coalesce_time));
+            self.sockets.event.wait(timeout.min(self.coalesce_time));
         } else if self.poll(timeout)? {
             self.sockets_due = 0;
         }

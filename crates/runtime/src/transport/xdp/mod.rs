@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Mutex;
 
 use anyhow::Context;
-use sigverify_pipeline::SourceRules;
+use sigverify_pipeline::{Outcome, Policy};
 use sigverify_xdp::{Attachment, Queue, Refusals, Refused};
 
 use crate::{OpenListener, Scheme, Spec, Warning, lock};
@@ -19,14 +19,8 @@ pub(crate) struct Xdp {
     listeners: Vec<usize>,
     /// Each ingest thread's queues, until it takes them.
     queues: Mutex<Vec<Vec<Queue>>>,
-    filter: Mutex<Filter>,
-}
-
-struct Filter {
-    refusals: Refusals,
-    rules: SourceRules,
-    /// Whether an observer wants refused packets, which must then get as far as an intake.
-    is_observed: bool,
+    /// No packet thread takes this lock.
+    refusals: Mutex<Refusals>,
 }
 
 impl Xdp {
@@ -43,11 +37,11 @@ impl Xdp {
 
         let (mut attachments, mut all) = (Vec::new(), Vec::new());
         for interface in &spec.xdp {
-            let opened = Attachment::open(interface, &addresses, &refusals, spec.xdp_options());
+            let opened = Attachment::open(interface, &addresses, &refusals, spec.xdp_options);
             let (attachment, queues) =
                 opened.with_context(|| format!("cannot use XDP on {}", interface.name()))?;
             warnings.extend(attachment.mode_warning());
-            warnings.extend(spec.xdp_options().queue_warning(interface));
+            warnings.extend(spec.xdp_options.queue_warning(interface));
             attachments.push(attachment);
             all.extend(queues);
         }
@@ -59,11 +53,7 @@ impl Xdp {
             attachments,
             listeners: numbers,
             queues: Mutex::new(queues),
-            filter: Mutex::new(Filter {
-                refusals,
-                rules: SourceRules::default(),
-                is_observed: false,
-            }),
+            refusals: Mutex::new(refusals),
         })
     }
 
@@ -71,29 +61,23 @@ impl Xdp {
         mem::take(&mut lock(&self.queues)[thread])
     }
 
-    /// Has the programs drop what `rules` refuse.
-    pub(crate) fn set_rules(&self, rules: &SourceRules) -> anyhow::Result<()> {
-        self.change_filter(|filter| filter.rules.clone_from(rules))
-    }
-
-    pub(crate) fn set_refusals_observed(&self, is_observed: bool) -> anyhow::Result<()> {
-        self.change_filter(|filter| filter.is_observed = is_observed)
-    }
-
-    fn change_filter(&self, change: impl FnOnce(&mut Filter)) -> anyhow::Result<()> {
-        let mut filter = lock(&self.filter);
-        change(&mut filter);
-        let ranges = match filter.is_observed {
-            true => Vec::new(),
-            false => filter.rules.refused_ranges(),
+    /// Has the programs drop what the policy refuses, unless its observer wants to see that.
+    pub(crate) fn follow(&self, policy: &Policy) -> anyhow::Result<()> {
+        let ranges = match &policy.observer {
+            Some(observer) if observer.wants(Outcome::Refused) => Vec::new(),
+            _ => policy.rules.refused_ranges(),
         };
-        (filter.refusals.set(&ranges)).context("cannot change the XDP program's refused ranges")
+        let changed = lock(&self.refusals).set(&ranges);
+        changed.context("cannot change the XDP program's refused ranges")
     }
 
     /// What each program has dropped for each listener, with the listener's number.
     pub(crate) fn refused(&self) -> impl Iterator<Item = (usize, Refused)> {
-        (self.attachments.iter())
-            .flat_map(|own| self.listeners.iter().copied().zip(own.stats().refused))
+        let refused = self
+            .attachments
+            .iter()
+            .map(|attachment| attachment.stats().refused);
+        refused.flat_map(|counts| self.listeners.iter().copied().zip(counts))
     }
 
     /// The datagrams that were dropped for what would make a socket drop them.

@@ -12,14 +12,14 @@ pub(crate) fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
     }
     let listeners = spec.listeners_of(Scheme::Udp);
     let listeners = Vec::from_iter(listeners.map(|n| spec.listeners[n].endpoint.address));
-    let probe = match sigverify_xdp::probe(&spec.xdp, &listeners, spec.xdp_options()) {
+    let probe = match sigverify_xdp::probe(&spec.xdp, &listeners, spec.xdp_options) {
         Ok(()) => Finding::ok("the program loads; its datagrams bypass this host's firewall"),
         Err(error) => Finding::failure(format!("{error:#}")).fix(
             "if privileges are lacking, run this check with sudo, and give the service the drop-in \
              /usr/share/sigverifyd/xdp.conf",
         ),
     };
-    let options = spec.xdp_options();
+    let options = spec.xdp_options;
     let unread = spec.xdp.iter().flat_map(|own| options.queue_warning(own));
     let findings = spec.xdp.iter().map(interface).chain([probe]);
     findings.chain(unread.map(Finding::warning)).collect()

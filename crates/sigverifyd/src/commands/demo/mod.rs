@@ -152,7 +152,7 @@ fn spec(mut config: Config) -> anyhow::Result<Spec> {
     const MOST_WORKERS: NonZeroU16 = NonZeroU16::new(4).unwrap();
     let host = Host::default();
     let mut plan = config.validate()?.resolve(&host)?;
-    if plan.spec.layout.workers() > MOST_WORKERS.get().into() {
+    if plan.spec.pipeline.workers > MOST_WORKERS.get().into() {
         config.threads.workers.get_or_insert(MOST_WORKERS);
         plan = config.validate()?.resolve(&host)?;
     }

@@ -52,7 +52,7 @@ pub(crate) fn report(
         "stage", "packets", "TPS", "p50 ≤", "p99 ≤"
     )?;
     for stage in Stage::ALL {
-        let latencies = &totals[stage];
+        let latencies = totals.stage(stage);
         let tps = number((latencies.count() as f64 / elapsed.as_secs_f64()) as u64);
         let [p50, p99] = [0.5, 0.99].map(|share| match latencies.quantile(share) {
             Some(bound) => format!("{} µs", number(bound.as_micros() as u64)),

@@ -50,9 +50,9 @@ pub(crate) async fn losses(monitor: &Monitor) {
                 "overloaded, so shedding from the heaviest sources; more workers would verify more"
             );
         }
-        let open = monitor.destinations();
+        let open = &monitor.in_force().destinations;
         destinations.retain(|endpoint, _| open.iter().any(|to| to.endpoint() == *endpoint));
-        for to in open.iter() {
+        for to in open {
             warn_of_destination(to, destinations.entry(to.endpoint()).or_default());
         }
         let stalled = monitor.stalled();
@@ -66,8 +66,8 @@ pub(crate) async fn losses(monitor: &Monitor) {
 }
 
 fn warn_of_destination(to: &OpenDestination, limiter: &mut WarningLimiter) {
-    let stats = to.stats();
-    let errors = stats.failed + stats.overflowed + stats.expired + stats.udp.icmp_errors;
+    let stats = to.figures();
+    let errors = stats.failed + stats.overflowed + stats.expired + to.udp().icmp_errors;
     if let Some(errors) = limiter.due(errors) {
         let likely = if to.is_up() {
             "it can't keep up"

@@ -1,6 +1,7 @@
 //! What the daemon logs of its QUIC destinations and listeners.
 
 use std::collections::HashMap;
+use std::iter::{repeat, zip};
 use std::time::{Duration, Instant};
 
 use sigverify_quic::ClientStats;
@@ -25,12 +26,12 @@ pub(crate) async fn quic_destinations(status: &Status, identity_lasts: bool) {
     let mut seen = HashMap::<Endpoint, LastSeen>::new();
     loop {
         sleep(CHECK_INTERVAL).await;
-        let open = status.monitor.destinations();
+        let open = &status.monitor.in_force().destinations;
         seen.retain(|endpoint, _| open.iter().any(|to| to.endpoint() == *endpoint));
-        for to in open.iter() {
-            if let Some(stats) = to.stats().quic {
+        for to in open {
+            if let Some(pool) = to.quic() {
                 let last = seen.entry(to.endpoint()).or_default();
-                last.check(to, &stats, status, identity_lasts);
+                last.check(to, &pool.stats(), status, identity_lasts);
             }
         }
     }
@@ -42,7 +43,10 @@ pub(crate) async fn quic_hints(monitor: &Monitor) {
     let mut logged = HashMap::<&str, Instant>::new();
     loop {
         sleep(CHECK_INTERVAL).await;
-        for (listener, hint) in monitor.take_quic_hints() {
+        let hints = monitor
+            .quic_listeners()
+            .flat_map(|(_, listener, state)| zip(repeat(listener.endpoint()), state.take_hints()));
+        for (listener, hint) in hints {
             if logged
                 .get(hint.cause)
                 .is_none_or(|last| last.elapsed() >= HINT_INTERVAL)

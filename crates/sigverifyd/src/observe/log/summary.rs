@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use sigverify_pipeline::{Count, Outcome, Stage};
+use sigverify_pipeline::{Count, Gauge, Of, Outcome, Stage};
 use sigverify_runtime::{Daemon, Monitor, Scheme};
 use tokio::time::sleep;
 use tracing::info;
@@ -17,7 +17,13 @@ fn list(items: impl Iterator<Item = impl Display>) -> String {
 }
 
 pub(crate) fn destinations(monitor: &Monitor) -> String {
-    list(monitor.destinations().iter().map(|to| to.endpoint()))
+    list(
+        monitor
+            .in_force()
+            .destinations
+            .iter()
+            .map(|to| to.endpoint()),
+    )
 }
 
 pub(crate) fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
@@ -42,7 +48,7 @@ pub(crate) fn started(daemon: &Daemon, max_memory: usize, metrics: SocketAddr) {
         rule = %spec.rule.name(),
         layout = spec.layout.to_string(),
         max_memory = size(max_memory).to_string(),
-        listen = %list(monitor.listeners().iter().map(|own| own.endpoint())),
+        listen = %list(monitor.listeners().iter().map(|listener| listener.endpoint())),
         forward = %destinations(monitor),
         identity = uses_quic.then(|| display(&spec.identity)),
         %metrics,
@@ -78,15 +84,15 @@ pub(crate) async fn rates(monitor: &Monitor, interval: Duration) {
         let (now, totals) = (Instant::now(), monitor.totals());
         let rate =
             |from: u64, to: u64| ((to - from) as f64 / (now - since).as_secs_f64()).round() as u64;
-        let stage = |stage: Stage| rate(before[stage].count(), totals[stage].count());
+        let stage = |stage: Stage| rate(before.stage(stage).count(), totals.stage(stage).count());
         let outcome = |outcome: Outcome| rate(before[outcome], totals[outcome]);
-        let busy_nanos = rate(before[Count::BusyNanos], totals[Count::BusyNanos]);
+        let busy_nanos = rate(before[Of::BusyNanos], totals[Of::BusyNanos]);
         info!(
             ingest_tps = stage(Stage::Ingest),
             verify_tps = stage(Stage::Verify),
             forward_tps = stage(Stage::Forward),
             shed_tps = outcome(Outcome::Shed),
-            queued = totals[Count::Queued],
+            queued = totals[Gauge::Queued],
             busy_percent = busy_nanos / 10_000_000 / monitor.workers().count() as u64,
             "rates"
         );

@@ -12,7 +12,10 @@ use sigverify_udp::SendStats;
 use super::{Page, gauge};
 
 pub(crate) fn encode(page: &mut Page, destinations: &[OpenDestination]) -> fmt::Result {
-    let all = Vec::from_iter(destinations.iter().map(|to| (to.endpoint(), to.stats())));
+    let all: Vec<_> = destinations
+        .iter()
+        .map(|to| (to.endpoint(), to.figures()))
+        .collect();
     let results = all.iter().flat_map(|(to, stats)| {
         let results = [
             ("sent", stats.sent),
@@ -34,15 +37,17 @@ pub(crate) fn encode(page: &mut Page, destinations: &[OpenDestination]) -> fmt::
         ["destination"],
         all.iter().map(|(to, stats)| ([to], gauge(stats.queued))),
     )?;
-    let queues: Vec<_> = all.iter().map(|(to, stats)| (*to, stats.queue)).collect();
-    counters(page, DestinationFigures::METRICS, &queues)?;
-    let sockets: Vec<_> = all.iter().map(|(to, stats)| (*to, stats.udp)).collect();
-    counters(page, SendStats::METRICS, &sockets)?;
-
-    let clients = all
+    counters(page, DestinationFigures::METRICS, &all)?;
+    let sockets: Vec<_> = destinations
         .iter()
-        .filter_map(|(to, stats)| Some((*to, stats.quic?)));
-    quic(page, &Vec::from_iter(clients))
+        .map(|to| (to.endpoint(), to.udp()))
+        .collect();
+    counters(page, SendStats::METRICS, &sockets)?;
+    let client = |to: &OpenDestination| Some((to.endpoint(), to.quic()?.stats()));
+    quic(
+        page,
+        &destinations.iter().filter_map(client).collect::<Vec<_>>(),
+    )
 }
 
 fn quic(page: &mut Page, clients: &[(Endpoint, ClientStats)]) -> fmt::Result {
@@ -50,13 +55,17 @@ fn quic(page: &mut Page, clients: &[(Endpoint, ClientStats)]) -> fmt::Result {
         "destination_connections",
         "QUIC connections that are up.",
         ["destination"],
-        (clients.iter()).map(|(to, stats)| ([to], gauge(stats.connections))),
+        clients
+            .iter()
+            .map(|(to, stats)| ([to], gauge(stats.connections))),
     )?;
     page.family(
         "destination_throttled_seconds",
         "Time for which packets waited because the destination allowed no more streams.",
         ["destination"],
-        (clients.iter()).map(|(to, stats)| ([to], Counter::new(stats.throttled.as_secs_f64()))),
+        clients
+            .iter()
+            .map(|(to, stats)| ([to], Counter::new(stats.throttled.as_secs_f64()))),
     )?;
     counters(page, ClientStats::METRICS, clients)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{Outcome, Snapshot};
+use sigverify_pipeline::{Of, Outcome, Snapshot};
 
 use super::page::{Page, gauge};
 use crate::observe::figures::Figures;
@@ -14,7 +14,7 @@ pub(crate) fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> f
         "fees_lamports",
         "The fees that verified transactions offered, by outcome. Only those that land are earned.",
         ["outcome"],
-        Outcome::ALL.map(|outcome| ([outcome.label()], Counter::new(totals.fees(outcome)))),
+        Outcome::ALL.map(|outcome| ([outcome.label()], Counter::new(totals[Of::Fees(outcome)]))),
     )?;
     let Some(LeaderWindow { first_slot, gain }) = &figures.last_leader_window else {
         return Ok(());

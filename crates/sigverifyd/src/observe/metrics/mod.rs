@@ -57,10 +57,10 @@ impl Collector for StatusCollector {
         chain::encode(page, status, totals)?;
         senders::encode(page, figures)?;
         rejects(page, status)?;
-        sockets(page, monitor)?;
+        sockets(page, monitor, figures)?;
         xdp::encode(page, monitor.xdp())?;
-        workers::encode(page, monitor, totals)?;
-        destinations::encode(page, &monitor.destinations())?;
+        workers::encode(page, monitor)?;
+        destinations::encode(page, &monitor.in_force().destinations)?;
         guard::encode(page, status.guard.status())?;
         quic::encode(page, status)
     }
@@ -121,11 +121,11 @@ fn rejects(page: &mut Page, status: &Status) -> fmt::Result {
     )
 }
 
-fn sockets(page: &mut Page, monitor: &Monitor) -> fmt::Result {
+fn sockets(page: &mut Page, monitor: &Monitor, figures: &Figures) -> fmt::Result {
     page.counter(
         "socket_drops",
         "Datagrams that the kernel dropped before they were received.",
-        monitor.socket_drops(),
+        figures.socket_drops,
     )?;
     let mut by_listener = |name, help, bytes: fn(Fill) -> u64| {
         let series = monitor.listeners().iter().map(|listener| {

@@ -5,24 +5,28 @@ use std::fmt;
 use prometheus_client::encoding::NoLabelSet;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{Count, Snapshot, Stage};
+use sigverify_pipeline::{Count, Gauge, Snapshot, Stage};
 
 use super::Page;
 use crate::observe::By;
 use crate::observe::figures::Figures;
 
 pub(crate) fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
-    outcomes(page, figures, totals)?;
-    stages(page, totals)?;
-    queues(page, totals)
+    for count in Count::ALL {
+        page.counter(count.label(), count.description(), totals[count])?;
+    }
+    for gauge in Gauge::ALL {
+        page.gauge(gauge.label(), gauge.description(), totals[gauge])?;
+    }
+    outcomes(page, figures)?;
+    stages(page, totals)
 }
 
-fn outcomes(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
-    page.counter("packets_received", "Packets taken in.", figures.received)?;
+fn outcomes(page: &mut Page, figures: &Figures) -> fmt::Result {
     let mut family = |name, help, label, counts: &By<u64>| {
         let series = counts
             .iter()
-            .map(|(own, &count)| ([own], Counter::new(count)));
+            .map(|(value, &count)| ([value], Counter::new(count)));
         page.family(name, help, [label], series)
     };
     family(
@@ -54,16 +58,6 @@ fn outcomes(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Resul
         "Packets that only --observe let through, by reason.",
         "reason",
         &figures.would_drop,
-    )?;
-    page.counter(
-        "received_bytes",
-        "Bytes taken in.",
-        totals[Count::ReceivedBytes],
-    )?;
-    page.counter(
-        "forwarded_bytes",
-        "Bytes of forwarded packets, each counted once.",
-        totals[Count::ForwardedBytes],
     )
 }
 
@@ -71,7 +65,7 @@ fn stages(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     let steps = Stage::ALL
         .into_iter()
         .filter(|&stage| stage != Stage::Total);
-    let steps = steps.map(|stage| ([stage.label()], Counter::new(totals[stage].count())));
+    let steps = steps.map(|stage| ([stage.label()], Counter::new(totals.stage(stage).count())));
     page.family(
         "stage_packets",
         "Packets that left each stage.",
@@ -87,7 +81,7 @@ fn stages(page: &mut Page, totals: &Snapshot) -> fmt::Result {
         .0
         .encode_descriptor(name, help, None, MetricType::Histogram)?;
     for stage in Stage::ALL {
-        let latencies = &totals[stage];
+        let latencies = totals.stage(stage);
         // The encoder writes f64::MAX as +Inf.
         let buckets = Vec::from_iter(latencies.buckets().map(|(bound, count)| {
             (
@@ -105,32 +99,4 @@ fn stages(page: &mut Page, totals: &Snapshot) -> fmt::Result {
             )?;
     }
     Ok(())
-}
-
-fn queues(page: &mut Page, totals: &Snapshot) -> fmt::Result {
-    page.gauge(
-        "queue_depth",
-        "Packets waiting in the fair queues.",
-        totals[Count::Queued],
-    )?;
-    page.gauge(
-        "queue_sources",
-        "Sources with a packet waiting.",
-        totals[Count::Sources],
-    )?;
-    page.gauge(
-        "pool_bytes",
-        "The size of the packet pools.",
-        totals[Count::PoolBytes],
-    )?;
-    page.gauge(
-        "pool_used_bytes",
-        "The part of them in use.",
-        totals[Count::PoolBytesUsed],
-    )?;
-    page.gauge(
-        "batches_in_flight",
-        "Batches with or waiting for a worker.",
-        totals[Count::BatchesOut],
-    )
 }

@@ -4,15 +4,17 @@ use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use sigverify_quic::{BadDatagram, HandshakeFailure, ServerStats};
+use sigverify_quic::{BadDatagram, HandshakeFailure, Refusal, ServerCount, ServerStats};
 use sigverify_runtime::OpenListener;
 
 use super::{Page, gauge};
-use crate::observe::figures::refusals;
 use crate::observe::status::{StakeStatus, Status};
 
 pub(crate) fn encode(page: &mut Page, status: &Status) -> fmt::Result {
-    let servers = Vec::from_iter(status.monitor.quic_listeners());
+    let servers = status.monitor.quic_listeners();
+    let servers: Vec<_> = servers
+        .map(|(_, listener, state)| (listener, state.stats()))
+        .collect();
     if servers.is_empty() {
         return Ok(());
     }
@@ -27,47 +29,30 @@ pub(crate) fn encode(page: &mut Page, status: &Status) -> fmt::Result {
 }
 
 fn listeners(page: &mut Page, servers: &[(&OpenListener, ServerStats)]) -> fmt::Result {
-    let each = |figure: fn(&ServerStats) -> u64| {
-        (servers.iter()).map(move |(listener, stats)| ([listener.endpoint()], figure(stats)))
+    let each = |count: ServerCount| {
+        servers
+            .iter()
+            .map(move |(listener, stats)| ([listener.endpoint()], stats[count]))
     };
-    let by_class = |figures: fn(&ServerStats) -> [u64; 2]| {
-        servers.iter().flat_map(move |(listener, stats)| {
-            let classes =
-                ["staked", "unstaked"].map(|class| [listener.endpoint().to_string(), class.into()]);
-            classes.into_iter().zip(figures(stats))
-        })
-    };
+    let (handshakes, counts) = (
+        ServerCount::Handshakes,
+        [ServerCount::Admitted, ServerCount::Retries],
+    );
+    let series = each(handshakes).map(|(labels, count)| (labels, gauge(count)));
     page.family(
-        "quic_connections",
-        "Connection slots in use.",
-        ["listener", "class"],
-        by_class(|stats| [stats.staked_connections, stats.unstaked_connections])
-            .map(|(labels, count)| (labels, gauge(count))),
-    )?;
-    page.family(
-        "quic_streams",
-        "Finished streams, by the class of their sender.",
-        ["listener", "class"],
-        by_class(|stats| [stats.staked_streams, stats.unstaked_streams]).map(counter),
-    )?;
-    page.family(
-        "quic_handshakes",
-        "Handshakes under way.",
+        handshakes.label(),
+        handshakes.description(),
         ["listener"],
-        each(|stats| stats.handshakes).map(|(labels, count)| (labels, gauge(count))),
+        series,
     )?;
-    page.family(
-        "quic_admissions",
-        "Connections that were given a slot.",
-        ["listener"],
-        each(|stats| stats.admitted).map(counter),
-    )?;
-    page.family(
-        "quic_retries",
-        "Retry packets sent, to have an address proven.",
-        ["listener"],
-        each(|stats| stats.retries).map(counter),
-    )?;
+    for count in counts {
+        page.family(
+            count.label(),
+            count.description(),
+            ["listener"],
+            each(count).map(counter),
+        )?;
+    }
     let mut by_cause = |name, help, label, counts: fn(&ServerStats) -> Vec<(&'static str, u64)>| {
         let series = servers.iter().flat_map(|(listener, stats)| {
             let labels = |cause: &str| [listener.endpoint().to_string(), cause.into()];
@@ -81,7 +66,11 @@ fn listeners(page: &mut Page, servers: &[(&OpenListener, ServerStats)]) -> fmt::
         "quic_refusals",
         "Handshakes, connections and streams that were turned away, by reason.",
         "reason",
-        refusals,
+        |stats| {
+            Refusal::ALL
+                .map(|reason| (reason.label(), stats[reason]))
+                .into()
+        },
     )?;
     by_cause(
         "quic_handshake_failures",
@@ -89,9 +78,8 @@ fn listeners(page: &mut Page, servers: &[(&OpenListener, ServerStats)]) -> fmt::
         "cause",
         |stats| {
             HandshakeFailure::ALL
-                .iter()
-                .map(|&why| (why.label(), stats[why]))
-                .collect()
+                .map(|cause| (cause.label(), stats[cause]))
+                .into()
         },
     )?;
     by_cause(
@@ -100,16 +88,17 @@ fn listeners(page: &mut Page, servers: &[(&OpenListener, ServerStats)]) -> fmt::
         "cause",
         |stats| {
             BadDatagram::ALL
-                .iter()
-                .map(|&why| (why.label(), stats[why]))
-                .collect()
+                .map(|cause| (cause.label(), stats[cause]))
+                .into()
         },
     )?;
     page.family(
         "quic_socket_drops",
         "QUIC datagrams that the kernel dropped; their senders send the contents again.",
         ["listener"],
-        (servers.iter()).map(|(listener, _)| counter(([listener.endpoint()], listener.drops()))),
+        servers
+            .iter()
+            .map(|(listener, _)| counter(([listener.endpoint()], listener.drops()))),
     )
 }
 

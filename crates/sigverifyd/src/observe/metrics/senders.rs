@@ -4,7 +4,7 @@ use std::fmt;
 
 use prometheus_client::metrics::counter::ConstCounter as Counter;
 
-use super::Page;
+use super::{Page, gauge};
 use crate::observe::By;
 use crate::observe::figures::Figures;
 
@@ -25,12 +25,24 @@ pub(crate) fn encode(page: &mut Page, figures: &Figures) -> fmt::Result {
         ["listener", "class"],
         cells(&figures.listeners).map(|(labels, traffic)| (labels, Counter::new(traffic.received))),
     )?;
-    let quic = cells(&figures.listeners).filter(|(_, traffic)| traffic.connections.is_some());
+    let quic = || cells(&figures.listeners).filter(|(_, traffic)| traffic.connections.is_some());
+    page.family(
+        "quic_connections",
+        "Connection slots in use.",
+        ["listener", "class"],
+        quic().map(|(labels, traffic)| (labels, gauge(traffic.connections.unwrap_or(0)))),
+    )?;
+    page.family(
+        "quic_streams",
+        "Finished streams, by the class of their sender.",
+        ["listener", "class"],
+        quic().map(|(labels, traffic)| (labels, Counter::new(traffic.received))),
+    )?;
     page.family(
         "quic_throttled_streams",
         "Streams granted to senders who wanted more than their rate allowed.",
         ["listener", "class"],
-        quic.map(|(labels, traffic)| (labels, Counter::new(traffic.throttled_streams))),
+        quic().map(|(labels, traffic)| (labels, Counter::new(traffic.throttled_streams))),
     )?;
     page.family(
         "class_packets",

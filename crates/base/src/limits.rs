@@ -1,10 +1,13 @@
-//! What an operator can set for a listener.
+//! What an operator can set for a QUIC listener.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 /// The limits of one listener. The defaults follow Agave's.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// The most transactions a second from each unstaked sender. The pipeline applies it.
+    pub unstaked_rate: Option<NonZeroU32>,
     /// Slots for staked peers. When they are full, a newcomer evicts a lower stake.
     pub staked_connections: usize,
     /// Slots for everyone else. When they are full, a newcomer evicts the idlest
@@ -23,12 +26,13 @@ pub struct Limits {
     pub handshake_timeout: Duration,
     /// The time for a whole stream.
     pub stream_timeout: Duration,
-    /// Streams that one [`Server`](crate::Server) may hold unfinished, at about 6 KiB each at worst.
+    /// Streams that one thread may hold unfinished, at about 6 KiB each at worst.
     pub unfinished_streams: usize,
 }
 
 impl Limits {
-    pub(super) fn reserved_handshakes(&self) -> usize {
+    /// The handshakes that only addresses of staked peers may begin.
+    pub fn reserved_handshakes(&self) -> usize {
         self.handshakes.div_ceil(4)
     }
 }
@@ -36,6 +40,7 @@ impl Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            unstaked_rate: None,
             staked_connections: 2000,
             unstaked_connections: 3000,
             connections_per_staked_peer: 16,

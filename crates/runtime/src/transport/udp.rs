@@ -7,27 +7,29 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use sigverify_host::EventFd;
 use sigverify_pipeline::{Arrival, Clock, Intake};
+use sigverify_quic::Sleep;
 use sigverify_udp::{Io, Listener, Receiver};
 
 use crate::transport::Ingress;
 use crate::{OpenListener, Scheme, Spec, Warning};
 
 /// Datagrams taken from the kernel at one reading of the clock.
-pub(in crate::transport) const BURST: usize = 64;
+pub(super) const BURST: usize = 64;
 
 /// The most bursts between two batches on a thread that is also a worker. The kernel
 /// drops without regard to the source, so emptying the sockets comes first; but a flood
 /// must leave some time for verifying.
 const BURSTS_PER_BATCH: usize = 16;
 
-pub(in crate::transport) struct UdpIngress {
+pub(super) struct UdpIngress {
     receiver: Receiver,
-    sockets: Vec<Listener>,
+    pub sockets: Vec<Listener>,
     /// The listener's number for each of them.
     listeners: Vec<usize>,
-    event: EventFd,
+    pub event: EventFd,
     io: Io,
-    bursts: usize,
+    /// The most bursts that one call of [`Ingress::receive`] takes.
+    pub bursts: usize,
 }
 
 impl UdpIngress {
@@ -39,20 +41,14 @@ impl UdpIngress {
         warnings: &mut Vec<Warning>,
     ) -> anyhow::Result<Self> {
         let threads = spec.layout.ingest_threads(Scheme::Udp);
-        let own = spec.listeners_of(Scheme::Udp).flat_map(|number| {
+        let shared_out = spec.listeners_of(Scheme::Udp).flat_map(|number| {
             share(listeners[number].sockets(), thread, threads).map(move |socket| (number, socket))
         });
-        let (listeners, sockets): (_, Vec<_>) = own.unzip();
+        let (listeners, sockets): (_, Vec<_>) = shared_out.unzip();
         let event = EventFd::new().context("cannot make an eventfd")?;
         let open = |io| Receiver::new(&sockets, io, event.clone()).map(|receiver| (receiver, io));
-        // A thread that sleeps on AF_XDP's rings can't also sleep in io_uring.
-        let io = if spec.xdp.is_empty() {
-            spec.io
-        } else {
-            Io::Mmsg
-        };
-        let opened = match open(io) {
-            Err(cause) if io == Io::Uring && spec.io_may_fall_back => {
+        let opened = match open(spec.io) {
+            Err(cause) if spec.io == Io::Uring && spec.io_may_fall_back => {
                 warnings.push(format!(
                     "receiving with recvmmsg where io_uring could not be set up: {cause}"
                 ));
@@ -69,19 +65,6 @@ impl UdpIngress {
             io,
             bursts: if has_worker { BURSTS_PER_BATCH } else { 1 },
         })
-    }
-
-    pub(crate) fn sockets(&self) -> &[Listener] {
-        &self.sockets
-    }
-
-    pub(crate) fn event(&self) -> &EventFd {
-        &self.event
-    }
-
-    /// The most bursts that one call of [`Ingress::receive`] takes.
-    pub(crate) fn bursts(&self) -> usize {
-        self.bursts
     }
 }
 
@@ -124,7 +107,7 @@ impl Ingress for UdpIngress {
         Ok(total)
     }
 
-    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+    fn wait(&mut self, timeout: Duration, _: &mut dyn FnMut(&mut Sleep)) -> io::Result<()> {
         self.receiver.wait(timeout)
     }
 

@@ -7,15 +7,16 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sigverify_base::{Account, Clock, Nanos, Source};
+use sigverify_base::{Account, Clock, Limits, Nanos, Source};
 use sigverify_host::EventFd;
 use sigverify_pipeline::{Arrival, Connection, Identity, Intake};
 use sigverify_quic::{Consumer, Peer, Server, ServerState, Sleep};
-use sigverify_udp::{Io, Listener};
+use sigverify_udp::Io;
 
 use crate::transport::Ingress;
+use crate::{OpenListener, Scheme, Spec};
 
-pub(in crate::transport) struct QuicIngress {
+pub(super) struct QuicIngress {
     /// Each with its listener's number.
     servers: Vec<(usize, Server)>,
     event: EventFd,
@@ -23,16 +24,27 @@ pub(in crate::transport) struct QuicIngress {
 }
 
 impl QuicIngress {
-    pub(crate) fn new<'a>(
-        sockets: impl IntoIterator<Item = (usize, &'a Listener, Arc<ServerState>)>,
-        names_io: bool,
+    /// A connection lives on one thread, so no two threads share a socket.
+    pub(crate) fn new(
+        spec: &Spec,
+        listeners: &[OpenListener],
+        states: &[(usize, Arc<ServerState>)],
+        thread: usize,
     ) -> anyhow::Result<Self> {
-        let serve = |(number, socket, state)| Ok((number, Server::new(socket, state)?));
-        let servers: io::Result<_> = sockets.into_iter().map(serve).collect();
+        let (threads, mut servers) = (spec.layout.ingest_threads(Scheme::Quic), Vec::new());
+        for &(number, ref state) in states {
+            // Listeners with a single inherited socket each must not all go to the first thread.
+            let sockets = listeners[number].sockets().iter().zip(number..);
+            for (socket, _) in sockets.filter(|(_, turn)| turn % threads == thread) {
+                let server = Server::new(socket, Arc::clone(state));
+                servers.push((number, server.context("cannot set a socket up for QUIC")?));
+            }
+        }
         Ok(Self {
-            servers: servers.context("cannot set a socket up for QUIC")?,
+            servers,
             event: EventFd::new().context("cannot make an eventfd")?,
-            names_io,
+            // With UDP listeners too, the metrics name the interface that `--io` chose for those.
+            names_io: spec.layout.ingest_threads(Scheme::Udp) == 0,
         })
     }
 }
@@ -49,24 +61,20 @@ impl Ingress for QuicIngress {
     /// Always returns 0, since only a wait finds out which sockets are readable. The wait ends
     /// at once if a server has more to do.
     fn receive(&mut self, intake: &mut Intake, clock: Instant) -> io::Result<usize> {
-        // Dispatching first lets the servers grant streams for the room that it makes.
-        intake.dispatch(&clock);
         for (listener, server) in &mut self.servers {
-            server.step(&mut IntakeConsumer::new(intake, *listener, clock));
-            intake.dispatch(&clock);
+            server.receive(&mut IntakeConsumer::new(intake, *listener, clock));
         }
+        intake.dispatch(&clock);
         Ok(0)
     }
 
-    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        self.wait_with(timeout, &mut |_| ())
+    fn respond(&mut self, intake: &mut Intake, clock: Instant) {
+        for (listener, server) in &mut self.servers {
+            server.respond(&mut IntakeConsumer::new(intake, *listener, clock));
+        }
     }
 
-    fn wait_with(
-        &mut self,
-        timeout: Duration,
-        prepare: &mut dyn FnMut(&mut Sleep),
-    ) -> io::Result<()> {
+    fn wait(&mut self, timeout: Duration, prepare: &mut dyn FnMut(&mut Sleep)) -> io::Result<()> {
         let mut sleep = Sleep::new(timeout);
         prepare(&mut sleep);
         for (_, server) in &self.servers {
@@ -149,6 +157,10 @@ impl Consumer for IntakeConsumer<'_> {
 
     fn source(&self, peer: &Peer) -> Option<Source> {
         self.intake.source(peer.address.ip(), identity(peer))
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        self.intake.limits(self.listener)
     }
 
     fn is_available(&self) -> bool {
