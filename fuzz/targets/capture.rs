@@ -7,8 +7,6 @@
 #[path = "../../crates/traffic/tests/read/frames.rs"]
 mod frames;
 
-use std::collections::BTreeMap;
-
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
 use sigverify_fuzz::{in_pieces, is_capture, read};
@@ -38,7 +36,12 @@ fn check_any_capture(file: &[u8]) {
     let ports = vec![PORT];
     let filtered = read(file, &ReadOptions { ports, ..options });
     let mut rest = whole.packets.iter();
-    assert!((filtered.packets.iter()).all(|kept| rest.any(|packet| packet == kept)));
+    assert!(
+        filtered
+            .packets
+            .iter()
+            .all(|kept| rest.any(|packet| packet == kept))
+    );
     let [all, same] = [whole, filtered]
         .map(|outcome| outcome.summary.packets + outcome.summary.skipped.values().sum::<u64>());
     assert_eq!(all, same);
@@ -132,7 +135,7 @@ fn follow_recipe(recipe: &mut Unstructured) -> Result<()> {
     let lost = unfinished.iter().map(|datagram| datagram.captured.len());
     let lost = lost.sum::<usize>() as u64;
     let skipped = (lost > 0).then_some((Skip::IncompleteFragment, lost));
-    assert_eq!(outcome.summary.skipped, BTreeMap::from_iter(skipped));
+    assert_eq!(outcome.summary.skipped, skipped.into_iter().collect());
 
     while !recipe.is_empty() {
         let at = recipe.int_in_range(4..=file.len() - 1)?;

@@ -15,7 +15,8 @@ pub fn decode(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding_rs::UTF_8))
         .bom_override(true)
-        .build(bytes)
+        .build_with_buffer(bytes, vec![0; 64 << 10])
+        .expect("the buffer holds a character")
 }
 
 /// Reads a whole file through [`decode`]. The error does not name the path.
@@ -64,7 +65,7 @@ pub fn bare_value(line: &str) -> &str {
     if line.len() < 20 && line.trim_start().starts_with("```") {
         return "";
     }
-    let value = line.split_once('#').map_or(line, |(value, _comment)| value);
+    let value = &line[..memchr::memchr(b'#', line.as_bytes()).unwrap_or(line.len())];
     let value = value.trim_matches(|c| {
         is_space(c) || matches!(c, '"' | '\'' | '`' | '“' | '”' | '‘' | '’' | ',' | ';')
     });

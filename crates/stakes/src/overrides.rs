@@ -183,7 +183,7 @@ mod tests {
             let key = bs58::encode(number.to_be_bytes().repeat(16)).into_string();
             format!("  {key}: 5 # [{number}]\n")
         };
-        let text = "staked_map_id:\n".to_owned() + &String::from_iter((0..1000).map(entry));
+        let text = "staked_map_id:\n".to_owned() + &(0..1000).map(entry).collect::<String>();
         let overrides = Overrides::parse(&text).unwrap();
         assert_eq!(
             (overrides.lamports.len(), overrides.warnings.len()),

@@ -45,13 +45,13 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
 }
 
 /// Horner's rule: for each word, multiply the number by [`WORD_RADIX`] and add the word.
-pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn decode(text: &[u8]) -> Option<Vec<u8>> {
     if text.len() > MAX_TEXT {
         return None;
     }
     // The least significant limb comes first.
     let mut limbs = Vec::with_capacity(text.len() / WORD_DIGITS + 2 * PASS_WORDS);
-    let (head, passes) = text.as_bytes().as_rchunks::<{ WORD_DIGITS * PASS_WORDS }>();
+    let (head, passes) = text.as_rchunks::<{ WORD_DIGITS * PASS_WORDS }>();
     let mut padded_head = [LETTERS[0]; WORD_DIGITS * PASS_WORDS];
     padded_head[WORD_DIGITS * PASS_WORDS - head.len()..].copy_from_slice(head);
     for letters in [&padded_head].into_iter().chain(passes) {
@@ -67,7 +67,7 @@ pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
     }
 
     // Each leading `1` stands for a zero byte, and the number has no others.
-    let zeros = text.bytes().take_while(|&letter| letter == b'1').count();
+    let zeros = text.iter().take_while(|&&letter| letter == b'1').count();
     let mut bytes = Vec::with_capacity(zeros + 8 * limbs.len());
     bytes.resize(zeros, 0);
     if let Some(top) = limbs.pop() {
@@ -102,14 +102,14 @@ mod tests {
                 rng.fill(&mut bytes[zeros..]);
                 let text = bs58::encode(&bytes).into_string();
                 assert_eq!(encode(&bytes), text);
-                assert_eq!(decode(&text), Some(bytes));
+                assert_eq!(decode(text.as_bytes()), Some(bytes));
             }
         }
         // The highest digits give the largest carries, and other letters must be refused anywhere.
         for length in 0..130 {
             for other in ["", "0", "O", "I", "l", "é", &"+".repeat(20)] {
                 let text = format!("{}{other}zzz", "z".repeat(length));
-                assert_eq!(decode(&text), bs58::decode(&text).into_vec().ok());
+                assert_eq!(decode(text.as_bytes()), bs58::decode(&text).into_vec().ok());
             }
         }
     }
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn the_limit_leaves_room_for_any_datagram() {
         assert!(f64::from(u16::MAX) * 8.0 / 58_f64.log2() <= MAX_TEXT as f64);
-        assert!(decode(&"1".repeat(MAX_TEXT)).is_some());
-        assert_eq!(decode(&"1".repeat(MAX_TEXT + 1)), None);
+        assert!(decode(&[b'1'; MAX_TEXT]).is_some());
+        assert_eq!(decode(&[b'1'; MAX_TEXT + 1]), None);
     }
 }

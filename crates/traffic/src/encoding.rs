@@ -51,7 +51,8 @@ impl Encoding {
         }
     }
 
-    pub(crate) fn decode(self, text: &str) -> Option<Vec<u8>> {
+    pub(crate) fn decode(self, text: impl AsRef<[u8]>) -> Option<Vec<u8>> {
+        let text = text.as_ref();
         match self {
             Self::Base64 => BASE64
                 .decode(text)
@@ -60,8 +61,10 @@ impl Encoding {
             Self::Base58 => base58::decode(text),
             Self::Hex => {
                 // The crate itself takes `0x`. PostgreSQL writes `\x`.
-                let prefixes = ["0X", "\\x"];
-                let digits = prefixes.iter().find_map(|prefix| text.strip_prefix(prefix));
+                let prefixes = [b"0X", b"\\x"];
+                let digits = prefixes
+                    .iter()
+                    .find_map(|&prefix| text.strip_prefix(prefix));
                 const_hex::decode(digits.unwrap_or(text)).ok()
             }
         }

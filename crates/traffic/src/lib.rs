@@ -13,7 +13,7 @@ mod read;
 mod write;
 
 pub use encoding::Encoding;
-pub use generate::{Fate, Generated, Generator, Profile, ProfileError, Signers, Sizes};
+pub use generate::{Fate, Generated, Generator, Profile, Signers, Sizes};
 pub use read::{Packet, ReadError, ReadOptions, Reader, Skip, Summary};
 pub use write::{Format, Writer};
 

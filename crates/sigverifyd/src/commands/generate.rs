@@ -1,7 +1,6 @@
 //! `sigverifyd gen`: synthetic traffic, to a file.
 
-use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::ops::{Range, RangeInclusive};
@@ -11,13 +10,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use sigverify_traffic::{
-    Encoding, Fate, Format, Generated, Generator, Profile, Signers, Sizes, Writer,
-};
+use anyhow::{Context, ensure};
+use sigverify_traffic::{Fate, Format, Generated, Generator, Profile, Signers, Sizes, Writer};
 use sigverify_transaction::Version;
 
-use super::output::{counted, delivered, note};
+use super::output::{self, Recording, counted, delivered, note};
 use super::progress::Progress;
 use crate::config::count;
 use crate::config::options::{choice_parser, format_parser};
@@ -116,44 +113,38 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         .skip
         .checked_add(args.count)
         .context("--skip and --count are too large")?;
-    let path = args
-        .output
-        .as_deref()
-        .filter(|path| path.as_os_str() != "-");
-    let format = args.format.map_or_else(|| default_format(path), Ok)?;
-
-    let name = path.map_or("standard output".into(), |path| path.display().to_string());
-    let out: Box<dyn Write> = match path {
-        Some(path) => {
-            Box::new(File::create(path).with_context(|| format!("cannot create {name}"))?)
-        }
-        None => Box::new(io::stdout()),
-    };
+    let path = output::file(args.output.as_deref());
+    let extension = path.and_then(Path::extension).unwrap_or_default();
+    ensure!(
+        args.format.is_some() || extension != "gz" && extension != "zst",
+        "gen does not compress; pipe its output through gzip or zstd"
+    );
     let to_terminal = path.is_none() && io::stdout().is_terminal();
     ensure!(
-        !to_terminal || matches!(format, Format::Text(_)),
+        !to_terminal || matches!(args.format, None | Some(Format::Text(_))),
         "a capture is binary; name a file with --output, or pipe it"
     );
+    let Recording {
+        mut writer,
+        format,
+        name,
+    } = output::recording(path, args.format)?;
 
     let mut fates = [0; Fate::ALL.len()];
     let progress = (!to_terminal).then(|| Progress::packets(Some(args.count)));
-    let written =
-        Writer::new(BufWriter::with_capacity(1 << 18, out), format).and_then(|mut writer| {
-            let mut position = 0;
-            for_each_batch(&generator, args.skip..end, |batch| {
-                for packet in batch {
-                    args.capture.write(&mut writer, position, &packet.bytes)?;
-                    fates[packet.fate as usize] += 1_u64;
-                    position += 1;
-                }
-                progress.iter().for_each(|progress| progress.set(position));
-                Ok(())
-            })?;
-            writer.flush()
-        });
+    let mut position = 0;
+    let written = for_each_batch(&generator, args.skip..end, |batch| {
+        for packet in batch {
+            args.capture.write(&mut writer, position, &packet.bytes)?;
+            fates[packet.fate as usize] += 1_u64;
+            position += 1;
+        }
+        progress.iter().for_each(|progress| progress.set(position));
+        Ok(())
+    });
     drop(progress);
 
-    if delivered(written, &name)? {
+    if delivered(written.and_then(|()| writer.flush()), &name)? {
         let fates = Fate::ALL.map(|fate| format!("{} {}", fates[fate as usize], fate.label()));
         note(format_args!(
             "wrote {} to {name} as {}: {}",
@@ -165,7 +156,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Makes the next batch while `write` takes the last, so that the cores do not wait for it.
+/// Makes the next batch while `write` takes the last, so that signing never waits for the disk.
 fn for_each_batch(
     generator: &Generator,
     indexes: Range<u64>,
@@ -175,20 +166,13 @@ fn for_each_batch(
     let end = indexes.end;
     let make = |start: u64| generator.batch(start..start.saturating_add(BATCH as u64).min(end));
     thread::scope(|scope| {
-        scope
-            .spawn(move || (indexes.step_by(BATCH)).try_for_each(|start| sender.send(make(start))));
+        scope.spawn(move || {
+            indexes
+                .step_by(BATCH)
+                .try_for_each(|start| sender.send(make(start)))
+        });
         batches.into_iter().try_for_each(write)
     })
-}
-
-fn default_format(path: Option<&Path>) -> anyhow::Result<Format> {
-    let extension = path.and_then(Path::extension);
-    if extension.is_some_and(|extension| extension == "gz" || extension == "zst") {
-        bail!("gen does not compress; pipe its output through gzip or zstd");
-    }
-    Ok(path
-        .and_then(Format::from_extension)
-        .unwrap_or(Format::Text(Encoding::Base64)))
 }
 
 impl TrafficArgs {
@@ -258,8 +242,8 @@ fn parse_sizes(text: &str) -> Result<Sizes, &'static str> {
 }
 
 fn parse_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
-    let (least, most) =
-        (text.split_once('-').or_else(|| text.split_once(".."))).unwrap_or((text, text));
+    let ends = text.split_once('-').or_else(|| text.split_once(".."));
+    let (least, most) = ends.unwrap_or((text, text));
     match (least.trim().parse(), most.trim().parse()) {
         (Ok(least), Ok(most)) if least <= most => Ok(least..=most),
         _ => Err("expected a number, or a range LEAST-MOST"),
@@ -275,6 +259,7 @@ fn parse_share(text: &str) -> Result<f64, &'static str> {
         .parse::<f64>()
         .map(|number| number / whole)
         .ok();
-    (share.filter(|share| (0.0..=1.0).contains(share)))
+    share
+        .filter(|share| (0.0..=1.0).contains(share))
         .ok_or("expected a share from 0 to 1, or a percentage such as 10%")
 }

@@ -13,7 +13,7 @@ use sigverify_files::hot_keys;
 
 use super::input::{self, InputArgs};
 use super::judge::{JudgeArgs, Verdict};
-use super::output::{counted, delivered, note};
+use super::output::{self, counted, delivered, note};
 use crate::config::count;
 
 type Key = [u8; 32];
@@ -58,7 +58,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ranking = counter.ranking();
     let listed = &ranking[..ranking.len().min(args.top.get())];
     let text = hot_keys::text(listed.iter().map(|&(key, _)| key));
-    let taken = match args.output.as_ref().filter(|path| path.as_os_str() != "-") {
+    let taken = match output::file(args.output.as_deref()) {
         Some(path) if listed.is_empty() => {
             input::report(&summary);
             bail!(
@@ -142,7 +142,7 @@ impl LossyCounter {
         let at_most = |count: &Count| count.seen + count.unseen;
         let mut counts: Vec<_> = self.signers.values().map(at_most).collect();
         let (_, &mut median, _) = counts.select_nth_unstable(self.capacity / 2);
-        // Rebuilt, because a table that is thinned in place goes on to grow.
+        // `retain` would leave tombstones, which make the table grow. So it is filled anew.
         let kept: Vec<_> = self
             .signers
             .drain()

@@ -32,7 +32,7 @@ pub(crate) struct InputArgs {
 }
 
 impl InputArgs {
-    /// The names given that no file has.
+    /// The arguments that name no existing file.
     pub(crate) fn missing_files(&self) -> impl Iterator<Item = &str> {
         let missing = self.files.iter().filter(|path| !path.exists());
         missing.filter_map(|path| path.to_str())
@@ -59,7 +59,9 @@ impl InputArgs {
 /// Tells what the reader left out or noticed.
 pub(crate) fn report(summary: &Summary) {
     if !summary.skipped.is_empty() {
-        let reasons: Vec<_> = (summary.skipped.iter())
+        let reasons: Vec<_> = summary
+            .skipped
+            .iter()
             .map(|(reason, count)| format!("{count} {reason}"))
             .collect();
         note(format_args!("skipped: {}", reasons.join(", ")));

@@ -1,9 +1,12 @@
 //! Writing results and notes, to readers that may go away.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use anyhow::Context;
+use sigverify_traffic::{Encoding, Format, Writer};
 
 /// A line on standard error. Unlike `eprintln!`, it never panics.
 pub(crate) fn note(line: fmt::Arguments) {
@@ -24,8 +27,35 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-pub(crate) fn is_closed_pipe(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
+/// The path of an `--output` flag, unless the output goes to standard output.
+pub(crate) fn file(flag: Option<&Path>) -> Option<&Path> {
+    flag.filter(|path| path.as_os_str() != "-")
+}
+
+/// Starts a recording of packets in a new file, or else on standard output.
+pub(crate) fn recording(path: Option<&Path>, format: Option<Format>) -> anyhow::Result<Recording> {
+    let format = format.or_else(|| Format::from_extension(path?));
+    let format = format.unwrap_or(Format::Text(Encoding::Base64));
+    let name = path.map_or("standard output".into(), |path| format!("{path:?}"));
+    let create = || {
+        let out: Box<dyn Write> = match path {
+            Some(path) => Box::new(File::create(path)?),
+            None => Box::new(io::stdout()),
+        };
+        Writer::new(BufWriter::with_capacity(256 << 10, out), format)
+    };
+    let writer = create().with_context(|| format!("cannot create {name}"))?;
+    Ok(Recording {
+        writer,
+        format,
+        name,
+    })
+}
+
+pub(crate) struct Recording {
+    pub writer: Writer<BufWriter<Box<dyn Write>>>,
+    pub format: Format,
+    pub name: String,
 }
 
 /// Whether the output was written. A reader that closes the pipe early, as `head` does,
@@ -33,7 +63,7 @@ pub(crate) fn is_closed_pipe(error: &io::Error) -> bool {
 pub(crate) fn delivered(result: io::Result<()>, name: impl fmt::Display) -> anyhow::Result<bool> {
     match result {
         Ok(()) => Ok(true),
-        Err(error) if is_closed_pipe(&error) => Ok(false),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(error).with_context(|| format!("cannot write to {name}")),
     }
 }

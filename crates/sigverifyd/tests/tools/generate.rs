@@ -114,7 +114,7 @@ fn impossible_options_are_refused_and_the_file_is_left_alone() {
     assert_eq!(std::fs::read(&existing).unwrap(), b"precious");
     generate("-o /no-such-folder/a.pcap")
         .exits(2)
-        .says("cannot create /no-such-folder/a.pcap");
+        .says(r#"cannot create "/no-such-folder/a.pcap""#);
     generate("-o /no-such-folder/a.pcap.gz")
         .exits(2)
         .says("does not compress");

@@ -192,7 +192,9 @@ fn the_senders_of_a_capture_are_shown_on_request() {
     };
     let extra = |ran: Ran| {
         let lines = ran.text().lines();
-        Vec::from_iter(lines.map(|line| Vec::from_iter(line.split('\t').skip(4)).join(" ")))
+        lines
+            .map(|line| line.split('\t').skip(4).collect::<Vec<_>>().join(" "))
+            .collect::<Vec<_>>()
     };
     assert_eq!(extra(verify(&[])), [""; 3]);
     assert_eq!(

@@ -5,7 +5,7 @@ use sigverify_transaction::{MAX_SIGNATURES, Version};
 
 use super::signing::KeyPair;
 
-/// Besides those of the signers.
+/// The most account keys in a message, besides the signers'.
 const MAX_OTHER_KEYS: usize = 25;
 
 /// The fewest bytes that hold `signatures` signatures, their keys and an
@@ -76,7 +76,8 @@ pub(super) fn build(
     // The signature count, the account count and the data's length take a byte each.
     let mut data_size = size - 3 - message.len() - accounts.len() - lookups.len();
     if data_size == 128 {
-        // With its two-byte length this is one byte too many, and 127 is one too few.
+        // 128 bytes of data would need a length of two bytes, and overshoot the size by one.
+        // So take 127, and add an account index.
         accounts.push(0);
         data_size = 127;
     }

@@ -15,7 +15,7 @@ use sigverify_transaction::{MAX_LEGACY_SIZE, Version};
 
 use message::least_size;
 use plan::Plan;
-pub use profile::{Profile, ProfileError, Signers, Sizes};
+pub use profile::{Profile, Signers, Sizes};
 use signing::{KeyPair, KeyPairs};
 
 /// Every fifth percentile of the sizes of the transactions other than votes in
@@ -27,7 +27,8 @@ const MAINNET_SIZES: [usize; 21] = [
 /// The keys of a pool's busiest signers are derived once.
 const CACHED_KEYS: usize = 1 << 16;
 
-/// Packets made together, to share one inversion. Their points still fit the L2 cache.
+/// Encoding a point takes a field inversion, which this many packets share. Their points still
+/// fit the L2 cache.
 const GROUP: usize = 256;
 
 /// What a filter should do with a packet.
@@ -82,7 +83,7 @@ pub struct Generator {
 
 impl Generator {
     /// Fails if the profile contradicts itself or the transaction formats.
-    pub fn new(profile: &Profile) -> Result<Self, ProfileError> {
+    pub fn new(profile: &Profile) -> anyhow::Result<Self> {
         profile.check()?;
         let (count, skew) = match profile.signers {
             Signers::Pool { count, skew } => (count, skew),
@@ -119,7 +120,8 @@ impl Generator {
         let end = indexes.end;
         let share = indexes.size_hint().0.div_ceil(threads).max(64);
         let make = |start: u64| {
-            Vec::from_iter(self.packets(start..end.min(start.saturating_add(share as u64))))
+            let end = end.min(start.saturating_add(share as u64));
+            self.packets(start..end).collect::<Vec<_>>()
         };
         thread::scope(|scope| {
             let parts: Vec<_> = indexes
@@ -135,20 +137,24 @@ impl Generator {
 
     fn packets(&self, indexes: Range<u64>) -> impl Iterator<Item = Generated> + '_ {
         let end = indexes.end;
-        (indexes.step_by(GROUP)).flat_map(move |start| self.group((start..end).take(GROUP)))
+        indexes
+            .step_by(GROUP)
+            .flat_map(move |start| self.group((start..end).take(GROUP)))
     }
 
     /// Plans the packets, derives all their keys and nonces at once, and then signs them.
     fn group(&self, indexes: impl Iterator<Item = u64>) -> Vec<Generated> {
         let mut key_numbers = Vec::new();
-        let plans = Vec::from_iter(indexes.map(|index| self.plan(index, &mut key_numbers)));
+        let plans: Vec<_> = indexes
+            .map(|index| self.plan(index, &mut key_numbers))
+            .collect();
         let keys = self.keys(&key_numbers);
         let nonces = self.nonces.get(plans.iter().flat_map(Plan::numbers));
         let mut used = 0;
         let build = |plan: Plan| {
-            let own = used..used + plan.signatures;
-            used = own.end;
-            plan.build(&keys[own.clone()], &nonces[own])
+            let slots = used..used + plan.signatures;
+            used = slots.end;
+            plan.build(&keys[slots.clone()], &nonces[slots])
         };
         plans.into_iter().map(build).collect()
     }
@@ -182,7 +188,7 @@ impl Generator {
             .unwrap_or(0)
     }
 
-    /// Also appends the number of each signer's key to `key_numbers`.
+    /// Plans the packet at `index`, and appends the number of each signer's key to `key_numbers`.
     fn plan(&self, mut index: u64, key_numbers: &mut Vec<u64>) -> Plan {
         let (fate, mut rng) = self.fate(index);
         if fate == Fate::Repeat {
@@ -255,11 +261,8 @@ impl Generator {
     /// The keys with these numbers. Those that are not cached are derived together.
     fn keys(&self, numbers: &[u64]) -> Vec<KeyPair> {
         let slot = |number: u64| self.pool_keys.get(usize::try_from(number).ok()?);
-        let cached = Vec::from_iter(
-            numbers
-                .iter()
-                .map(|&n| (n, slot(n).and_then(OnceLock::get))),
-        );
+        let with_cached = |&number: &u64| (number, slot(number).and_then(OnceLock::get));
+        let cached: Vec<_> = numbers.iter().map(with_cached).collect();
         let missing = cached.iter().filter(|(_, key)| key.is_none());
         let mut derived = self
             .keys

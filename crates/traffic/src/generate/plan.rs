@@ -11,7 +11,7 @@ use crate::UNFRAGMENTED_SIZE;
 /// What is decided about a packet before its keys and nonces are derived.
 pub(super) struct Plan {
     pub(super) fate: Fate,
-    /// For a repeat, this and the rest are those of the original.
+    /// For a repeat, the index and the fields below are the original's.
     pub(super) index: u64,
     pub(super) rng: Rng,
     pub(super) size: usize,
@@ -45,8 +45,8 @@ impl Plan {
     }
 }
 
-/// Breaks a transaction in one of the ways that packets arrive broken. What is
-/// left is still unlike any other packet.
+/// Breaks a transaction in one of the ways that packets arrive broken. The result
+/// still differs from every other packet, so that it is not taken for a repeat.
 fn corrupt(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
     let size = bytes.len();
     match below(rng, 4) {

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use anyhow::ensure;
 use sigverify_transaction::{MAX_LEGACY_SIZE, MAX_SIGNATURES, MAX_SIZE, Version};
 
 use super::message::least_size;
@@ -80,22 +81,8 @@ impl Default for Profile {
     }
 }
 
-/// A profile that no traffic can follow.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ProfileError(String);
-
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(ProfileError(format!($($message)+)));
-        }
-    };
-}
-
 impl Profile {
-    pub(super) fn check(&self) -> Result<(), ProfileError> {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
         let shares = [self.forged, self.malformed, self.repeated];
         ensure!(
             shares.iter().all(|&share| share >= 0.0) && shares.iter().sum::<f64>() <= 1.0 + 1e-9,

@@ -96,11 +96,10 @@ impl Input {
 
 impl Read for Input {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.peek(1)?.is_empty() && self.was_cut() {
-            return Err(ErrorKind::UnexpectedEof.into());
+        match (self.window(), self.state) {
+            ([], State::Open) => self.source.read(out),
+            ([], State::Cut) => Err(ErrorKind::UnexpectedEof.into()),
+            (mut window, _) => window.read(out).inspect(|&count| self.consume(count)),
         }
-        let count = self.window().read(out)?;
-        self.consume(count);
-        Ok(count)
     }
 }

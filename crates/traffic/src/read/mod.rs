@@ -40,6 +40,16 @@ pub struct Packet {
     pub source: Option<SocketAddr>,
 }
 
+impl From<Vec<u8>> for Packet {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self {
+            bytes,
+            time: None,
+            source: None,
+        }
+    }
+}
+
 /// Choices that cannot be inferred from a file's content.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
@@ -99,14 +109,9 @@ impl Reader {
         self.position.load(Ordering::Relaxed)
     }
 
-    /// The size of the files together, unless one is a stream.
+    /// The size of the files together, unless one is a pipe, which can be read only once.
     pub fn size(&self) -> Option<u64> {
         self.size
-    }
-
-    /// Whether opening the same paths again gives the same packets.
-    pub fn can_reopen(&self) -> bool {
-        self.size.is_some()
     }
 
     /// The counts so far. A file's warnings and hints come once it has ended.
@@ -155,11 +160,7 @@ impl Reader {
         let content = if capture::is_capture(input.peek(4)?) {
             Content::Capture(Box::new(Capture::new(input, ports.clone())))
         } else if is_one_transaction(&mut input)? {
-            Content::Raw(Some(Packet {
-                bytes: input.window().to_vec(),
-                time: None,
-                source: None,
-            }))
+            Content::Raw(Some(input.window().to_vec().into()))
         } else {
             Content::Text(Box::new(Text::new(
                 input,
@@ -256,7 +257,7 @@ fn file_size(path: &Path) -> Result<Option<u64>, Problem> {
     Ok(metadata.is_file().then_some(metadata.len()))
 }
 
-/// Adds up the bytes that pass.
+/// Counts the bytes that are read from a file, before they are decompressed.
 struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
 
 impl Read for Counted {

@@ -164,9 +164,10 @@ pub fn tunnel(kind: usize, over_ipv6: bool, inner: &[u8]) -> Vec<u8> {
         10 => gre([0x10, 0, 0x22, 0xeb], &erspan_iii(&[2 << 2, 0]), inner),
         _ => (ip_in_ip, inner.to_vec()),
     };
-    match over_ipv6 {
-        true => ipv6(60, &options(protocol, &payload)),
-        false => ipv4(protocol, &payload),
+    if over_ipv6 {
+        ipv6(60, &options(protocol, &payload))
+    } else {
+        ipv4(protocol, &payload)
     }
 }
 

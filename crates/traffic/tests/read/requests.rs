@@ -33,12 +33,12 @@ fn requests_and_lists_of_bytes_are_read_even_if_malformed() {
                 .iter()
                 .enumerate()
                 .map(|(index, byte)| format!(r#""{index}": {byte}"#));
-            format!("{{{}}}", Vec::from_iter(fields).join(","))
+            format!("{{{}}}", fields.collect::<Vec<_>>().join(","))
         },
         &|p| Base64.encode(p).replace('+', "-").replace('/', "_"),
     ];
-    let texts = spellings.map(|spell| Vec::from_iter(packets.iter().map(spell)).join("\n"));
-    let encoded = Vec::from_iter(packets.iter().map(|p| Base64.encode(p)));
+    let texts = spellings.map(|spell| packets.iter().map(spell).collect::<Vec<_>>().join("\n"));
+    let encoded = packets.iter().map(|p| Base64.encode(p)).collect::<Vec<_>>();
     let bundle =
         format!(r#"{{"method": "sendBundle", "params": [{encoded:?}, {{"encoding": "base64"}}]}}"#);
     for text in texts.into_iter().chain([bundle, format!("{packets:?}")]) {

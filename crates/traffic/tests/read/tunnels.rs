@@ -22,7 +22,10 @@ fn every_tunnel_is_opened_and_the_port_is_the_inner_one() {
             ipv6(UDP, &udp(9001, &packets[1])),
         ];
         inner.extend(ipv4_fragments(7, &packets[2]));
-        let mut frames = Vec::from_iter(inner.iter().map(|packet| tunnel(kind, over_ipv6, packet)));
+        let mut frames = inner
+            .iter()
+            .map(|packet| tunnel(kind, over_ipv6, packet))
+            .collect::<Vec<_>>();
         if !over_ipv6 {
             frames = frames.iter().flat_map(|frame| fragment(frame)).collect();
             // The inner fragments have the same addresses, so they need another identification.
@@ -51,7 +54,9 @@ fn a_frame_that_is_nested_too_deeply_or_cut_anywhere_is_counted() {
     for kind in 0..TUNNELS {
         let whole = tunnel(kind, false, &frames[0]);
         // The last four bytes may be only a check sequence.
-        let cut = Vec::from_iter((1..whole.len() - 4).map(|size| whole[..size].to_vec()));
+        let cut = (1..whole.len() - 4)
+            .map(|size| whole[..size].to_vec())
+            .collect::<Vec<_>>();
         let skipped = read(pcap(RAW, &cut)).summary.skipped;
         assert_eq!(
             skipped,
@@ -100,7 +105,10 @@ fn skipped_frames_are_named_by_protocol() {
 
 #[test]
 fn frames_seen_on_two_interfaces_are_told_from_repeats() {
-    let packets = Vec::from_iter(transactions(3).iter().map(|p| ipv4(UDP, &udp(9001, p))));
+    let packets = transactions(3)
+        .iter()
+        .map(|p| ipv4(UDP, &udp(9001, p)))
+        .collect::<Vec<_>>();
     let cooked = |interface, packet: &[u8]| {
         [&[8, 0, 0, 0, 0, 0, 0, interface][..], &[0; 12], packet].concat()
     };
@@ -108,7 +116,7 @@ fn frames_seen_on_two_interfaces_are_told_from_repeats() {
         let frames = packets
             .iter()
             .flat_map(|packet| [cooked(2, packet), second(packet)]);
-        read(pcap(276, &Vec::from_iter(frames)))
+        read(pcap(276, &frames.collect::<Vec<_>>()))
     };
     let on_a_bond = twice(&|packet| cooked(4, packet));
     assert_eq!(on_a_bond.payloads().len(), 6);

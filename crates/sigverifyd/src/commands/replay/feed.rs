@@ -41,7 +41,7 @@ pub(crate) struct Files<'a> {
 impl<'a> Feed<'a> {
     pub(crate) fn open(input: &'a InputArgs, passes: u64) -> anyhow::Result<Self> {
         let mut reader = input.open()?;
-        if reader.can_reopen() {
+        if reader.size().is_some() {
             return Ok(Self::Files(Box::new(Files {
                 input,
                 reader,

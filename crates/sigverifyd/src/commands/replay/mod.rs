@@ -116,7 +116,7 @@ struct SendCounts {
     packets: u64,
     bytes: u64,
     failed: u64,
-    /// Why the latest of those failed.
+    /// The cause of the latest failure.
     failure: Option<io::Error>,
     /// An ICMP error that came back for packets that had been sent.
     icmp_error: Option<io::Error>,
@@ -126,7 +126,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let passes = args
         .passes
         .map_or(1, |passes| passes.map_or(u64::MAX, NonZero::get));
-    // `--loop` may stand before a file, so a number after it is taken for one.
+    // In `--loop 3`, clap takes the number for a file, because `--loop FILE` is valid too.
     if args.passes == Some(None)
         && let Some(number) = args
             .input
@@ -188,7 +188,7 @@ struct Replay<'a> {
     counts: SendCounts,
     /// When the first packet was read.
     start: Option<Instant>,
-    /// The time since then, cached because reading the clock costs as much as reading a packet.
+    /// The time since `start`, cached because reading the clock costs as much as reading a packet.
     now: Duration,
     time_lost: Duration,
     progress: ProgressUnit,
@@ -225,7 +225,7 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// Returns false if the replay was stopped first.
+    /// Sends what is waiting, and sleeps until `due`. Returns false if the replay was stopped first.
     fn wait_until(&mut self, due: Duration) -> anyhow::Result<bool> {
         if due > self.now || self.batch.is_empty() {
             self.update_clock();

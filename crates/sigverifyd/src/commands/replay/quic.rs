@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 const RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Agave allows no more from one staked peer.
+/// Agave allows no more connections from one staked peer.
 const MAX_CONNECTIONS: usize = 16;
 
 /// Connections to one destination: a pool for each source address.
@@ -40,7 +40,7 @@ impl QuicTransport {
         interrupt: Interrupt,
     ) -> anyhow::Result<Self> {
         let identity = identity.map_or_else(|| Ok(Identity::generate()), identity::read)?;
-        let mut sources = Vec::from_iter(options.from.iter().copied().map(Some));
+        let mut sources: Vec<_> = options.from.iter().copied().map(Some).collect();
         sources.resize(sources.len().max(1), None);
         let connections = usize::from(options.sockets.unwrap_or(1)).div_ceil(sources.len());
         ensure!(
@@ -54,16 +54,18 @@ impl QuicTransport {
             ..ClientOptions::default()
         };
         let client = |from| Client::new(destination, &identity, ClientOptions { from, ..settings });
-        let clients = Vec::from_iter(sources.into_iter().map(client));
+        let clients: Vec<_> = sources.into_iter().map(client).collect();
         let transport = Self {
-            threads: (clients.iter().map(Driver::client)).collect::<io::Result<_>>()?,
+            threads: clients
+                .iter()
+                .map(Driver::client)
+                .collect::<io::Result<_>>()?,
             clients,
             interrupt,
         };
         let start = Instant::now();
-        while (transport.clients.iter()).any(|client| client.stats().handshakes == 0)
-            && transport.pause(start)?
-        {}
+        let is_connecting = |client: &Client| client.stats().handshakes == 0;
+        while transport.clients.iter().any(is_connecting) && transport.pause(start)? {}
         Ok(transport)
     }
 
@@ -104,7 +106,7 @@ impl QuicTransport {
         Ok(())
     }
 
-    /// Returns false if the replay has been stopped.
+    /// Waits a moment for the destination. Returns false if the replay has been stopped.
     fn pause(&self, waiting_since: Instant) -> anyhow::Result<bool> {
         if waiting_since.elapsed() > TIMEOUT {
             let cause = self.clients.iter().find_map(|client| client.take_error());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::config::count;
 
-/// For packets that have no recorded time. A daemon keeps up with it on any CPU.
+/// The rate of packets that have no recorded time. A daemon keeps up with it on any CPU.
 pub(crate) const UNTIMED_RATE: u32 = 5_000;
 
 /// How far back a recorded time may lie and still be taken for packets that were
@@ -37,7 +37,7 @@ impl FromStr for Rate {
 pub(crate) struct Schedule {
     rate: Rate,
     max_pause: Duration,
-    /// In seconds, because rounding to nanoseconds would distort a high rate. `None` before the first.
+    /// When the last packet was due, in seconds. Rounding to nanoseconds would distort a high rate.
     last_due: Option<f64>,
     latest_recorded: Option<Duration>,
     /// Whether a packet had no recorded time.

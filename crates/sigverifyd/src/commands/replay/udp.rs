@@ -17,7 +17,7 @@ use crate::config::count;
 /// How long the network may take nothing before the replay gives up.
 const MAX_BLOCKED: Duration = Duration::from_secs(5);
 
-/// Nothing signals that a device's queue has room again.
+/// The kernel does not signal that a device's queue has room again, so the replay polls.
 const RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Senders beyond this many are spread by a hash, so that memory stays flat.
@@ -54,7 +54,7 @@ pub(crate) struct UdpTransport {
 
 struct Socket {
     sender: Sender,
-    /// Positions in the batch of the packets that it has yet to send.
+    /// Positions in the batch of the packets that this socket has yet to send.
     unsent: Vec<usize>,
 }
 
@@ -113,7 +113,7 @@ impl UdpTransport {
         Ok(())
     }
 
-    /// Adds what is known only at the end.
+    /// Collects the ICMP errors, which arrive after their packets were sent.
     pub(crate) fn finish(self, counts: &mut SendCounts) {
         for Socket { mut sender, .. } in self.sockets {
             sender.collect_icmp_error();

@@ -2,22 +2,20 @@
 
 mod ports;
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
-use sigverify_traffic::{Encoding, Format, Writer};
+use sigverify_traffic::Format;
 use sigverify_transaction::MAX_SIZE;
 use sigverify_udp::{Datagram, Listener};
 
 use super::interrupt::Interrupt;
-use super::output::{self, note};
+use super::output::{self, Recording, delivered, note};
 use super::progress::Progress;
 use crate::config::count;
 use crate::config::options::format_parser;
@@ -66,28 +64,39 @@ struct Totals {
     bytes: u64,
     /// From the first packet to the last.
     seconds: f64,
-    /// Among `packets`, but neither in `bytes` nor recorded.
+    /// Datagrams longer than any transaction. They count in `packets`, but are neither in `bytes` nor recorded.
     oversized: u64,
     socket_drops: u64,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut ports = Ports::bind(&args.listen)?;
-    let addresses = Vec::from_iter(ports.addresses.iter().map(|&(_, address)| address));
     // The file is created after binding, so that a sink that can't start leaves an earlier recording alone.
-    let create = |path| Recording::create(path, args.format, addresses.clone());
-    let mut recording = args.output.as_deref().map(create).transpose()?;
+    let create = |path| output::recording(output::file(Some(path)), args.format);
+    let recording = args.output.as_deref().map(create).transpose()?;
+    let mut recorder = recording.map(|recording| Recorder {
+        recording,
+        listeners: ports
+            .addresses
+            .iter()
+            .map(|&(_, address)| address)
+            .collect(),
+        state: Ok(()),
+    });
     let interrupt = Interrupt::catch()?;
     for &(scheme, address) in &ports.addresses {
         note(format_args!("listening on {}", Url::new(scheme, address)));
     }
 
     let mut totals = Totals::default();
-    let result = receive(&args, &mut ports, &mut recording, &interrupt, &mut totals);
+    let result = receive(&args, &mut ports, &mut recorder, &interrupt, &mut totals);
     totals.socket_drops = ports.udp.iter().map(Listener::drops).sum();
     report(&args, &totals, &ports.udp)?;
     result?;
-    recording.map_or(Ok(()), Recording::finish)?;
+    if let Some(mut recorder) = recorder {
+        recorder.flush();
+        delivered(recorder.state, recorder.recording.name)?;
+    }
     match args.count {
         Some(count) if totals.packets < count => {
             note(format_args!("expected {} packets", HumanCount(count)));
@@ -100,7 +109,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn receive(
     args: &Args,
     ports: &mut Ports,
-    recording: &mut Option<Recording>,
+    recorder: &mut Option<Recorder>,
     interrupt: &Interrupt,
     totals: &mut Totals,
 ) -> anyhow::Result<()> {
@@ -108,7 +117,11 @@ fn receive(
     let start = Instant::now();
     let (mut first, mut last, mut interrupted) = (None, None, None);
     let wanted = args.count.unwrap_or(u64::MAX);
-    while totals.packets < wanted && !recording.as_ref().is_some_and(Recording::has_failed) {
+    while totals.packets < wanted
+        && recorder
+            .as_ref()
+            .is_none_or(|recorder| recorder.state.is_ok())
+    {
         // The signal is checked before receiving, so that whatever came before the signal is still counted.
         if interrupt.is_raised() {
             interrupted.get_or_insert_with(Instant::now);
@@ -120,13 +133,15 @@ fn receive(
                 return;
             }
             totals.bytes += datagram.bytes.len() as u64;
-            if let Some(recording) = recording {
-                recording.add(&datagram);
+            if let Some(recorder) = recorder {
+                recorder.add(&datagram);
             }
         })?;
         let now = Instant::now();
         let passed = |since: Option<Instant>, limit: Option<Duration>| {
-            (since.zip(limit)).is_some_and(|(since, limit)| now - since >= limit)
+            since
+                .zip(limit)
+                .is_some_and(|(since, limit)| now - since >= limit)
         };
         if count > 0 {
             last = Some(now);
@@ -135,8 +150,8 @@ fn receive(
         } else if interrupted.is_some() || passed(last, args.idle) {
             break;
         } else {
-            if let Some(recording) = recording {
-                recording.flush();
+            if let Some(recorder) = recorder {
+                recorder.flush();
             }
             ports.wait(Interrupt::CHECK_INTERVAL)?;
         }
@@ -158,12 +173,10 @@ fn report(args: &Args, totals: &Totals, listeners: &[Listener]) -> anyhow::Resul
         let seconds = totals.seconds;
         format!("received {packets} packets ({bytes}) in {seconds:.3} s: {rate} packets/s")
     };
-    if args.output.as_deref().is_some_and(is_stdout) {
+    if args.output.as_deref() == Some("-".as_ref()) {
         note(format_args!("{line}"));
-    } else if let Err(error) = writeln!(io::stdout(), "{line}")
-        && !output::is_closed_pipe(&error)
-    {
-        return Err(error).context("cannot write the totals");
+    } else {
+        delivered(writeln!(io::stdout(), "{line}"), "standard output")?;
     }
 
     if totals.oversized > 0 {
@@ -185,65 +198,25 @@ fn report(args: &Args, totals: &Totals, listeners: &[Listener]) -> anyhow::Resul
     Ok(())
 }
 
-fn is_stdout(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
 /// The output file. After its first error it takes nothing more.
-struct Recording {
-    path: PathBuf,
-    writer: Writer<BufWriter<Box<dyn Write>>>,
+struct Recorder {
+    recording: Recording,
     listeners: Vec<SocketAddr>,
     state: io::Result<()>,
 }
 
-impl Recording {
-    fn create(
-        path: &Path,
-        format: Option<Format>,
-        listeners: Vec<SocketAddr>,
-    ) -> anyhow::Result<Self> {
-        let format = format.or(Format::from_extension(path));
-        let open = || {
-            let out: Box<dyn Write> = if is_stdout(path) {
-                Box::new(io::stdout())
-            } else {
-                Box::new(File::create(path)?)
-            };
-            let out = BufWriter::with_capacity(256 << 10, out);
-            Writer::new(out, format.unwrap_or(Format::Text(Encoding::Base64)))
-        };
-        Ok(Self {
-            writer: open().with_context(|| format!("cannot create {path:?}"))?,
-            path: path.to_owned(),
-            listeners,
-            state: Ok(()),
-        })
-    }
-
+impl Recorder {
     fn add(&mut self, datagram: &Datagram) {
         if self.state.is_ok() {
             let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let (from, to) = (datagram.source, self.listeners[datagram.listener]);
-            self.state = self.writer.write(time, from, to, datagram.bytes);
+            self.state = self.recording.writer.write(time, from, to, datagram.bytes);
         }
     }
 
     fn flush(&mut self) {
         if self.state.is_ok() {
-            self.state = self.writer.flush();
-        }
-    }
-
-    fn has_failed(&self) -> bool {
-        self.state.is_err()
-    }
-
-    fn finish(mut self) -> anyhow::Result<()> {
-        self.flush();
-        match self.state {
-            Err(error) if output::is_closed_pipe(&error) => Ok(()),
-            state => state.with_context(|| format!("cannot write to {:?}", self.path)),
+            self.state = self.recording.writer.flush();
         }
     }
 }

@@ -10,17 +10,17 @@ use sigverify_udp::{Datagram, Io, ListenOptions, Listener, Receiver};
 
 use crate::config::url::{Scheme, Url};
 
-/// Streams that may wait for the recording, before their senders must.
+/// This many QUIC streams may wait to be recorded. Beyond that, their senders are held back.
 const BACKLOG: usize = 4096;
 
 pub(crate) struct Ports {
-    /// With the real ports, in the order given.
+    /// Every listener's bound address, in the order of the flags.
     pub addresses: Vec<(Scheme, SocketAddr)>,
     pub udp: Vec<Listener>,
-    /// The position of each of those in `addresses`.
+    /// The position of each UDP listener in `addresses`.
     udp_numbers: Vec<usize>,
     receiver: Receiver,
-    /// Dropped before the servers, which may be waiting to add to it.
+    /// What QUIC has received. It is dropped before the servers, which may be blocked on sending to it.
     streams: crossbeam_channel::Receiver<(usize, SocketAddr, Vec<u8>)>,
     _servers: Vec<Driver>,
 }
@@ -45,7 +45,7 @@ impl Ports {
             }
             let (arrive, event_fd) = (arrive.clone(), event_fd.clone());
             let consumer = move |peer: &Peer, bytes: &[u8]| {
-                // This fails once the sink has had enough.
+                // Sending fails once the sink has had enough.
                 let _ = arrive.send((number, peer.address, bytes.to_vec()));
                 event_fd.wake();
             };
@@ -69,7 +69,7 @@ impl Ports {
         mut each: impl FnMut(Datagram),
     ) -> io::Result<usize> {
         let mut count = 0;
-        // At most half, so that the datagrams, which can't wait, get a turn.
+        // Streams get at most half, because their senders can wait, and those of datagrams can't.
         for (listener, source, bytes) in self.streams.try_iter().take(max.div_ceil(2)) {
             count += 1;
             each(Datagram {

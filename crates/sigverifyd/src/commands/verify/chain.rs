@@ -14,7 +14,8 @@ use crate::config::PublicKey;
 
 const FAILED: &str = "cannot rely on --chain-rpc";
 
-/// How often a call is tried. That is enough to find any limit on keys.
+/// How often a call is tried. A refused look-up is tried again with fewer keys, and this many
+/// tries are enough to find any provider's limit.
 const ATTEMPTS: usize = 10;
 
 #[derive(clap::Args)]
@@ -32,7 +33,8 @@ pub(crate) struct Args {
 pub(crate) struct ChainCheck {
     feed: Feed,
     clock: Instant,
-    /// The last poll's time stands for the present, since the rules were on then.
+    /// The rules turn themselves off when the last poll is old, as it is after a long look-up.
+    /// So they are given that poll's time as the present.
     polled_at: Duration,
 }
 
@@ -80,7 +82,8 @@ impl ChainCheck {
     /// The rules that the node supports.
     pub(crate) fn rules(&self) -> String {
         let rules = self.feed.rules(self.polled_at);
-        Vec::from_iter(rules.into_iter().map(Rule::label)).join(", ")
+        let labels: Vec<_> = rules.into_iter().map(Rule::label).collect();
+        labels.join(", ")
     }
 
     fn unknown_accounts(&self, transactions: &[Transaction], now: u64) -> Vec<[u8; 32]> {
@@ -89,7 +92,7 @@ impl ChainCheck {
             let body = transaction.body();
             Some(view.lookups(&body, &view.needs(&body, 0).ok()?, None))
         });
-        let mut keys = Vec::from_iter(wanted.flatten().flatten().copied());
+        let mut keys: Vec<_> = wanted.flatten().flatten().copied().collect();
         keys.sort_unstable();
         keys.dedup();
         keys

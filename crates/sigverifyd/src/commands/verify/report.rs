@@ -1,7 +1,8 @@
-//! What is printed for one packet.
+//! What is printed for one packet, and the totals.
 
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
+use std::process::ExitCode;
 
 use serde::Serialize;
 use sigverify_chain::Reason;
@@ -38,7 +39,7 @@ pub(crate) struct Sender {
 
 impl Sender {
     pub(crate) fn new(source: Option<SocketAddr>) -> Self {
-        let (address, port) = source.map(|own| (own.ip(), own.port())).unzip();
+        let (address, port) = source.map(|source| (source.ip(), source.port())).unzip();
         Self { address, port }
     }
 }
@@ -88,7 +89,7 @@ impl PacketReport {
         }
     }
 
-    /// The verdict stays `ok`, since that is about the signatures.
+    /// Adds what the chain rules say. The verdict stays `ok`, since it is only about the signatures.
     pub(crate) fn set_chain_reason(&mut self, reason: Option<Reason>) {
         let (class, lead) = match reason.map(Reason::is_certain) {
             None => ("good", ""),
@@ -111,10 +112,38 @@ impl PacketReport {
             None => write!(out, "-")?,
         }
         write!(out, "\t{}", self.signature.as_deref().unwrap_or("-"))?;
-        match self.sender.as_ref().map(|own| own.address.zip(own.port)) {
+        match self
+            .sender
+            .as_ref()
+            .map(|sender| sender.address.zip(sender.port))
+        {
             Some(Some((address, port))) => writeln!(out, "\t{address}\t{port}"),
             Some(None) => writeln!(out, "\t-\t-"),
             None => writeln!(out),
         }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub ok: u64,
+    pub malformed: u64,
+    pub bad_signature: u64,
+    /// These two are among the `ok`.
+    pub cannot_land: u64,
+    pub doubtful: u64,
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, report: &PacketReport) {
+        self.ok += u64::from(report.verdict == "ok");
+        self.malformed += u64::from(report.verdict == "malformed");
+        self.bad_signature += u64::from(report.verdict == "bad_signature");
+        self.cannot_land += u64::from(report.chain == Some("cannot_land"));
+        self.doubtful += u64::from(report.chain == Some("doubtful"));
+    }
+
+    pub(crate) fn status(&self) -> ExitCode {
+        u8::from(self.malformed + self.bad_signature + self.cannot_land > 0).into()
     }
 }

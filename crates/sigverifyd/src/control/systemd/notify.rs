@@ -1,4 +1,6 @@
 //! Telling the service manager how the daemon is, as sd_notify(3) does.
+//!
+//! The sd-notify crate is not used, because its send blocks while the manager is not reading.
 
 use std::env;
 use std::ffi::OsStr;
@@ -51,15 +53,17 @@ impl ServiceManager {
     pub(crate) async fn reloading(&self) {
         let now = clock_gettime(ClockId::Monotonic);
         let micros = now.tv_sec * 1_000_000 + now.tv_nsec / 1_000;
-        (self.announce(&format!("RELOADING=1\nMONOTONIC_USEC={micros}"))).await;
+        let message = format!("RELOADING=1\nMONOTONIC_USEC={micros}");
+        self.announce(&message).await;
     }
 
-    /// Never waits, since the packets come first.
+    /// This never waits for the manager, because draining the queues comes first.
     pub(crate) fn stopping(&self) {
         let _ = self.send("STOPPING=1\nSTATUS=Draining");
     }
 
-    /// Feeds the watchdog whenever every packet thread has moved since the last time; for ever.
+    /// Feeds the watchdog whenever every packet thread has made progress since it was last fed.
+    /// Never returns.
     pub(crate) async fn feed_watchdog(&self, monitor: &Monitor) {
         let Some(period) = self.watchdog else {
             return pending().await;

@@ -9,13 +9,15 @@ use pcap_file::DataLink;
 use super::records::Frame;
 use crate::read::Packet;
 
-/// The second copy follows at once, but other CPUs may capture a few frames in between.
+/// How many datagrams are remembered. The second copy follows at once, but other CPUs may
+/// capture a few frames in between.
 const RECENT: usize = 16;
 
-/// Where a capture does not name the interfaces, only so short a gap suggests a copy.
+/// Linux cooked v1 does not name the interface. There, a datagram that comes again within this
+/// time is taken for a copy.
 const MAX_GAP: Duration = Duration::from_micros(50);
 
-/// The interface in a pcapng file, the one in a Linux cooked header, and the tunnel depth.
+/// Where a frame was seen: the interface in a pcapng file, the one in a Linux cooked header, and the tunnel depth.
 type Place = (Option<u32>, Option<[u8; 4]>, u8);
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ impl Doubles {
             frame.time.unwrap_or_default(),
         );
 
-        // Every format has a signature at one end, so the ends tell transactions apart.
+        // Every transaction has a signature at one end, so hashing the two ends is enough.
         let mut blocks = packet.bytes.chunks(16);
         let ends = (blocks.next(), blocks.next_back(), blocks.next_back());
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((packet.source, ends));

@@ -13,7 +13,7 @@ pub(super) struct HintCounters {
     /// Datagrams whose first bit is that of a QUIC short header (RFC 9000, section 17.3).
     /// Half of all random data has it too.
     short_headers: u64,
-    /// Those of them with QUIC's fixed bit, which some senders set at random (RFC 9287).
+    /// The short headers that also have QUIC's fixed bit, which some senders set at random (RFC 9287).
     fixed_bits: u64,
 }
 
@@ -65,7 +65,7 @@ impl HintCounters {
 
 /// Whether GSO or GRO seems to have joined several datagrams into this one.
 fn is_coalesced(datagram: &[u8], reason: Malformed) -> bool {
-    // Only a v1 transaction has a reason to be that long.
+    // Only a v1 transaction can be longer than an Ethernet frame holds.
     let beyond_ethernet = datagram.len() > UNFRAGMENTED_SIZE && datagram[0] != 0x81;
     let too_long = matches!(reason, Malformed::TrailingBytes | Malformed::Oversized);
     datagram.len() > MAX_SIZE

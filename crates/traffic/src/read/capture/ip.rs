@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use etherparse::err::ip::LaxHeaderSliceError;
 use etherparse::{
-    IpNumber, Ipv6ExtensionsSlice, Ipv6FragmentHeaderSlice, Ipv6RawExtHeaderSlice, LaxIpSlice,
-    LaxIpv6Slice, UdpHeader, UdpHeaderSlice,
+    IpFragOffset, IpNumber, Ipv6ExtensionsSlice, Ipv6FragmentHeaderSlice, Ipv6RawExtHeaderSlice,
+    LaxIpSlice, LaxIpv6Slice, UdpHeader, UdpHeaderSlice,
 };
 
 use super::skipped::Skipped;
@@ -34,8 +34,8 @@ pub(super) struct Datagram<'a> {
 
 pub(super) struct Fragment {
     pub(super) id: u32,
-    pub(super) offset: usize,
-    pub(super) is_last: bool,
+    pub(super) offset: IpFragOffset,
+    pub(super) has_more: bool,
 }
 
 impl<'a> IpPacket<'a> {
@@ -57,8 +57,8 @@ impl<'a> IpPacket<'a> {
             LaxIpSlice::Ipv4(v4) => {
                 ip.fragment = Some(Fragment {
                     id: v4.header().identification().into(),
-                    offset: v4.header().fragments_offset().byte_offset().into(),
-                    is_last: !v4.header().more_fragments(),
+                    offset: v4.header().fragments_offset(),
+                    has_more: v4.header().more_fragments(),
                 });
             }
             LaxIpSlice::Ipv6(v6) => ip.take_ipv6_fragment(v6, packet)?,
@@ -93,8 +93,8 @@ impl<'a> IpPacket<'a> {
         self.payload = &packet[start + header.slice().len()..end];
         self.fragment = Some(Fragment {
             id: header.identification(),
-            offset: header.fragment_offset().byte_offset().into(),
-            is_last: !header.more_fragments(),
+            offset: header.fragment_offset(),
+            has_more: header.more_fragments(),
         });
         Ok(())
     }
@@ -108,11 +108,10 @@ impl<'a> IpPacket<'a> {
         Ok((protocol, content))
     }
 
-    /// Reads the content as UDP.
     pub(super) fn datagram<'b>(&self, udp: &'b [u8]) -> Result<Datagram<'b>, Skip> {
         let header = UdpHeaderSlice::from_slice(udp).map_err(|_| self.too_short())?;
         let end = match header.length() {
-            // Too long for the field: a jumbogram or a very long GSO buffer.
+            // A jumbogram or a very long GSO message has 0, since its length does not fit.
             0 if udp.len() > u16::MAX.into() => udp.len(),
             length => length.into(),
         };
@@ -124,9 +123,10 @@ impl<'a> IpPacket<'a> {
     }
 
     fn too_short(&self) -> Skip {
-        match self.cut_short {
-            true => Skip::CutShort,
-            false => Skip::BadHeader,
+        if self.cut_short {
+            Skip::CutShort
+        } else {
+            Skip::BadHeader
         }
     }
 }

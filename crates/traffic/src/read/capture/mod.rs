@@ -57,10 +57,6 @@ impl Capture {
             .records
             .next_frame(|frame| self.datagrams.take(frame))?
         {
-            findings.skip(
-                Skip::IncompleteFragment,
-                self.datagrams.reassembler.take_lost(),
-            );
             match outcome {
                 Ok(None) => {}
                 Ok(packet) => return Ok(packet),
@@ -71,10 +67,9 @@ impl Capture {
         Ok(None)
     }
 
-    fn finish(&mut self, findings: &mut Findings) -> Result<(), Problem> {
-        let datagrams = &mut self.datagrams;
-        datagrams.reassembler.abandon_all();
-        findings.skip(Skip::IncompleteFragment, datagrams.reassembler.take_lost());
+    fn finish(&self, findings: &mut Findings) -> Result<(), Problem> {
+        let datagrams = &self.datagrams;
+        findings.skip(Skip::IncompleteFragment, datagrams.reassembler.unused);
         findings.warnings.extend(self.records.abrupt_end());
         if let Some(link_type) = datagrams.unknown_link_type {
             if !datagrams.saw_known_link_type {
@@ -128,7 +123,9 @@ impl Datagrams {
         let ip = IpPacket::parse(ip)?;
         let mut reassembled = None;
         if let Some(fragment) = &ip.fragment {
-            reassembled = self.reassembler.add(&ip, fragment, frame.time)?;
+            reassembled = self
+                .reassembler
+                .add(&ip, fragment, frame.time.unwrap_or_default())?;
             if reassembled.is_none() {
                 return Ok(None);
             }

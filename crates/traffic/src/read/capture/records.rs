@@ -17,9 +17,9 @@ use pcap_file::pcapng::{Block, PcapNgParseError, PcapNgParser};
 use super::link::{self, LinkLayer};
 use crate::read::{Input, Problem};
 
-/// Four times tcpdump's largest frame.
+/// This is four times the largest frame that tcpdump captures.
 const MAX_PCAP_RECORD: usize = 1 << 20;
-/// Blocks also carry comments, names and secrets.
+/// A pcapng block may be larger, since it can also carry comments, host names or TLS secrets.
 const MAX_PCAPNG_BLOCK: usize = 16 << 20;
 /// The parser keeps a section's interface descriptions in memory.
 const MAX_INTERFACE_BYTES: usize = 1 << 20;
@@ -38,7 +38,7 @@ fn is_pcap(start: &[u8]) -> bool {
 
 pub(super) struct Frame<'a> {
     pub(super) link_type: u32,
-    /// Its number in a pcapng file.
+    /// The interface's number, which only pcapng has.
     pub(super) interface: Option<u32>,
     pub(super) time: Option<Duration>,
     pub(super) bytes: &'a [u8],
@@ -107,7 +107,7 @@ impl Records {
         }
     }
 
-    /// After the last frame: a warning, if the file did not end with it.
+    /// A warning, if more followed the last whole frame.
     pub(super) fn abrupt_end(&self) -> Option<Problem> {
         (self.input.was_cut() || !self.input.window().is_empty()).then(|| {
             Problem::new(format!(
@@ -155,7 +155,7 @@ impl Parser {
     }
 }
 
-/// The field's upper half describes frame check sequences.
+/// Only the lower half of the header's field is the link type. The rest describes frame check sequences.
 fn pcap_link_type(records: &PcapParser) -> u32 {
     u32::from(records.header().datalink) & 0xffff
 }
@@ -165,7 +165,7 @@ fn pcap_record<'a, T>(
     window: &'a [u8],
     take: impl FnOnce(Frame) -> T,
 ) -> Step<'a, T> {
-    // Raw, because real files break the rules on snap length and fractions of a second.
+    // The raw record is not validated. Real files break the rules on snap length and on fractions of a second.
     let (rest, record) = records.next_raw_packet(window)?;
     let fraction = match records.header().ts_resolution {
         PcapTsResolution::MicroSecond => Duration::from_micros(record.ts_frac.into()),
@@ -207,8 +207,9 @@ fn pcapng_block<'a, T>(
         Ok(_) => return Ok((rest, None)),
         Err(error) => return Err(Stop::because(&error)),
     };
-    let description = (blocks.interfaces().get(interface as usize))
-        .ok_or_else(|| Stop::Damaged(format!("there is no interface {interface}")))?;
+    let Some(description) = blocks.interfaces().get(interface as usize) else {
+        return Err(Stop::Damaged(format!("there is no interface {interface}")));
+    };
     let frame = Frame {
         link_type: description.linktype.into(),
         interface: Some(interface),

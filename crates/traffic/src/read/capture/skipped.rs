@@ -6,7 +6,7 @@ use etherparse::IpNumber;
 
 use crate::read::{Problem, Skip};
 
-/// The rest are counted together.
+/// The hint names this many protocols, and counts the rest together.
 const MAX_NAMED: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +14,7 @@ pub(super) enum Skipped {
     Because(Skip),
     EtherType(u16),
     Protocol(IpNumber),
-    /// In the header of a BSD loopback frame.
+    /// The header of a BSD loopback frame names something other than IP.
     AddressFamily,
 }
 
@@ -31,7 +31,7 @@ impl Skipped {
             Self::EtherType(0x8809) => "LACP".into(),
             Self::EtherType(0x8847 | 0x8848) => "MPLS".into(),
             Self::EtherType(0x88cc) => "LLDP".into(),
-            // Such a number is a length, as in the frames of the spanning tree protocol.
+            // A number this low is the length of an IEEE 802.3 frame, as in the frames of the spanning tree protocol.
             Self::EtherType(..=1500) => "IEEE 802.2".into(),
             Self::EtherType(number) => format!("of EtherType {number:#06x}"),
             Self::Protocol(number) => match number.keyword_str() {
@@ -62,13 +62,16 @@ impl Protocols {
         for (skipped, count) in &self.0 {
             *by_name.entry(skipped.protocol_name()).or_default() += count;
         }
-        let mut counts = Vec::from_iter(by_name);
+        let mut counts: Vec<_> = by_name.into_iter().collect();
         counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         if counts.len() > MAX_NAMED {
             let rest = counts.drain(MAX_NAMED..).map(|(_, count)| count).sum();
             counts.push(("of other protocols".into(), rest));
         }
-        let list = Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}")));
+        let list: Vec<_> = counts
+            .iter()
+            .map(|(name, count)| format!("{count} {name}"))
+            .collect();
         let list = list.join(", ");
         (!list.is_empty()).then(|| Problem::new(format!("skipped as not UDP: {list}")))
     }

@@ -28,8 +28,8 @@ pub(super) fn is_tunnel_port(port: u16) -> bool {
     port == GENEVE_PORT || VXLAN_PORTS.contains(&port)
 }
 
-/// `None` if the datagram is an ordinary one. A validator may well listen on port 8472,
-/// so the header must fit too.
+/// The IP packet in a UDP tunnel, or `None` for an ordinary datagram. The port alone can't tell,
+/// because a validator may well listen on 8472, so the tunnel's header must be there too.
 pub(super) fn over_udp(port: u16, data: &[u8]) -> Option<Inner<'_>> {
     let (content, size) = match *data {
         // The flags say that there is a network identifier, and perhaps a group policy.
@@ -44,7 +44,7 @@ pub(super) fn over_udp(port: u16, data: &[u8]) -> Option<Inner<'_>> {
     is_tunnel.then(|| after(data, size, content))
 }
 
-/// `protocol` is one of [`PROTOCOLS`].
+/// The IP packet in a tunnel whose `protocol` is one of [`PROTOCOLS`].
 pub(super) fn over_ip(protocol: IpNumber, payload: &[u8]) -> Inner<'_> {
     if protocol != IpNumber::GRE {
         return Ok(payload);

@@ -65,6 +65,14 @@ impl Entries {
         }
     }
 
+    /// The lines of a list, unless JSON is being read from them.
+    pub(super) fn plain_lines(&mut self) -> Option<&mut Lines> {
+        match &mut self.source {
+            Source::List(lines, _, None) => Some(lines),
+            _ => None,
+        }
+    }
+
     /// Warns of RPC errors among good replies, such as a skipped slot, and fails if a
     /// file held only errors.
     pub(super) fn finish(&mut self, findings: &mut Findings) -> Result<(), Problem> {

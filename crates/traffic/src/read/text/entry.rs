@@ -33,14 +33,20 @@ impl Entry {
     /// `line` has text in one of the encodings, or bytes in decimal with commas between them.
     pub(super) fn new(line: Line) -> Self {
         let line = line.into_bare();
-        let numbers = line.text.trim_matches(['[', ']']).split(',');
-        let bytes: Option<Vec<u8>> = numbers.map(|number| number.trim().parse().ok()).collect();
-        match bytes.filter(|bytes| bytes.len() >= MIN_BYTE_LIST) {
-            Some(bytes) => Self::from_bytes(line.number, &bytes),
-            None => Self {
-                line,
-                encoding: None,
-            },
+        let text = line.text.trim_matches(['[', ']']);
+        // A look at the start saves searching every long line for a comma.
+        if text.bytes().take(16).any(|byte| byte == b',')
+            && let Ok(bytes) = text
+                .split(',')
+                .map(|number| number.trim().parse())
+                .collect::<Result<Vec<u8>, _>>()
+            && bytes.len() >= MIN_BYTE_LIST
+        {
+            return Self::from_bytes(line.number, &bytes);
+        }
+        Self {
+            line,
+            encoding: None,
         }
     }
 
@@ -79,7 +85,7 @@ pub(super) fn try_decode(text: &str, encoding: Encoding) -> Option<Vec<u8>> {
         let is_hex = encoding == Encoding::Hex;
         let is_gap = |c: char| is_space(c) || (is_hex && c == ':');
         text.contains(is_gap).then_some(())?;
-        let bytes = encoding.decode(&text.replace(is_gap, ""))?;
+        let bytes = encoding.decode(text.replace(is_gap, ""))?;
         (is_hex || Transaction::parse(&bytes).is_ok()).then_some(bytes)
     })
 }

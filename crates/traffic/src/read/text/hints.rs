@@ -113,10 +113,11 @@ pub(super) struct Lookalikes {
 }
 
 impl Lookalikes {
-    pub(super) fn observe(&mut self, line: &Line, is_transaction: bool) {
-        if is_transaction {
-            return self.wrapped.joined.clear();
-        }
+    pub(super) fn saw_transaction(&mut self) {
+        self.wrapped.joined.clear();
+    }
+
+    pub(super) fn saw_malformed(&mut self, line: &Line) {
         let found = match Lookalike::of(&line.text) {
             Some((lookalike, _)) => Some((lookalike, line.number)),
             None => self

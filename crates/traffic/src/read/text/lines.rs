@@ -134,10 +134,24 @@ impl Lines {
         }
         let text = String::from_utf8(window[..length].to_vec())
             .map_err(|error| Problem::at_line(number, error.to_string()))?;
-        // The line has no line end in it, so the counter needs only its last byte.
-        self.input.consume(length - 1);
-        self.consume(1);
+        self.consume_line(length);
         Ok(Some(Line { number, text }))
+    }
+
+    /// Takes the next line without copying it, if it has all arrived and `decode` accepts it.
+    pub(super) fn next_if<T>(&mut self, decode: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        while let [b'\n' | b'\r', ..] = self.input.window() {
+            self.consume(1);
+        }
+        let window = self.input.window();
+        let length = memchr::memchr2(b'\n', b'\r', window).filter(|_| self.unread.is_empty())?;
+        decode(&window[..length]).inspect(|_| self.consume_line(length))
+    }
+
+    /// These bytes have no line end among them, so the counter need not search them.
+    fn consume_line(&mut self, length: usize) {
+        self.input.consume(length);
+        self.counter.last_byte = 0;
     }
 }
 

@@ -57,6 +57,31 @@ impl Text {
         &mut self,
         findings: &mut Findings,
     ) -> Result<Option<Packet>, Problem> {
+        let bytes = match self.next_plain_transaction() {
+            None => self.next_entry(findings)?,
+            bytes => bytes,
+        };
+        Ok(bytes.map(Packet::from))
+    }
+
+    /// The usual line is a transaction in the same encoding as the last, with nothing around it.
+    /// It is decoded in place, without the search for comments, quotes and JSON.
+    fn next_plain_transaction(&mut self) -> Option<Vec<u8>> {
+        let encoding = self
+            .chosen
+            .or(self.detected)
+            .filter(|_| self.ahead.is_empty())?;
+        let decode = |line: &[u8]| {
+            encoding
+                .decode(line)
+                .filter(|bytes| Transaction::parse(bytes).is_ok())
+        };
+        let bytes = self.entries.plain_lines()?.next_if(decode)?;
+        self.lookalikes.saw_transaction();
+        Some(bytes)
+    }
+
+    fn next_entry(&mut self, findings: &mut Findings) -> Result<Option<Vec<u8>>, Problem> {
         let entry = match self.ahead.pop_front() {
             None => self.entries.next(findings)?,
             entry => entry,
@@ -73,13 +98,11 @@ impl Text {
             Some(encoding) => decode(&entry.line, encoding)?,
             None => self.detect_and_decode(&entry.line, findings)?,
         };
-        self.lookalikes
-            .observe(&entry.line, Transaction::parse(&bytes).is_ok());
-        Ok(Some(Packet {
-            bytes,
-            time: None,
-            source: None,
-        }))
+        match Transaction::parse(&bytes) {
+            Ok(_) => self.lookalikes.saw_transaction(),
+            Err(_) => self.lookalikes.saw_malformed(&entry.line),
+        }
+        Ok(Some(bytes))
     }
 
     fn detect_and_decode(

@@ -51,15 +51,11 @@ impl<L: Iterator<Item = Result<Line, Problem>>> Rows<L> {
     }
 
     pub(super) fn next_row(&mut self) -> Result<Option<Row>, Problem> {
-        self.0.get_mut().row_length = 0;
-        let cells = self
-            .0
-            .records()
-            .next()
-            .transpose()
-            .map_err(io::Error::other)?;
+        let last_length = std::mem::take(&mut self.0.get_mut().row_length);
+        let mut cells = StringRecord::with_capacity(2 * last_length, 16);
+        let found = self.0.read_record(&mut cells).map_err(io::Error::other)?;
         let number = self.0.get_ref().row_number;
-        Ok(cells.map(|cells| Row { number, cells }))
+        Ok(found.then_some(Row { number, cells }))
     }
 
     pub(super) fn lines(&self) -> &L {
