@@ -15,6 +15,7 @@ pub fn decode(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding_rs::UTF_8))
         .bom_override(true)
+        .strip_bom(true)
         .build_with_buffer(bytes, vec![0; 64 << 10])
         .expect("the buffer holds a character")
 }
@@ -95,6 +96,7 @@ mod tests {
         ] {
             assert_eq!(read(&form).unwrap(), text);
         }
+        assert_eq!(read(b"\xff\xfe").unwrap(), "");
     }
 
     #[test]
