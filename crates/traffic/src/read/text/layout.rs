@@ -155,7 +155,9 @@ impl Table {
 fn split(sample: &[Line], delimiter: u8) -> Vec<Row> {
     let mut rows = Rows::new(sample.iter().cloned().map(Ok), delimiter);
     // An error is reported when the file is read in earnest.
-    from_fn(|| rows.next_row().ok()?).collect()
+    from_fn(|| rows.next_row().ok()?)
+        .take(SAMPLE_ROWS)
+        .collect()
 }
 
 /// `rows` is not empty, and has a transaction unless a column is `chosen`.
