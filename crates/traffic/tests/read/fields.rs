@@ -104,7 +104,7 @@ fn a_damaged_field_is_named_and_another_message_is_looked_into() {
     let [mut fields, ..] = from_rpc();
     fields["message"]["recentBlockhash"] = json!("0");
     read(fields.to_string())
-        .fails_with("cannot rebuild the transaction that ends here: not base58");
+        .fails_with("cannot rebuild the transaction that ends here: recentBlockhash: not base58");
 
     let [bytes, ..] = wire_forms();
     let envelope = json!({"message": {"header": 1, "transaction": Base64.encode(&bytes)}});

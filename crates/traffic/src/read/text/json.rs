@@ -254,7 +254,7 @@ impl Position {
                 return Err(lacks_signed_bytes());
             }
             let bytes = rebuild::transaction(&listing.json).map_err(|why| {
-                format!("cannot rebuild the transaction that ends here: {why}; {ASK_FOR}")
+                format!("cannot rebuild the transaction that ends here: {why:#}; {ASK_FOR}")
             })?;
             self.add(Found::Transaction(Entry::from_bytes(
                 container.first_line,

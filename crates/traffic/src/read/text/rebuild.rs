@@ -4,197 +4,148 @@
 //! as protobuf's JSON, has the same fields in base64, and leaves out those that are zero or empty.
 //! Every field has only one valid encoding, so the rebuilt message is the one that was signed.
 
-use serde::Deserialize;
+use anyhow::{Context, anyhow};
+use serde_json::Value;
 
 use crate::Encoding;
 
-#[derive(Deserialize)]
-struct Fields {
-    signatures: Vec<Bytes>,
-    message: Message,
-}
+const HEADER: [&str; 3] = [
+    "numRequiredSignatures",
+    "numReadonlySignedAccounts",
+    "numReadonlyUnsignedAccounts",
+];
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Message {
-    header: Header,
-    account_keys: Vec<Bytes>,
-    recent_blockhash: String,
-    instructions: Vec<Instruction>,
-    /// The RPC has this field only for v0. Geyser says `versioned` instead.
-    address_table_lookups: Option<Vec<Lookup>>,
-    versioned: bool,
-    /// Only v1 has one.
-    #[serde(alias = "transactionConfig")]
-    config: Option<Config>,
-}
+/// The settings of a v1 transaction, with their bits in its mask and their sizes (SIMD-0385).
+const CONFIG: [(&str, u32, usize); 4] = [
+    ("priorityFee", 0b11, 8),
+    ("computeUnitLimit", 1 << 2, 4),
+    ("loadedAccountsDataSizeLimit", 1 << 3, 4),
+    ("heapSize", 1 << 4, 4),
+];
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Header {
-    num_required_signatures: u8,
-    num_readonly_signed_accounts: u8,
-    num_readonly_unsigned_accounts: u8,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Instruction {
-    #[serde(default)]
-    program_id_index: u8,
-    accounts: Option<Bytes>,
-    data: Option<Bytes>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Lookup {
-    account_key: Bytes,
-    writable_indexes: Option<Bytes>,
-    readonly_indexes: Option<Bytes>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Config {
-    /// Protobuf's JSON has a 64-bit number as a string.
-    priority_fee: Option<serde_json::Value>,
-    compute_unit_limit: Option<u32>,
-    loaded_accounts_data_size_limit: Option<u32>,
-    heap_size: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string or a list of bytes")]
-enum Bytes {
-    Text(String),
-    List(Vec<u8>),
-}
-
-/// `json` is an object with `signatures` and a `message`. The error says what is wrong with it.
-pub(super) fn transaction(json: &[u8]) -> Result<Vec<u8>, String> {
-    let Fields {
-        signatures,
-        message,
-    } = serde_json::from_slice(json).map_err(|error| {
-        // serde's position is within the object, not within the file.
-        let error = error.to_string();
-        format!("{:.200}", error.split(" at line ").next().unwrap_or(&error))
-    })?;
+/// `json` is an object with `signatures` and a `message`.
+pub(super) fn transaction(json: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let object: Value = serde_json::from_slice(json)
+        .ok()
+        .context("it is too long")?;
+    let message = &object["message"];
     // 32 bytes in base64 end with padding, which base58 never has.
-    let is_geyser = message.recent_blockhash.ends_with('=');
+    let is_geyser = message["recentBlockhash"]
+        .as_str()
+        .is_some_and(|hash| hash.ends_with('='));
     let encoding = if is_geyser {
         Encoding::Base64
     } else {
         Encoding::Base58
     };
-    let decode = |bytes: Option<&Bytes>| match bytes {
-        None => Ok(Vec::new()),
-        Some(Bytes::List(bytes)) => Ok(bytes.clone()),
-        Some(Bytes::Text(text)) => encoding
-            .decode(text)
-            .ok_or_else(|| encoding.explain_failure(text)),
-    };
-    let join = |list: &[Bytes]| {
-        let parts: Result<Vec<_>, _> = list.iter().map(Some).map(decode).collect();
-        parts.map(|parts| parts.concat())
-    };
-    let header = [
-        message.header.num_required_signatures,
-        message.header.num_readonly_signed_accounts,
-        message.header.num_readonly_unsigned_accounts,
-    ];
-    let (keys, instructions) = (&message.account_keys, &message.instructions);
-    let blockhash = decode(Some(&Bytes::Text(message.recent_blockhash)))?;
+    let field = |object: &Value, name: &'static str| bytes(&object[name], encoding).context(name);
+    let byte = |object: &Value, name: &'static str| number(&object[name], 1).context(name);
 
-    let mut out = Vec::new();
-    if let Some(config) = &message.config {
-        let (mask, values) = config.encode()?;
-        let counts = [narrow(instructions.len())?, narrow(keys.len())?];
-        out = [
+    let mut header = Vec::new();
+    for name in HEADER {
+        header.extend(byte(&message["header"], name)?);
+    }
+    let (signatures, keys) = (
+        field(&object, "signatures")?,
+        field(message, "accountKeys")?,
+    );
+    let key_count = items(&message["accountKeys"]).len();
+    let blockhash = field(message, "recentBlockhash")?;
+    let instructions = items(&message["instructions"]);
+
+    // Only v1 has a configuration.
+    if let Some(config) = ["transactionConfig", "config"]
+        .map(|name| &message[name])
+        .into_iter()
+        .find(|config| config.is_object())
+    {
+        let length = |length: usize, size| number(&length.into(), size).context("a length in v1");
+        let (mut mask, mut body, mut payloads) = (0, keys, Vec::new());
+        for (name, bits, size) in CONFIG {
+            if !config[name].is_null() {
+                mask |= bits;
+                body.extend(number(&config[name], size).context(name)?);
+            }
+        }
+        for instruction in instructions {
+            let (accounts, data) = (field(instruction, "accounts")?, field(instruction, "data")?);
+            let program = byte(instruction, "programIdIndex")?;
+            body.extend([program, length(accounts.len(), 1)?, length(data.len(), 2)?].concat());
+            payloads.extend([accounts, data].concat());
+        }
+        let counts = [length(instructions.len(), 1)?, length(key_count, 1)?].concat();
+        let start = [
             &[0x81][..],
             &header,
             &mask.to_le_bytes(),
             &blockhash,
             &counts,
-            &join(keys)?,
-            &values,
         ]
         .concat();
-        let mut payloads = Vec::new();
-        for instruction in instructions {
-            let accounts = decode(instruction.accounts.as_ref())?;
-            let data = decode(instruction.data.as_ref())?;
-            out.extend([instruction.program_id_index, narrow(accounts.len())?]);
-            out.extend(narrow::<u16>(data.len())?.to_le_bytes());
-            payloads.extend([accounts, data].concat());
-        }
-        return Ok([out, payloads, join(&signatures)?].concat());
+        return Ok([start, body, payloads, signatures].concat());
     }
 
-    let is_v0 = message.versioned || !is_geyser && message.address_table_lookups.is_some();
-    push_counted(&mut out, signatures.len(), &join(&signatures)?);
+    // The RPC lists lookups only for v0, even if there are none. Geyser says `versioned` instead.
+    let lookups = &message["addressTableLookups"];
+    let is_v0 = message["versioned"] == true || !is_geyser && lookups.is_array();
+    let list =
+        |object, name| field(object, name).map(|bytes| [compact(bytes.len()), bytes].concat());
+    let mut out = [compact(items(&object["signatures"]).len()), signatures].concat();
     out.extend(is_v0.then_some(0x80));
-    out.extend(header);
-    push_counted(&mut out, keys.len(), &join(keys)?);
-    out.extend(blockhash);
-    let push_lists = |out: &mut Vec<u8>, lists: [&Option<Bytes>; 2]| {
-        let push = |list: &Option<Bytes>| {
-            decode(list.as_ref()).map(|bytes| push_counted(out, bytes.len(), &bytes))
-        };
-        lists.into_iter().try_for_each(push)
-    };
-    push_counted(&mut out, instructions.len(), &[]);
+    out.extend([header, compact(key_count), keys, blockhash].concat());
+    out.extend(compact(instructions.len()));
     for instruction in instructions {
-        out.push(instruction.program_id_index);
-        push_lists(&mut out, [&instruction.accounts, &instruction.data])?;
+        out.extend(byte(instruction, "programIdIndex")?);
+        out.extend(list(instruction, "accounts")?);
+        out.extend(list(instruction, "data")?);
     }
     if is_v0 {
-        let lookups = message.address_table_lookups.unwrap_or_default();
-        push_counted(&mut out, lookups.len(), &[]);
-        for lookup in &lookups {
-            out.extend(decode(Some(&lookup.account_key))?);
-            push_lists(
-                &mut out,
-                [&lookup.writable_indexes, &lookup.readonly_indexes],
-            )?;
+        out.extend(compact(items(lookups).len()));
+        for lookup in items(lookups) {
+            out.extend(field(lookup, "accountKey")?);
+            out.extend(list(lookup, "writableIndexes")?);
+            out.extend(list(lookup, "readonlyIndexes")?);
         }
     }
     Ok(out)
 }
 
-impl Config {
-    /// The mask of SIMD-0385, and the values that it announces.
-    fn encode(&self) -> Result<(u32, Vec<u8>), String> {
-        let (mut mask, mut values) = (0, Vec::new());
-        if let Some(fee) = &self.priority_fee {
-            let fee = fee.as_u64().or_else(|| fee.as_str()?.parse().ok());
-            mask = 0b11;
-            values.extend(fee.ok_or("the priority fee is not a number")?.to_le_bytes());
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The bytes of a string, or of all the strings or numbers in a list.
+fn bytes(value: &Value, encoding: Encoding) -> anyhow::Result<Vec<u8>> {
+    match value {
+        Value::Null => Ok(Vec::new()),
+        Value::String(text) => encoding
+            .decode(text)
+            .ok_or_else(|| anyhow!(encoding.explain_failure(text))),
+        Value::Array(items) => {
+            let parts = items.iter().map(|item| bytes(item, encoding));
+            Ok(parts.collect::<anyhow::Result<Vec<_>>>()?.concat())
         }
-        let limits = [
-            self.compute_unit_limit,
-            self.loaded_accounts_data_size_limit,
-            self.heap_size,
-        ];
-        for (bit, limit) in (2..).zip(limits) {
-            mask |= u32::from(limit.is_some()) << bit;
-            values.extend(limit.into_iter().flat_map(u32::to_le_bytes));
-        }
-        Ok((mask, values))
+        _ => number(value, 1),
     }
 }
 
-fn narrow<T: TryFrom<usize>>(length: usize) -> Result<T, String> {
-    T::try_from(length).map_err(|_| format!("a list of {length} is too long for v1"))
+/// A number as `size` bytes, the lowest first. Protobuf's JSON has one of 64 bits as a string.
+fn number(value: &Value, size: usize) -> anyhow::Result<Vec<u8>> {
+    let number = match value {
+        Value::Null => Some(0),
+        Value::String(text) => text.parse().ok(),
+        _ => value.as_u64(),
+    };
+    let most = u64::MAX >> (64 - 8 * size);
+    let number = number.filter(|&number| number <= most);
+    let number = number.with_context(|| format!("not a number from 0 to {most}"))?;
+    Ok(number.to_le_bytes()[..size].to_vec())
 }
 
-/// Appends `count` as a compact-u16, and then `items`.
-fn push_counted(out: &mut Vec<u8>, mut count: usize, items: &[u8]) {
-    while count >= 0x80 {
-        out.push(count as u8 | 0x80);
-        count >>= 7;
+/// A count as a compact-u16: seven bits a byte, with the top bit set in all but the last.
+fn compact(count: usize) -> Vec<u8> {
+    match count {
+        ..0x80 => vec![count as u8],
+        _ => [vec![count as u8 | 0x80], compact(count >> 7)].concat(),
     }
-    out.push(count as u8);
-    out.extend(items);
 }
