@@ -23,7 +23,7 @@ use crate::scalar::{Scalar, WideScalar};
 use crate::tests::interval::{CARRIES_BEFORE_FAULT, FMA, IFMA, Interval, SERIAL};
 
 /// A type with a bound on its limbs.
-trait Bounded: Sized {
+pub(super) trait Bounded: Sized {
     /// Every value within the bound.
     fn any() -> Self;
     fn check(&self);

@@ -2,7 +2,7 @@
 //!
 //! Unreduced values never leave this module. Every exported function takes and
 //! returns values within fixed limb bounds, which `bounds` proves for all
-//! inputs.
+//! inputs. `values` proves that the results are right.
 
 #[cfg(test)]
 mod bounds;
@@ -18,6 +18,8 @@ mod power;
 pub(crate) mod serial;
 #[cfg(test)]
 pub(crate) mod tests;
+#[cfg(test)]
+mod values;
 
 pub(crate) use decompress::decompress;
 pub(crate) use field::FieldElement;

@@ -39,12 +39,12 @@ impl<const METHOD: u8> Interval<METHOD> {
 
     /// After wrapping sums, requires that all values wrapped equally often. The
     /// result then differs from the true sum by one constant for all inputs.
-    fn unwrapped(self) -> Self {
+    pub(crate) fn unwrapped(self) -> Self {
         assert!(self.min <= self.max, "a column may go below zero");
         self
     }
 
-    fn exact(self) -> Option<u64> {
+    pub(crate) fn exact(self) -> Option<u64> {
         (self.min == self.max).then_some(self.min)
     }
 
@@ -102,6 +102,82 @@ interval_operators! {
         None => Self::up_to(a.max.saturating_mul(1 << bits)),
     };
 }
+
+/// The carries and conversions of [`Vector`], as the backend of `METHOD` chooses them.
+macro_rules! carries_by_method {
+    () => {
+        #[inline(never)]
+        fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
+            use $crate::curve::{fma, ifma, serial};
+            use $crate::tests::interval::{CARRIES_BEFORE_FAULT, IFMA};
+
+            let left_out = CARRIES_BEFORE_FAULT.replace(CARRIES_BEFORE_FAULT.get() - 1) == 0;
+            match METHOD {
+                _ if left_out => *a,
+                IFMA => ifma::carry(a),
+                FMA => fma::reduce(a),
+                _ => serial::reduce(a),
+            }
+        }
+
+        #[inline(never)]
+        fn carry_product(a: &Limbs<Self>) -> Limbs<Self> {
+            match METHOD {
+                FMA => $crate::curve::ifma::carry(a),
+                _ => Self::reduce(a),
+            }
+        }
+
+        #[inline(never)]
+        fn element_to_factor(a: &Limbs<Self>) -> Limbs<Self> {
+            if METHOD == FMA { Self::reduce(a) } else { *a }
+        }
+
+        #[inline(never)]
+        fn factor_to_integers(a: &Limbs<Self>) -> Limbs<Self> {
+            if METHOD == FMA {
+                $crate::curve::fma::to_integers(a)
+            } else {
+                *a
+            }
+        }
+    };
+}
+pub(crate) use carries_by_method;
+
+/// The methods of [`Vector`] that the arithmetic under proof never calls.
+macro_rules! unneeded_by_the_proofs {
+    () => {
+        fn from_fn(_: impl Fn(usize) -> u64) -> Self {
+            unreachable!()
+        }
+
+        fn to_array(self) -> [u64; MAX_LANES] {
+            unreachable!()
+        }
+
+        fn gather<'a>(_: impl Fn(usize) -> &'a CacheLine) -> [Self; 8] {
+            unreachable!()
+        }
+
+        fn scatter(_: [Self; 8], _: impl FnMut(usize, CacheLine)) {
+            unreachable!()
+        }
+
+        fn rotate_right(self, _: u32) -> Self {
+            unreachable!()
+        }
+
+        fn swap_bytes(self) -> Self {
+            unreachable!()
+        }
+
+        fn float(self, _: FloatOp, _: Self) -> Self {
+            unreachable!()
+        }
+    };
+}
+pub(crate) use unneeded_by_the_proofs;
 
 impl<const METHOD: u8> Vector for Interval<METHOD> {
     const LANES: usize = 1;
@@ -198,68 +274,8 @@ impl<const METHOD: u8> Vector for Interval<METHOD> {
         }
     }
 
-    #[inline(never)]
-    fn reduce(a: &Limbs<Self>) -> Limbs<Self> {
-        let left_out = CARRIES_BEFORE_FAULT.replace(CARRIES_BEFORE_FAULT.get() - 1) == 0;
-        match METHOD {
-            _ if left_out => *a,
-            IFMA => ifma::carry(a),
-            FMA => fma::reduce(a),
-            _ => serial::reduce(a),
-        }
-    }
-
-    #[inline(never)]
-    fn carry_product(a: &Limbs<Self>) -> Limbs<Self> {
-        match METHOD {
-            FMA => ifma::carry(a),
-            _ => Self::reduce(a),
-        }
-    }
-
-    #[inline(never)]
-    fn element_to_factor(a: &Limbs<Self>) -> Limbs<Self> {
-        if METHOD == FMA { Self::reduce(a) } else { *a }
-    }
-
-    #[inline(never)]
-    fn factor_to_integers(a: &Limbs<Self>) -> Limbs<Self> {
-        if METHOD == FMA {
-            fma::to_integers(a)
-        } else {
-            *a
-        }
-    }
-
-    // The arithmetic under proof needs none of the rest.
-
-    fn from_fn(_: impl Fn(usize) -> u64) -> Self {
-        unreachable!()
-    }
-
-    fn to_array(self) -> [u64; MAX_LANES] {
-        unreachable!()
-    }
-
-    fn gather<'a>(_: impl Fn(usize) -> &'a CacheLine) -> [Self; 8] {
-        unreachable!()
-    }
-
-    fn scatter(_: [Self; 8], _: impl FnMut(usize, CacheLine)) {
-        unreachable!()
-    }
-
-    fn rotate_right(self, _: u32) -> Self {
-        unreachable!()
-    }
-
-    fn swap_bytes(self) -> Self {
-        unreachable!()
-    }
-
-    fn float(self, _: FloatOp, _: Self) -> Self {
-        unreachable!()
-    }
+    carries_by_method!();
+    unneeded_by_the_proofs!();
 }
 
 /// The most that a double word can hold.

@@ -7,7 +7,9 @@ mod cache;
 mod campaign;
 pub(crate) mod cases;
 pub(crate) mod interval;
+pub(crate) mod polynomial;
 mod scalars;
+pub(crate) mod symbol;
 mod verdicts;
 
 use std::prelude::rust_2024::*;
