@@ -20,6 +20,7 @@ type Batch = Option<Vec<u8>>;
 struct Agave {
     waiting: RefCell<VecDeque<Batch>>,
     votes_are_waiting: bool,
+    refuses_v1: bool,
     /// Makes its verifier give the opposite of each verdict.
     is_contrary: bool,
     verified: Cell<usize>,
@@ -52,7 +53,7 @@ impl Agave {
             len: |_| 1,
             data: |batch, _| batch.as_deref(),
             discard: |batch, _| *batch = None,
-            accepts_v1: true,
+            accepts_v1: !self.refuses_v1,
         };
         let take = || self.waiting.borrow_mut().pop_front();
         let backlog = Backlog {
@@ -144,6 +145,21 @@ fn votes_and_junk_are_left_to_agave() {
     let worker = worker("", "");
     assert_eq!(agave.turn(&worker), [true, true, false, false]);
     assert_eq!((agave.verified.get(), signatures_verified(&worker)), (2, 2));
+}
+
+#[test]
+fn v1_is_left_to_agave_until_the_cluster_accepts_it() {
+    let key = SigningKey::from_bytes(&[1; 32]);
+    // The version and header, an empty configuration, a blockhash, no instruction and one address.
+    let start = [&[0x81, 1, 0, 0][..], &[0; 4], &[9; 32], &[0, 1]].concat();
+    let message = [&start[..], key.verifying_key().as_bytes()].concat();
+    let packet = [&message[..], &key.sign(&message).to_bytes()].concat();
+    for refuses_v1 in [false, true] {
+        let mut agave = Agave::with([Some(packet.clone())]);
+        agave.refuses_v1 = refuses_v1;
+        assert_eq!(agave.turn(&worker("", "")), [true]);
+        assert_eq!(agave.verified.get(), usize::from(refuses_v1));
+    }
 }
 
 #[test]

@@ -5,8 +5,7 @@ use std::mem;
 use std::ops::Range;
 use std::time::Instant;
 
-use sigverify_ed25519::Item;
-use sigverify_transaction::{Layout, MAX_SIGNATURES, Transaction, Version};
+use sigverify_transaction::{Layout, Transaction, Version, verify_parsed};
 
 use crate::sample::Sampler;
 use crate::worker::State;
@@ -40,12 +39,13 @@ struct Packet {
 }
 
 pub(crate) fn run<B>(stage: &Stage<B>, state: &mut State, first: B, backlog: &Backlog<B>) -> bool {
-    let lanes = state.backend.lanes();
+    let lanes = state.verifier.backend().lanes();
     // Votes get one batch a turn. One group of lanes costs about what Agave pays for one
     // signature, so with that limit they keep the share of a worker that they have in Agave.
-    let limit = match backlog.votes_are_waiting {
-        true => lanes,
-        false => TURN_SIGNATURES,
+    let limit = if backlog.votes_are_waiting {
+        lanes
+    } else {
+        TURN_SIGNATURES
     };
     let mut turn = Turn {
         stage,
@@ -89,7 +89,7 @@ impl<B> Turn<'_, B> {
                         batch: self.batches.len(),
                         index,
                         layout: transaction.layout(),
-                        is_valid: true,
+                        is_valid: false,
                     });
                 }
             }
@@ -102,37 +102,19 @@ impl<B> Turn<'_, B> {
         signatures
     }
 
-    /// Judges `packets`, and returns the microseconds that it took.
-    ///
-    /// Agave stops at a packet's first bad signature, so a forgery with twelve costs it only
-    /// one. To stay cheaper than that, each round takes a few from each packet that is left.
+    /// Gives each of `packets` its verdict, and returns the microseconds that this took.
     fn verify(&mut self, state: &mut State) -> u64 {
         if self.packets.is_empty() {
             return 0;
         }
         let start = Instant::now();
-        let per_round = state.backend.lanes().div_ceil(2);
-        for done in (0..MAX_SIGNATURES).step_by(per_round) {
-            let (mut items, mut owners) = (Vec::new(), Vec::new());
-            for (number, packet) in self.packets.iter().enumerate() {
-                if packet.is_valid && packet.layout.signature_count() > done {
-                    let bytes = packet.bytes(self.stage, &self.batches[packet.batch].0);
-                    items.extend(
-                        signatures(packet.layout.view(bytes))
-                            .skip(done)
-                            .take(per_round),
-                    );
-                    owners.resize(items.len(), number);
-                }
-            }
-            if items.is_empty() {
-                break;
-            }
-            let mut verdicts = vec![false; items.len()];
-            state.verifier.verify(&items, &mut verdicts);
-            for (owner, verdict) in zip(owners, verdicts) {
-                self.packets[owner].is_valid &= verdict;
-            }
+        let transactions = self.packets.iter().map(|packet| {
+            let bytes = packet.bytes(self.stage, &self.batches[packet.batch].0);
+            packet.layout.view(bytes)
+        });
+        let verdicts = verify_parsed(&mut state.verifier, transactions);
+        for (packet, verdict) in zip(&mut self.packets, verdicts) {
+            packet.is_valid = verdict.is_valid();
         }
         start.elapsed().as_micros() as u64
     }
@@ -163,28 +145,19 @@ impl Packet {
     }
 }
 
-/// The batch leaves with Agave's verdicts.
+/// Compares our verdicts with Agave's, which are the ones that the batch leaves with.
 fn verify_both_ways<B>(stage: &Stage<B>, sampler: &Sampler, batch: B, ours: &[Packet]) -> (B, u64) {
-    // A discarded packet cannot be read for the log.
-    let copies = Vec::from_iter(
-        ours.iter()
-            .map(|packet| packet.bytes(stage, &batch).to_vec()),
-    );
+    // The bytes are copied for the log, because a packet cannot be read once Agave discards it.
+    let copies: Vec<_> = ours
+        .iter()
+        .map(|packet| packet.bytes(stage, &batch).to_vec())
+        .collect();
     let (batch, micros) = (stage.verify)(batch);
     for (packet, bytes) in zip(ours, copies) {
         let agave_accepts = (stage.data)(&batch, packet.index).is_some();
         sampler.compare(&bytes, packet.is_valid, agave_accepts);
     }
     (batch, micros)
-}
-
-fn signatures(transaction: Transaction<'_>) -> impl Iterator<Item = Item<'_>> {
-    let message = transaction.message();
-    zip(transaction.signers(), transaction.signatures()).map(move |(public_key, signature)| Item {
-        public_key,
-        signature,
-        message,
-    })
 }
 
 /// Votes can come to the TPU's ordinary port too. Any legacy transaction that names the vote

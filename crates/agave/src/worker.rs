@@ -3,7 +3,7 @@
 use std::cell::{RefCell, RefMut};
 
 use log::{error, info};
-use sigverify_ed25519::{Backend, Config, SharedTables, Verifier};
+use sigverify_ed25519::{Config, SharedTables, Verifier};
 
 use crate::LOG_TARGET;
 use crate::sample::Sampler;
@@ -15,7 +15,6 @@ use crate::settings::Settings;
 pub struct Worker(Option<RefCell<State>>);
 
 pub(crate) struct State {
-    pub backend: Backend,
     tables: SharedTables,
     pub verifier: Verifier,
     pub sampler: Sampler,
@@ -35,7 +34,9 @@ impl Worker {
     }
 
     pub(crate) fn new(settings: &Settings) -> Self {
-        let sample = (settings.sample_period).map_or("none".into(), |n| format!("1 in {n}"));
+        let sample = settings
+            .sample_period
+            .map_or("none".into(), |period| format!("1 in {period}"));
         info!(
             target: LOG_TARGET,
             "sigverifyd: verifying the TPU's transactions with {}; sample: {sample}",
@@ -43,14 +44,13 @@ impl Worker {
         );
         let tables = SharedTables::new(Config::default().with_backend(settings.backend));
         Self(Some(RefCell::new(State {
-            backend: settings.backend,
             verifier: tables.verifier(),
             tables,
             sampler: Sampler::new(settings.sample_period),
         })))
     }
 
-    /// `None` if Agave is to verify everything.
+    /// This worker's state, or `None` if Agave is to verify everything.
     pub(crate) fn state(&self) -> Option<RefMut<'_, State>> {
         let state = self.0.as_ref()?.borrow_mut();
         (!state.sampler.has_differed()).then_some(state)
@@ -60,7 +60,6 @@ impl Worker {
 impl Clone for State {
     fn clone(&self) -> Self {
         Self {
-            backend: self.backend,
             tables: self.tables.clone(),
             verifier: self.tables.verifier(),
             sampler: self.sampler.clone(),

@@ -1,4 +1,4 @@
-/* Verifies a batch, and then two signers of one message. */
+/* Verifies one signature, a batch, and then two signers of one message. */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +32,8 @@ int main(void) {
     const uint8_t *signed_message = (const uint8_t *)"pay 1";
     const uint8_t *altered_message = (const uint8_t *)"pay 9";
     uint8_t verdicts[2];
+
+    printf("alone: %d\n", sigverify_is_valid(KEYS, SIGNATURES, signed_message, 5));
 
     sigverify_config config = sigverify_default_config();
     config.hot_key_memory = 8 << 20;

@@ -1,6 +1,6 @@
 /* Ed25519 verification with a Solana validator's verdicts.
  *
- * Link with libsigverify.so or libsigverify.a; docs/library/ed25519.md has the commands.
+ * `pkg-config --cflags --libs sigverify` gives the flags to compile and link with.
  *
  * A function's status says whether the call worked, NOT whether a signature is
  * valid: that is in the verdicts. A pointer to an array may be NULL if the array
@@ -10,12 +10,23 @@
 #ifndef SIGVERIFY_H
 #define SIGVERIFY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Whether the signature is valid under the rule that validators apply. Any thread
+ * may call this, with nothing to set up or keep. It returns no status: a NULL that
+ * is not allowed, or an impossible length, gives false. It allocates under 64 KiB
+ * for the length of the call, and the process aborts if that fails. */
+bool sigverify_is_valid(const uint8_t *public_key /* 32 bytes */,
+                        const uint8_t *signature /* 64 bytes */, const uint8_t *message,
+                        size_t message_len);
+
+/* The rest is for many signatures, which a verifier checks several times faster. */
 
 /* Statuses. */
 #define SIGVERIFY_OK 0
@@ -54,7 +65,7 @@ typedef struct sigverify_item {
 sigverify_config sigverify_default_config(void);
 
 /* Sets *verifier to a new verifier, or to NULL on an error. A NULL config means
- * the default. No other function allocates. */
+ * the default. A verifier allocates nothing after this. */
 int sigverify_new(const sigverify_config *config, sigverify_verifier **verifier);
 
 /* Does nothing with NULL. */

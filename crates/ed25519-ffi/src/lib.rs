@@ -18,7 +18,7 @@ use sigverify_ed25519::Item;
 
 use pointers::{array, cleared};
 pub use status::Error;
-use status::guard;
+use status::{catch_panic, guard};
 pub use verifier::{CConfig, Handle};
 
 /// `sigverify_item`.
@@ -28,6 +28,21 @@ pub struct CItem {
     pub signature: *const [u8; 64],
     pub message: *const u8,
     pub message_len: usize,
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigverify_is_valid(
+    public_key: Option<&[u8; 32]>,
+    signature: Option<&[u8; 64]>,
+    message: *const u8,
+    message_len: usize,
+) -> bool {
+    // SAFETY: the caller lends `message_len` bytes.
+    let message = unsafe { array(message, message_len) };
+    let (Some(public_key), Some(signature), Ok(message)) = (public_key, signature, message) else {
+        return false;
+    };
+    catch_panic(|| sigverify_ed25519::verify(public_key, signature, message)) == Ok(true)
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <fenv.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "sigverify.h"
@@ -132,6 +133,31 @@ static void bad_arguments_are_refused(sigverify_verifier *v) {
     assert(verdict_on(v, VALID) == 1);
 }
 
+static void *one_call_needs_no_verifier(void *unused) {
+    assert(sigverify_is_valid(KEY, OF_MESSAGE, MESSAGE, 5));
+    assert(sigverify_is_valid(KEY, OF_NOTHING, NULL, 0));
+    assert(!sigverify_is_valid(KEY, OF_MESSAGE, MESSAGE, 4));
+    assert(!sigverify_is_valid(KEY, COFACTORED, MESSAGE, 5));
+    assert(!sigverify_is_valid(NULL, OF_MESSAGE, MESSAGE, 5));
+    assert(!sigverify_is_valid(KEY, NULL, MESSAGE, 5));
+    assert(!sigverify_is_valid(KEY, OF_NOTHING, NULL, 5));
+    assert(!sigverify_is_valid(KEY, OF_MESSAGE, MESSAGE, SIZE_MAX));
+    return unused;
+}
+
+/* These are the process's first calls, so the threads race to build the shared table. Their
+ * stacks are as small as musl's. */
+static void one_call_works_on_any_thread(void) {
+    pthread_t threads[8];
+    pthread_attr_t attributes;
+    assert(pthread_attr_init(&attributes) == 0);
+    assert(pthread_attr_setstacksize(&attributes, 128 << 10) == 0);
+    for (int i = 0; i < 8; i++) {
+        assert(pthread_create(&threads[i], &attributes, one_call_needs_no_verifier, NULL) == 0);
+    }
+    for (int i = 0; i < 8; i++) assert(pthread_join(threads[i], NULL) == 0);
+}
+
 static void statuses_have_texts(void) {
     assert(strstr(sigverify_status_text(SIGVERIFY_ERROR_NULL), "NULL"));
     assert(strstr(sigverify_status_text(SIGVERIFY_ERROR_VALUE), "rule"));
@@ -157,6 +183,7 @@ int main(int argc, char **argv) {
     statuses_have_texts();
 
     assert(fesetround(FE_UPWARD) == 0);
+    one_call_works_on_any_thread();
     sigverify_verifier *verifier;
     assert(sigverify_new(NULL, &verifier) == SIGVERIFY_OK);
     each_item_gets_its_own_verdict(verifier);

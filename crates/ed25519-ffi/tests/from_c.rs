@@ -48,7 +48,7 @@ fn the_example_runs_with_either_library() {
     for extension in ["a", "so"] {
         assert_eq!(
             build_and_run("examples/verify.c", &library(extension), &[]),
-            "preloaded: 1\nsigned: 1, altered: 0\nfirst signer: 1, second signer: 1\n"
+            "alone: 1\npreloaded: 1\nsigned: 1, altered: 0\nfirst signer: 1, second signer: 1\n"
         );
     }
 }

@@ -70,9 +70,7 @@ impl core::error::Error for Rejection {}
 /// It uses no tables and no lanes, and is far slower: call it for the items
 /// that were rejected.
 pub fn explain(item: &Item, rule: Rule) -> Result<(), Rejection> {
-    precheck(item, rule)?;
-    let key = decode(words(item.public_key)).ok_or(Rejection::KeyNotOnCurve)?;
-    let r = decode(words(item.r())).ok_or(Rejection::RNotOnCurve)?;
+    let [key, r] = key_and_r(item, rule)?;
     let base = decode(BASE_POINT).expect("the base point is on the curve");
     let s = Scalar::<U64x1>::constant(words(item.s()));
     let k = sha512::challenge::<U64x1>(|_| item);
@@ -97,6 +95,20 @@ pub fn explain(item: &Item, rule: Rule) -> Result<(), Rejection> {
     } else {
         Err(Rejection::Mismatch)
     }
+}
+
+/// Checks all that [`explain`] does except the equation, in a tenth of the time. **`Ok` does not
+/// mean that the signature is valid.** For an item that a verifier has rejected, it means that
+/// the reason is [`Rejection::Mismatch`].
+pub fn check_encoding(item: &Item, rule: Rule) -> Result<(), Rejection> {
+    key_and_r(item, rule).map(drop)
+}
+
+fn key_and_r(item: &Item, rule: Rule) -> Result<[ExtendedPoint<U64x1>; 2], Rejection> {
+    precheck(item, rule)?;
+    let key = decode(words(item.public_key)).ok_or(Rejection::KeyNotOnCurve)?;
+    let r = decode(words(item.r())).ok_or(Rejection::RNotOnCurve)?;
+    Ok([key, r])
 }
 
 pub(crate) fn decode(encoding: [u64; 4]) -> Option<ExtendedPoint<U64x1>> {

@@ -1,39 +1,4 @@
-//! Ed25519 verification with a Solana validator's verdicts, up to eight
-//! signatures at a time.
-//!
-//! Each signature gets a verdict of its own, equal to that of ed25519-dalek's
-//! `verify_strict`. The arithmetic uses AVX-512 IFMA or AVX2 where the CPU has
-//! them, chosen at run time, and portable code elsewhere. Keys that sign often
-//! get tables of their own, which make them several times cheaper.
-//!
-//! ```
-//! use sigverify_ed25519::{Config, Item, Rejection, Rule, Verifier, explain};
-//! # use ed25519_dalek::{Signer, SigningKey};
-//! # let signer = SigningKey::from_bytes(&[7; 32]);
-//! # let public_key = signer.verifying_key().to_bytes();
-//! # let signature = signer.sign(b"pay 1").to_bytes();
-//!
-//! let honest = Item { public_key: &public_key, signature: &signature, message: b"pay 1" };
-//! let altered = Item { message: b"pay 9", ..honest };
-//!
-//! let mut verifier = Verifier::new(Config::default());
-//! let mut verdicts = [false; 2];
-//! verifier.verify(&[honest, altered], &mut verdicts);
-//!
-//! assert_eq!(verdicts, [true, false]);
-//! assert_eq!(explain(&altered, Rule::Strict), Err(Rejection::Mismatch));
-//! ```
-//!
-//! Everything that a verifier sees is public, so nothing here runs in constant
-//! time, and nothing signs.
-//!
-//! # Features
-//!
-//! The crate is `no_std` and needs `alloc`. The default feature `std` adds a
-//! random seed for the key cache (see [`Config::with_seed`]) and, on Linux,
-//! huge pages for its tables. [`SharedTables`] exists only on targets with atomic
-//! compare-and-swap.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 // A few items are public only through `instruments`, so the lint needs that feature.
 #![cfg_attr(feature = "instruments", warn(unreachable_pub))]
@@ -68,6 +33,9 @@ mod precheck;
 mod scalar;
 #[forbid(unsafe_code)]
 mod sha512;
+#[cfg(target_has_atomic = "ptr")]
+#[forbid(unsafe_code)]
+mod stateless;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -80,7 +48,9 @@ pub use backend::Backend;
 #[cfg(target_has_atomic = "ptr")]
 pub use cache::SharedTables;
 pub use config::{Config, Rule};
-pub use explain::{Rejection, explain};
+pub use explain::{Rejection, check_encoding, explain};
+#[cfg(target_has_atomic = "ptr")]
+pub use stateless::verify;
 pub use verifier::{HotKey, Stats, Verifier};
 
 /// One signature to verify.

@@ -14,7 +14,7 @@ use crate::sha512::block_count;
 use crate::tables::store::Reader;
 use crate::tables::{Arc, KeyTables, TableMemory};
 use crate::vector::CacheLine;
-use crate::{Config, Item};
+use crate::{Backend, Config, Item};
 
 /// Verifies signatures, and learns which keys are worth a table.
 ///
@@ -36,7 +36,7 @@ struct Lists {
     /// Hot items with small tables, until they go behind those with large ones.
     small: Vec<u8>,
     cold: Vec<u8>,
-    /// Both kinds, in the order for hashing.
+    /// The hot and the cold items together, in the order for hashing.
     by_length: Vec<u8>,
 }
 
@@ -80,9 +80,11 @@ impl Verifier {
     }
 
     pub(crate) fn with_tables(tables: SharedTables) -> Self {
+        let mut engine = tables.config.backend.engine(tables.config.layout);
+        engine.reserve();
         Self {
             reader: Reader::new(Arc::clone(&tables.store)),
-            engine: tables.config.backend.engine(tables.config.layout),
+            engine,
             tables,
             challenges: Box::new([[0; 64]; CHUNK]),
             lists: Lists {
@@ -192,6 +194,11 @@ impl Verifier {
     /// The keys that have tables, in no particular order.
     pub fn hot_keys(&self) -> impl Iterator<Item = HotKey> {
         self.tables.hot_keys()
+    }
+
+    /// The backend that does this verifier's arithmetic.
+    pub fn backend(&self) -> Backend {
+        self.tables.config.backend
     }
 
     /// The counters so far.

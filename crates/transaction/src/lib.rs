@@ -1,25 +1,14 @@
-//! A zero-copy, checked view of a Solana transaction.
-//!
-//! [`Transaction::parse`] accepts exactly the legacy, v0 and v1 transactions
-//! that Agave's signature verification goes on to verify. It allocates nothing
-//! and checks no signature.
-//!
-//! ```
-//! use sigverify_transaction::{Malformed, Transaction};
-//!
-//! // One signature; a header, one key, a blockhash and no instructions.
-//! let bytes = [&[1][..], &[7; 64], &[1, 0, 0, 1], &[8; 32], &[9; 32], &[0]].concat();
-//! let transaction = Transaction::parse(&bytes)?;
-//! assert_eq!(transaction.signatures(), [[7; 64]]);
-//! assert_eq!(transaction.signers(), [[8; 32]]);
-//! assert_eq!(transaction.message(), &bytes[65..]);
-//!
-//! assert_eq!(Transaction::parse(&bytes[..100]), Err(Malformed::CutShort));
-//! # Ok::<(), Malformed>(())
-//! ```
+#![cfg_attr(feature = "verify", doc = include_str!("../README.md"))]
+#![cfg_attr(
+    not(feature = "verify"),
+    doc = "Parses exactly the Solana transactions whose signatures a validator goes on to verify."
+)]
 #![no_std]
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
+
+#[cfg(feature = "verify")]
+extern crate alloc;
 
 mod body;
 mod cursor;
@@ -28,10 +17,14 @@ mod malformed;
 mod parse;
 mod priority;
 mod programs;
+#[cfg(feature = "verify")]
+mod verify;
 
 pub use body::{Body, Nonce};
 pub use fee::BadComputeBudget;
 pub use malformed::Malformed;
+#[cfg(feature = "verify")]
+pub use verify::{Verdict, verify, verify_parsed, verify_with};
 
 /// The most bytes in any transaction. Only v1 may be this long.
 pub const MAX_SIZE: usize = 4096;
@@ -63,7 +56,8 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// Checks that `bytes` are one whole transaction and nothing more.
+    /// Checks that `bytes` are one whole transaction and nothing more. This allocates nothing
+    /// and verifies no signature.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         parse::layout(bytes).map(|layout| layout.view(bytes))
@@ -99,6 +93,10 @@ impl<'a> Transaction<'a> {
     }
 
     /// The message's accounts, blockhash, nonce, fee and priority.
+    ///
+    /// If a legacy or v0 transaction sets no compute-unit limit, the last two count an instruction
+    /// of the Vote program as 3,000 units. Where SIMD-0387 is active, Agave counts 200,000, so its
+    /// fee for such a transaction can be higher, and its priority differs.
     #[inline]
     pub fn body(&self) -> Body<'a> {
         Body::read(self.message(), self.version()).expect("the message has been parsed")

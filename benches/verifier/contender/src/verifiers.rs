@@ -15,6 +15,11 @@ pub fn by_name(name: &str, settings: &[&str]) -> Result<Verify> {
         "avx2-simd0376" => ours(avx2()?, Rule::Simd0376, settings)?,
         "portable" => ours(Backend::portable(), Rule::Strict, settings)?,
         "portable-simd0376" => ours(Backend::portable(), Rule::Simd0376, settings)?,
+        "one-call" => one_by_one(one_call),
+        "one-call-avx2" => {
+            let backend = avx2()?;
+            Box::new(move |items, verdicts| backend.verify(items, verdicts))
+        }
         #[cfg(feature = "instruments")]
         "model" => ours(
             sigverify_ed25519::instruments::MODEL,
@@ -47,6 +52,10 @@ fn ours(backend: Backend, rule: Rule, settings: &[&str]) -> Result<Verify> {
     Ok(Box::new(move |items, verdicts| {
         verifier.verify(items, verdicts)
     }))
+}
+
+fn one_call(item: &Item) -> bool {
+    sigverify_ed25519::verify(item.public_key, item.signature, item.message)
 }
 
 fn dalek(item: &Item) -> bool {

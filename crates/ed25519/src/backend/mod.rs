@@ -92,6 +92,23 @@ impl Backend {
         }
     }
 
+    /// A number below [`COUNT`](Self::COUNT) that no other backend has.
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) const fn index(self) -> usize {
+        match self.0 {
+            Kind::Portable => 0,
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Kind::Avx2(_) => 1,
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Kind::Avx512(_) => 2,
+            #[cfg(any(test, feature = "instruments"))]
+            Kind::Model => 3,
+        }
+    }
+
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) const COUNT: usize = 4;
+
     pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
         match self.0 {
             Kind::Portable => Box::new(VectorEngine::<portable::U64x1>::new(layout)),

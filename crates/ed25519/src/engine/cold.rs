@@ -20,8 +20,8 @@ use crate::vector::{Mask, Vector, load_words};
 
 /// The cold path's working space.
 pub(crate) struct ColdScratch {
-    /// For each item of the chunk.
-    half_size: [half_size::Stored; CHUNK],
+    /// The half-size scalars of each item of the chunk.
+    half_size: Vec<half_size::Stored>,
     /// Groups whose joint tables wait for the batch inversion, with the lanes
     /// in which R and A are on the curve.
     prepared: Vec<(Group, Mask)>,
@@ -30,11 +30,11 @@ pub(crate) struct ColdScratch {
 }
 
 impl ColdScratch {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn with_capacity(items: usize) -> Self {
         Self {
-            half_size: [[[0; 64]; 2]; CHUNK],
-            prepared: Vec::with_capacity(CHUNK),
-            joint_tables: TableMemory::new(CHUNK * JOINT_LEN),
+            half_size: Vec::with_capacity(items),
+            prepared: Vec::with_capacity(items),
+            joint_tables: TableMemory::new(items * JOINT_LEN),
         }
     }
 }
@@ -80,6 +80,9 @@ impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     fn split_challenges(&mut self, chunk: &Chunk, picked: &mut [u8]) {
         let stored = &mut self.cold.half_size;
+        if stored.len() < chunk.items.len() {
+            stored.resize(chunk.items.len(), [[0; 64]; 2]);
+        }
         for group in Group::split::<V>(picked) {
             half_size::split(&group.challenge::<V>(chunk))
                 .scatter(|lane, half, line| stored[group.item(lane)][half] = line);
@@ -125,8 +128,12 @@ impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     fn store_joint_tables(&mut self, identity: &TableEntry) {
         const BUILT: usize = JOINT_LEN - POINT;
+        let lanes = self.cold.prepared.len() * V::LANES;
+        if self.cold.joint_tables.len() < lanes * JOINT_LEN {
+            self.cold.joint_tables = TableMemory::new(lanes * JOINT_LEN);
+        }
         let tables = self.cold.joint_tables.as_chunks_mut::<JOINT_LEN>().0;
-        for table in &mut tables[..self.cold.prepared.len() * V::LANES] {
+        for table in &mut tables[..lanes] {
             table[IDENTITY] = *identity;
         }
         self.builder.store(|point, lane, half, line| {
@@ -171,7 +178,7 @@ impl<V: Vector> VectorEngine<V> {
             phase!(Recode);
             let (half_size, (_, s)) = (self.half_size(group), group.signature::<V>(chunk));
             let HalfSizeScalars { c, d, .. } = &half_size;
-            let base = self.layout.constant().base;
+            let base = self.layout.base;
             let s_times_base = CombMultiple::of_base(&c.product(&s).reduced(), base, false);
             let length = (half_size.length() as usize)
                 .max(base.columns())

@@ -44,6 +44,9 @@ pub(crate) struct AdmittedKey {
 /// In each method, `picked` holds the indexes of items that passed the
 /// precheck.
 pub(crate) trait Engine: Send + Sync {
+    /// Allocates all the working space that any later call can need. Until then, each call
+    /// allocates what it lacks.
+    fn reserve(&mut self);
     /// The lanes that a path computes for so many items, used or not.
     fn lanes_run(&self, items: usize) -> usize;
     /// Computes the challenges.
@@ -58,7 +61,7 @@ pub(crate) trait Engine: Send + Sync {
     fn import(&self, entries: &mut [TableEntry]);
 }
 
-/// The engine for one backend, with all the working space that it needs.
+/// The engine for one backend, with its working space.
 pub(crate) struct VectorEngine<V> {
     layout: Layout,
     schedule: Schedule,
@@ -69,19 +72,24 @@ pub(crate) struct VectorEngine<V> {
 
 impl<V: Vector> VectorEngine<V> {
     pub(crate) fn new(layout: Layout) -> Self {
-        let groups = CHUNK / V::LANES;
-        let points = layout.key.len().max(groups * JOINT_LEN);
         Self {
             layout,
             schedule: Schedule::new(layout),
-            builder: TableBuilder::with_capacity(points, layout.key.teeth()),
-            sign_checks: hot::SignChecks::with_capacity(groups),
-            cold: cold::ColdScratch::new(),
+            builder: TableBuilder::with_capacity(0, 0),
+            sign_checks: hot::SignChecks::with_capacity(0),
+            cold: cold::ColdScratch::with_capacity(0),
         }
     }
 }
 
 impl<V: Vector> Engine for VectorEngine<V> {
+    fn reserve(&mut self) {
+        let (key, groups) = (self.layout.key, CHUNK / V::LANES);
+        self.builder = TableBuilder::with_capacity(key.len().max(groups * JOINT_LEN), key.teeth());
+        self.sign_checks = hot::SignChecks::with_capacity(groups);
+        self.cold = cold::ColdScratch::with_capacity(CHUNK);
+    }
+
     fn lanes_run(&self, items: usize) -> usize {
         if items % V::LANES <= V::MAX_SPARSE {
             items.next_multiple_of(V::QUADS.max(1))

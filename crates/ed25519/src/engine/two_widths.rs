@@ -25,6 +25,11 @@ impl<Wide: Vector, Narrow: Vector> TwoWidths<Wide, Narrow> {
 }
 
 impl<Wide: Vector, Narrow: Vector> Engine for TwoWidths<Wide, Narrow> {
+    fn reserve(&mut self) {
+        self.wide.reserve();
+        self.narrow.reserve();
+    }
+
     fn lanes_run(&self, items: usize) -> usize {
         if Self::is_narrow(items) {
             self.narrow.lanes_run(items)

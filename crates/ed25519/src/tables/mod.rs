@@ -69,7 +69,7 @@ pub(crate) const fn table_len(teeth: usize) -> usize {
 
 pub(crate) const JOINT_LEN: usize = FIRST + table_len(JOINT_TEETH);
 
-/// The combs in use. Only the benchmarks that choose them try others.
+/// The shapes of the tables that an engine reads.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     pub key: Comb,
@@ -82,8 +82,16 @@ impl Layout {
         base: Comb::BASE,
     };
 
-    /// The same layout, but a constant in builds that have no other. The compiler
-    /// then unrolls the loops over its teeth and columns.
+    /// For calls without a verifier. The base point's table has 32 KiB in place of 1 MiB, so it
+    /// is quick to build, at the price of ten more additions for each signature.
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) const STATELESS: Self = Self {
+        base: Comb::new(9, 1),
+        ..Self::DEFAULT
+    };
+
+    /// A verifier's layout as a constant, so that the compiler unrolls the hot path's loops over
+    /// teeth and columns. Only tests and benchmarks give a verifier another than the default.
     #[inline(always)]
     pub(crate) const fn constant(self) -> Self {
         if cfg!(any(test, feature = "instruments")) {

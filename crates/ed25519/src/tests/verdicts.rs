@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::prelude::rust_2024::*;
-use std::{fs, vec};
+use std::{fs, thread, vec};
 
 use super::cases::{Case, Cases, Secret};
 use super::{
     RULES, assert_verdicts, backends, large_keys, verdicts, verifier, verifier_with_large_tables,
 };
 use crate::backend::portable::U64x1;
-use crate::{Backend, Rule, Verifier, explain, half_size, sha512};
+use crate::{Backend, Rejection, Rule, Verifier, check_encoding, explain, half_size, sha512};
 
 fn oracle(cases: &[Case], rule: Rule) -> Vec<bool> {
     cases.iter().map(|case| case.oracle(rule)).collect()
@@ -19,12 +19,16 @@ fn keys(cases: &[Case]) -> Vec<[u8; 32]> {
     cases.iter().map(|case| case.key).collect()
 }
 
-/// Checks the cases as new keys, with small and large tables, and just after an eviction.
+/// Checks the cases as new keys, without a verifier, with small and large tables, and just after
+/// an eviction.
 fn assert_on_every_path(backend: Backend, rule: Rule, cases: &[Case], expected: &[bool]) {
     let mut cold = verifier(backend, rule, 0);
     assert_verdicts(&mut cold, cases, expected);
     assert_in_sparse_groups(backend, &mut cold, cases, expected);
     assert_eq!(cold.stats().hits, 0);
+    if rule == Rule::Strict {
+        assert_without_a_verifier(backend, cases, expected);
+    }
 
     let mut hot = verifier(backend, rule, cases.len());
     hot.preload(&keys(cases));
@@ -84,13 +88,30 @@ fn assert_in_sparse_groups(
     }
 }
 
+/// Checks [`Backend::verify`] on all the cases together, and on a few at a time.
+fn assert_without_a_verifier(backend: Backend, cases: &[Case], expected: &[bool]) {
+    let items: Vec<_> = cases.iter().map(Case::item).collect();
+    // The model and the emulator are slow, so eight lanes get a sample of a long list.
+    let step = if backend.lanes() == 8 {
+        cases.len().div_ceil(150)
+    } else {
+        1
+    };
+    for size in [1, 2, 3, cases.len()] {
+        for (items, expected) in items.chunks(size).zip(expected.chunks(size)).step_by(step) {
+            let mut verdicts: Vec<_> = expected.iter().map(|valid| !valid).collect();
+            backend.verify(items, &mut verdicts);
+            assert_eq!(verdicts, expected, "{backend:?} {items:?}");
+        }
+    }
+}
+
 fn assert_explained(rule: Rule, cases: &[Case], expected: &[bool]) {
     for (case, &valid) in cases.iter().zip(expected) {
-        assert_eq!(
-            explain(&case.item(), rule).is_ok(),
-            valid,
-            "{rule:?} {case:?}"
-        );
+        let explained = explain(&case.item(), rule);
+        assert_eq!(explained.is_ok(), valid, "{rule:?} {case:?}");
+        let but_for_mismatch = explained.err().filter(|&why| why != Rejection::Mismatch);
+        assert_eq!(check_encoding(&case.item(), rule).err(), but_for_mismatch);
     }
 }
 
@@ -248,6 +269,7 @@ fn a_challenge_without_half_size_scalars_changes_no_verdict() {
         let mut verifier = verifier(backend, rule, 0);
         assert_verdicts(&mut verifier, &cases, &expected);
         assert_in_sparse_groups(backend, &mut verifier, &cases, &expected);
+        assert_without_a_verifier(backend, &cases, &expected);
     }
 }
 
@@ -267,10 +289,31 @@ fn the_callers_floating_point_mode_changes_no_verdict_and_is_kept() {
                 let mut verifier = verifier(backend, Rule::Strict, 3);
                 verifier.preload(&keys(&cases));
                 assert_verdicts(&mut verifier, &cases, &expected);
+                assert_without_a_verifier(backend, &cases[..20], &expected[..20]);
                 assert_eq!(mxcsr::read() >> 6, mode >> 6);
             });
         }
     }
+}
+
+#[test]
+fn the_one_call_gives_the_strict_verdict_on_any_thread_and_keeps_no_memory() {
+    let mut source = Cases::new(17, 21);
+    let cases: Vec<_> = (0..600).map(|_| source.any()).collect();
+    let expected = oracle(&cases, Rule::Strict);
+    assert_ne!(expected, oracle(&cases, Rule::Simd0376));
+    let check = || {
+        for (case, &valid) in cases.iter().zip(&expected) {
+            let verdict = crate::verify(&case.key, &case.signature, &case.message);
+            assert_eq!(verdict, valid, "{case:?}");
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(check);
+        }
+    });
+    assert_eq!(allocation_counter::measure(check).bytes_current, 0);
 }
 
 #[test]

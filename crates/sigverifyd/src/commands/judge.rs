@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use indicatif::HumanCount;
-use sigverify_ed25519::{Config, Item, Verifier};
+use sigverify_ed25519::{Config, Verifier};
 use sigverify_traffic::{Packet, ReadError, Reader, Summary};
-use sigverify_transaction::{Malformed, Transaction};
+pub(crate) use sigverify_transaction::Verdict;
+use sigverify_transaction::verify_with;
 
 use super::progress::Progress;
 use crate::config::count;
@@ -24,7 +25,7 @@ use crate::config::options::{BackendChoice, RuleChoice};
 const BATCH: usize = 256;
 /// How long a batch waits for more packets from a live capture.
 const BATCH_TIMEOUT: Duration = Duration::from_millis(20);
-/// For each worker: about a thousand keys.
+/// The memory of each worker's cache, which holds about a thousand keys.
 const HOT_KEY_MEMORY: usize = 16 << 20;
 
 #[derive(clap::Args)]
@@ -40,22 +41,6 @@ pub(crate) struct JudgeArgs {
     /// Verifying threads [default: one for each CPU]
     #[arg(long, value_name = "N", value_parser = count::up_to::<1024>)]
     workers: Option<u16>,
-}
-
-pub(crate) enum Verdict<'a> {
-    Valid(Transaction<'a>),
-    Malformed(Malformed),
-    /// With the index of the first signature that failed.
-    BadSignature(Transaction<'a>, usize),
-}
-
-/// One signature of a transaction, as the verifier takes it.
-pub(crate) fn item<'a>(transaction: &Transaction<'a>, index: usize) -> Item<'a> {
-    Item {
-        public_key: &transaction.signers()[index],
-        signature: &transaction.signatures()[index],
-        message: transaction.message(),
-    }
 }
 
 /// What the workers made of each batch, in input order.
@@ -126,7 +111,7 @@ impl<T> Judged<T> {
         self.progress = None;
     }
 
-    /// After the last batch: the reader's summary, or the error that stopped it.
+    /// Call this after the last batch. It returns the reader's summary, or the error that stopped it.
     pub(crate) fn finish(self) -> anyhow::Result<Summary> {
         drop(self.results);
         for worker in self.workers {
@@ -192,8 +177,9 @@ fn work<T>(
         batcher.lock().ok().and_then(|mut batcher| batcher.take())
     {
         let verifier = verifier.get_or_insert_with(|| Verifier::new(config));
-        // This fails only if the command has stopped reading results.
-        let _ = result.send(digest(first, &batch, &judge(verifier, &batch)));
+        let verdicts = verify_with(verifier, batch.iter().map(|packet| &packet.bytes));
+        // Sending fails only if the command has stopped reading results.
+        let _ = result.send(digest(first, &batch, &verdicts));
     }
 }
 
@@ -209,32 +195,4 @@ impl<T> Batcher<T> {
         self.taken += batch.len() as u64;
         Some((first, batch, result))
     }
-}
-
-fn judge<'a>(verifier: &mut Verifier, batch: &'a [Packet]) -> Vec<Verdict<'a>> {
-    let parsed: Vec<_> = batch
-        .iter()
-        .map(|packet| Transaction::parse(&packet.bytes))
-        .collect();
-    let items: Vec<_> = (parsed.iter().flatten())
-        .flat_map(|transaction| {
-            (0..transaction.signatures().len()).map(|index| item(transaction, index))
-        })
-        .collect();
-    let mut passed = vec![false; items.len()];
-    verifier.verify(&items, &mut passed);
-
-    let mut rest = &passed[..];
-    let verdict = |parsed: Result<Transaction<'a>, Malformed>| match parsed {
-        Err(reason) => Verdict::Malformed(reason),
-        Ok(transaction) => {
-            let own;
-            (own, rest) = rest.split_at(transaction.signatures().len());
-            match own.iter().position(|&passed| !passed) {
-                Some(index) => Verdict::BadSignature(transaction, index),
-                None => Verdict::Valid(transaction),
-            }
-        }
-    };
-    parsed.into_iter().map(verdict).collect()
 }

@@ -2,6 +2,7 @@
 
 mod batches;
 mod keys;
+mod one_call;
 mod threads;
 
 use std::collections::BTreeMap;
@@ -40,10 +41,11 @@ const fn sweep(
 }
 
 #[rustfmt::skip]
-pub const SWEEPS: [Sweep; 10] = [
+pub const SWEEPS: [Sweep; 11] = [
     sweep("lanes", "by lanes in use", true, batches::lanes),
     sweep("latency", "a call's time, by batch size", true, batches::latency),
     sweep("single", "one signature a call", false, batches::single),
+    sweep("one-call", "one signature a call, without a verifier", true, one_call::measure),
     sweep("large-batches", "against the batch equation, by batch size", false, batches::large),
     sweep("message-size", "by the message's bytes", true, message_size),
     sweep("key-table", "by the bytes of a key's tables", false, keys::key_table),

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use sigverify_chain::Reason;
-use sigverify_ed25519::{Rule, explain};
+use sigverify_ed25519::{Rejection, Rule, check_encoding};
 use sigverify_traffic::Encoding;
 use sigverify_transaction::Transaction;
 
-use crate::commands::judge::{self, Verdict};
+use crate::commands::judge::Verdict;
 
 /// One packet's result. The fields are the keys of `--json`.
 #[derive(Default, Serialize)]
@@ -63,19 +63,15 @@ impl PacketReport {
                 ..Self::default()
             },
             Verdict::BadSignature(transaction, index) => {
-                let item = judge::item(transaction, *index);
-                let (reason, why) = match explain(&item, rule) {
-                    Err(rejection) => (rejection.label(), rejection.to_string()),
-                    Ok(()) => (
-                        "unexplained",
-                        "a second check accepts it; please report this bug".into(),
-                    ),
-                };
+                let item = transaction.item(*index);
+                let why = check_encoding(&item, rule)
+                    .err()
+                    .unwrap_or(Rejection::Mismatch);
                 let (position, count) = (index + 1, transaction.signatures().len());
                 Self {
                     packet,
                     verdict: "bad_signature",
-                    reason: Some(reason),
+                    reason: Some(why.label()),
                     detail: Some(format!(
                         "signature {position} of {count} fails the {} rule: {why}",
                         rule.name()
