@@ -24,7 +24,7 @@ const RECORDS: &str = "benches/results";
 /// The class of CPU that a marker without a prefix shows. Others are as in `avx2/headline`.
 const MAIN_CLASS: &str = "avx512";
 /// The pages in these folders may have markers, as may the README.
-const FOLDERS: [&str; 3] = ["docs/internals", "docs/library", "docs/reference"];
+const FOLDERS: [&str; 2] = ["docs/internals", "docs/reference"];
 
 /// What each file should hold, by its path from the root. With `None` it should not exist.
 type Files = BTreeMap<String, Option<String>>;

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use agave_banking_stage_ingress_types::{BankingPacketBatch, SchedulerPriorityFloor};
+use bytes::Bytes;
 use crossbeam_channel::{Receiver, unbounded};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -27,7 +28,7 @@ use solana_perf::packet::{BytesPacket, Meta, PacketBatch};
 
 use stand_ins::*;
 
-/// As in Agave.
+/// The size of the filter for repeats in Agave's own stage.
 const DEDUPER_BITS: u64 = 63_999_979;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +42,7 @@ pub struct Options {
     pub workers: usize,
     /// A packet's priority is its second byte, and 0 is no floor.
     pub priority_floor: u64,
+    /// Agave 4.4 and later ignore this, and always accept v1 transactions.
     pub enable_tx_v1: bool,
     pub forward_non_votes: bool,
 }
@@ -69,8 +71,9 @@ impl Port {
     /// makes the same rare mistakes.
     pub fn new(
         input: Receiver<PacketBatch>,
-        output: impl Fn(BankingPacketBatch) + Send + Sync + 'static,
+        output: impl Fn(&PacketBatch) + Send + Sync + 'static,
     ) -> Self {
+        let output = move |sent: BankingPacketBatch| output(only_batch(&sent));
         Self {
             input,
             output: banking_trace::BankingPacketSender(Arc::new(output)),
@@ -81,7 +84,7 @@ impl Port {
 
     /// A port to which nothing comes.
     pub fn idle() -> Self {
-        Self::new(crossbeam_channel::never(), drop)
+        Self::new(crossbeam_channel::never(), |_| ())
     }
 }
 
@@ -97,7 +100,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// All but the time.
+    /// Every counter but the time, which differs between runs.
     pub fn counts(&self) -> [usize; 5] {
         let Self {
             batches,
@@ -172,9 +175,42 @@ impl Stage {
     }
 }
 
+/// The batch in a message to the banking or the forwarding stage.
+pub fn only_batch(sent: &BankingPacketBatch) -> &PacketBatch {
+    #[cfg(agave = "4.2")]
+    let [sent] = sent.as_slice() else {
+        panic!("the stage sends one batch at a time")
+    };
+    sent
+}
+
 /// A packet as Agave's QUIC server makes it.
 pub fn packet(bytes: &[u8]) -> BytesPacket {
+    packet_from(bytes.to_vec().into())
+}
+
+/// A packet that calls `on_leaving` when it is freed. That is the only sign that the stage has
+/// finished with a forgery, because Agave does not pass on a batch that has no valid packet.
+pub fn watched_packet(bytes: &[u8], on_leaving: impl Fn() + Send + 'static) -> BytesPacket {
+    struct Watched<F: Fn()>(Vec<u8>, F);
+
+    impl<F: Fn()> AsRef<[u8]> for Watched<F> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    impl<F: Fn()> Drop for Watched<F> {
+        fn drop(&mut self) {
+            self.1();
+        }
+    }
+
+    packet_from(Bytes::from_owner(Watched(bytes.to_vec(), on_leaving)))
+}
+
+fn packet_from(bytes: Bytes) -> BytesPacket {
     let mut meta = Meta::default();
     meta.size = bytes.len();
-    BytesPacket::new(bytes.to_vec().into(), meta)
+    BytesPacket::new(bytes, meta)
 }

@@ -10,13 +10,15 @@ mod report;
 
 use std::env;
 use std::iter::zip;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use sigverify_agave_stage::{Build, Options, Port, Stage, packet};
+use sigverify_agave_stage::{Build, Options, Port, Stage, watched_packet};
 use sigverify_ed25519::Backend;
 use sigverify_traffic::{Fate, Generated, Generator, Profile, Signers, Sizes};
 use solana_perf::packet::PacketBatch;
@@ -24,11 +26,12 @@ use solana_perf::packet::PacketBatch;
 use report::Row;
 
 const PART: &str = "inside-agave";
+const BASELINE: &str = concat!("Agave ", env!("AGAVE_VERSION"), "'s stock verify stage");
 
 /// The packets in a round, after the one that starts it. An eighth of this is a whole number of
 /// turns, so the clock starts at the end of one.
 const ROUND: usize = 2048;
-/// Likewise where each has twelve signatures, and a turn six packets.
+/// The packets in a round where each has twelve signatures, so that a turn takes six packets.
 const SHORT_ROUND: usize = 192;
 /// Rounds in which the patched stage alone learns the busy keys.
 const WARM_UP: usize = 2;
@@ -45,7 +48,7 @@ struct Scenario {
     profile: fn() -> Profile,
     /// The batches that wait at the start of each turn.
     backlog: usize,
-    /// With AVX-512 IFMA, and with AVX2.
+    /// The least ratio that is wanted with AVX-512 IFMA, and with AVX2.
     targets: Option<[f64; 2]>,
 }
 
@@ -54,7 +57,7 @@ const SCENARIOS: [Scenario; 6] = [
         name: "saturated-new",
         profile: || small(Signers::AlwaysNew),
         backlog: SATURATED,
-        targets: Some([5.5, 2.4]),
+        targets: Some([6.0, 2.7]),
     },
     Scenario {
         name: "saturated-hot",
@@ -66,7 +69,7 @@ const SCENARIOS: [Scenario; 6] = [
         name: "saturated-mainnet",
         profile: Profile::default,
         backlog: SATURATED,
-        targets: None,
+        targets: Some([13.0, 8.0]),
     },
     Scenario {
         name: "saturated-forged-12",
@@ -118,7 +121,7 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    // The workers inherit this. The main thread sleeps while they are timed.
+    // The workers inherit this CPU. The main thread sleeps while they are timed.
     let cpu = sigverify_host::affinity()?.iter().last();
     sigverify_host::pin(cpu.context("there is no CPU to run on")?)?;
 
@@ -144,7 +147,7 @@ fn measure(scenario: &Scenario, rounds: usize) -> Result<Row> {
     };
     let generator = Generator::new(&profile)?;
     let mut traffic = generator.iter();
-    let mut fresh = || Vec::from_iter(traffic.by_ref().take(count));
+    let mut fresh = || traffic.by_ref().take(count).collect::<Vec<_>>();
     let [stock, patched] = [Build::Stock, Build::Patched]
         .map(|build| Contender::start(build, scenario.backlog, count));
     for _ in 0..WARM_UP {
@@ -166,7 +169,7 @@ fn measure(scenario: &Scenario, rounds: usize) -> Result<Row> {
         Ok(forced) => (forced.to_owned(), format!("/{forced}")),
     };
     let name = format!("{}{suffix}", scenario.name);
-    let row = Row::new(&name, "Agave 4.2.2's stock verify stage", ratios)
+    let row = Row::new(&name, BASELINE, ratios)
         .figure("microseconds", patched)
         .figure("baseline_microseconds", stock);
     Ok(match (scenario.targets, backend.as_str()) {
@@ -175,53 +178,85 @@ fn measure(scenario: &Scenario, rounds: usize) -> Result<Row> {
     })
 }
 
-/// A stage with one worker, which feeds itself: whenever it sends a batch, it lets more in.
+/// A stage with one worker, which feeds itself: whenever a packet leaves, it lets more in.
 /// So the number waiting is fixed, and no other thread runs or has to be woken.
 struct Contender {
     _stage: Stage,
     port: Port,
-    input: Sender<PacketBatch>,
+    feed: Arc<Feed>,
     held_back: Sender<PacketBatch>,
     /// When each packet left, and whether it was valid.
     output: Receiver<(Instant, bool)>,
     finished: Receiver<()>,
 }
 
+/// What the worker's thread uses when a packet leaves the stage.
+struct Feed {
+    backlog: usize,
+    input: Sender<PacketBatch>,
+    next: Receiver<PacketBatch>,
+    /// Whether the packet that is leaving went to the banking stage as valid.
+    was_valid: AtomicBool,
+    results: Sender<(Instant, bool)>,
+    finish: Sender<()>,
+}
+
+impl Feed {
+    fn packet_left(&self) {
+        let is_valid = self.was_valid.load(Relaxed);
+        self.was_valid.store(false, Relaxed);
+        self.results.send((Instant::now(), is_valid)).unwrap();
+        for batch in self.next.try_iter().take(self.backlog - self.input.len()) {
+            self.input.send(batch).unwrap();
+        }
+        if self.results.is_full() {
+            self.finish.send(()).unwrap();
+        }
+    }
+}
+
 impl Contender {
-    /// It keeps `backlog` batches waiting, and each round has so many `packets`.
+    /// The stage has `backlog` batches waiting, and each round has so many `packets`.
     fn start(build: Build, backlog: usize, packets: usize) -> Self {
         let ((input, waiting), (held_back, next)) = (unbounded(), unbounded());
         let ((results, output), (finish, finished)) = (bounded(packets), unbounded());
-        let feed = input.clone();
+        let feed = Arc::new(Feed {
+            backlog,
+            input,
+            next,
+            was_valid: AtomicBool::new(false),
+            results,
+            finish,
+        });
+        let workers_feed = Arc::clone(&feed);
         let port = Port::new(waiting, move |sent| {
-            let is_valid = sent[0].iter().all(|packet| !packet.meta().discard());
-            results.send((Instant::now(), is_valid)).unwrap();
-            for batch in next.try_iter().take(backlog - feed.len()) {
-                feed.send(batch).unwrap();
-            }
-            if results.is_full() {
-                finish.send(()).unwrap();
-            }
+            let is_valid = sent.iter().all(|packet| !packet.meta().discard());
+            workers_feed.was_valid.store(is_valid, Relaxed);
         });
         Self {
             _stage: Stage::start(build, Options::default(), [&port, &Port::idle()]),
             port,
-            input,
+            feed,
             held_back,
             output,
             finished,
         }
     }
 
-    /// The first eighth is not timed. It refills the CPU's caches.
+    /// The first eighth of the packets is not timed, since it refills the CPU's caches.
     fn micros_per_packet(&self, packets: &[Generated]) -> Result<f64> {
-        // Left to fill up, it would take some new packet for a repeat.
-        (self.port.deduper).maybe_reset(&mut rand::rng(), 0.5, Duration::ZERO);
-        let batch = |generated: &Generated| PacketBatch::Single(packet(&generated.bytes));
+        // If the filter for repeats were left to fill up, it would take some new packet for one.
+        self.port
+            .deduper
+            .maybe_reset(&mut rand::rng(), 0.5, Duration::ZERO);
+        let batch = |generated: &Generated| {
+            let feed = Arc::clone(&self.feed);
+            PacketBatch::Single(watched_packet(&generated.bytes, move || feed.packet_left()))
+        };
         for generated in &packets[1..] {
             self.held_back.send(batch(generated))?;
         }
-        self.input.send(batch(&packets[0]))?;
+        self.feed.input.send(batch(&packets[0]))?;
         self.finished.recv_timeout(Duration::from_secs(60))?;
 
         let (times, verdicts): (Vec<_>, Vec<_>) = self.output.try_iter().unzip();

@@ -1,8 +1,12 @@
 //! What `sigverify.rs` imports from the rest of solana-core and from solana-runtime, which are
 //! too large to build optimised for a test. None of it has a part in verifying.
 
+#[allow(
+    dead_code,
+    reason = "only Agave 4.2 and 4.3 ask the bank about v1 transactions"
+)]
 pub mod bank {
-    /// Also its own feature set, and the snapshot of that.
+    /// Stands in for both a bank's feature set and the snapshot of that set.
     #[derive(Clone, Copy)]
     pub struct Features {
         pub enable_tx_v1: bool,

@@ -2,7 +2,7 @@
 
 use super::Section;
 use crate::markdown;
-use crate::results::Results;
+use crate::results::{Record, Results};
 
 const ROWS: [(&str, &str); 6] = [
     ("saturated-new", "Saturated, every signer new"),
@@ -26,14 +26,17 @@ pub fn table(results: &Results) -> Option<Section> {
     let rows = ROWS.into_iter().filter_map(|(name, workload)| {
         let row = results.row(&format!("inside-agave/{name}"))?;
         let [stock, patched] = ["baseline_microseconds", "microseconds"].map(|key| row.figure(key));
-        Some([workload.to_owned(), stock, patched, row.ratio()])
+        let avx2 = results.row(&format!("inside-agave/{name}/avx2"));
+        let avx2 = avx2.map(Record::ratio).unwrap_or_default();
+        Some([workload.to_owned(), stock, patched, row.ratio(), avx2])
     });
     let table = markdown::table(
-        "Workload | Stock 4.2.2, µs a packet | Patched, µs | Ratio",
+        "Workload | Stock, µs a packet | Patched, µs | Ratio | Ratio with `SIGVERIFY_TPU=avx2`",
         rows,
     )?;
     let (cpu, backend) = (results.part("inside-agave")?.text("cpu"), results.backend());
+    let baseline = results.row("inside-agave/saturated-new")?.text("baseline");
     Some(Section::text(format!(
-        "{table}\n\nMeasured on {cpu}, with {backend}."
+        "{table}\n\nMeasured against {baseline}, on {cpu}, which has {backend}."
     )))
 }

@@ -30,6 +30,7 @@ pub const SECTIONS: &[(&str, Generate)] = &[
     ("verifier-builds", verifier::builds),
     ("phases", verifier::phases),
     ("single", verifier::single),
+    ("one-call", verifier::one_call),
     ("large-batches", sweeps::large_batches),
     ("lanes", sweeps::lanes),
     ("batch-latency", sweeps::latency),

@@ -138,6 +138,22 @@ pub fn phases(results: &Results) -> Option<Section> {
     )))
 }
 
+pub fn one_call(results: &Results) -> Option<Section> {
+    let rows = BACKENDS.into_iter().filter_map(|(backend, name)| {
+        let row = |label| results.row(&format!("verifier/one-call/{backend}-{label}"));
+        let (usual, first) = (row("vs-solana-ed25519")?, row("first-call")?);
+        Some([
+            name.to_owned(),
+            usual.figure("microseconds"),
+            usual.ratio(),
+            first.figure("microseconds"),
+        ])
+    });
+    let heading =
+        "`verify`, with no `Verifier` | µs | Against solana-ed25519 | A process's first call, µs";
+    table(heading, rows).map(Section::text)
+}
+
 pub fn single(results: &Results) -> Option<Section> {
     let (ours, peer) = (|name: &str| name.to_owned(), |name| peer(results, name));
     let verifiers = [

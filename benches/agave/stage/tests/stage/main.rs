@@ -15,11 +15,11 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
-use sigverify_agave_stage::{Build, Options, Port, Stage, packet};
+use sigverify_agave_stage::{Build, Options, Port, Stage, only_batch, packet, watched_packet};
 use sigverify_testkit::{DEADLINE, public_data, wait_for};
 use sigverify_traffic::{Generator, Profile, ReadOptions, Reader, Sizes};
 use sigverify_transaction::Transaction;
-use solana_perf::packet::{Meta, Packet, PacketBatch, PacketFlags, RecycledPacketBatch};
+use solana_perf::packet::{BytesPacket, PacketBatch, PacketFlags};
 
 /// Each packet's position in the input, and its flags.
 type Marks = Vec<(u16, PacketFlags)>;
@@ -37,13 +37,21 @@ impl Outcome {
         let marks = self.to_banking.iter().flatten();
         marks.filter(|(_, found)| *found == flags).count()
     }
+
+    /// The packets that came to be verified, and were not valid.
+    fn rejected(&self) -> usize {
+        let [_, packets, repeats, below_floor, valid] = self.counts;
+        packets - repeats - below_floor - valid
+    }
 }
 
 const VALID: PacketFlags = PacketFlags::empty();
 
-fn marks(batches: &[PacketBatch]) -> Marks {
-    let packets = batches.iter().flatten();
-    Vec::from_iter(packets.map(|packet| (packet.meta().port, packet.meta().flags)))
+fn marks(batch: &PacketBatch) -> Marks {
+    batch
+        .iter()
+        .map(|packet| (packet.meta().port, packet.meta().flags))
+        .collect()
 }
 
 fn queue(batches: &[PacketBatch]) -> (Sender<PacketBatch>, Receiver<PacketBatch>) {
@@ -58,7 +66,7 @@ fn queue(batches: &[PacketBatch]) -> (Sender<PacketBatch>, Receiver<PacketBatch>
 fn run(build: Build, options: Options, inputs: [&[PacketBatch]; 2]) -> [Outcome; 2] {
     let ports = inputs.map(|batches| {
         let ((input, waiting), (sender, output)) = (queue(batches), unbounded());
-        let port = Port::new(waiting, move |sent| sender.send(marks(&sent)).unwrap());
+        let port = Port::new(waiting, move |sent| sender.send(marks(sent)).unwrap());
         (input, port, output)
     });
     let options = Options {
@@ -82,7 +90,7 @@ fn run(build: Build, options: Options, inputs: [&[PacketBatch]; 2]) -> [Outcome;
         let forwarded = forwarded.iter().filter(|(_, from)| *from == is_vote);
         let mut outcome = Outcome {
             to_banking: output.try_iter().collect(),
-            forwarded: forwarded.map(|(sent, _)| marks(sent)).collect(),
+            forwarded: forwarded.map(|(sent, _)| marks(only_batch(sent))).collect(),
             counts: port.counters.counts(),
         };
         if options.workers > 1 {
@@ -109,49 +117,61 @@ fn compare(options: Options, inputs: [&[PacketBatch]; 2]) -> Outcome {
     ordinary
 }
 
-/// As from Agave's QUIC server. The port is the packet's position.
-fn singly(packets: &[Vec<u8>]) -> Vec<PacketBatch> {
-    let single = |(position, bytes): (usize, &Vec<u8>)| {
-        let mut packet = packet(bytes);
+/// Packets whose port is their position, by which they are known when they leave.
+fn numbered(packets: impl Iterator<Item = BytesPacket>) -> Vec<BytesPacket> {
+    let number = |(position, mut packet): (usize, BytesPacket)| {
         packet.meta_mut().port = position.try_into().unwrap();
-        PacketBatch::Single(packet)
+        packet
     };
-    packets.iter().enumerate().map(single).collect()
+    packets.enumerate().map(number).collect()
+}
+
+/// Batches of one packet, as Agave's QUIC server makes them.
+fn singly(packets: &[Vec<u8>]) -> Vec<PacketBatch> {
+    let packets = numbered(packets.iter().map(|bytes| packet(bytes)));
+    packets.into_iter().map(PacketBatch::Single).collect()
 }
 
 /// Batches of each kind, from empty to larger than a turn. A few packets come discarded already,
 /// or claim more bytes than their buffer has.
 fn in_any_batches(packets: &[Vec<u8>], random: &mut StdRng) -> Vec<PacketBatch> {
-    let (mut singles, mut batches) = (singly(packets).into_iter(), Vec::new());
+    let mut singles = numbered(packets.iter().map(|bytes| packet(bytes))).into_iter();
+    let mut batches = Vec::new();
     while singles.len() > 0 {
         let most = if random.random_ratio(1, 50) { 150 } else { 5 };
         let mut packets = Vec::new();
-        for single in singles.by_ref().take(random.random_range(0..most)) {
-            let mut packet = single.get(0).unwrap().to_bytes_packet();
+        for mut packet in singles.by_ref().take(random.random_range(0..most)) {
             packet.meta_mut().set_discard(random.random_ratio(1, 50));
             packets.push(packet);
         }
         batches.push(if random.random() {
             PacketBatch::from(packets)
         } else {
-            let pinned = packets
-                .iter()
-                .map(|packet| pinned(packet.buffer(), packet.meta()));
-            RecycledPacketBatch::new(pinned.collect()).into()
+            pinned(packets)
         });
     }
     batches
 }
 
-fn pinned(bytes: &[u8], meta: &Meta) -> Packet {
-    let mut packet = Packet::default();
-    packet
-        .buffer_mut()
-        .iter_mut()
-        .zip(bytes)
-        .for_each(|(to, from)| *to = *from);
-    *packet.meta_mut() = meta.clone();
-    packet
+#[cfg(not(agave = "4.5"))]
+fn pinned(packets: Vec<BytesPacket>) -> PacketBatch {
+    use solana_perf::packet::{Packet, RecycledPacketBatch};
+
+    let copy = |original: &BytesPacket| {
+        let mut packet = Packet::default();
+        for (to, from) in packet.buffer_mut().iter_mut().zip(original.buffer()) {
+            *to = *from;
+        }
+        *packet.meta_mut() = original.meta().clone();
+        packet
+    };
+    RecycledPacketBatch::new(packets.iter().map(copy).collect()).into()
+}
+
+/// Agave 4.5 has no pinned batches.
+#[cfg(agave = "4.5")]
+fn pinned(packets: Vec<BytesPacket>) -> PacketBatch {
+    packets.into()
 }
 
 /// Every format, with up to twelve signatures, among forgeries, junk and perhaps repeats.
@@ -226,7 +246,7 @@ fn hard_cases_and_forgeries() {
     packets.extend(generated(400, 0.05));
     for batches in [singly(&packets), in_any_batches(&packets, &mut random)] {
         let outcome = compare(Options::default(), [&batches, &[]]);
-        assert!(outcome.count(VALID) > 400 && outcome.count(PacketFlags::DISCARD) > 2000);
+        assert!(outcome.count(VALID) > 400 && outcome.rejected() > 2000);
     }
 }
 
@@ -236,7 +256,7 @@ fn signed_transactions_at_the_limits_of_each_format() {
         Options::default(),
         [&singly(&hard_cases::formats(20_000)), &[]],
     );
-    let counts = [VALID, PacketFlags::DISCARD].map(|flags| outcome.count(flags));
+    let counts = [outcome.count(VALID), outcome.rejected()];
     assert!(counts.iter().all(|&count| count > 3000), "{counts:?}");
 }
 
@@ -245,23 +265,31 @@ fn signed_transactions_at_the_limits_of_each_format() {
 fn hard_cases_in_short_turns() {
     let mut packets = hard_cases::signatures(&mut StdRng::seed_from_u64(5), 1000);
     packets.extend(generated(200, 0.05));
-    let batches = singly(&packets);
-    let [stock, _] = run(Build::Stock, Options::default(), [&batches, &[]]);
+    let [stock, _] = run(Build::Stock, Options::default(), [&singly(&packets), &[]]);
     for backlog in [1, 2, 3, 5] {
-        let (input, waiting) = queue(&batches[..backlog]);
-        let (_, held_back) = queue(&batches[backlog..]);
-        let (sender, output) = unbounded();
-        // Each batch that leaves lets one more in.
-        let port = Port::new(waiting, move |sent| {
-            sender.send(marks(&sent)).unwrap();
-            if let Ok(batch) = held_back.try_recv() {
-                input.send(batch).unwrap();
+        let ((input, waiting), (hold_back, held_back)) = (unbounded(), unbounded());
+        let ((sender, output), (count, departures)) = (unbounded(), unbounded());
+        let (feed, next) = (input.clone(), held_back.clone());
+        // Each packet that leaves lets one more in.
+        let on_leaving = move || {
+            if let Ok(batch) = next.try_recv() {
+                feed.send(batch).unwrap();
             }
-        });
-        let _stage = Stage::start(Build::Patched, Options::default(), [&port, &Port::idle()]);
-        for expected in &stock.to_banking {
-            assert_eq!(&output.recv_timeout(DEADLINE).unwrap(), expected);
+            count.send(()).unwrap();
+        };
+        let watched = |bytes: &Vec<u8>| watched_packet(bytes, on_leaving.clone());
+        for packet in numbered(packets.iter().map(watched)) {
+            hold_back.send(PacketBatch::Single(packet)).unwrap();
         }
+        for batch in held_back.try_iter().take(backlog) {
+            input.send(batch).unwrap();
+        }
+        let port = Port::new(waiting, move |sent| sender.send(marks(sent)).unwrap());
+        let _stage = Stage::start(Build::Patched, Options::default(), [&port, &Port::idle()]);
+        for _ in &packets {
+            departures.recv_timeout(DEADLINE).unwrap();
+        }
+        assert_eq!(output.try_iter().collect::<Vec<_>>(), stock.to_banking);
     }
 }
 
@@ -312,26 +340,23 @@ fn only_the_patched_stage_takes_what_is_waiting_and_never_votes() {
         signatures: Some(1..=1),
         ..Profile::default()
     });
-    let packets = Vec::from_iter(
-        generator
-            .unwrap()
-            .iter()
-            .take(100)
-            .map(|packet| packet.bytes),
-    );
+    let packets = generator.unwrap().batch(0..100);
     for (build, port, expected) in [
         (Build::Stock, 0, 1),
         (Build::Patched, 0, 64),
         (Build::Patched, 1, 1),
     ] {
-        let ((input, waiting), (sender, left)) = (queue(&singly(&packets)), bounded(1));
+        let ((input, waiting), (sender, taken)) = (unbounded(), bounded(1));
         let mut ports = [Port::idle(), Port::idle()];
-        ports[port] = Port::new(waiting, move |_| _ = sender.try_send(input.len()));
+        ports[port] = Port::new(waiting, |_| ());
+        // The first packet to leave reports how many batches the worker has taken by then.
+        let batches = ports[port].counters.batches.clone();
+        let on_leaving = move || _ = sender.try_send(batches.load(Relaxed));
+        for generated in &packets {
+            let packet = watched_packet(&generated.bytes, on_leaving.clone());
+            input.send(PacketBatch::Single(packet)).unwrap();
+        }
         let _stage = Stage::start(build, Options::default(), ports.each_ref());
-        assert_eq!(
-            100 - left.recv_timeout(DEADLINE).unwrap(),
-            expected,
-            "{build:?}"
-        );
+        assert_eq!(taken.recv_timeout(DEADLINE), Ok(expected), "{build:?}");
     }
 }

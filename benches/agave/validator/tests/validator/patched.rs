@@ -11,7 +11,6 @@ const PATCHED: Program = Program {
 };
 
 #[test]
-#[ignore = "slow"]
 fn it_confirms_every_transfer_and_no_forgery() {
     let validator = Validator::start_program(PATCHED, "", None);
     let [honest, forger, spammer] =
