@@ -18,7 +18,8 @@ pub struct Account(Arc<Balance>);
 #[derive(Debug, Default)]
 struct Balance {
     word: AtomicU64,
-    /// The account that has the same bytes, and counts this one while it is not empty.
+    /// The account of this one's class. It includes this account's bytes, and counts this account
+    /// as one thing while it is not empty.
     class: OnceLock<Account>,
 }
 
@@ -50,18 +51,19 @@ fn join(count: bool, bytes: usize) -> u64 {
 /// Dropping it gives both back, so no way out of the pipeline can forget to.
 pub struct Slot {
     account: Account,
-    /// Zero if another duplicate gives the place back.
+    /// The transaction's size, or zero once the slot is [forgotten](Self::forget).
     bytes: usize,
 }
 
 impl Slot {
-    /// The same place, for another copy of the transaction. All but one must be forgotten.
+    /// The same place, for another copy of the transaction. All but one of the duplicates must be
+    /// [forgotten](Self::forget), or the place would be given back twice.
     pub fn duplicate(&self) -> Self {
         let (account, bytes) = (self.account.clone(), self.bytes);
         Self { account, bytes }
     }
 
-    /// Drops it without giving the place back.
+    /// Drops the slot without giving the place back.
     pub fn forget(mut self) {
         self.bytes = 0;
     }

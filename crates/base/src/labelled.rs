@@ -1,6 +1,6 @@
 //! Enums whose variants are the values of a Prometheus label.
 
-/// Declares such an enum, with each variant's label and description in one row.
+/// Declares an enum of label values, with each variant's label and description in one row.
 #[macro_export]
 macro_rules! labelled {
     ($(#[$meta:meta])* $name:ident { $($(#[doc = $doc:literal])+ $variant:ident = $label:literal,)* }) => {

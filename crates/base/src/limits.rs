@@ -8,23 +8,23 @@ use std::time::Duration;
 pub struct Limits {
     /// The most transactions a second from each unstaked sender. The pipeline applies it.
     pub unstaked_rate: Option<NonZeroU32>,
-    /// Slots for staked peers. When they are full, a newcomer evicts a lower stake.
+    /// Slots for staked peers. When they are full, a newcomer evicts a peer with less stake.
     pub staked_connections: usize,
     /// Slots for everyone else. When they are full, a newcomer evicts the idlest
     /// connection of the peer that has the most. Zero closes the listener to the unstaked.
     pub unstaked_connections: usize,
-    /// Connections of one staked identity.
+    /// The most connections of one staked identity.
     pub connections_per_staked_peer: usize,
-    /// Connections of one IPv4 address or IPv6 /64, without stake.
+    /// The most connections without stake from one IPv4 address or IPv6 /64.
     pub connections_per_unstaked_peer: usize,
     /// New connections a minute from one address or /64, after a burst of ten times as many.
     pub connections_per_minute: u32,
-    /// Handshakes at once. Beyond an eighth of them, peers must first answer a Retry.
-    /// A quarter as many again are reserved for addresses that staked peers have used.
+    /// The most handshakes under way at once. Beyond an eighth of them, peers must first answer a
+    /// Retry. A quarter as many again are reserved for addresses that staked peers have used.
     pub handshakes: usize,
-    /// The time for a handshake.
+    /// How long a handshake may take.
     pub handshake_timeout: Duration,
-    /// The time for a whole stream.
+    /// How long a stream may take, from its first byte to its last.
     pub stream_timeout: Duration,
     /// Streams that one thread may hold unfinished, at about 6 KiB each at worst.
     pub unfinished_streams: usize,

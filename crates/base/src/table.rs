@@ -21,7 +21,8 @@ impl Word for AtomicU64 {
     }
 }
 
-/// Its keys must be keyed hashes, or a peer could choose whose entry it displaces.
+/// A table of four-way buckets. Its keys must be keyed hashes, or a peer could choose whose entry
+/// it displaces.
 pub struct Table<T>(Box<[Bucket<T>]>);
 
 impl<T: Word> Default for Table<T> {
@@ -41,9 +42,10 @@ impl<T: Word> Table<T> {
         entries.find_map(|(known, value)| (known.load(Relaxed) == key).then_some(value))
     }
 
-    /// A new key replaces the entry whose word is lowest. Of rate limiters, that is the one that
-    /// will be full soonest. So a flood of new keys displaces its own entries, and not those of
-    /// senders that are at their limits.
+    /// The key's entry, which is made if need be. A new key replaces the entry whose word is
+    /// lowest. Among rate limiters, that is the one that will regain its whole burst soonest. So a
+    /// flood of new keys displaces its own entries, and not those of senders that are at their
+    /// limits.
     #[inline]
     pub fn get(&self, key: u64) -> &T {
         self.find(key).unwrap_or_else(|| {

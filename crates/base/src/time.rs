@@ -1,4 +1,4 @@
-//! Time, as code without a clock is told it.
+//! Time, for code that is told the time and reads no clock itself.
 
 use std::time::{Duration, Instant};
 

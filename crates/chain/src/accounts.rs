@@ -1,7 +1,7 @@
 //! The payers and nonce accounts that have been looked up.
 //!
-//! One thread stores look-ups, workers add fees, and intakes read, all without a
-//! lock. A race can misjudge one transaction as good or as doubtful, and no more.
+//! One thread stores look-ups, workers add fees, and intakes read, all without a lock. At worst, a
+//! race misjudges one transaction as good or as doubtful.
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -16,14 +16,16 @@ const BUCKETS: usize = 1 << 15;
 /// about as long as a blockhash lasts.
 const FEE_PERIOD: Nanos = 64 * SECOND;
 
-/// A payer is read again whenever it is used, so one that was not read for this long is idle.
+/// A payer that is in use is looked up again every few seconds, so one that has not been read for
+/// this long is idle.
 const IN_USE: Nanos = 600 * SECOND;
 
-/// An account that was of the wrong kind is taken to stay so, and is not read, for this long.
+/// An account whose kind may not pay fees is assumed to stay so for this long, and is not looked up
+/// again meanwhile.
 const UNUSABLE_FOR: Nanos = 600 * SECOND;
 
-/// An older state of the chain shows nothing against an account. A healthy node's answers are
-/// about half as old.
+/// A look-up counts against an account only if the state that it shows is at most this old. A
+/// healthy node's answers are about half as old.
 const FRESH: Nanos = 3 * SECOND;
 
 const HAS_PAID: u8 = 1;
@@ -53,18 +55,19 @@ pub struct NonceState {
 
 #[derive(Default)]
 pub(crate) struct Entry {
-    /// A part of the keyed hash of its address.
+    /// A part of the keyed hash of the account's address.
     key: AtomicU32,
-    /// A part of its nonce's keyed hash, or zero.
+    /// A part of the keyed hash of the account's nonce, or zero if it is no nonce account.
     nonce: AtomicU16,
     flags: AtomicU8,
-    /// How many ticks the node was behind when it was read. The maximum stands for any more.
+    /// How many ticks the node was behind when the account was read. `u8::MAX` means that many or
+    /// more.
     lag: AtomicU8,
     lamports: AtomicU64,
     /// The fees of verified transactions that the balance does not show yet.
     pending_fees: AtomicU64,
     read_at: AtomicU32,
-    /// When it was first read, or last found with more lamports or another nonce.
+    /// When the account was first read, or last found with more lamports or another nonce.
     changed_at: AtomicU32,
 }
 
@@ -112,13 +115,14 @@ impl Entry {
         self.has(IS_UNUSABLE) && !self.is_older_than(UNUSABLE_FOR, now)
     }
 
-    /// The tick whose state of the chain it shows, unless the node was too far behind to tell.
+    /// The tick at which the chain had the state in this entry, or `None` if the node was too far
+    /// behind to tell.
     fn as_of(&self) -> Option<u32> {
         let lag = self.lag.load(Relaxed);
         (lag < u8::MAX).then(|| self.read_at.load(Relaxed).wrapping_sub(lag.into()))
     }
 
-    /// Whether it shows the chain as it was at `time` or later.
+    /// Whether the entry shows the chain as it was at `time` or later.
     pub(crate) fn is_as_new_as(&self, time: Nanos) -> bool {
         self.as_of()
             .is_some_and(|as_of| ticks_since(as_of, time) <= 0)
@@ -128,8 +132,9 @@ impl Entry {
         ticks_since(self.changed_at.load(Relaxed), time) < 0
     }
 
-    /// Whether what it lacks is known to be lacking now. A payer is often funded just before its
-    /// first use, so the node must have caught up with the time at which that was first seen.
+    /// Whether the entry is recent enough to prove that the account lacks funds or a nonce. A payer
+    /// is often funded just before its first use, so the node must have caught up with the time at
+    /// which we first saw the account in this state.
     pub(crate) fn is_confirmed(&self, now: Nanos) -> bool {
         let is_after_change =
             |as_of: u32| as_of.wrapping_sub(self.changed_at.load(Relaxed)) as i32 >= 0;
@@ -137,13 +142,13 @@ impl Entry {
         self.is_unusable(now) || (is_fresh && self.as_of().is_some_and(is_after_change))
     }
 
-    /// Whether it took more than a new key to make.
+    /// Whether the account exists on the chain. Unlike a new key, such an account costs lamports.
     fn exists(&self) -> bool {
         self.lamports() > 0 || self.has(IS_UNUSABLE)
     }
 
-    /// The entry with the least is replaced first. Anyone can name a funded account, but
-    /// only its owner can sign for it, so a flood displaces no payer that is in use.
+    /// A full bucket's entry with the least worth is replaced first. Anyone can name a funded
+    /// account, but only its owner can sign for it, so a flood displaces no payer that is in use.
     fn worth(&self, now: Nanos) -> (bool, bool, i32) {
         let age = ticks_since(self.read_at.load(Relaxed), now);
         let is_in_use = self.has(HAS_PAID) && !self.is_older_than(IN_USE, now);
@@ -203,7 +208,7 @@ impl AccountTable {
         }
         let period = |ticks| ticks / tick(FEE_PERIOD);
         let settled = if period(entry.read_at.load(Relaxed)) == period(tick(now)) {
-            // What has left the balance must not count twice.
+            // Fees that have left the balance are no longer pending, or they would count twice.
             entry.lamports().saturating_sub(lamports)
         } else {
             u64::MAX

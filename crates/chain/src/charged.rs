@@ -1,7 +1,7 @@
 //! The transactions whose fees have been counted, so that one sent again is not counted twice.
 //!
-//! Senders retry, and anyone can replay what they have seen. Workers write it without a lock.
-//! A newer transaction may take an entry, which lets the older one be counted once more.
+//! Senders retry, and anyone can replay what they have seen. Workers write the table without a
+//! lock. A newer transaction may take an entry, which lets the older one be counted once more.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -9,7 +9,7 @@ use sigverify_host::prefetch;
 
 use crate::tag;
 
-/// About as many as mainnet lands while a blockhash lasts.
+/// This is about as many transactions as mainnet lands while a blockhash lasts.
 const ENTRIES: usize = 1 << 17;
 
 pub(crate) struct ChargedTable(Box<[AtomicU32]>);
@@ -30,7 +30,7 @@ impl ChargedTable {
         self.0[fingerprint as usize % ENTRIES].load(Relaxed) == tag(fingerprint)
     }
 
-    /// Returns whether it is new.
+    /// Records a transaction, and returns whether it was new to the table.
     #[inline]
     pub(crate) fn insert(&self, fingerprint: u64) -> bool {
         let entry = &self.0[fingerprint as usize % ENTRIES];

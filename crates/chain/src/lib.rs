@@ -34,7 +34,8 @@ fn tick(time: Nanos) -> u32 {
     (time >> 24) as u32
 }
 
-/// It is negative if another thread read the clock later than this one.
+/// The ticks from `then` to `now`, which are negative if another thread read the clock later than
+/// this one.
 fn ticks_since(then: u32, now: Nanos) -> i32 {
     tick(now).wrapping_sub(then) as i32
 }
@@ -47,7 +48,8 @@ fn tag(hash: u64) -> u32 {
 /// What is known of the chain. Its rules are off until a snapshot is published.
 pub struct Chain {
     snapshot: ArcSwap<Snapshot>,
-    /// Replaced snapshots that a packet thread still reads, so that it never has to free one.
+    /// Replaced snapshots that a packet thread still reads. They are kept here so that the feed's
+    /// thread frees them, and not the packet thread.
     retired: Mutex<Vec<Arc<Snapshot>>>,
     accounts: accounts::AccountTable,
     charged: charged::ChargedTable,
@@ -61,7 +63,8 @@ impl Chain {
     pub const MEMORY: usize = accounts::AccountTable::MEMORY
         + charged::ChargedTable::MEMORY
         + variants::VariantTable::MEMORY
-        // The current snapshot, the next, the feed's history and a few retired ones.
+        // This allows for the current snapshot, the next, the feed's history and a few retired
+        // snapshots.
         + 8 * Blockhashes::MEMORY;
 
     /// `secret` keys the tables' hashes, and must be random.
@@ -77,8 +80,8 @@ impl Chain {
         }
     }
 
-    /// The rules as they stand at `now`. It neither waits nor locks, and allocates
-    /// only the first time that a thread calls it. Do not keep it.
+    /// The rules as they stand at `now`. This neither waits nor locks, and allocates only the first
+    /// time that a thread calls it. Drop the view soon, since it keeps its snapshot in memory.
     #[inline]
     pub fn view(&self, now: Nanos) -> View<'_> {
         View::new(self, now)
@@ -122,7 +125,8 @@ impl Chain {
         self.hasher.hash(key)
     }
 
-    /// With the authority in the hash, a stranger who names a nonce cannot pass for its owner.
+    /// The hash includes the nonce's authority, so that a stranger who names the nonce cannot pass
+    /// for its owner.
     #[inline]
     fn hash_nonce(&self, account: u64, value: &[u8; 32], authority: &[u8; 32]) -> u64 {
         let value = self.hasher.hash_with_tweak(value, account);

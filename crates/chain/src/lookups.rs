@@ -1,8 +1,8 @@
 //! Requests for accounts, on their way from packet threads to the feed.
 //!
-//! Keys are free, so a flood can always want more look-ups than the node should be asked for.
-//! Each purpose therefore has a short queue of its own, the feed takes from them in turn, and a
-//! request that finds no room is dropped. No transaction waits for one.
+//! Keys are free, so a flood can always want more look-ups than the node should be asked for. Each
+//! purpose therefore has a short queue of its own, the feed takes from them in turn, and a request
+//! that finds no room is dropped. No transaction waits for a look-up.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
@@ -33,7 +33,8 @@ const RECENT_REQUESTS: usize = 1024;
 /// The accounts that packet threads want looked up.
 pub struct Lookups {
     queues: [ArrayQueue<[u8; 32]>; PURPOSES],
-    /// How many keys the feed last took at most. A longer queue would only make answers late.
+    /// The `most` of the feed's last [`Self::take`], which limits each queue. A longer queue would
+    /// only make answers late.
     depth: AtomicUsize,
     turn: AtomicUsize,
     recent: [AtomicU32; RECENT_REQUESTS],
@@ -52,7 +53,7 @@ impl Lookups {
         }
     }
 
-    /// Returns whether there was room.
+    /// Asks the feed for an account, and returns whether the queue had room.
     pub(crate) fn request(&self, purpose: Purpose, key: &[u8; 32]) -> bool {
         let queue = &self.queues[purpose as usize];
         queue.len() < self.depth.load(Relaxed) && queue.push(*key).is_ok()
@@ -67,7 +68,8 @@ impl Lookups {
         }
     }
 
-    /// Up to `most` different keys, for the feed. It does not wait for any.
+    /// Removes up to `most` different keys for the feed to look up. This does not wait for
+    /// requests.
     pub fn take(&self, most: usize) -> Vec<[u8; 32]> {
         self.depth.store(most, Relaxed);
         let (mut keys, mut empty_in_a_row) = (Vec::new(), 0);

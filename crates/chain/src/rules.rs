@@ -21,8 +21,9 @@ const NONCE_REFRESH: Nanos = SECOND;
 /// An account that made a transaction doubtful may be different in the next block.
 const DOUBT_REFRESH: Nanos = SECOND / 5;
 
-/// A validator keeps a transaction for the 20 slots before it leads. After that, a
-/// sender who tries again must not be held to a priority that never landed.
+/// A validator keeps a transaction for the 20 slots before it leads. A nonce's highest priority is
+/// forgotten after this many slots, so that a sender who tries again need not outbid a variant that
+/// never landed.
 const VARIANT_SLOTS: u64 = 25;
 
 /// What a transaction needs of the chain.
@@ -105,7 +106,7 @@ impl<'a> View<'a> {
         }
         let nonce = body.nonce().map(|nonce| {
             let account = self.chain.hash(nonce.account);
-            // Nobody can sign for the zero key, so it stands for no authority.
+            // Nobody can sign for the zero key, so that key stands in for a missing authority.
             let authority = nonce.authority.unwrap_or(&[0; 32]);
             let hash = self.chain.hash_nonce(account, body.blockhash(), authority);
             let priority = body.priority().unwrap_or(0);
@@ -129,7 +130,8 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Applies the rules that are on. It changes nothing, so the signatures may be unverified.
+    /// Applies the rules that are on. This changes no state, so it is safe to call before the
+    /// signatures are verified.
     #[inline]
     pub fn check(&self, needs: &Needs) -> Result<(), Reason> {
         if self.is_outranked(needs) {
@@ -168,7 +170,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The keyed hash of a transaction's payer, unless that may lack the fee.
+    /// The keyed hash of a transaction's payer, or `None` if the payer may lack the fee.
     #[inline]
     pub fn funded_payer(&self, needs: &Needs) -> Option<u64> {
         self.check_payer(needs).is_ok().then_some(needs.payer)
@@ -177,8 +179,8 @@ impl<'a> View<'a> {
     /// Counts a transaction against its payer and its nonce. Its signatures must
     /// have been verified, or a forger could use up a victim's balance.
     ///
-    /// Nor may someone who replays the victim's transactions. So a fee counts only once, and
-    /// only with a blockhash or a nonce that is known to be current.
+    /// Someone who replays the victim's transactions must not use up that balance either. So a fee
+    /// counts only once, and only with a blockhash or a nonce that is known to be current.
     #[inline]
     pub fn charge(&self, needs: &Needs) -> Backing {
         let (backing, is_new) = self.charge_payer(needs);
@@ -202,7 +204,8 @@ impl<'a> View<'a> {
         self.charge_payer(needs).0
     }
 
-    /// Also returns false if the fee had been counted before.
+    /// Charges the fee, if the payer is known and the blockhash or nonce is current. Returns the
+    /// fee's backing, and false if the fee had been counted before.
     #[inline]
     fn charge_payer(&self, needs: &Needs) -> (Backing, bool) {
         if !self.is_on(Rule::Blockhash) {
@@ -217,7 +220,8 @@ impl<'a> View<'a> {
         (funds.map_or(Backing::Lacking, |()| Backing::Held), is_new)
     }
 
-    /// For a transaction that has passed [`Self::check`]. `None` if it needs all of [`Self::charge`].
+    /// What [`Self::try_charge`] needs to charge a transaction that has passed [`Self::check`], or
+    /// `None` if only [`Self::charge`] can do that.
     #[inline]
     pub fn fee(&self, needs: &Needs) -> Option<Fee> {
         let lamports = NonZeroU32::new(needs.fee.try_into().ok()?)?;
@@ -244,7 +248,8 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Returns false if the fee had been counted before.
+    /// Adds a fee to the payer's pending ones. Returns false, and adds nothing, if this transaction
+    /// has been counted before.
     #[inline]
     fn count_fee(&self, payer: &Entry, lamports: u64, fingerprint: u64) -> bool {
         let is_new = self.chain.charged.insert(fingerprint);
@@ -303,7 +308,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// As in Agave, a recent blockhash makes a transaction ordinary, whatever it starts with.
+    /// As in Agave, a transaction with a recent blockhash does not use a nonce, even if its first
+    /// instruction advances one.
     #[inline]
     pub(crate) fn nonce_in_use(&self, needs: &Needs) -> Option<NonceNeed> {
         let nonce = needs.nonce?;
@@ -337,13 +343,14 @@ impl<'a> View<'a> {
         Ok(())
     }
 
-    /// Only one transaction with a nonce's value can land, whether or not the node has it yet.
+    /// Whether an earlier transaction with the same nonce has at least this one's priority. Only
+    /// one of them can land, so this holds even if the node has not seen the nonce's value yet.
     #[inline]
     fn is_outranked(&self, needs: &Needs) -> bool {
         self.nonce_in_use(needs).is_some_and(|nonce| {
             self.is_on(Rule::NonceVariant)
                 && !self.is_highest(nonce)
-                // A retry is no variant of itself, and its first copy may have been lost.
+                // A retry must not be outranked by its own first copy, which may have been lost.
                 && !self.chain.charged.contains(as_variant(needs.fingerprint))
         })
     }
@@ -383,8 +390,8 @@ impl<'a> View<'a> {
     }
 }
 
-/// What the charged table holds for a transaction that was the highest of its nonce. That is
-/// apart from its own fingerprint, since its fee may not have been counted.
+/// What the charged table holds for a transaction that was the highest of its nonce. This differs
+/// from the transaction's own fingerprint, which would say that its fee has been counted.
 fn as_variant(fingerprint: u64) -> u64 {
     !fingerprint
 }

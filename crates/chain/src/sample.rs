@@ -1,7 +1,7 @@
 //! Following one doubtful transaction until it is clear how its doubt turned out.
 //!
 //! A sample counts as bad only on evidence: the node has caught up with the time at which the
-//! transaction arrived, and still lacks what it needs.
+//! transaction arrived, and still lacks the blockhash, nonce or funds that the transaction needs.
 
 use sigverify_transaction::Body;
 
@@ -13,8 +13,8 @@ use crate::{Doubt, Nanos, Needs, Reason, Rule, SECOND, View};
 /// blockhash's lifetime, and then a stall that is too short to turn the rules off.
 const UNSEEN_LAG_SLOTS: u64 = 180;
 
-/// A transaction can land within this time, and so change its own accounts. An account that
-/// is first read later shows nothing about it.
+/// A transaction can land within this time, and so change its own accounts. So an account that
+/// changes, or is first read, later than this is no evidence against the transaction.
 const LANDING_TIME: Nanos = SECOND / 2;
 
 /// A look-up that has no answer after this long has failed.
@@ -53,20 +53,21 @@ pub struct Sample {
     arrived: Nanos,
     /// Whether a missing blockhash or nonce value is waited for as if the node could be far behind.
     is_patient: bool,
-    /// Whether the node has lacked its blockhash, and claimed to be past its arrival.
+    /// Whether the node lacked the transaction's blockhash while it claimed to have caught up with
+    /// the transaction's arrival.
     was_missed: bool,
-    /// When its blockhash or nonce was first seen to be valid. It stays set, since a good
-    /// transaction expires, or lands and uses up its nonce.
+    /// When the transaction's blockhash or nonce was first seen to be valid. This stays set, since
+    /// even a good transaction later expires, or lands and uses up its nonce.
     valid_at: Option<Nanos>,
     finding: Option<Finding>,
-    /// When the look-up that is to settle it was asked for.
+    /// When the look-up that will settle the sample was requested.
     asked: Option<Nanos>,
 }
 
 impl Sample {
     /// Asks for the transaction's accounts. Returns `None` if the feed has no room for that.
     ///
-    /// With `is_patient`, it does not rely on the node's claim to be current.
+    /// With `is_patient`, the sample does not rely on the node's claim to be current.
     pub fn begin(
         view: &View,
         (body, needs): (&Body, Needs),
@@ -93,12 +94,13 @@ impl Sample {
         })
     }
 
-    /// What it is a sample of.
+    /// The doubt that the sample follows.
     pub fn doubt(&self) -> Doubt {
         self.doubt
     }
 
-    /// Returns `None` until it is settled. Call it several times in each slot.
+    /// Returns the finding, or `None` while the sample is unsettled. Call this several times in
+    /// each slot.
     ///
     /// A good sample is settled no sooner than a bad one would be. Otherwise each run of mixed
     /// traffic would end in a run of findings that are all bad.
@@ -132,13 +134,15 @@ impl Sample {
 
     fn weigh_lifetime(&mut self, view: &View, due: Nanos) -> Option<Finding> {
         let Some((nonce, key)) = view.nonce_in_use(&self.needs).zip(self.nonce_account) else {
-            // With any other doubt, its blockhash was recent when it arrived.
+            // A transaction with any other doubt had a recent blockhash when it arrived, and has
+            // merely expired since.
             return Some(Finding::bad_if(self.doubt == Doubt::Blockhash));
         };
         let entry = view.chain.accounts.get(nonce.account);
         let is_found = entry.is_some_and(Entry::is_nonce_account);
         if is_found && self.is_patient && self.doubt == Doubt::NonceAccount {
-            // Its value has not been waited for.
+            // The doubt was about the nonce account, so the sample has not waited long enough for a
+            // slow node to show the nonce's value.
             return Some(Finding::NotBad);
         }
         self.weigh_account(view, entry, key, due)
@@ -148,12 +152,13 @@ impl Sample {
         if view.check_payer(&self.needs).is_ok() {
             return Some(Finding::Good);
         }
-        // A node that shows the lifetime this late was behind, and may since have jumped past
-        // the time in which the payer was funded.
+        // A node that shows the blockhash or nonce this late was behind, and may since have jumped
+        // past the time in which the payer was funded.
         if valid_at > self.arrived + SEEN_WITHIN {
             return Some(Finding::NotBad);
         }
-        // If the node hides its lag, that it has the transaction's block is the best sign of it.
+        // If the node hides its lag, the time at which it showed the blockhash or nonce is our best
+        // guess at when it caught up with the transaction.
         let is_dated = view.snapshot.caught_up.is_none() && is_about_a_value(self.doubt);
         let time = if is_dated { valid_at } else { self.arrived };
         self.weigh_account(
@@ -164,8 +169,9 @@ impl Sample {
         )
     }
 
-    /// The account with this `key` keeps the transaction from being good. That is evidence only
-    /// if it shows the chain at about `time`, and has been so since the transaction arrived.
+    /// The account with this `key` keeps the transaction from being good. That is evidence only if
+    /// `entry` shows the chain at about `time`, and the account has not changed since the
+    /// transaction arrived.
     fn weigh_account(
         &mut self,
         view: &View,
@@ -202,8 +208,8 @@ fn has_caught_up(view: &View, time: Nanos) -> bool {
     view.snapshot.caught_up.unwrap_or(view.now) >= time
 }
 
-/// Every block brings new values, so on a node that is behind, nearly all honest ones are missing.
-/// Accounts are rarely that new.
+/// Whether the doubt is about a blockhash or a nonce's value. Every block brings new ones, so a
+/// node that is behind lacks those of nearly all honest transactions. Accounts are rarely that new.
 fn is_about_a_value(doubt: Doubt) -> bool {
     matches!(doubt, Doubt::Blockhash | Doubt::NonceValue)
 }

@@ -37,13 +37,13 @@ pub struct Snapshot {
     pub caught_up: Option<Nanos>,
     /// How long a slot takes, as measured.
     pub slot_time: Nanos,
-    /// Whether the node is known to serve no blockhashes. Unlike the rest, it still holds
+    /// Whether the node is known to serve no blockhashes. Unlike the other fields, this still holds
     /// while the rules are off.
     pub is_minimal: bool,
 }
 
 impl Default for Snapshot {
-    /// The rules are off.
+    /// The default snapshot turns every rule off.
     fn default() -> Self {
         Self {
             valid_until: 0,
@@ -79,10 +79,11 @@ pub(crate) enum Age {
 pub struct Blockhashes(HashMap<[u8; 32], Age>);
 
 impl Blockhashes {
-    /// The most expired ones that are kept: about 45 minutes of blocks.
+    /// The most expired blockhashes that are kept: about 45 minutes of blocks.
     pub const MAX_EXPIRED: usize = 7000;
 
-    /// With the recent ones, they fill seven eighths of 8,192 buckets.
+    /// The expired and the recent blockhashes together fit in seven eighths of 8,192 buckets, which
+    /// is as full as the map gets before it grows.
     pub(crate) const MEMORY: usize = 8192 * (size_of::<([u8; 32], Age)>() + 1);
 
     /// `expired` must be newest first, and hold only hashes that no fork can use again.

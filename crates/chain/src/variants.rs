@@ -1,6 +1,6 @@
 //! The highest priority that has lately been forwarded with each durable nonce.
 //!
-//! Workers write it without a lock. A race or a full bucket lets one more variant through.
+//! Workers write the table without a lock. A race or a full bucket lets one more variant through.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -50,7 +50,7 @@ impl VariantTable {
         (entry.age(now) <= tick(lifetime)).then(|| entry.priority.load(Relaxed))
     }
 
-    /// Call it only for a priority above the [highest](Self::highest).
+    /// Records a nonce's priority, which must be above the [highest](Self::highest) so far.
     pub(crate) fn record(&self, nonce: u64, priority: u64, now: Nanos) {
         let worth = |entry: &&Entry| (entry.tag.load(Relaxed) != 0, !entry.age(now));
         let oldest = || self.bucket(nonce).iter().min_by_key(worth);

@@ -25,6 +25,6 @@ pub struct Arrival<'a> {
 pub struct Identity {
     /// Its public key.
     pub key: [u8; 32],
-    /// Its share of the stake, in millionths. A refused address stays refused.
+    /// Its share of the stake, in millionths. No stake lets a sender in from a refused address.
     pub weight: u32,
 }

@@ -12,25 +12,26 @@ use crate::packet::priority;
 use crate::pool::{self, Pool, PoolPacket};
 use crate::settlement::{CopyOutcome, Settlement};
 
-/// A payer that was unknown has usually been looked up after this long. If not, it is tried
-/// again whenever the packet's wait has doubled.
+/// A payer that was unknown has usually been looked up after this long. If it is still unknown, the
+/// charge is tried again whenever the packet's wait has doubled.
 const LOOKUP_TIME: Nanos = SECOND / 20;
 
-/// Which packets have waited too long.
+/// The state of a destination, which decides whether a packet has waited too long.
 #[derive(Clone, Copy)]
 pub(crate) struct Expiry {
     pub max_wait: Nanos,
     /// Whether the destination has sent anything within `max_wait`.
     pub is_moving: bool,
-    /// Whether it has been down for longer than that.
+    /// Whether the destination has been down for longer than `max_wait`.
     pub is_gone: bool,
-    /// Whether it is being closed, and its time for that is over.
+    /// Whether the destination is being closed, and its time for sending what is left has run out.
     pub is_closed: bool,
 }
 
 impl Expiry {
-    /// At a slow destination one turn can take longer than `max_wait`. So while the queue moves,
-    /// a packet may wait longer if `awaits_turn`, which means that its source has no backlog.
+    /// Whether the packet has expired. At a slow destination one turn can take longer than
+    /// `max_wait`. So while the queue moves, a packet may wait longer if `awaits_turn`, which means
+    /// that its source has no backlog.
     pub(crate) fn covers(self, packet: &PacketCopy, awaits_turn: bool, now: Nanos) -> bool {
         let factor = if awaits_turn && self.is_moving {
             WAIT_FACTOR.into()
@@ -46,7 +47,7 @@ struct Waiting {
     copy: PacketCopy,
     bytes: PoolPacket,
     is_light: bool,
-    /// How often its awaited backing has been asked for again.
+    /// How often the charge for an [awaited](Backing::Awaited) backing has been tried again.
     retries: u8,
 }
 
@@ -57,7 +58,8 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     pub(crate) fn new(config: &Config, size: usize) -> Self {
-        // A destination's limit is usually in transactions, so each costs one.
+        // A destination's limit is usually in transactions, so every packet costs one, whatever its
+        // size.
         let mut queue = Scheduler::new(size / pool::CHUNK, 1);
         if config.stream_intakes > 0 {
             queue.keep(|packet: &Waiting| packet.copy.is_owed());
@@ -79,8 +81,9 @@ impl Backlog {
     pub(crate) fn push(&mut self, bytes: &[u8], copy: PacketCopy, settlement: &mut Settlement) {
         let mut source = copy.source;
         if copy.slot.is_some() {
-            // Eviction takes a source's oldest packet, so one that is owed must not shield later
-            // ones that are not. Those are datagrams, or streams that have other destinations.
+            // Eviction spares a source whose next victim is owed, which would shield that source's
+            // other packets. So streams get a flow apart from the source's datagrams, and from its
+            // streams for other sets of destinations.
             source.key ^= copy.scope.0;
         }
         // A source is light if it has under a quarter of the average backlog.
@@ -126,7 +129,7 @@ impl Backlog {
         });
     }
 
-    /// Moves the packets whose turn it is to `offer`, until that has `count`.
+    /// Moves the packets whose turn it is to `offer`, until `offer` holds `count` packets.
     pub(crate) fn fill(
         &mut self,
         offer: &mut Parcel,

@@ -32,9 +32,9 @@ pub(crate) struct Batch {
     pub slots: Vec<Option<Slot>>,
     signatures: usize,
     cost: u64,
-    /// The verdict on each packet, once a worker has had the batch.
+    /// The verdict on each packet, once a worker has verified the batch.
     pub valid: Vec<bool>,
-    /// How long verifying it took.
+    /// How long the worker took to verify the batch.
     pub verify_time: Nanos,
 }
 
@@ -69,7 +69,8 @@ impl Batch {
         self.cost += u64::from(cost(meta.signature_count(), len));
     }
 
-    /// Whether one vector verifies it, which takes about as long as waking a worker.
+    /// Whether the batch's signatures fit in one vector. Verifying them then takes about as long as
+    /// waking a worker.
     pub(crate) fn is_small(&self) -> bool {
         self.signatures <= LANES
     }
@@ -84,10 +85,9 @@ impl Batch {
 
 /// The most work that goes into a batch.
 ///
-/// Under a flood, an honest packet waits for the batch before its own, so
-/// a batch should take about [`BatchLimit::TIME`]. The work that fits in that time
-/// varies fiftyfold with the CPU and the keys, so it is a moving average over
-/// the finished batches.
+/// Under a flood, an honest packet waits for the batch before its own, so a batch should take about
+/// [`BatchLimit::TIME`]. The work that fits in that time varies fiftyfold with the CPU and the
+/// keys, so the limit is a moving average over the finished batches.
 pub(crate) struct BatchLimit(u64);
 
 impl BatchLimit {
@@ -100,7 +100,8 @@ impl BatchLimit {
     }
 
     pub(crate) fn has_room(&self, batch: &Batch) -> bool {
-        // Going a little over is better than leaving lanes empty.
+        // A batch may exceed the limit by a quarter to fill its last vector, since empty lanes cost
+        // as much as full ones.
         let leeway = match batch.signatures % LANES {
             0 => 0,
             _ => self.0 / 4,
@@ -111,7 +112,8 @@ impl BatchLimit {
     }
 
     pub(crate) fn learn(&mut self, batch: &Batch) {
-        // A small, quick batch says little: most of its time was overhead.
+        // A small, quick batch says little about the verifier's speed, since most of its time was
+        // overhead.
         if batch.cost >= self.0 || batch.verify_time > Self::TIME {
             let fits = batch.cost * Self::TIME / batch.verify_time.max(1);
             self.0 = self.0.midpoint(fits).clamp(Self::MIN, Self::MAX);

@@ -20,8 +20,9 @@ pub(crate) struct Charger<'a> {
 }
 
 impl<'a> Charger<'a> {
-    /// `None` without the chain rules. Each charge takes an atomic instruction, so without
-    /// prefetching, the batch's cache misses would come one at a time.
+    /// Prefetches the batch's payers, or returns `None` if there are no chain rules. Each charge
+    /// takes an atomic instruction, so without prefetching, the batch's cache misses would come one
+    /// at a time.
     pub(crate) fn new(
         shared: &'a Shared,
         rate: Option<Rate>,
@@ -44,8 +45,9 @@ impl<'a> Charger<'a> {
 
     /// Charges a verified transaction and asks for its accounts, unless it must be refused.
     ///
-    /// The transactions of a burst are all checked before the first is charged. So one may have
-    /// become known to be bad, and it then needs a token after all.
+    /// An intake checks all the transactions of a burst before a worker charges the first. So a
+    /// transaction that passed that check may be overdrawn or outranked by now, and it then needs a
+    /// token of the doubtful rate after all.
     #[inline]
     pub(crate) fn charge(
         &self,

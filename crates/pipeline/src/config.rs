@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-/// How many times `destination_wait` a packet may wait where that limit is too short to be
-/// fair: for its one turn at a slow destination, and while a destination is being closed. A stream
-/// has no limit, but after this long it goes ahead of its sender's better-paying ones.
+/// How many times `destination_wait` a packet may wait where that limit is too short to be fair:
+/// for its one turn at a slow destination, and while a destination is being closed. An acknowledged
+/// transaction never expires, but after this long it goes ahead of its sender's better-paying ones.
 pub(crate) const WAIT_FACTOR: u32 = 10;
 
 /// Sizes and time limits. Memory is in bytes.
@@ -16,11 +16,12 @@ pub struct Config {
     pub stream_intakes: usize,
     /// How many workers will be made.
     pub workers: usize,
-    /// How many more will be made only to [help](crate::Worker::help) an intake.
+    /// How many more workers will be made only to [help](crate::Worker::help) an intake.
     pub helpers: usize,
     /// How many threads will own destinations.
     pub owners: usize,
-    /// For the outcomes of recent signatures, in all threads together. With zero, none are recorded.
+    /// The memory for the outcomes of recent signatures, in all threads together. With zero, none
+    /// are recorded.
     pub signature_memory: usize,
     /// Each intake's packet pool; at least [`Config::MIN_QUEUE_MEMORY`].
     pub queue_memory: usize,

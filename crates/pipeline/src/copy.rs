@@ -21,12 +21,12 @@ const FORWARDED: u32 = 1 << 31;
 #[derive(Default)]
 pub(crate) struct Siblings(AtomicU32);
 
-/// Spare [`Siblings`], so that a packet for several destinations allocates nothing. It runs out
-/// only while several destinations have backlogs of different packets.
+/// Spare [`Siblings`], so that a packet for several destinations allocates nothing. The pool runs
+/// out only while several destinations have backlogs of different packets.
 pub(crate) struct SiblingPool(ArrayQueue<Arc<Siblings>>);
 
 impl SiblingPool {
-    /// The memory of one in use. In the pool it takes two more words.
+    /// The bytes that one `Arc<Siblings>` takes while in use. In the pool it takes two more words.
     pub(crate) const EACH: usize = 32;
 
     pub(crate) fn new(capacity: usize) -> Self {
@@ -45,26 +45,28 @@ impl SiblingPool {
 /// What travels with the bytes of a packet's copy.
 pub(crate) struct PacketCopy {
     pub source: Source,
-    /// Its place in its sender's window, if it came as a stream.
+    /// The packet's place in its sender's window, if it came as a stream.
     pub slot: Option<Slot>,
     /// `None` if it is the only copy.
     pub siblings: Option<Arc<Siblings>>,
-    /// Whether some destination was not given the packet, because it had an earlier one.
+    /// Whether some destination was not given the packet, because it had been given an earlier
+    /// copy.
     pub is_repeat: bool,
     pub arrived: Nanos,
     pub verified: Nanos,
     pub fingerprint: Fingerprint,
-    /// All the destinations of its listener.
+    /// The destinations of the packet's listener, as the repeat table names them.
     pub scope: Scope,
     pub len: u16,
-    /// In lamports. It is zero unless the signatures are valid, since a forger can claim any fee.
+    /// The fee in lamports. It is zero unless the signatures are valid, since a forger can claim
+    /// any fee.
     pub fee: u64,
     pub backing: Backing,
     pub trace: Trace,
 }
 
 impl PacketCopy {
-    /// Whether its sender was told that it arrived, and no destination has sent it yet.
+    /// Whether the packet was acknowledged to its sender, and no destination has sent it yet.
     pub(crate) fn is_owed(&self) -> bool {
         let is_unsent = |siblings: &Arc<Siblings>| siblings.0.load(Acquire) & FORWARDED == 0;
         self.slot.is_some() && self.siblings.as_ref().is_none_or(is_unsent)
@@ -79,7 +81,8 @@ impl PacketCopy {
         let is_first_sent = was_sent && siblings.0.fetch_or(FORWARDED, AcqRel) & FORWARDED == 0;
         let before = siblings.0.fetch_sub(1, AcqRel);
         if before & !FORWARDED == 1 {
-            // If the pool is full, this one was made when it was empty.
+            // The pool is full only if extra siblings were allocated while it was empty, and those
+            // can be freed.
             let _ = pool.0.push(siblings);
         }
         let decides = is_first_sent || before == 1;

@@ -66,7 +66,7 @@ labelled! {
 }
 
 labelled! {
-    /// Likewise, for a figure that goes down as well as up.
+    /// Like [`Count`], but for a figure that goes down as well as up.
     Gauge {
         /// Packets waiting in the fair queues.
         Queued = "queue_depth",
@@ -96,11 +96,13 @@ pub enum Of {
     Chain(ChainAction, Reason),
     /// Packets that the listener with this number has taken in.
     Listener(usize, SenderClass),
-    /// Streams that it granted to senders who wanted more than their rate allowed.
+    /// Streams that the listener with this number granted to senders who wanted more than their
+    /// rate allowed.
     Throttled(usize, SenderClass),
 }
 
-/// Each kind of [`Of`] has this many places, which is enough for the one with the most.
+/// Each kind of [`Of`] has this many places in the array of counters, which is enough for the kind
+/// with the most labels.
 const PLACES: usize = Listeners::MAX * SenderClass::ALL.len();
 
 counter_keys! {
@@ -151,8 +153,8 @@ impl Counters {
     }
 }
 
-/// Times packets that leave a stage together. Neighbours mostly entered it
-/// together too, so it records each such run at once, the last when dropped.
+/// Times packets that leave a stage together. Neighbouring packets mostly entered it together too,
+/// so the timer records each such run in one step. It records the last run when it is dropped.
 pub(crate) struct Timer<'a> {
     counters: &'a Counters,
     stage: Stage,

@@ -20,8 +20,8 @@ use crate::arrival::Identity;
 use crate::config::Config;
 use crate::pool::footprint;
 
-/// Agave's window is the first of these without stake, and at most the second with stake.
-/// Each `STAKE_PER_STREAM` millionths of the cluster's stake add a stream.
+/// Agave's window is `LEAST_WINDOW` streams for a peer without stake. Each `STAKE_PER_STREAM`
+/// millionths of the cluster's stake add a stream, up to `WIDEST_WINDOW`.
 const LEAST_WINDOW: u32 = 128;
 const WIDEST_WINDOW: u32 = 512;
 const STAKE_PER_STREAM: u32 = 10;
@@ -47,13 +47,16 @@ const OVERSHOOT: usize = 384 << 10;
 pub struct Connection<'a> {
     /// Where the sender is.
     pub address: IpAddr,
-    /// Who it is, if it is staked. Its [`Arrival`](crate::Arrival)s must say the same.
+    /// Who the sender is, if it is staked. The connection's [`Arrival`](crate::Arrival)s must have
+    /// the same identity.
     pub identity: Option<Identity>,
     /// The public key that it has proven, whether it is staked or not.
     pub key: Option<[u8; 32]>,
     /// The number of the listener that it is connected to.
     pub listener: usize,
-    /// Its transactions that are in the pipeline. When `identity` changes, so must this.
+    /// Counts the connection's transactions that are in the pipeline. An account belongs to the
+    /// staked or to the unstaked budget for good, so a connection that gains or loses its identity
+    /// needs a new one.
     pub account: &'a Account,
 }
 
@@ -84,8 +87,8 @@ impl Credit {
         config.stream_intakes.min(1) * 2 * (Self::budget(config) + OVERSHOOT)
     }
 
-    /// The memory that the connection's class takes, and the connection's share of the budget.
-    /// That is an equal part, or its part of the cluster's stake if that is more.
+    /// The memory that the connection's class takes, and the connection's share of the budget. The
+    /// share is an equal part, or the connection's part of the cluster's stake if that is more.
     fn usage_and_share(&self, connection: &Connection) -> (usize, usize) {
         let class = &self.classes[usize::from(connection.identity.is_some())];
         let (holders, usage) = class.get();
@@ -102,7 +105,8 @@ impl Credit {
         let mut window = (near as f32 * rtt.clamp(NEAR, FAR).div_duration_f32(NEAR)) as u32;
         let (usage, share) = self.usage_and_share(connection);
         if usage > self.budget / 8 {
-            // A quarter is half of what `has_room` allows, so that datagrams are rarely dropped.
+            // The window holds a quarter of the connection's share. `has_room` allows half of the
+            // share, so datagrams are rarely dropped.
             let (waiting, bytes) = connection.account.get();
             let size = bytes.checked_div(waiting as usize).unwrap_or(ASSUMED_SIZE);
             window = window.min((share / 4 / size).max(1) as u32);
@@ -129,11 +133,13 @@ impl Credit {
     pub(crate) fn has_room(&self, connection: &Connection, pending: usize) -> bool {
         let (usage, share) = self.usage_and_share(connection);
         let (waiting, bytes) = connection.account.get();
-        // The shares add up to about half of the budget. The rest is for newcomers.
+        // A connection may use the whole budget only while it holds at most half of its share.
+        // Those halves add up to about half of the budget, which leaves the rest for newcomers.
         let limit = if bytes + pending <= share / 2 || (waiting == 0 && pending <= LEAST_SHARE) {
             self.budget
         } else if waiting == 0 {
-            // No departure will bring it within its share, so it must be able to go on.
+            // This connection has nothing waiting, so no departure can bring it within its share.
+            // It must be able to finish its streams, or it would be stuck.
             self.budget / 4 * 3
         } else {
             self.budget / 2
@@ -141,7 +147,8 @@ impl Credit {
         usage + pending <= limit
     }
 
-    /// Counts a transaction in. It fails only if the stream did not come after [`Self::has_room`].
+    /// Counts a transaction in. This fails only if the server took the stream without asking
+    /// [`Self::has_room`].
     #[inline]
     pub(crate) fn take_slot(&self, account: &Account, is_staked: bool, len: usize) -> Option<Slot> {
         let (class, size) = (&self.classes[usize::from(is_staked)], footprint(len));

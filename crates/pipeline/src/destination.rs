@@ -22,7 +22,7 @@ use crate::repeats::Scope;
 /// A worker can get this many batches ahead of an owner that is busy with another role.
 const PARCELS_PER_WORKER: usize = 4;
 
-/// What one batch has for one destination.
+/// The packets of one batch that go to one destination.
 pub(crate) type Parcel = PacketBuffer<PacketCopy>;
 
 counters! {
@@ -49,10 +49,10 @@ pub struct Destination(pub(crate) Arc<Inbox>);
 
 pub(crate) struct Inbox {
     scope: Scope,
-    /// Every parcel is in one of these three, with a worker, or with the owner.
+    /// Every parcel is in one of these three queues, with a worker, or with the owner.
     pub full: ArrayQueue<Parcel>,
     pub empty: ArrayQueue<Parcel>,
-    /// The empty one that is taken first, since it was used last and is still in the cache.
+    /// The empty parcel that is taken first, since it was used last and is still in the cache.
     warm: ArrayQueue<Parcel>,
     /// Whether a worker has found no empty parcel, and may have gone to sleep.
     is_awaited: AtomicBool,
@@ -91,7 +91,8 @@ impl Destination {
         size_of::<Inbox>() + Self::parcels(config) * each
     }
 
-    /// A helper's batches are small and rare, so it needs only the parcel that it holds.
+    /// How many parcels a destination has. A helper's batches are small and rare, so one parcel is
+    /// enough for each helper.
     fn parcels(config: &Config) -> usize {
         PARCELS_PER_WORKER * config.workers + config.helpers
     }
@@ -116,8 +117,8 @@ impl Destination {
 }
 
 impl Inbox {
-    /// After `None`, the next [`Self::put_empty`] returns true. Each of the two has a fence
-    /// between its write and its read, so at least one sees the other.
+    /// Takes an empty parcel. After `None`, the next [`Self::put_empty`] returns true. Each of the
+    /// two methods has a fence between its write and its read, so at least one sees the other.
     pub(crate) fn take_empty(&self) -> Option<Parcel> {
         let take = || self.warm.pop().or_else(|| self.empty.pop());
         take().or_else(|| {
@@ -127,7 +128,8 @@ impl Inbox {
         })
     }
 
-    /// Returns whether a worker waits for the parcel.
+    /// Puts back a parcel that the owner has emptied, and returns whether a worker is waiting for
+    /// one.
     pub(crate) fn put_empty(&self, parcel: Parcel) -> bool {
         if let Err(parcel) = self.warm.push(parcel) {
             // The queue has room for every parcel.

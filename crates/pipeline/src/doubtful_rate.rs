@@ -1,12 +1,13 @@
 //! The doubtful rate, which all intakes and workers share.
 //!
-//! A flood would take every token as it appeared. So each [`Claim`] must leave a part of the
-//! burst to those above it, which therefore find a token whenever they want few.
+//! A flood would take every token as it appeared. So a low [`Claim`] may use only a part of the
+//! burst, and leaves the rest to higher claims, which find a token as long as they want few.
 
 use sigverify_base::{Nanos, Rate, RateLimiter, Source, Table};
 
-/// A sender is light while its doubtful transactions are within one such part of the rate, which
-/// is one a second by default. A flood needs that many addresses to use up the rate as light ones.
+/// A sender is light while its doubtful transactions stay within the rate divided by this number,
+/// which makes one a second by default. A flood needs this many addresses to use up the rate as
+/// light senders.
 const LIGHT_PARTS: u32 = 2000;
 const LIGHT_BURST: u32 = 16;
 
@@ -18,15 +19,17 @@ pub(crate) struct Claim(u32);
 impl Claim {
     const HEAVY: Self = Self(4);
 
-    /// A light sender with a light payer that is known to have the fee. New addresses are
-    /// free and funded payers are not, so this outranks a flood from any number of addresses.
+    /// The claim of a light sender with a light payer that is known to have the fee. New addresses
+    /// are free and funded payers are not, so this outranks a flood from any number of addresses.
     const FUNDED: Self = Self(28);
 
-    /// If samples had to compete, a record would show only those who won.
+    /// A sample has the highest claim. If samples had to compete for tokens, a record would show
+    /// only the transactions that won.
     pub(crate) const SAMPLE: Self = Self(32);
 }
 
-/// The state of the rate. Its calls name the `whole` rate, or `None` for no limit.
+/// The state of the rate. Each method takes the rate itself as `whole`, which is `None` for no
+/// limit.
 #[derive(Default)]
 pub(crate) struct DoubtfulRate {
     all: RateLimiter,
@@ -35,8 +38,8 @@ pub(crate) struct DoubtfulRate {
 }
 
 impl DoubtfulRate {
-    /// Counts one more doubtful transaction of a sender's. `funded_payer` gives the keyed
-    /// hash of its payer, if that is known to have the fee.
+    /// Counts one more doubtful transaction against a sender, and returns its claim. `funded_payer`
+    /// gives the keyed hash of the transaction's payer, if the payer is known to have the fee.
     #[inline]
     pub(crate) fn claim(
         &self,
@@ -50,7 +53,7 @@ impl DoubtfulRate {
             return Claim::SAMPLE;
         };
         let light = Rate::new(whole.interval() * LIGHT_PARTS, LIGHT_BURST);
-        // Samples are mostly of the flood, so they must leave half of the rate.
+        // Most samples come from the flood, so samples may take only half of the rate.
         let half = Rate::new(whole.interval() * 2, whole.burst() / 6);
         let sender = self.senders.get(source.key);
         let tokens = sender.available(light, now);

@@ -52,7 +52,8 @@ impl Entry {
         u64::from(self.tag) << 40 | u64::from(self.tick) << 8 | u64::from(self.points)
     }
 
-    /// It is negative if another thread read the clock later than this one.
+    /// The entry's age in ticks, which is negative if another thread read the clock later than this
+    /// one.
     fn age(self, now: u32) -> i32 {
         now.wrapping_sub(self.tick) as i32
     }
@@ -109,8 +110,8 @@ impl EstablishedTable {
         known.map_or(0, |(_, entry)| entry.live_points(tick))
     }
 
-    /// Adds a source's valid transactions less its forgeries, but raises its points to no more
-    /// than `most`. Says whether that has made it established.
+    /// Adds `points`, which are a source's valid transactions less its forgeries, but raises its
+    /// total to no more than `most`. Returns whether the source has just become established.
     pub(crate) fn record(&self, key: u64, points: i32, most: u8, now: Nanos) -> bool {
         let sum =
             |had: u8| (i32::from(had) + points).clamp(0, most.clamp(had, MAX_POINTS).into()) as u8;

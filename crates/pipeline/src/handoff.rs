@@ -1,8 +1,8 @@
 //! How batches get from an intake to any worker, and back.
 //!
-//! An intake may leave only its share of one batch for each worker waiting in
-//! the channel. That keeps the backlog in the fair queue, where it can still be
-//! reordered and shed, and a flooded intake cannot crowd out another.
+//! About one batch for each worker may wait in the channel, and each intake gets an equal part of
+//! that limit. That keeps the backlog in the fair queue, where it can still be reordered and shed,
+//! and a flooded intake cannot crowd out another.
 //!
 //! An intake whose thread also verifies refills the channel too seldom for that
 //! limit. So the limit rises whenever a worker runs out of batches although the
@@ -29,7 +29,8 @@ fn waiting_limits(config: &Config) -> RangeInclusive<usize> {
     least..=2 * least + 4
 }
 
-/// An intake has enough batches to occupy every worker with the limit still waiting.
+/// How many batches an intake owns: one for each worker to verify, and as many as may wait in the
+/// channel.
 fn batches(config: &Config) -> usize {
     config.verifiers() + waiting_limits(config).end()
 }
@@ -59,9 +60,9 @@ impl Drop for JobSender {
 /// The part of an intake that workers use to return its batches and to wake it.
 struct IntakeHandle {
     returns: ArrayQueue<Batch>,
-    /// Its batches that no worker has taken yet.
+    /// How many of the intake's batches no worker has taken yet.
     waiting: AtomicUsize,
-    /// Whether it has a backlog and is waiting for room.
+    /// Whether the intake has a backlog and is waiting for room in the channel.
     stalled: AtomicBool,
     waker: Waker,
 }
@@ -98,7 +99,8 @@ pub(crate) struct Handoff {
     ran_out_before: Option<usize>,
     spare: Vec<Batch>,
     out: usize,
-    /// Whether its own thread verifies small batches, and whether one was left for that.
+    /// Whether the intake's own thread verifies small batches, and whether a batch has been left
+    /// for it.
     pub has_helper: bool,
     pub needs_help: bool,
 }
@@ -131,7 +133,8 @@ impl Handoff {
         batches(config) * (Batch::memory() + 4 * size_of::<Job>())
     }
 
-    /// Call it at the start of a dispatch.
+    /// Raises the limit on waiting batches if a worker has run out during a backlog, or else lets
+    /// it decay. Call this at the start of a dispatch.
     pub(crate) fn adapt_limit(&mut self, now: Nanos) {
         let has_run_out = |before| before != self.to_workers.parked.times_run_out();
         let limit = if self.ran_out_before.is_some_and(has_run_out) {
@@ -145,7 +148,8 @@ impl Handoff {
         self.limit_changed = now;
     }
 
-    /// Call it at the end of a dispatch.
+    /// Tells the next [`Self::adapt_limit`] whether a backlog was left. Call this at the end of a
+    /// dispatch.
     pub(crate) fn note_backlog(&mut self, has_backlog: bool) {
         self.ran_out_before = has_backlog.then(|| self.to_workers.parked.times_run_out());
     }
@@ -172,7 +176,8 @@ impl Handoff {
         let below_limit = || self.intake.waiting.load(SeqCst) < self.waiting_limit;
         below_limit() || {
             self.intake.stalled.store(true, SeqCst);
-            // A worker may have taken one just before the flag went up.
+            // A worker may have taken a batch just before `stalled` was set, and will then not call
+            // the waker, so look again.
             below_limit()
         }
     }
@@ -183,6 +188,7 @@ impl Handoff {
         self.spare.pop()
     }
 
+    /// Puts a batch in the channel, and wakes a worker unless this thread's helper will verify it.
     /// `is_last` says that no more packets are waiting.
     pub(crate) fn send(&mut self, batch: Batch, is_last: bool) {
         if batch.packets.is_empty() {

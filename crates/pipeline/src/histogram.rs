@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sigverify_base::{Counter, Nanos};
 
-/// Up to 2.1 s, and one for everything above.
+/// The buckets go up to 2.1 s, and the last one holds everything above that.
 const BUCKETS: usize = 43;
 
 fn bucket(latency: Nanos) -> usize {
@@ -27,11 +27,12 @@ fn upper_bound(bucket: usize) -> Option<Duration> {
     Some(Duration::from_micros(micros))
 }
 
-/// Written by one thread.
+/// A histogram that one thread writes and any may read.
 #[derive(Debug)]
 pub(crate) struct Histogram {
     counts: [Counter; BUCKETS],
-    /// The bits of an `f64`, in seconds: nanoseconds would overflow within a day of flood.
+    /// The sum of the latencies in seconds, as the bits of an `f64`. A sum of nanoseconds would
+    /// overflow within a day of flood.
     sum: Counter,
 }
 

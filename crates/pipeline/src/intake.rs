@@ -37,8 +37,8 @@ pub struct Intake {
 }
 
 impl Intake {
-    /// A worker calls `waker` when [`Intake::dispatch`] has left a backlog and
-    /// can now go on. If the thread also drives a worker, make that first, with the same waker.
+    /// A worker calls `waker` when [`Intake::dispatch`] has left a backlog and can now go on. If
+    /// the thread also drives a worker, make that worker first, with the same waker.
     pub fn new(pipeline: &Pipeline, waker: Waker) -> Self {
         let Pipeline { config, shared, .. } = pipeline;
         Self {
@@ -55,7 +55,7 @@ impl Intake {
         IntakeQueue::memory(config) + Handoff::memory(config)
     }
 
-    /// From now on, it leaves a small batch to its own thread, which must call
+    /// From now on, the intake leaves a small batch to its own thread, which must call
     /// [`Worker::help`](crate::Worker::help) after each dispatch.
     pub fn expect_help(&mut self) {
         self.handoff.has_helper = true;
@@ -65,7 +65,7 @@ impl Intake {
         std::mem::take(&mut self.handoff.needs_help)
     }
 
-    /// What it records, which any thread may read.
+    /// The intake's counters and history, which any thread may read.
     pub fn ledger(&self) -> &Arc<Ledger> {
         &self.queue.ledger
     }
@@ -97,7 +97,8 @@ impl Intake {
         self.senders().snapshot.policy.limits.get(listener).copied()
     }
 
-    /// The rate of a connection's sender, if it has one; `None` if its address is refused.
+    /// The outer `Option` is `None` if the connection's address is refused, and the inner one if
+    /// its sender has no rate limit.
     fn limit(&self, connection: &Connection) -> Option<Option<Limit<'_>>> {
         let (senders, address) = (self.senders(), connection.address);
         let source = senders.source(address, connection.identity.as_ref())?;
@@ -224,7 +225,8 @@ impl Intake {
             trace,
         };
         if let (Some(filter), Ok(transaction)) = (&mut self.chain_filter, parsed) {
-            // Lending a copy lets `meta` itself stay in registers.
+            // The filter borrows a copy, so that `meta` itself has no address and can stay in
+            // registers.
             let (copy, rate) = (meta, senders.snapshot.doubtful_rate);
             meta.chain = match filter.admit(transaction, &copy, rate, &self.queue.ledger.counters) {
                 Ok(verdict) => verdict,
@@ -291,7 +293,8 @@ impl Intake {
     }
 }
 
-/// It waits for the verdicts, since a forger can name any funded payer.
+/// Refunds most of a token to the sender of each transaction that will pay. This must wait for the
+/// verdicts, since a forger can name any funded payer.
 fn give_discounts(batch: &Batch, senders: &Senders) {
     for ((_, meta), &valid) in batch.packets.iter().zip(&batch.valid) {
         if valid
@@ -315,7 +318,7 @@ fn record_standing(batch: &Batch, queue: &mut IntakeQueue) {
         if meta.layout.is_ok() {
             points += if valid { i32::from(most > 0) } else { -1 };
         }
-        // A run of one source's packets makes one update.
+        // Consecutive packets with the same source and grounds share one update of the table.
         let is_alike =
             |next: &Meta| next.source.key == key && next.chain.grounds == meta.chain.grounds;
         if verdicts.peek().is_none_or(|(next, _)| !is_alike(next)) {

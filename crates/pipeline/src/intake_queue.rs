@@ -20,14 +20,14 @@ use crate::shared::Shared;
 /// gives its buckets time to reach the cache.
 const GROUP: usize = 32;
 
-/// Fewer waiting packets than this are only gathering behind busy workers, for a few
-/// milliseconds, and keep their order.
+/// The queue orders packets by priority once this many are waiting. Fewer are only gathering behind
+/// busy workers for a few milliseconds, so they keep their order of arrival.
 const BACKLOG: usize = 4 * batch::MAX_PACKETS;
 
 struct QueuedPacket {
     bytes: PoolPacket,
     meta: Meta,
-    /// A packet that has one was acknowledged, so it is never shed.
+    /// A packet with a slot was acknowledged to its sender, so it is never shed.
     slot: Option<Slot>,
 }
 
@@ -92,7 +92,8 @@ impl IntakeQueue {
         self.scheduler.len() >= BACKLOG || self.pool.used() > self.pool.size() / 4
     }
 
-    /// `account` is that of the packet's connection, if it came as a stream.
+    /// Copies a packet into the queue. `account` is that of the packet's connection, if it came as
+    /// a stream.
     #[inline(always)]
     pub(crate) fn push(&mut self, bytes: &[u8], meta: Meta, account: Option<&Account>, now: Nanos) {
         let is_staked = meta.source.is_staked();
@@ -115,8 +116,8 @@ impl IntakeQueue {
 
     /// Drops the group's repeats, schedules the rest, and frees room in the pool for the next group.
     ///
-    /// Nothing enters the repeat table yet. A queued packet may still be shed,
-    /// and must not have kept out a copy that would have got through.
+    /// Nothing enters the repeat table yet. A queued packet may still be shed, and its entry would
+    /// then have kept out a copy that would have got through.
     pub(crate) fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.senders.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
@@ -160,7 +161,8 @@ impl IntakeQueue {
     pub(crate) fn fill(&mut self, batch: &mut Batch, limit: &BatchLimit, now: Nanos) {
         let tick = self.senders.shared.repeats.tick(now);
         if self.has_backlog() {
-            // Better-paying packets must not keep one waiting for ever.
+            // A packet that has waited too long becomes urgent, so that its sender's better-paying
+            // packets cannot keep it waiting for ever.
             let longest_wait = self.max_wait * Nanos::from(WAIT_FACTOR);
             self.scheduler.review(batch::MAX_PACKETS, |packet, rank| {
                 let limit = packet.slot.as_ref().map_or(self.max_wait, |_| longest_wait);
@@ -172,8 +174,8 @@ impl IntakeQueue {
                 break;
             }
             let repeats = &self.senders.shared.repeats;
-            // Packets and their buckets leave the cache while they wait, which
-            // they do only behind a backlog.
+            // Behind a backlog, packets wait for so long that they and their buckets in the repeat
+            // table leave the cache. So fetch the next few ahead of their turns.
             if turn % GROUP == 0 && self.scheduler.len() > batch::MAX_PACKETS {
                 let upcoming = || self.scheduler.upcoming(GROUP);
                 upcoming().for_each(|packet| repeats.prefetch(packet.meta.repeat_key()));

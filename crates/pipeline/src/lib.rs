@@ -5,10 +5,11 @@
 //!  rules → parse → chain rules → repeats → fair queue ─batches→ verify ─parcels→ fair queue → Transport
 //! ```
 //!
-//! An [`Intake`], a [`Worker`] and an [`Outlet`] are each driven by one thread, through calls
-//! that never block, so one thread may drive several. They share no lock, and allocate only when
-//! they are made, when the [`Policy`] changes, or to order a backlog of mixed priorities. The same scheduler decides who is served in every
-//! queue, and [`Intake::stream_credit`] slows QUIC senders to that.
+//! An [`Intake`], a [`Worker`] and an [`Outlet`] are each driven by one thread, through calls that
+//! never block, so one thread may drive several. They share no lock, and allocate only when they
+//! are made, when the [`Policy`] changes, or to order a backlog of mixed priorities. The same
+//! scheduler decides who is served in every queue, and [`Intake::stream_credit`] slows each QUIC
+//! sender to the rate at which it is served.
 //!
 //! Every packet given to an intake ends in exactly one [`Outcome`].
 

@@ -12,7 +12,8 @@ use crate::outlet::Outlet;
 use crate::pipeline::MAX_REMOVED;
 use crate::shared::Shared;
 
-/// For each role of a thread: channels, and the lists of one batch.
+/// An allowance for what each role of a thread allocates besides: its channels, and the lists for
+/// one batch.
 const SMALL_ALLOCATIONS: usize = 64 << 10;
 
 impl Config {
@@ -24,7 +25,8 @@ impl Config {
     /// The most bytes that a pipeline allocates, if no policy has more than `destinations`.
     /// It counts the queues of removed destinations, but not the verifiers or the source rules.
     pub fn memory_bound(&self, destinations: usize) -> usize {
-        // During a change there are the new ones, the current ones, and those removed before.
+        // During a change of policy, the new destinations, the current ones and those that were
+        // removed earlier all exist at once.
         let outlets = 2 * destinations + destinations.max(MAX_REMOVED);
         Shared::memory(self, outlets)
             + self.intakes * Intake::memory(self)
@@ -33,7 +35,7 @@ impl Config {
             + outlets * (Outlet::memory(self) + Destination::memory(self))
     }
 
-    /// What the chain rules add to that, their own tables included.
+    /// What the chain rules add to [`Self::memory_bound`], their own tables included.
     pub fn chain_memory_bound(&self) -> usize {
         Chain::MEMORY + self.intakes * ChainFilter::MEMORY
     }

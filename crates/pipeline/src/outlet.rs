@@ -43,14 +43,15 @@ pub trait Transport {
 pub struct Outlet {
     destination: Destination,
     shared: Arc<Shared>,
-    /// The version of the policy that `rate` is from.
+    /// The version of the policy from which `rate` was taken.
     version: u64,
     rate: Option<Rate>,
     limiter: RateLimiter,
     backlog: Backlog,
-    /// The packets that have had their turn. They can no longer be overtaken, so they are few.
+    /// The packets that have had their turn. Nothing can overtake them any more, so the offer is
+    /// kept small.
     offer: Parcel,
-    /// How many to offer next. It follows what the destination takes at once.
+    /// How many packets to offer next. This follows how many the destination takes at once.
     offer_size: usize,
     slices: Vec<&'static [u8]>,
     max_wait: Nanos,
@@ -58,7 +59,7 @@ pub struct Outlet {
     due: Nanos,
     last_sent: Nanos,
     down_since: Option<Nanos>,
-    /// When it learnt that no more packets will come.
+    /// When the outlet learnt that no more packets will come.
     closing_since: Option<Nanos>,
 }
 
@@ -116,7 +117,7 @@ impl Outlet {
         }
     }
 
-    /// Has the next step offer the backlog at once, because the transport may have new room.
+    /// Makes the next step offer the backlog at once, because the transport may have new room.
     pub fn retry(&mut self) {
         self.due = 0;
     }
@@ -136,7 +137,8 @@ impl Outlet {
             };
             brought += parcel.len();
             if self.queued() == 0 {
-                // Nothing waits, so the parcel is the offer and is not copied.
+                // Nothing is waiting, so the parcel itself serves as the offer. Only the packets
+                // that the destination does not take are copied into the backlog.
                 mem::swap(&mut self.offer, &mut parcel);
                 let allowed = self.acquire(self.offer.len(), now);
                 self.send_offer(allowed, transport, ledger, clock, &mut now);
@@ -186,7 +188,8 @@ impl Outlet {
         }
     }
 
-    /// The rate has a burst of a twentieth of a second. A removed destination keeps its last rate.
+    /// Takes the destination's rate from a new policy. The rate has a burst of a twentieth of a
+    /// second. A removed destination keeps its last rate.
     fn follow(&mut self, snapshot: &PolicySnapshot) {
         let mut routes = snapshot.policy.routes.iter();
         if let Some(route) = routes.find(|route| route.destination.is(&self.destination)) {
@@ -203,7 +206,8 @@ impl Outlet {
         self.rate.map_or(wanted, acquire)
     }
 
-    /// Sends about `limit` packets of the backlog at most.
+    /// Sends packets from the backlog until about `limit` have gone, or the destination or its rate
+    /// allows no more.
     fn send_backlog(
         &mut self,
         limit: usize,
@@ -220,7 +224,8 @@ impl Outlet {
         while self.queued() > 0 && total < limit {
             let wanted = self.queued().min(self.offer_size.max(self.offer.len()));
             let allowed = self.acquire(wanted, *now);
-            // One packet goes on offer even without a token, so that the backlog expires.
+            // Packets expire only when their turn comes, so one goes on offer even if the rate
+            // allows none.
             let settlement = Settlement::new(&self.shared, ledger, &self.destination, *now);
             let expiry = self.expiry(*now);
             self.backlog

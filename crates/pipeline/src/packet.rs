@@ -16,7 +16,7 @@ use crate::repeats::{Fingerprint, Scope};
 pub(crate) struct Meta {
     /// A malformed packet gets this far only with `forward_invalid`.
     pub layout: Result<Layout, Malformed>,
-    /// Whether it goes on whatever its verdict.
+    /// Whether the packet is forwarded whatever its verdict.
     pub forward_invalid: bool,
     pub chain: ChainVerdict,
     pub listener: u8,
@@ -24,7 +24,7 @@ pub(crate) struct Meta {
     pub port: u16,
     pub source: Source,
     pub fingerprint: Fingerprint,
-    /// Its listener's destinations when it arrived.
+    /// The destinations that the packet's listener had when the packet arrived.
     pub scope: Scope,
     pub arrived: Nanos,
     pub queued: Nanos,
@@ -76,9 +76,9 @@ pub(crate) enum Grounds {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ChainVerdict {
     pub grounds: Grounds,
-    /// If it verifies, its sender gets most of its token back.
+    /// If the transaction verifies, its sender gets most of its token back.
     pub is_paying: bool,
-    /// If it verifies, it is followed as a sample of this doubt.
+    /// If the transaction verifies, it is followed as a sample of this doubt.
     pub sample: Option<Doubt>,
     pub fee: Option<Fee>,
 }
@@ -96,14 +96,15 @@ impl From<Grounds> for ChainVerdict {
 }
 
 impl Grounds {
-    /// How far such transactions can raise their sender's standing. Signing is free, so
-    /// only those that can pay lead to a record of its own.
+    /// How far such transactions can raise their sender's standing. Signing is free, so only
+    /// transactions that can pay may earn their sender a record of its own.
     pub(crate) fn most_points(self) -> u8 {
         match self {
             Self::Good
             | Self::Rate(Reason::NoLeaderSlot)
             | Self::WouldRefuse(Reason::NoLeaderSlot) => u8::MAX,
-            // A node that is behind must not leave all senders new.
+            // While the node is behind, every transaction is unknown. Two points still let honest
+            // senders become established.
             Self::Unknown => 2,
             Self::Rate(_) | Self::WouldRefuse(_) => 0,
         }

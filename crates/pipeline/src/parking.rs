@@ -20,8 +20,8 @@ struct Slot {
 
 pub(crate) struct ParkedWorkers {
     slots: Box<[Slot]>,
-    /// It is never below the number of parked slots, so that under load an
-    /// intake need not look at any.
+    /// Never less than the number of parked slots. Under load it is zero, so an intake need not
+    /// look at any slot.
     count: AtomicUsize,
     /// How often a worker with a thread to itself has finished a batch and found no other.
     run_out: AtomicUsize,
@@ -38,20 +38,22 @@ impl ParkedWorkers {
         }
     }
 
-    /// A worker's slot is its number.
+    /// Registers a worker's waker. `slot` is the worker's number.
     pub(crate) fn add_worker(&self, slot: usize, waker: &Waker) {
         let is_new = self.slots[slot].waker.set(waker.clone()).is_ok();
         assert!(is_new, "two workers have the same number");
     }
 
-    /// A thread has one waker, so a worker with an intake's waker is on its thread.
+    /// Marks any worker that shares its thread with this intake. A thread has one waker, so a
+    /// worker with an intake's waker is on its thread.
     pub(crate) fn add_intake(&self, waker: &Waker) {
         for slot in self.slots.iter().filter(|slot| slot.has_waker(waker)) {
             slot.shares_thread.store(true, SeqCst);
         }
     }
 
-    /// A worker that shares its thread is not idle when it runs out, so it does not count.
+    /// Counts a worker that has run out of batches. A worker that shares its thread with an intake
+    /// still has work then, so it is not counted.
     pub(crate) fn note_run_out(&self, slot: usize) {
         if !self.slots[slot].shares_thread.load(SeqCst) {
             self.run_out.fetch_add(1, SeqCst);

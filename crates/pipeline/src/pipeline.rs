@@ -15,15 +15,15 @@ use crate::policy::{Policy, PolicySnapshot};
 use crate::repeats::Scope;
 use crate::shared::Shared;
 
-/// A removed destination may still send what it has queued. Besides those that the latest
-/// change removed, the oldest give their packets up beyond this number.
+/// A removed destination may still send what it has queued. If more than this many are doing so,
+/// the oldest give their packets up, except those that the latest change removed.
 pub(crate) const MAX_REMOVED: usize = 2;
 
 /// What intakes, workers and ledgers are made from.
 ///
-/// Make each of them on the thread that will drive it, so that its memory is
-/// near that CPU, and then drop every clone of this: workers are finished once
-/// no `Pipeline` and no [`Intake`](crate::Intake) is left.
+/// Make each of them on the thread that will drive it, so that its memory is near that CPU, and
+/// then drop every clone of the `Pipeline`, because workers are finished once no `Pipeline` and no
+/// [`Intake`](crate::Intake) is left.
 #[derive(Clone)]
 pub struct Pipeline {
     pub(crate) config: Config,
@@ -64,7 +64,8 @@ impl Pipeline {
     }
 
     /// A ledger for one thread that will hold outlets. Of the memory for signatures, intakes get
-    /// eight sixteenths, workers one and owners seven. This owner gets `parts` in `all` of those.
+    /// eight sixteenths, workers one and owners seven. This owner gets the fraction `parts / all`
+    /// of the owners' memory.
     pub fn owners_ledger(&self, parts: usize, all: usize) -> Arc<Ledger> {
         let memory = self.config.signature_memory / 16 * 7 * parts / all;
         self.shared.ledger(Role::Owner, memory)
@@ -73,15 +74,16 @@ impl Pipeline {
 
 impl Control {
     /// Makes a destination, whose outlet goes to the thread that has the waker `owner`.
-    /// A packet is a repeat for all destinations with the `name` of one that was sent it.
+    /// Destinations with the same `name` share their entries in the repeat table.
     pub fn open(&self, name: &str, owner: Waker) -> Outlet {
         let scope = Scope(self.shared.hasher.hash(name.as_bytes()).max(1));
         let destination = Destination::new(&self.config, scope, owner);
         Outlet::new(&self.config, &self.shared, destination)
     }
 
-    /// Swaps the snapshot. Intakes follow it from their next dispatch, and workers and outlets from
-    /// their next step. A destination that it has no route to is closed, and may not get a route again.
+    /// Puts a new policy in force. Intakes follow it from their next dispatch, and workers and
+    /// outlets from their next step. A destination to which the policy has no route is closed, and
+    /// may not get a route again.
     pub fn set_policy(&mut self, policy: Policy) {
         let old = self.shared.snapshot.load_full();
         let new = Arc::new(PolicySnapshot::new(policy, old.version + 1));

@@ -22,13 +22,13 @@ pub struct Policy {
     /// rules would refuse goes on too. A packet that is empty, or too long to have been
     /// received whole, is still dropped. Each packet keeps the setting that it arrived under.
     pub forward_invalid: bool,
-    /// By listener. One that is missing has no limits.
+    /// The limits of each listener, by its number. A listener beyond the end of the list has none.
     pub limits: Vec<Limits>,
     /// The most transactions a second that the chain rules hold to be bad, from all senders.
     pub doubtful_rate: Option<NonZeroU32>,
-    /// Is shown the packets that are rejected.
+    /// Whatever is to be shown the rejected packets.
     pub observer: Option<Arc<dyn RejectObserver>>,
-    /// At most one for each destination.
+    /// The routes, of which each destination may have at most one.
     pub routes: Vec<Route>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct PolicySnapshot {
     pub policy: Policy,
     /// How many snapshots came before it.
     pub version: u64,
-    /// By listener, with their bursts worked out.
+    /// Each listener's rate for an unstaked sender, with its burst worked out.
     pub unstaked_rates: [Option<Rate>; Listeners::MAX],
     pub doubtful_rate: Option<Rate>,
     /// By listener, the destinations of its unstaked senders and of its staked ones.

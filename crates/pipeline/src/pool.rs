@@ -32,7 +32,7 @@ impl PoolPacket {
 
 pub(crate) struct Pool {
     chunks: Box<[Chunk]>,
-    /// Links both the chunks of a packet and the free ones.
+    /// For each chunk, the next one in its packet or in the list of free chunks.
     next: Box<[u32]>,
     first_free: u32,
     free_chunks: usize,

@@ -22,7 +22,7 @@ impl<T: Copy> RangeMap<T> {
         self.boundaries[..after].last()?.1
     }
 
-    /// Ranges that are apart, and together cover the addresses whose value is `wanted`.
+    /// Disjoint ranges that together cover the addresses whose value is `wanted`.
     pub(crate) fn ranges_of(&self, wanted: T) -> Vec<IpNet>
     where
         T: PartialEq,
@@ -55,8 +55,8 @@ impl<T> Default for RangeMap<T> {
 impl<T: Copy> FromIterator<(IpNet, T)> for RangeMap<T> {
     fn from_iter<I: IntoIterator<Item = (IpNet, T)>>(ranges: I) -> Self {
         let mut ranges = Vec::from_iter(ranges);
-        // Ranges nest or are apart, so with the widest first each one falls
-        // within a single stretch of what is already there.
+        // Any two ranges are nested or disjoint. So if the widest are inserted first, each range
+        // falls between two neighbouring boundaries.
         ranges.sort_by_key(|(range, _)| range.prefix_len());
         let mut boundaries = BTreeMap::new();
         for (range, value) in ranges {

@@ -9,7 +9,7 @@ use crate::outcome::Outcome;
 /// What is known of a rejected packet, besides its bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Rejection {
-    /// Any but [`Outcome::Forwarded`] and [`Outcome::SendFailed`].
+    /// The packet's outcome, which is never [`Outcome::Forwarded`] or [`Outcome::SendFailed`].
     pub outcome: Outcome,
     /// Who sent it.
     pub source: SocketAddr,
@@ -25,7 +25,7 @@ pub struct Rejection {
 ///
 /// It also sees the invalid ones that are [forwarded](crate::Policy::forward_invalid).
 pub trait RejectObserver: Send + Sync {
-    /// `parts` are the packet's bytes, in order.
+    /// Receives one rejected packet. `parts` are its bytes, in order.
     fn see(&self, rejection: &Rejection, parts: &mut dyn Iterator<Item = &[u8]>);
 
     /// Whether it has any use for packets with this outcome. If not, a transport may drop them

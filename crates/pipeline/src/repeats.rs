@@ -15,7 +15,8 @@ use sigverify_host::{on_huge_pages, prefetch};
 
 const TICKS_PER_WINDOW: u64 = 64;
 
-/// Half the range of the 16 bits by which ages are compared.
+/// An age in ticks at which an entry has long expired. It is half the range of the 16 bits by which
+/// ages are compared.
 const LONG_AGO: u64 = 1 << 15;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,9 +24,9 @@ pub(crate) struct Fingerprint(pub u64);
 
 /// A set of destinations, as the sum of their random identifiers.
 ///
-/// A packet is a repeat only for the destinations that were given it, so it is
-/// recorded within a scope. An intake uses that of all the listener's
-/// destinations. If there are several, the worker also records it for each.
+/// A packet is a repeat only for the destinations that were given it, so it is recorded within a
+/// scope. An intake uses the scope of all the listener's destinations. If there are several, the
+/// worker also records the packet for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Scope(pub u64);
 
@@ -60,7 +61,7 @@ pub(crate) struct Tick(u64);
 struct Bucket([AtomicU64; 8]);
 
 pub(crate) struct RepeatTable {
-    /// A power of two of them, or none if repeats are let through.
+    /// The number of buckets is a power of two, or zero if repeats are let through.
     buckets: Box<[Bucket]>,
     tick_length: Nanos,
 }
@@ -105,8 +106,8 @@ impl RepeatTable {
         slots.any(|slot| is_live(slot.load(Relaxed), packet.entry(now)))
     }
 
-    /// Records the packet, unless it is there already: then returns false.
-    /// A full bucket forgets its oldest entry.
+    /// Records the packet and returns true, or returns false if it is there already. A full bucket
+    /// forgets its oldest entry.
     pub(crate) fn record(&self, packet: Fingerprint, now: Tick) -> bool {
         let slots = self.slots(packet);
         if slots.is_empty() {
@@ -140,7 +141,7 @@ impl RepeatTable {
         for slot in self.slots(packet) {
             let value = slot.load(Relaxed);
             if is_live(value, packet.entry(now)) {
-                // If this fails, another packet has taken the slot, which is as good.
+                // If this fails, another packet has taken the slot, so the entry is gone anyway.
                 let _ =
                     slot.compare_exchange(value, value.wrapping_sub(LONG_AGO), Relaxed, Relaxed);
             }
@@ -148,7 +149,8 @@ impl RepeatTable {
     }
 }
 
-/// Age plus one window, since another thread may have read the clock later than we did.
+/// An entry's age plus one window. The shift keeps the age positive if another thread read the
+/// clock later than this one.
 fn shifted_age(value: u64, entry: u64) -> u64 {
     entry.wrapping_sub(value).wrapping_add(TICKS_PER_WINDOW)
 }

@@ -18,7 +18,7 @@ use crate::shared::Shared;
 /// What a worker has found out about a packet.
 #[derive(Clone, Copy)]
 pub(crate) struct Assessment {
-    /// With the verdict.
+    /// The packet's trace, with the verdict filled in.
     pub trace: Trace,
     pub fee: u64,
     pub backing: Backing,
@@ -42,7 +42,7 @@ impl Router {
         }
     }
 
-    /// Whether it has a parcel for each route. If not, an owner wakes the workers when it
+    /// Whether the router has a parcel for each route. If not, an owner wakes the workers when it
     /// returns one, and until then the backlog stays in the intakes' fair queues.
     pub(crate) fn is_ready(&mut self) -> bool {
         let mut parcels = self.parcels.iter_mut().zip(&self.snapshot.policy.routes);
@@ -81,7 +81,8 @@ impl Router {
         let scope = self.snapshot.scope(listener, is_staked);
         let mut recorded = meta.scope;
         if recorded != scope {
-            // The routes changed after the intake recorded the packet.
+            // The routes changed after the intake recorded the packet, so that record names the
+            // wrong destinations.
             repeats.erase(meta.fingerprint.within(recorded), now);
             recorded = Scope::NONE;
         }
@@ -91,7 +92,8 @@ impl Router {
             if !route.listeners.contains(listener, is_staked) {
                 continue;
             }
-            // For a listener with one destination, the intake's record is that destination's.
+            // If the listener has only this destination, the intake has recorded the packet for it
+            // already.
             let to = route.destination.scope();
             if to == recorded || repeats.record(meta.fingerprint.within(to), repeats.tick(now)) {
                 self.chosen.push(index);

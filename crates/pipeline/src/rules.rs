@@ -68,16 +68,16 @@ impl SourceRules {
         self.identity_rates.get(key).copied()
     }
 
-    /// Likewise for an address.
+    /// `None` if no rule covers the address, and `Some(None)` if one lifts its limit.
     #[inline]
     pub(crate) fn range_rate(&self, address: IpAddr) -> Option<Option<Rate>> {
         self.range_rates.get(address)
     }
 }
 
-/// The burst is also the most credit that a connection may hold. A third of a
-/// second covers a long round trip, and a sender who saves up on Agave's eight
-/// connections still gains only 30% in ten seconds.
+/// A rate whose burst is a third of a second's worth. The burst is also the most credit that a
+/// connection may hold. A third of a second covers a long round trip, and a sender who saves up on
+/// Agave's eight connections still gains only 30% in ten seconds.
 pub(crate) fn rate(per_second: NonZeroU32) -> Rate {
     Rate::per_second(per_second.get(), per_second.get() / 3)
 }

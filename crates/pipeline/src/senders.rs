@@ -10,7 +10,7 @@ use crate::policy::PolicySnapshot;
 use crate::rules::{SourceRules, Treatment};
 use crate::shared::Shared;
 
-/// It keeps the hashes of identities apart from those of addresses.
+/// This tweak keeps the hashes of identities apart from those of addresses.
 const IDENTITY_TWEAK: u64 = 1 << 63;
 
 /// An unstaked sender gets this many times its listener's rate for transactions that will pay.
@@ -21,7 +21,8 @@ const PAYING_FACTOR: u32 = 10;
 pub(crate) struct Limit<'a> {
     rate: Rate,
     limiter: &'a RateLimiter,
-    /// An operator's rate means what it says, so only the listener's rises for those who pay.
+    /// Whether paying transactions get a [discount](Self::discount). A rate from an operator's rule
+    /// must mean what it says, so only the listener's rate gives one.
     has_discount: bool,
 }
 
@@ -38,8 +39,9 @@ impl<'a> Limit<'a> {
         self.limiter.acquire_up_to(self.rate, wanted, now)
     }
 
-    /// The most credit that one connection may hold, or an idle one could save up any burst.
-    /// A sender that gets discounts needs more.
+    /// The most credit that one connection may hold. Without this cap, an idle connection could
+    /// save up a burst of any size. A sender that gets discounts sends faster, so its cap is
+    /// higher.
     pub(crate) fn burst(self, gets_discounts: impl FnOnce() -> bool) -> u32 {
         let is_wider = self.has_discount && gets_discounts();
         let factor = if is_wider { PAYING_FACTOR } else { 1 };
@@ -81,8 +83,8 @@ impl Senders {
         &self.snapshot.policy.rules
     }
 
-    /// `None` if the address is refused. An unstaked source is new until
-    /// it is looked up in the table of established ones.
+    /// The sender as the scheduler sees it, or `None` if the address is refused. An unstaked source
+    /// is new until it is looked up in the table of established ones.
     #[inline(always)]
     pub(crate) fn source(&self, address: IpAddr, identity: Option<&Identity>) -> Option<Source> {
         let Treatment::Weight(weight) = self.rules().treatment(address.to_canonical()) else {
@@ -103,8 +105,8 @@ impl Senders {
         }
     }
 
-    /// The sender's rate, if it has one. An identity's overrides a range's, which overrides the
-    /// listener's for the unstaked.
+    /// The sender's rate, if it has one. A rule for its identity overrides a rule for its address,
+    /// which overrides the listener's rate for unstaked senders.
     #[inline]
     pub(crate) fn limit(
         &self,
@@ -145,7 +147,8 @@ impl Senders {
     }
 }
 
-/// As with weights, a different rate within a /64 is a different limiter.
+/// Makes the rate a part of a limiter's key, so that an address with a rule of its own does not
+/// share a limiter with the rest of its /64.
 #[inline]
 fn rate_tweak(rate: Rate) -> u64 {
     (rate.interval().as_nanos() as u64) << 8

@@ -31,7 +31,7 @@ pub(crate) fn end_unsent(packet: &PacketCopy, shared: &Shared, ledger: &Ledger, 
     ledger.end(&packet.trace, outcome, packet.fee, now);
 }
 
-/// For the copies that end at one time for one destination.
+/// Counts the outcomes of the copies that end at one time for one destination.
 pub(crate) struct Settlement<'a> {
     shared: &'a Shared,
     ledger: &'a Ledger,
@@ -71,7 +71,8 @@ impl<'a> Settlement<'a> {
         };
         counter.add(1);
         if outcome != CopyOutcome::Sent {
-            // The sender's retry must reach this destination.
+            // The destination did not get the packet, so the sender's retry must not count as a
+            // repeat.
             for scope in [self.to.scope(), packet.scope] {
                 shared.repeats.erase(packet.fingerprint.within(scope), now);
             }

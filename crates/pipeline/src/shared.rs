@@ -30,7 +30,7 @@ pub(crate) struct Shared {
     pub doubtful_rate: DoubtfulRate,
     pub parked: Arc<ParkedWorkers>,
     pub snapshot: ArcSwap<PolicySnapshot>,
-    /// The version of that snapshot, which is cheaper to look at.
+    /// The version of `snapshot`, which is cheaper to load than the snapshot itself.
     pub version: AtomicU64,
     /// The version of the snapshot that each worker follows, or `u64::MAX` if it does not run.
     versions: Box<[AtomicU64]>,
@@ -54,7 +54,8 @@ impl Shared {
         }
     }
 
-    /// The bytes that it takes, with this many backlogs whose packets have siblings.
+    /// The bytes that the shared state takes, if this many `backlogs` are full of packets that have
+    /// siblings.
     pub(crate) fn memory(config: &Config, backlogs: usize) -> usize {
         RepeatTable::memory(config.repeat_memory * config.workers, config.repeat_window)
             + EstablishedTable::MEMORY
@@ -62,14 +63,15 @@ impl Shared {
             + (backlogs + 3) * Self::backlog_size(config) / CHUNK * SiblingPool::EACH
     }
 
-    /// The size of each destination's pool. All acknowledged transactions may wait in any one.
+    /// The size of each destination's pool. Each pool has room for all acknowledged transactions,
+    /// since they may all wait for one destination.
     pub(crate) fn backlog_size(config: &Config) -> usize {
         config.workers * config.destination_memory + config.stream_intakes * Credit::reserve(config)
     }
 
     /// The ledger for a role of the calling thread.
     pub(crate) fn ledger(&self, role: Role, history_memory: usize) -> Arc<Ledger> {
-        // A thread's first view of the chain allocates, so it takes one before any packet comes.
+        // A thread's first view of the chain allocates, so take one now, before any packet comes.
         drop(self.chain.as_ref().map(|chain| chain.view(0)));
         Arc::new(Ledger::new(role, &self.hasher, history_memory))
     }

@@ -25,7 +25,7 @@ pub trait Verify {
     /// Sets one verdict for each item.
     fn verify(&mut self, items: &[Item], verdicts: &mut [bool]);
 
-    /// What it has done so far.
+    /// The verifier's counters so far.
     fn stats(&self) -> Stats {
         Stats::default()
     }
@@ -87,12 +87,13 @@ impl<V: Verify> Worker<V> {
         worker
     }
 
-    /// What it records, which any thread may read.
+    /// The worker's counters and history, which any thread may read.
     pub fn ledger(&self) -> &Arc<Ledger> {
         &self.ledger
     }
 
-    /// Verifies one batch if it can, and says so. Step this thread's outlets afterwards.
+    /// Verifies one batch if it can, and returns whether it did. Step this thread's outlets
+    /// afterwards.
     pub fn step(&mut self, clock: &impl Clock) -> bool {
         self.shared.parked.unpark(self.number);
         self.follow_policy();
@@ -221,7 +222,8 @@ impl<V: Verify> Worker<V> {
                 policy.observe(|| meta.rejection(cause), [bytes]);
                 if !meta.forward_invalid {
                     if let Cause::Chain(_) = cause {
-                        // Unlike a forgery, it may pass when it is sent again.
+                        // Unlike a forgery, a transaction that a chain rule refused may pass when
+                        // it is sent again, so its retry must not count as a repeat.
                         shared.repeats.erase(meta.repeat_key(), now);
                     }
                     ledger.reject(&assessment.trace, cause, assessment.fee, now);

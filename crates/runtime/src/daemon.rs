@@ -17,7 +17,7 @@ use crate::threads::{Shared, Threads};
 use crate::transport::{Egress, Transports};
 use crate::{Monitor, OpenDestination, Policy, Spec, Warning, lock};
 
-/// How long packets are kept from a new destination that has yet to answer.
+/// How long a change of policy waits for a new destination to connect.
 const CONNECT_TIME: Duration = Duration::from_secs(1);
 
 /// A daemon with its sockets and threads. Dropping it [stops](Self::stop) it.
@@ -52,7 +52,8 @@ impl Daemon {
             threads,
             control: Mutex::new(control),
         };
-        // What gathered in inherited sockets is safest there until it can be sent on.
+        // Inherited sockets may hold packets already. Those are safest in the sockets until the
+        // destinations have connected.
         let spec = daemon.spec();
         let has_backlog = spec
             .listeners
@@ -95,7 +96,8 @@ impl Daemon {
     pub fn update(&self, policy: &Policy) -> anyhow::Result<Option<Warning>> {
         let stalled = self.monitor.stalled().join(", ");
         ensure!(stalled.is_empty(), "threads are stalled: {stalled}");
-        // Only now is the port known of a listener that let the kernel choose.
+        // A listener may have let the kernel choose its port, so the policy is checked again,
+        // against the addresses that are really bound.
         let listeners = self.monitor.listeners().iter();
         let addresses: Vec<_> = listeners
             .map(|listener| listener.endpoint().address)
@@ -122,7 +124,7 @@ impl Daemon {
             .last())
     }
 
-    /// Has the threads follow `policy`. A destination that is open already keeps its owner,
+    /// Makes the threads follow `policy`. A destination that is open already keeps its owner,
     /// connections, queue and counters. After an error nothing has changed.
     fn apply(&self, policy: &Policy, await_destinations: bool) -> anyhow::Result<()> {
         let mut control = lock(&self.control);
@@ -190,7 +192,7 @@ impl Daemon {
         self.monitor.shared.is_stopping.store(true, Relaxed);
         let slack = spec.client_options.linger + spec.stall_timeout + Duration::from_secs(1);
         self.threads.join(spec.pipeline.longest_drain() + slack)?;
-        // This lets go of the policy's observer, which can then finish its file.
+        // The empty policy drops the old one's observer, which can then finish its capture file.
         control.set_policy(Default::default());
         Ok(())
     }
@@ -205,7 +207,8 @@ impl Drop for Daemon {
     }
 }
 
-/// It polls, because a packet thread would have to take a lock to wake a sleeper.
+/// Waits until `is_done` or the timeout. This polls, because a packet thread would have to take a
+/// lock to wake a sleeper.
 fn wait_until(timeout: Duration, is_done: impl Fn() -> bool) -> bool {
     let deadline = Instant::now() + timeout;
     while !is_done() && Instant::now() < deadline {

@@ -11,7 +11,7 @@ use crate::transport::EgressStatus;
 /// A destination that the workers can send to.
 #[derive(Clone)]
 pub struct OpenDestination {
-    /// As the policy in force has it.
+    /// The destination's settings in the policy that is in force.
     pub spec: DestinationSpec,
     pub(crate) queue: Destination,
     pub(crate) egress: EgressStatus,

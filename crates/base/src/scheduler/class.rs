@@ -2,14 +2,14 @@
 
 use super::heap::{IndexedHeap, VirtualTime};
 
-/// The staked get this many times as much as all others, and among those the
-/// established get this many times as much as the new. Agave's split between
-/// staked and unstaked streams is the same.
+/// Staked sources get this many times as much service as all others. Among the others, established
+/// sources get this many times as much as new ones. Agave's split between staked and unstaked
+/// streams is the same.
 const RATIO: i64 = 4;
 
-/// Service in one class counts against a flow in its other class too, but only
-/// up to this many items ahead. Otherwise a long time of plenty in one class
-/// would shut the flow out of the other.
+/// Service in one class counts against a flow in its other class too, but only up to this many
+/// items ahead. Otherwise a flow that one class had served generously for a long time would be shut
+/// out of the other.
 const MAX_LEAD: VirtualTime = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Split {
     }
 }
 
-/// The virtual time that `cost` takes a flow of this weight.
+/// The virtual time that a flow of this weight needs for an item of this cost.
 #[inline]
 pub(super) fn duration(cost: u32, weight: u32) -> VirtualTime {
     (u64::from(cost) * u64::from(u32::MAX / weight)).into()
@@ -77,11 +77,10 @@ impl Class {
 
     /// Accounts for an item that this class served, and returns the flow's next start tag.
     ///
-    /// As in WF²Q+ (Bennett and Zhang, "Hierarchical Packet Fair Queueing
-    /// Algorithms", 1996), virtual time advances with the work done and never
-    /// lags behind the flows. So a stream of one-item flows cannot stop it.
-    /// An item counts as at most `typical` work, so that one dear item does not
-    /// carry the time past flows that are about to queue their next.
+    /// As in WF²Q+ (Bennett and Zhang, "Hierarchical Packet Fair Queueing Algorithms", 1996),
+    /// virtual time advances with the work done and never lags behind the flows. So a stream of
+    /// one-item flows cannot stop the clock. An item counts as at most `typical` work, so that one
+    /// expensive item does not carry the time past flows that are about to queue their next item.
     #[inline]
     pub(crate) fn serve(
         &mut self,

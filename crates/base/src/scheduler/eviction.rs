@@ -1,9 +1,9 @@
 //! Whose item goes when the queue is full.
 //!
-//! The victim is the flow with the most bytes waiting for its share, which is
-//! longest queue drop (Suter et al., "Design Considerations for Supporting TCP
-//! with Per-flow Queueing", 1998) with weights. Memory is shared as service is, though: among flows
-//! that hold more than half of their share, the one whose worst item bids least goes first.
+//! The victim is the flow with the most bytes waiting for its share, which is longest queue drop
+//! (Suter et al., "Design Considerations for Supporting TCP with Per-flow Queueing", 1998) with
+//! weights. Fees count for memory as they do for service, though: among flows that hold more than
+//! half of their share, the one whose worst item bids least goes first.
 
 use super::class::ClassId;
 use super::{Node, Scheduler};
@@ -12,15 +12,15 @@ use super::{Node, Scheduler};
 /// flood of small packets from distinct sources would evict every larger one.
 const FIRST_ITEM_BYTES: u64 = 256;
 
-/// A new source's first few packets count as one. It then keeps its place in a
-/// flood of one-packet flows until it is served, and so becomes established.
+/// A new source's first few packets count as one, up to this many bytes. The source then keeps its
+/// place in a flood of one-packet flows until it is served, and so becomes established.
 const NEW_SOURCE_BYTES: u64 = 8 << 10;
 
 /// The search for the victim. It runs only from the first eviction until the scheduler is next empty.
 #[derive(Default)]
 pub(super) struct Search {
     pub active: bool,
-    /// The first to lose an item, among the flows that were looked at lately.
+    /// The flow that should lose an item first, among those that were looked at lately.
     pub victim: Option<usize>,
     evictions: usize,
 }
@@ -35,8 +35,8 @@ impl<T> Scheduler<T> {
             self.search.victim = Some(ids.reduce(first)?);
             self.search.active = true;
         }
-        // A source that is still sending is looked at on every push. This finds
-        // those that have gone quiet.
+        // A source that is still sending is looked at on every push. Sampling the heaps finds the
+        // sources that have gone quiet.
         for _ in 0..self.flows.len() {
             self.search.evictions = self.search.evictions.wrapping_add(1);
             for class in 0..self.classes.len() {
@@ -49,7 +49,7 @@ impl<T> Scheduler<T> {
                 return Some(self.remove(node));
             }
         }
-        // The worst item of every flow is kept, so any other will do.
+        // The worst item of every sampled flow is kept, so evict any item that is not.
         let (node, _) = self.nodes.iter().find(|(_, node)| !self.keeps(node))?;
         Some(self.remove(node))
     }
@@ -82,7 +82,8 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// A tie goes to the `candidate`, or one flow would lose item after item.
+    /// Whether the flow `candidate` should lose an item before the flow `other`. On a tie it
+    /// should, or one flow would lose item after item.
     fn loses_before(&self, candidate: usize, other: usize) -> bool {
         let (length, claim) = self.weigh(candidate);
         let (other_length, other_claim) = self.weigh(other);

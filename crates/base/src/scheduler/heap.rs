@@ -11,7 +11,7 @@ pub(crate) struct IndexedHeap {
 }
 
 impl IndexedHeap {
-    /// It allocates again only for flows numbered from `capacity` up.
+    /// The heap allocates again only for flows numbered from `capacity` up.
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
             heap: Vec::with_capacity(capacity),
@@ -32,7 +32,7 @@ impl IndexedHeap {
         self.heap.iter().take(count).map(|&(_, flow)| flow)
     }
 
-    /// Some flow. Consecutive values of `turn` visit them all.
+    /// Any one flow of the heap. Consecutive values of `turn` visit them all.
     pub(crate) fn sample(&self, turn: usize) -> Option<usize> {
         Some(self.heap[turn.checked_rem(self.heap.len())?].1)
     }

@@ -1,6 +1,6 @@
 //! The order of each flow's items: by level, and within a level by arrival.
 //!
-//! Like an order book, it has a linked list for each level. A flow holds the list of its highest
+//! As in an order book, there is a linked list for each level. A flow holds the list of its highest
 //! level itself, and a map holds the lower ones. So only a backlog of mixed priorities costs a
 //! search or an allocation.
 
@@ -54,7 +54,7 @@ pub(super) struct Levels {
     /// Each node's predecessor and successor. They are kept apart from the nodes, so that
     /// walking a list does not wait for one cache miss after another.
     links: Vec<Pair>,
-    /// By flow and level.
+    /// The lists below each flow's highest level, keyed by flow and level.
     lower: BTreeMap<(usize, u64), Pair>,
 }
 
@@ -74,7 +74,7 @@ impl Levels {
         capacity * (size_of::<Pair>() + ENTRY_BYTES)
     }
 
-    /// Every node that has ever been linked has a lower number.
+    /// A number above that of every node that has ever been linked.
     pub(super) fn node_bound(&self) -> usize {
         self.links.len()
     }

@@ -44,7 +44,8 @@ struct Flow {
     front: Front,
     items: u32,
     bytes: u64,
-    /// When its first item starts in each of its classes; see [`ClassId::tag`].
+    /// The virtual time at which the flow's next item starts, in each of its classes; see
+    /// [`ClassId::tag`].
     starts: [VirtualTime; 2],
 }
 
@@ -77,15 +78,15 @@ pub struct Scheduler<T> {
 }
 
 impl<T> Scheduler<T> {
-    /// It allocates again only for more than `capacity` items, or for a source that has items
-    /// of several priorities waiting.
-    /// `typical_cost` is what an item is assumed to cost until it is served.
+    /// The scheduler allocates again only for more than `capacity` items, or for a source that has
+    /// items of several priorities waiting. `typical_cost` is what an item is assumed to cost until
+    /// it is served.
     pub fn new(capacity: usize, typical_cost: u32) -> Self {
         Self {
             nodes: Slab::with_capacity(capacity),
             levels: Levels::new(capacity),
             flows: Slab::with_capacity(capacity),
-            // A map that is at most half full clears its tombstones in place.
+            // A map that is at most half full clears out removed entries without reallocating.
             flow_by_key: HashMap::with_capacity(2 * capacity),
             classes: [(); 3].map(|()| Class::new(capacity)),
             staked_split: Split::default(),
@@ -107,7 +108,7 @@ impl<T> Scheduler<T> {
         self.is_kept = Some(is_kept);
     }
 
-    /// The most bytes that it takes for `capacity` items.
+    /// The most bytes that a scheduler takes for `capacity` items.
     pub fn memory(capacity: usize) -> usize {
         slab_bytes::<Node<T>>(capacity)
             + Levels::memory(capacity)
@@ -199,7 +200,7 @@ impl<T> Scheduler<T> {
     }
 
     /// Lets `revise` change the ranks of up to `count` items. Repeated calls go round them all.
-    /// It may make an item urgent, or decide a backing that is awaited.
+    /// `revise` may make an item urgent, or decide a backing that is awaited.
     pub fn review(&mut self, count: usize, mut revise: impl FnMut(&mut T, &mut Rank)) {
         let bound = self.levels.node_bound();
         for _ in 0..count.min(bound) {
@@ -215,7 +216,8 @@ impl<T> Scheduler<T> {
             }
             let front = &mut self.flows[id].front;
             if old.level() == front.level() {
-                // Its level is being served, so it is not starved, and need not lose its order.
+                // The item is in its flow's highest level, so nothing overtakes it. Making it
+                // urgent would only move it ahead of older items.
                 node.rank.is_urgent = old.is_urgent;
             }
             let new = node.rank;
@@ -335,7 +337,8 @@ impl<T> Scheduler<T> {
         self.leave_classes(id);
         let flow = &mut self.flows[id];
         if flow.source.is_established() != source.is_established() {
-            // Each class has its own virtual time.
+            // Each class has its own virtual time, so the old start tags mean nothing in the new
+            // class.
             flow.starts = [0; 2];
         }
         flow.source = source;

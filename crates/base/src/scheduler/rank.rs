@@ -4,13 +4,13 @@
 /// one that is known to be held may win service from another source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
-    /// Nobody will find out, or the fee was counted for an earlier copy or nonce variant.
+    /// The fee will not be checked, or it was counted for an earlier copy or nonce variant.
     Unchecked,
     /// The payer, the blockhash or the nonce is not known yet.
     Awaited,
     /// The payer holds this fee on top of its earlier ones.
     Held,
-    /// It does not.
+    /// The payer does not hold this fee on top of its earlier ones.
     Lacking,
 }
 
@@ -21,7 +21,7 @@ pub struct Rank {
     pub priority: u64,
     /// Whether that priority can be believed.
     pub backing: Backing,
-    /// Such items go before the rest of their source's, in the order in which they became so.
+    /// Urgent items go before the rest of their source's, in the order in which they became urgent.
     pub is_urgent: bool,
 }
 
@@ -52,14 +52,15 @@ impl Rank {
         }
     }
 
-    /// What it bids for the turns that go by priority.
+    /// What the item bids for the turns that go by priority.
     #[inline]
     pub(super) fn bid(self) -> Option<u64> {
         (self.backing == Backing::Held).then_some(self.priority)
     }
 
-    /// What it bids for memory. An honest first-time payer's item must last until it is backed,
-    /// and memory alone gains a liar no service.
+    /// What the item bids for staying in a full queue. An awaited backing counts here, because an
+    /// honest first-time payer's item must last until its payer is looked up. A liar gains only
+    /// memory by this, and no service.
     #[inline]
     pub(super) fn claim(self) -> Option<u64> {
         matches!(self.backing, Backing::Held | Backing::Awaited).then_some(self.priority)

@@ -1,8 +1,8 @@
-//! The start tags of flows that have emptied, so that a source that queues one item at a time
-//! pays for them too.
+//! The start tags of flows that have emptied, so that a source cannot avoid paying for its service
+//! by queueing one item at a time.
 //!
-//! Two sources that shared an entry would erase each other's debts, and get more than their
-//! shares. So a bucket has several, and a debt is forgiven only when they are all taken.
+//! Two sources that shared an entry would erase each other's debts, and get more than their shares.
+//! So a bucket has several entries, and a debt is forgiven only when they are all taken.
 
 use super::heap::VirtualTime;
 use super::source::Source;
@@ -36,7 +36,8 @@ impl Remembered {
     pub(crate) fn insert(&mut self, source: Source, starts: Starts) {
         let bucket = &mut self.0[source.key as usize % BUCKETS];
         let free = bucket.iter().position(Option::is_none);
-        // The oldest goes, so sources that have left do not hold a bucket.
+        // A full bucket drops its oldest entry, so that sources that have left do not keep their
+        // places.
         let end = free.unwrap_or(WAYS - 1);
         bucket[..=end].rotate_right(1);
         bucket[0] = Some((source, starts));

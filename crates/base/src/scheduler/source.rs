@@ -8,13 +8,13 @@ pub struct Source {
     /// Items with equal keys are one source's.
     pub key: u64,
     weight: u32,
-    /// Zero if it has none.
+    /// The weight among the staked, or zero if the source has no stake.
     stake: u32,
     established: bool,
 }
 
 impl Source {
-    /// A new, unstaked source of weight 1. Items with equal keys are one source's.
+    /// A new, unstaked source of weight 1.
     pub const fn new(key: u64) -> Self {
         Self {
             key,

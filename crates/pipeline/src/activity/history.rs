@@ -1,8 +1,8 @@
 //! The outcomes of recent signatures.
 //!
-//! Records are only appended, so a forgery that borrows a signature adds a record and
-//! replaces none. Each outcome has a ring buffer of its own, and invalid packets have
-//! theirs whatever becomes of them. So a flood pushes out only packets of its own kind.
+//! Records are only appended, so a forgery that borrows a signature adds a record and replaces
+//! none. Each outcome has a ring buffer of its own, and invalid packets go to the rings for invalid
+//! ones even if they are forwarded. So a flood pushes out only packets of its own kind.
 
 use std::collections::BTreeMap;
 
@@ -23,9 +23,9 @@ pub struct SignatureRecord {
     pub packets: u64,
     /// When the earliest of them had its outcome.
     pub time: Nanos,
-    /// Who sent that one.
+    /// Who sent the earliest packet.
     pub address: SourceAddress,
-    /// The number of the listener that it came by.
+    /// The number of the listener that the earliest packet came by.
     pub listener: usize,
 }
 
@@ -59,7 +59,7 @@ struct Ring {
     forgotten: Counter,
 }
 
-/// One thread writes it, and any may read it.
+/// One ring of records for each outcome. One thread writes the history, and any may read it.
 pub(super) struct History([Ring; Outcome::ALL.len()]);
 
 /// How many eighths of a thread's memory go to each of the outcomes that it can decide.
@@ -127,7 +127,8 @@ impl History {
 pub(super) fn summarize(records: impl Iterator<Item = SignatureRecord>) -> Vec<SignatureRecord> {
     let mut groups = BTreeMap::new();
     for record in records {
-        // A duplicate says only that there was another copy.
+        // A duplicate's record says only that there was another copy, so it sorts after the other
+        // outcomes.
         let is_copy = record.outcome == Outcome::Duplicate;
         let key = (record.verdict, is_copy, record.outcome);
         let (earliest, packets) = groups.entry(key).or_insert((record, 0));

@@ -28,7 +28,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The bytes that each takes, besides its history of signatures.
+    /// The bytes that each ledger takes, besides its history of signatures.
     pub(crate) const MEMORY: usize = SenderTable::MEMORY + 2 * size_of::<Self>();
 
     pub(crate) fn new(role: Role, hasher: &PolymurHash, history_memory: usize) -> Self {
@@ -42,7 +42,7 @@ impl Ledger {
         }
     }
 
-    /// Its own counters.
+    /// The counters of this ledger alone.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot::sum([&self.counters])
     }
@@ -97,7 +97,7 @@ impl Ledger {
         self.history.push(trace, outcome, now);
     }
 
-    /// Likewise, with the reason for that outcome.
+    /// Counts a packet's outcome as [`Self::end`] does, and also the reason for it.
     #[inline]
     pub(crate) fn reject(&self, trace: &Trace, cause: Cause, fee: u64, now: Nanos) {
         match cause {

@@ -1,11 +1,10 @@
 //! The busiest senders, in fixed memory.
 //!
-//! A sender's keyed hash chooses a bucket, and each bucket runs the algorithm of
-//! Misra and Gries, "Finding repeated elements" (1982). A packet from a member
-//! adds one to its score. A packet from any other sender takes a place whose score
-//! is zero, or else subtracts one from every score. So a sender with over an eighth of its
-//! bucket's packets keeps its place, however many others there are. Scores also
-//! halve periodically, so that they follow recent traffic.
+//! A sender's keyed hash chooses a bucket, and each bucket runs the algorithm of Misra and Gries,
+//! "Finding repeated elements" (1982). A packet from a member adds one to its score. A packet from
+//! any other sender replaces a member whose score is zero, or else subtracts one from every score.
+//! So a sender with over an eighth of its bucket's packets keeps its place, however many others
+//! there are. Scores also halve periodically, so that they follow recent traffic.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -27,7 +26,8 @@ const WAYS: usize = 7;
 /// Scores halve every 8.6 seconds.
 const EPOCH_BITS: u32 = 33;
 
-/// One sender's packets. The counts start when it entered the table, so they are lower bounds.
+/// One sender's packets. The counts start when the sender entered the table, so they are lower
+/// bounds.
 #[derive(Clone, Debug)]
 pub struct SenderStats {
     /// Where its latest packet came from.
@@ -96,7 +96,8 @@ fn epoch(now: Nanos) -> u32 {
     (now >> EPOCH_BITS) as u32
 }
 
-/// A worker fills in only the first three fields.
+/// One sender's counts. Workers and owners see no arrivals, so they fill in only the first three
+/// fields.
 #[derive(Default)]
 #[repr(C)]
 struct Entry {
@@ -107,7 +108,7 @@ struct Entry {
     address: Counter,
     listener: Counter,
     last_seen: Counter,
-    /// Zero if it has no identity.
+    /// Zero if the sender has no identity.
     stake: Counter,
     identity: [Counter; 4],
 }
@@ -135,7 +136,7 @@ impl Entry {
     }
 }
 
-/// One thread writes it, and any may read it.
+/// The busiest senders that one thread has seen. That thread writes the table, and any may read it.
 pub(super) struct SenderTable {
     buckets: Box<[Bucket]>,
     entries: Box<[[Entry; WAYS]]>,
@@ -169,7 +170,8 @@ impl SenderTable {
         });
     }
 
-    /// Counts a packet that has ended at a worker, which saw no arrival.
+    /// Counts the outcome of a packet that has ended at a worker or an owner, neither of which
+    /// counts arrivals.
     #[inline]
     pub(crate) fn count_outcome(&self, trace: &Trace, outcome: Outcome, now: Nanos) {
         self.count(trace.sender, now, |entry| {
@@ -251,7 +253,8 @@ pub(super) fn busiest<'a>(
     limit: usize,
     now: Nanos,
 ) -> Vec<SenderStats> {
-    // A reload that changes an address's weight changes its key, so one sender can have several.
+    // A reload that changes an address's weight changes its key, so one sender can have several
+    // keys.
     let mut by_name = HashMap::<_, (SenderStats, BTreeSet<u64>)>::new();
     for (key, stats) in intakes.flat_map(|table| table.members(now)) {
         let name = stats
@@ -271,7 +274,8 @@ pub(super) fn busiest<'a>(
                 stats.would_drop += counts.would_drop;
             }
         }
-        // A worker may have known the sender for longer than the intake has.
+        // A worker may have known the sender for longer than the intake has, and so have counted
+        // more outcomes than the intake has arrivals.
         stats.received = stats.received.max(stats.outcomes.iter().sum());
         stats
     };

@@ -16,8 +16,8 @@ use crate::outcome::ChainAction;
 use crate::packet::{ChainVerdict, Grounds, Meta};
 use crate::shared::Shared;
 
-/// An unstaked sender with this much standing has records of its own. One good transaction
-/// must not do, or each address of a flood would buy a clean record with it.
+/// An unstaked sender with this much standing has records of its own. If one good transaction were
+/// enough, each address of a flood could buy a clean record with one.
 const OWN_RECORD_POINTS: u8 = 16;
 
 pub(crate) struct ChainFilter {
@@ -37,12 +37,14 @@ impl ChainFilter {
         })
     }
 
-    /// Without blockhashes, a rich payer's expired transactions would pass for good.
+    /// Whether the chain rules can tell which transactions will pay. On a node that serves no
+    /// blockhashes they cannot, since a rich payer's expired transactions would pass for good.
     pub(crate) fn knows_who_pays(&self, now: Nanos) -> bool {
         !self.chain.view(now).is_minimal()
     }
 
-    /// Why a transaction goes on, or the reason to refuse it.
+    /// Applies the chain rules to an unverified transaction. Returns the grounds on which it goes
+    /// on to a worker, or the reason to refuse it.
     #[inline]
     pub(crate) fn admit(
         &mut self,
@@ -72,7 +74,8 @@ impl ChainFilter {
             Err(reason) if reason.is_certain() => return Err(reason),
             Err(reason) => reason,
         };
-        // The queue drops a repeat, so it needs no token, and could not be followed.
+        // The queue will drop a repeat, so a repeat needs no token of the doubtful rate, and cannot
+        // serve as a sample.
         let repeats = &self.shared.repeats;
         if repeats.contains(meta.repeat_key(), repeats.tick(now)) {
             return Ok(Grounds::Unknown.into());
@@ -86,7 +89,8 @@ impl ChainFilter {
             is_sample,
         } = doubt.map(judge).unwrap_or_default();
         let sample = doubt.filter(|_| is_sample);
-        // Every doubt counts, so that a flooder is already heavy when its record turns bad.
+        // Every doubt counts against the sender, even one that is cleared below, so that a flooder
+        // is already a heavy sender when its record turns bad.
         let (doubtful, funded_payer) = (&self.shared.doubtful_rate, || {
             doubt.and_then(|_| view.funded_payer(&needs))
         });
@@ -104,7 +108,8 @@ impl ChainFilter {
                 ..Grounds::Rate(reason).into()
             });
         }
-        // So a flooder who mixes in good transactions stays a stranger.
+        // A refusal costs a point of standing, so that a flooder who mixes in good transactions
+        // never earns a clean record of its own.
         if is_suspect && owner.is_none() {
             self.shared.established.record(source.key, -1, 0, now);
         }
@@ -128,7 +133,8 @@ impl ChainFilter {
                 self.records
                     .follow(owner, meta.source.key, doubt, now, |is_patient| {
                         let needs = view.needs(&body, meta.fingerprint.0).ok()?;
-                        // Stake already bounds what a staked sender may send, so there is no hurry.
+                        // Stake already bounds what a staked sender may send, so its samples can
+                        // afford to wait for a slow node.
                         let is_patient = is_patient || meta.source.is_staked();
                         Sample::begin(&view, (&body, needs), doubt, meta.arrived, is_patient)
                     });
@@ -138,7 +144,9 @@ impl ChainFilter {
 
     pub(crate) fn settle_samples(&mut self, now: Nanos) {
         if self.records.is_due(now) {
-            // A relayer may send nothing but fresh blockhashes and first-time payers.
+            // A good sample earns its sender standing. A relayer may send nothing but fresh
+            // blockhashes and first-time payers, and could earn a record of its own in no other
+            // way.
             let earn = |key| _ = self.shared.established.record(key, 1, u8::MAX, now);
             self.records.settle(&self.chain.view(now), now, earn);
         }

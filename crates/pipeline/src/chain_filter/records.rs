@@ -4,18 +4,19 @@ use foldhash::{HashMap, HashMapExt};
 use sigverify_base::{Nanos, SECOND};
 use sigverify_chain::{Doubt, Finding, Sample, View};
 
-/// A record counts against its sender only with this many findings, nearly all of them bad.
-/// With half of the doubts good, the chance of that is below one in half a million.
+/// A record counts against its sender only with this many findings, nearly all of them bad. If half
+/// of a sender's doubts are good, the chance of such a record is below one in half a million.
 const FEWEST_FINDINGS: u32 = 24;
 
-/// Nearly all is all but one in this many.
+/// A record is bad if at most one finding in this many is not bad.
 const NEARLY_ALL: u32 = 16;
 
 /// A record is forgotten when its sender has raised no such doubt for this long.
 const RECORD_LIFETIME: Nanos = 30 * SECOND;
 
-/// Unclear findings are left out for this long after a clear one, or each skipped slot would let
-/// a flood through. Then they count as not bad, so that a node in trouble holds nobody back.
+/// Unclear findings are left out for this long after a clear one, or each skipped slot would let a
+/// flood through. After that time they count as not bad, so that a node in trouble holds nobody
+/// back.
 const UNCLEAR_FOR: Nanos = 4 * SECOND;
 
 const MAX_RECORDS: usize = 7168;
@@ -23,12 +24,14 @@ const MAX_RECORDS: usize = 7168;
 /// A record's count of doubts is halved this often.
 const HALF_LIFE: Nanos = SECOND / 20;
 
-/// A doubt is sampled with a chance of this number in that count, which makes about 14 times
-/// as many samples a second. They are chosen by chance, so that a sender cannot tell which.
+/// A doubt is sampled with a chance of this number divided by the record's count of doubts. As the
+/// count halves 20 times a second, that gives about 14 times this number of samples a second.
+/// Samples are chosen at random, so that a sender cannot tell which transactions they are.
 const SHARED_SAMPLING: u32 = 12;
 const OWN_SAMPLING: u32 = 4;
 
-/// For each kind of doubt, since some kinds take a minute to settle and must not crowd out others.
+/// The most unsettled samples for each kind of doubt. Some kinds take a minute to settle, and must
+/// not crowd out the others.
 const MAX_SAMPLES: usize = 2048;
 
 const SETTLE_INTERVAL: Nanos = SECOND / 20;
@@ -36,7 +39,7 @@ const SETTLE_INTERVAL: Nanos = SECOND / 20;
 /// One sample in this many does not rely on the node's claim to be current, and so tests it.
 const TESTS_NODE: u32 = 16;
 
-/// After a false claim, no sample relies on one for this long.
+/// After the node has falsely claimed to be current, no sample relies on that claim for this long.
 const DISTRUST: Nanos = 600 * SECOND;
 
 /// Whose record it is: a source's key, or `None` for the one that all strangers share.
@@ -48,7 +51,7 @@ struct Record {
     not_bad: u64,
     findings: u32,
     doubts: u32,
-    /// The half-life in which the last doubt came.
+    /// The number of the [`HALF_LIFE`] period in which the last doubt came.
     period: u64,
     last_clear_finding: Nanos,
 }
@@ -79,7 +82,8 @@ pub(super) struct Judgement {
 /// One intake's records.
 pub(super) struct Records {
     records: HashMap<(Owner, Doubt), Record>,
-    /// Each with the key of its source.
+    /// The unsettled samples for each kind of doubt, each with its record's owner and its source's
+    /// key.
     samples: [Vec<(Owner, u64, Sample)>; Doubt::COUNT],
     next_settling: Nanos,
     distrusts_node_until: Nanos,
@@ -87,12 +91,13 @@ pub(super) struct Records {
 }
 
 impl Records {
-    /// With twice the room that it needs, the map never has to grow to be rid of removed entries.
+    /// The map has twice the capacity that it needs, so it can clear out removed entries without
+    /// growing.
     pub(super) const MEMORY: usize =
         2 * MAX_RECORDS / 7 * 8 * (size_of::<((Owner, Doubt), Record)>() + 1)
             + Doubt::COUNT * MAX_SAMPLES * size_of::<(Owner, u64, Sample)>();
 
-    /// `seed` must be secret.
+    /// `seed` decides which doubts are sampled, so it must be secret.
     pub(super) fn new(seed: u64) -> Self {
         Self {
             records: HashMap::with_capacity(2 * MAX_RECORDS),
@@ -103,7 +108,8 @@ impl Records {
         }
     }
 
-    /// A sender for whose record there is no room gets the benefit of the doubt.
+    /// Counts one more doubt, and judges it by the owner's record. A sender for whose record there
+    /// is no room gets the benefit of the doubt.
     #[inline]
     pub(super) fn judge(&mut self, owner: Owner, doubt: Doubt, now: Nanos) -> Judgement {
         let is_full = self.records.len() + Doubt::COUNT >= MAX_RECORDS;
@@ -121,7 +127,8 @@ impl Records {
         }
     }
 
-    /// `begin` is told whether the sample must be patient, and is not called if there is no room.
+    /// Follows the sample that `begin` makes. `begin` is told whether the sample must be patient,
+    /// and is not called if there is no room.
     pub(super) fn follow(
         &mut self,
         owner: Owner,
@@ -163,7 +170,8 @@ impl Records {
             });
         }
         if was_misled {
-            // The findings so far, and those under way, rest on what the node claimed.
+            // The findings so far, and those under way, rest on the node's false claim to be
+            // current, so they are discarded.
             if now >= self.distrusts_node_until {
                 records.clear();
                 self.samples.iter_mut().for_each(Vec::clear);
