@@ -6,7 +6,8 @@ use crate::node::Node;
 /// Agave keeps transactions from 20 slots before it leads.
 const SLOTS_AHEAD: u64 = 20;
 
-/// The validator may itself be a little behind the node.
+/// The validator may be a little behind the node, so a leader slot still counts as near for this
+/// many slots after it.
 const SLOTS_BEHIND: u64 = 8;
 
 /// A leader has this many slots in a row, starting at a multiple of it.
@@ -19,7 +20,7 @@ pub(crate) struct LeaderSchedule {
     configured: Option<[u8; 32]>,
     /// The node's identity.
     own: Option<[u8; 32]>,
-    /// In order.
+    /// The leader's slots, in ascending order.
     slots: Vec<u64>,
     /// The first slot of the next epoch.
     epoch_end: u64,
@@ -72,8 +73,9 @@ impl LeaderSchedule {
         leads.then_some(slot - slot % WINDOW)
     }
 
-    /// Whether it leads near any slot from `first` to `last`. It is `None` if it has no
-    /// slots at all, which more likely means a wrong key than that it wants no traffic.
+    /// Whether the validator leads near any slot from `first` to `last`. This is `None` if it has
+    /// no slots at all, which more likely means that the key is wrong than that it wants no
+    /// traffic.
     pub(crate) fn is_near(&self, first: u64, last: u64) -> Option<bool> {
         self.configured?;
         let (first, last) = (

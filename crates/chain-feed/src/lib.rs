@@ -1,8 +1,9 @@
 //! Keeps a [`Chain`] up to date from a Solana node's JSON-RPC.
 //!
-//! A [`Feed`] has two jobs, each for a thread of its own: [`Feed::poll`] follows the chain's
-//! tip, and [`Feed::look_up`] reads accounts. Both block on the node, and are told the time.
-//! The rules outlast a [`Problem`] until their snapshot lapses, unless the node is of another cluster.
+//! A [`Feed`] has two jobs, each for a thread of its own: [`Feed::poll`] follows the chain's tip,
+//! and [`Feed::look_up`] reads accounts. Both block on the node, and are told the time. After a
+//! [`Problem`], the rules stay on until their snapshot lapses, unless the node is of another
+//! cluster.
 
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
@@ -39,8 +40,8 @@ pub struct Settings {
     pub leader: Option<[u8; 32]>,
     /// The cluster that the node must belong to.
     pub genesis_hash: Option<[u8; 32]>,
-    /// Without `genesis_hash`, it must belong to this node's cluster. Without either,
-    /// it must stay in the one where it was first seen.
+    /// Without `genesis_hash`, the followed node must be in the same cluster as this one. Without
+    /// either, it must stay in the cluster where it was first seen.
     pub reference: Option<Rpc>,
     /// The most calls a second for account look-ups.
     pub lookup_rate: NonZeroU32,
@@ -82,7 +83,7 @@ impl Feed {
     /// method in ten seconds, and 100 in all.
     pub const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
-    /// It asks the node nothing yet.
+    /// Makes a feed, without calling the node yet.
     pub fn new(settings: &Settings, chain: Arc<Chain>) -> Self {
         Self {
             chain,
@@ -106,7 +107,7 @@ impl Feed {
     }
 
     /// The first slot of the window that the validator was leading at the last poll. The validator
-    /// is [`Settings::leader`], or else the node. It waits for a poll that is under way.
+    /// is [`Settings::leader`], or else the node. This waits for a poll that is under way.
     pub fn leader_window(&self) -> Option<u64> {
         lock(&self.tip).leader_window()
     }
@@ -125,8 +126,8 @@ impl Feed {
         Duration::from_secs(1) / self.lookup_rate.get()
     }
 
-    /// Reads up to [`Self::keys_per_lookup`] accounts in one call, which is sent at `now`.
-    /// After an error, they are as unknown as they were.
+    /// Reads up to [`Self::keys_per_lookup`] accounts in one call, which is sent at `now`. After an
+    /// error, the chain's table is left as it was.
     pub fn look_up(&self, keys: &[[u8; 32]], now: Duration) -> Result<(), Problem> {
         let reply = match keys {
             [key] if self.is_minimal.load(Relaxed) => self.node.balance(key),

@@ -33,9 +33,9 @@ pub(crate) type RecentHashes = Vec<[u8; 32]>;
 /// The calls that a feed has made.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallCounts {
-    /// Those that were answered, if only to say that the method is not served.
+    /// The calls that were answered, if only to say that the method is not served.
     pub ok: u64,
-    /// The rest.
+    /// The calls that failed.
     pub failed: u64,
 }
 
@@ -92,7 +92,7 @@ impl Node {
         }
     }
 
-    /// `None` if the node does not serve the method.
+    /// Calls a method, and returns `None` if the node does not serve it.
     fn call_if_served<T: DeserializeOwned>(
         &self,
         method: &str,
@@ -192,7 +192,8 @@ impl Node {
 
     /// The accounts, with the slot at which they were read.
     pub(crate) fn accounts(&self, keys: &[[u8; 32]]) -> Result<(u64, Vec<Account>), Problem> {
-        // An account may hold megabytes. One byte more than a nonce shows that it is none.
+        // An account may hold megabytes, so only its start is asked for. One byte more than a nonce
+        // account has is enough to tell the two apart.
         let slice = json!({"offset": 0, "length": NONCE_SIZE + 1});
         let options = json!({"commitment": PROCESSED, "encoding": "base64", "dataSlice": slice});
         let reply = self.count(ACCOUNTS, self.rpc.accounts(keys, options))?;
@@ -208,7 +209,7 @@ impl Node {
             .ok_or_else(|| nonsense("list of accounts"))
     }
 
-    /// All that the minimal API tells of an account.
+    /// An account's balance, which is all that the minimal API tells of it.
     pub(crate) fn balance(&self, key: &[u8; 32]) -> Result<(u64, Vec<Account>), Problem> {
         let params = json!([base58(key), {"commitment": PROCESSED}]);
         let reply: AtSlot<u64> = self.call("getBalance", params)?;

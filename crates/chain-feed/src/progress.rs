@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// With a new slot at every poll, this many cover over a minute.
+/// With a new slot at every poll, this many steps cover over a minute.
 const MAX_STEPS: usize = 256;
 
-/// One reply from far ahead, as from a balancer's wrong node, counts against the others this long.
+/// A reply from far ahead, as from a load balancer's wrong node, makes all others look stale. So
+/// the highest slot is forgotten after this long.
 const HIGHEST_LIFETIME: Duration = Duration::from_secs(60);
 
-/// Over a shorter time, the moments at which we poll would distort a measurement.
+/// A slot's time is measured over at least this long. Over less, the moments at which we poll would
+/// distort the result.
 const MIN_MEASUREMENT: Duration = Duration::from_secs(3);
 
 /// Rising slots, each with the time at which we first asked and got it.
@@ -17,7 +19,7 @@ const MIN_MEASUREMENT: Duration = Duration::from_secs(3);
 pub(crate) struct Progress(VecDeque<(u64, Duration)>);
 
 impl Progress {
-    /// Returns `false` for a stale reply, whose slot is below an earlier one's.
+    /// Records a slot. Returns `false` for a stale reply, whose slot is below an earlier one's.
     pub(crate) fn note(&mut self, slot: u64, now: Duration) -> bool {
         match self.highest() {
             Some((highest, _)) if slot == highest => return true,

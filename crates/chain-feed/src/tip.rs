@@ -10,10 +10,11 @@ use crate::node::{FINALIZED, Node, PROCESSED, RecentHashes, base58};
 use crate::progress::Progress;
 use crate::{Cause, Problem, Settings, nanos};
 
-/// Three absent leaders in a row leave the slot standing for almost this long.
+/// A node whose slot has not advanced for this long is stale. Three absent leaders in a row leave
+/// the slot standing for almost as long.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 
-/// A node that is further behind its own shreds is reported.
+/// A node whose replay is more than this many slots behind its own shreds is reported as lagging.
 const MAX_LAG: u64 = 12;
 
 /// A slot's time until it has been measured, and the bounds of a believable measurement.
@@ -34,7 +35,8 @@ pub(crate) struct Tip {
     history: History,
     processed: Progress,
     shreds: Progress,
-    /// A method that is not served is tried again only with the checks.
+    /// Whether the node lacks the full API, and whether it hides its shreds. A method that is not
+    /// served is tried again only at each [`CHECK_INTERVAL`].
     pub is_minimal: bool,
     hides_shreds: bool,
     /// What `getHealth` last complained of. By default it allows 128 slots of lag.
@@ -65,7 +67,8 @@ impl Tip {
         self.leader.window(self.slot().saturating_add(1))
     }
 
-    /// After a failure or a stale reply, the last snapshot stays until it lapses.
+    /// Reads the tip and publishes a snapshot. After a failure or a stale reply, the last snapshot
+    /// stays until it lapses.
     pub(crate) fn poll(
         &mut self,
         node: &Node,
@@ -86,13 +89,14 @@ impl Tip {
         self.lag().map_or(Ok(()), Err)
     }
 
-    /// `None` if the reply is stale.
+    /// Reads a snapshot from the node, or returns `None` if the reply is stale.
     fn read(&mut self, node: &Node, now: Duration) -> Result<Option<Snapshot>, Problem> {
         let checks = now >= self.checks_due;
         if checks {
             self.check_cluster(node)?;
         }
-        // It is read before the slot, so that a slow reply does not look like lag.
+        // The shred slot is read before the processed slot, so that a slow reply does not look like
+        // lag.
         let shred_slot = self.read_shred_slot(node, checks);
         let (slot, hashes) = self.read_processed(node, checks)?;
         if checks {
@@ -103,7 +107,8 @@ impl Tip {
             return self.read(node, now);
         }
         if let Some(shred_slot) = shred_slot {
-            // A leader receives no shreds for its own slots, and nobody is ahead of it then.
+            // A leader receives no shreds for its own slots, and nobody is ahead of it then. So the
+            // processed slot counts as received too.
             self.shreds.note(shred_slot.max(slot), now);
         }
         if !self.processed.note(slot, now) {
@@ -116,7 +121,8 @@ impl Tip {
         snapshot.blockhashes = hashes.map(|hashes| self.history.blockhashes(&hashes));
         snapshot.rent_minimum = self.rent_minimum;
         snapshot.is_leader_slot_near = self.is_leader_slot_near(shred_slot.is_some());
-        // A node that has not yet replayed any shred slot that we saw is behind the clock's start.
+        // If the node has not yet replayed any of the shred slots that we have seen, it counts as
+        // caught up only with time zero.
         let caught_up = self.shreds.time_of(slot).unwrap_or_default();
         let has_shreds = !self.hides_shreds && self.shreds.highest().is_some();
         snapshot.caught_up = has_shreds.then(|| nanos(caught_up));
@@ -130,7 +136,8 @@ impl Tip {
         snapshot
     }
 
-    /// Replay may be slower than the cluster, and not every node shows its shreds.
+    /// How long a slot takes. Replay may be slower than the cluster, and not every node shows its
+    /// shreds, so this is the shorter of the two measurements.
     fn slot_time(&self) -> Duration {
         let measured = [&self.processed, &self.shreds].map(Progress::slot_time);
         let shortest = measured.into_iter().flatten().min();
@@ -141,7 +148,8 @@ impl Tip {
 
     /// The answer must hold until the snapshot lapses, since no later poll may succeed.
     fn is_leader_slot_near(&self, shows_lag: bool) -> Option<bool> {
-        // A node that lags unseen would throttle the validator just while it leads.
+        // If the node lagged without our knowing, the rule would throttle the validator just while
+        // it leads. So the rule is off unless the node shows its lag or is the leader itself.
         if !(shows_lag || self.leader.is_own()) || self.lag().is_some() {
             return None;
         }
@@ -157,7 +165,8 @@ impl Tip {
         (behind > MAX_LAG).then(problem).or(self.ill_health.clone())
     }
 
-    /// Without any of this the rules only let more pass, so no failure here fails the poll.
+    /// Reads the health, the finalized blockhashes, the rent minimum and the leader schedule.
+    /// Without them the rules only let more pass, so a failure here does not fail the poll.
     fn read_slow_state(&mut self, node: &Node, slot: u64) {
         let health = node.check_health().err();
         self.ill_health = health.filter(|problem| problem.cause() == Cause::Lagging);
@@ -195,7 +204,8 @@ impl Tip {
             self.is_minimal = false;
             return Ok((slot, Some(hashes)));
         }
-        // An endpoint that bars everything, as it may for a wrong token, is not minimal.
+        // The node counts as minimal only once `getSlot` works, since an endpoint that is given a
+        // wrong token may bar every method.
         let slot = node.slot()?;
         self.is_minimal = true;
         Ok((slot, None))
@@ -217,7 +227,7 @@ impl Tip {
         match *self.genesis_hash.get_or_insert(actual) {
             expected if expected == actual => Ok(()),
             expected => {
-                // The other cluster's slots say nothing of this one's.
+                // The slots that we have seen may be the other cluster's, so they are forgotten.
                 (self.processed, self.shreds, self.valid_until) = Default::default();
                 let [actual, expected] = [&actual, &expected].map(base58);
                 let text = format!("its genesis hash is {actual}, and not {expected}");

@@ -21,9 +21,9 @@ pub fn pin(cpu: usize) -> io::Result<()> {
 
 /// Confines the calling thread to exactly `cpus`.
 ///
-/// They need not be in the inherited mask, which never holds isolated CPUs.
-/// The kernel silently leaves out those that it can't grant, so the mask is
-/// read back; if any is missing, the old mask is restored.
+/// The CPUs need not be in the inherited mask, which never holds isolated CPUs. The kernel silently
+/// leaves out those that it can't grant, so the mask is read back; if any is missing, the old mask
+/// is restored.
 pub fn confine(cpus: &CpuSet) -> io::Result<()> {
     let before = sched_getaffinity(None)?;
     let mut mask = Mask::new();

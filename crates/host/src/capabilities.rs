@@ -6,10 +6,10 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new
 
 /// Gives up all of the calling thread's capabilities, for good.
 ///
-/// Linux keeps them for each thread. So threads that this one starts from now on have none,
+/// Linux keeps capabilities for each thread. So threads that this one starts from now on have none,
 /// and those that exist already must each call this.
 pub fn drop_capabilities() -> io::Result<()> {
-    // Otherwise root would get them back by running a program.
+    // Without `no_new_privs`, root would get its capabilities back by running a program.
     set_no_new_privs(true)?;
     let none = CapabilitySets {
         effective: CapabilitySet::empty(),

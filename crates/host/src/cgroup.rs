@@ -20,7 +20,7 @@ pub fn cpu_limit(root: &Path) -> Option<f64> {
             Version::V1 => read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?,
             Version::V2 => read("cpu.max")?,
         };
-        // "No limit" is written -1 or max, and neither parses.
+        // A group without a limit has the quota -1 or `max`, neither of which parses as a `u64`.
         let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
         let (quota, period) = (numbers.next()??, numbers.next()??);
         (period > 0).then(|| quota as f64 / period as f64)

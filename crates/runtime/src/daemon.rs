@@ -180,7 +180,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Waits until a packet thread dies, and says why it did.
+    /// Waits until a packet thread dies, and returns the cause.
     pub async fn failure(&self) -> anyhow::Error {
         self.threads.failure().await
     }

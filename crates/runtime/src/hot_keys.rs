@@ -7,7 +7,7 @@ use sigverify_ed25519::{Config, SharedTables, Verifier};
 
 use crate::{Spec, Warning};
 
-/// By the kernel's number for the node.
+/// Each node's tables, by the kernel's number for the node.
 pub(crate) struct NodeTables(BTreeMap<usize, OnceLock<SharedTables>>);
 
 impl NodeTables {
@@ -20,8 +20,8 @@ impl NodeTables {
         )
     }
 
-    /// Call it on a thread that is pinned to `node`. The first such thread makes the
-    /// tables, so that their memory is there too.
+    /// Makes a verifier that uses `node`'s tables. Call this on a thread that is pinned to `node`:
+    /// the first such thread makes the tables, so that their memory is on that node too.
     pub(crate) fn verifier(
         &self,
         node: usize,
@@ -34,7 +34,8 @@ impl NodeTables {
                 .with_backend(spec.backend)
                 .with_rule(spec.rule);
             let tables = SharedTables::new(config.with_hot_key_memory(spec.hot_key_memory));
-            // The verifier is kept, since its statistics count the tables that it builds.
+            // The verifier that preloads the keys is the one returned, since its statistics count
+            // the tables that it has built.
             warnings.extend(preload(
                 first.insert(tables.verifier()),
                 &spec.policy.hot_keys,
@@ -50,7 +51,8 @@ impl NodeTables {
     }
 }
 
-/// Any thread may do this. Workers go on verifying meanwhile, and only put off learning new keys.
+/// Builds tables for these keys, which any thread may do. Workers go on verifying meanwhile, and
+/// only put off learning new keys.
 pub(crate) fn preload(verifier: &mut Verifier, keys: &[[u8; 32]]) -> Option<Warning> {
     let (preloaded, listed) = (verifier.preload(keys), keys.len());
     (preloaded < listed).then(|| {

@@ -32,7 +32,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// Something that works less well than it was asked to, in words for the operator.
 pub type Warning = String;
 
-/// A panic stops the daemon anyway, and until then its figures should stay readable.
+/// Locks a mutex even if it is poisoned. A panic stops the daemon anyway, and until then its
+/// figures should stay readable.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

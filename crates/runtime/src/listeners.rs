@@ -17,7 +17,7 @@ const PORT_RELEASE_TIME: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct OpenListener {
     endpoint: Endpoint,
-    /// All on one address: one for each ingest thread, or as many as the spec had.
+    /// The sockets, all on one address: one for each ingest thread, or as many as were inherited.
     sockets: Vec<Listener>,
 }
 

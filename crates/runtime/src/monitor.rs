@@ -29,7 +29,7 @@ pub struct Monitor {
 pub struct InForce {
     /// Where valid packets go.
     pub destinations: Vec<OpenDestination>,
-    /// By listener.
+    /// The limits of each listener, by its number.
     pub limits: Vec<Limits>,
     /// Whether invalid packets are forwarded, and only counted.
     pub forwards_invalid: bool,
@@ -110,7 +110,7 @@ impl Monitor {
         names.join("+")
     }
 
-    /// In the order of their numbers.
+    /// The listeners, in the order of their numbers.
     pub fn listeners(&self) -> &[OpenListener] {
         &self.shared.transports.listeners
     }
@@ -127,7 +127,7 @@ impl Monitor {
         servers.map(|(number, state)| (*number, &self.listeners()[*number], &**state))
     }
 
-    /// An update may replace it.
+    /// The policy in force now, which an update may replace.
     pub fn in_force(&self) -> Arc<InForce> {
         self.in_force.load_full()
     }

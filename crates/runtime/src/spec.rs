@@ -18,7 +18,7 @@ pub struct Spec {
     pub listeners: Vec<ListenerSpec>,
     /// Where packets go, and whose are served.
     pub policy: Policy,
-    /// The threads. It must have been made for these listeners.
+    /// The threads. The layout must have been made for these listeners.
     pub layout: Layout,
     /// Sizes and time limits, with the [layout's numbers](Layout::fit).
     pub pipeline: sigverify_pipeline::Config,
@@ -38,15 +38,15 @@ pub struct Spec {
     /// The interfaces on which UDP listeners receive through AF_XDP. With any, `io` must be
     /// recvmmsg, and the packet threads give up their capabilities.
     pub xdp: Vec<sigverify_xdp::Interface>,
-    /// For their sockets.
+    /// The options for the AF_XDP sockets.
     pub xdp_options: sigverify_xdp::Options,
-    /// For listening sockets of either transport.
+    /// The options for listening sockets of either transport.
     pub listen_options: ListenOptions,
-    /// For sending sockets.
+    /// The options for the sockets of UDP destinations.
     pub send_options: SendOptions,
     /// The key that QUIC peers know the daemon by.
     pub identity: Identity,
-    /// For QUIC destinations.
+    /// The options for QUIC destinations.
     pub client_options: ClientOptions,
     /// Whether idle threads spin instead of sleeping.
     pub busy_poll: bool,
@@ -70,7 +70,7 @@ pub struct Policy {
     pub destinations: Vec<DestinationSpec>,
     /// Keys to build tables for without waiting for their traffic.
     pub hot_keys: Vec<[u8; 32]>,
-    /// The rest, with limits for each listener. The daemon fills in its routes.
+    /// The rest of the policy, with limits for each listener. The daemon fills in its routes.
     pub packets: sigverify_pipeline::Policy,
 }
 
@@ -79,7 +79,7 @@ pub struct Policy {
 pub struct DestinationSpec {
     /// Where it is.
     pub endpoint: Endpoint,
-    /// It gets the valid packets that came by these.
+    /// The destination gets the valid packets that came by these listeners.
     pub listeners: Listeners,
     /// The most transactions a second that it gets.
     pub rate: Option<NonZeroU32>,

@@ -10,7 +10,8 @@ use ureq::http::Uri;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LAST_PAUSE: Duration = Duration::from_secs(30);
 
-/// A wrong `Retry-After`, or a refusal that had another cause, holds for this long at most.
+/// A refusal limits us for at most this long, in case its `Retry-After` was wrong or it had another
+/// cause.
 const MEMORY: Duration = Duration::from_secs(600);
 
 /// The most keys that Agave's `getMultipleAccounts` takes.
@@ -20,7 +21,7 @@ const MAX_KEYS: usize = 100;
 pub(crate) struct Limits {
     quiet_until: Option<Instant>,
     pause: Duration,
-    /// The most keys that it has taken in one call.
+    /// The most keys that the endpoint has taken in one call.
     keys_taken: usize,
     /// The fewest keys that it has refused, and when.
     keys_refused: Option<(usize, Instant)>,
@@ -39,12 +40,13 @@ impl Limits {
         })
     }
 
-    /// How much longer it must not be called.
+    /// How much longer the endpoint must be left alone.
     pub(crate) fn wait(&self, now: Instant) -> Option<Duration> {
         self.quiet_until?.checked_duration_since(now)
     }
 
-    /// `retry_after` is that header's value, which is a number of seconds or a date.
+    /// Pauses calls after a refusal. `retry_after` is the value of the `Retry-After` header, which
+    /// is a number of seconds or a date.
     pub(crate) fn back_off(&mut self, retry_after: Option<&str>, now: Instant) {
         let told = retry_after.and_then(|text| {
             let date = || httpdate::parse_http_date(text).ok();
@@ -60,7 +62,8 @@ impl Limits {
         self.pause = Duration::ZERO;
     }
 
-    /// Providers word their limits on keys differently, so the limit is found by bisection.
+    /// The most keys to put in one call. Providers word their refusals differently, so the limit
+    /// cannot be read from them, and is found by bisection.
     pub(crate) fn max_keys(&self, now: Instant) -> usize {
         match self.keys_refused {
             Some((refused, at)) if now < at + MEMORY => self.keys_taken.midpoint(refused).max(1),

@@ -9,7 +9,7 @@ use crate::{Lamports, parse_key};
 
 const EXPECTED: &str = "expected `staked_map_id:`, and indented under it, lines of `KEY: LAMPORTS`";
 
-/// There are fewer SOL in all than this, so any amount written in SOL is below it.
+/// Fewer SOL than this exist, so an amount that was written in SOL by mistake is always below it.
 const LAMPORTS_PER_SOL: u64 = 1_000_000_000;
 
 /// Room for 50,000 entries, ten times the staked nodes of any cluster.
@@ -17,7 +17,8 @@ const MAX_BYTES: usize = 4 << 20;
 
 const MAX_WARNINGS: usize = 10;
 
-/// The YAML parser takes time in proportion to the depth of brackets for every token.
+/// The YAML parser's time for each token grows with the depth of brackets, so their number is
+/// limited.
 const MAX_BRACKETS: usize = 256;
 
 /// The YAML parser holds every item in memory. An entry takes one or two separators.

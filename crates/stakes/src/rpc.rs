@@ -108,7 +108,7 @@ impl Rpc {
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .timeout_global(Some(timeout))
-            // The token goes to the host that was named, and to no other.
+            // The URL may hold a token, which must reach no proxy and no other host.
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false);
@@ -120,7 +120,8 @@ impl Rpc {
         })
     }
 
-    /// Lets each call wait up to this long for a rate limit to lift. Otherwise it fails at once.
+    /// Lets each call wait up to this long for a rate limit to lift. Without this, a call that is
+    /// rate-limited fails at once.
     pub fn patient(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -174,7 +175,8 @@ impl Rpc {
         result
     }
 
-    /// A server may close a kept connection just as we send, so that gets one more try.
+    /// A server may close a kept connection just as we send, so a request that fails in that way is
+    /// tried once more.
     fn post(&self, call: &str) -> Result<Response<Body>, Error> {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
         let request = || {
@@ -192,7 +194,8 @@ impl Rpc {
         ];
         match request().send(call) {
             Err(Error::Io(error)) if closed.contains(&error.kind()) => {
-                // The other kept connections are as likely to be closed.
+                // The other kept connections have probably been closed too, so the retry uses a new
+                // one.
                 let on_a_new_connection = request().config().max_idle_age(Duration::ZERO);
                 on_a_new_connection.build().send(call)
             }

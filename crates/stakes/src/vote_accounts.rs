@@ -32,7 +32,8 @@ struct Account {
 #[derive(Default)]
 struct AccountList {
     stakes: Lamports,
-    /// The reason to refuse the reply. A serde error could not be shown, as it may quote it.
+    /// The reason to refuse the reply. It is not raised as a serde error, because those may quote
+    /// the reply and so are never shown.
     problem: Option<&'static str>,
 }
 

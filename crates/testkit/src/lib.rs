@@ -28,7 +28,7 @@ const DATA_VARIABLE: &str = "SIGVERIFYD_TEST_DATA";
 pub fn say_skipped(reason: &str) {
     let thread = std::thread::current();
     let test = thread.name().unwrap_or("a test");
-    // The test harness captures `eprintln!`, but not this.
+    // The test harness captures `eprintln!`, but not a direct write to standard error.
     let _ = writeln!(io::stderr(), "SKIPPED {test}: {reason}");
 }
 

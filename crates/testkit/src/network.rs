@@ -106,7 +106,7 @@ pub fn across_a_link<T>(far: impl FnOnce() -> T + Send, near: impl FnOnce(T) + S
 
 /// Sends Ethernet frames from a device in this thread's namespace, byte for byte.
 pub fn send_frames(device: &str, frames: &[Vec<u8>]) {
-    // Safe Rust can't make a packet socket's address.
+    // Safe Rust can't make a packet socket's address, so Python sends the frames.
     const SCRIPT: &str = "import socket, sys
 out = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
 for frame in sys.argv[2:]: out.sendto(bytes.fromhex(frame), (sys.argv[1], 0))";

@@ -76,7 +76,7 @@ pub struct NodeState {
     pub calls: usize,
     /// The length of all its replies.
     pub bytes_sent: usize,
-    /// When each of them came, and its method.
+    /// When each call came, and its method.
     pub log: Vec<(Instant, String)>,
     /// The owner, the balance and the data of each account.
     pub accounts: HashMap<[u8; 32], ([u8; 32], u64, Vec<u8>)>,
@@ -218,7 +218,7 @@ impl Node {
         &self.url
     }
 
-    /// It answers nothing while this is held.
+    /// Locks the mock's state. The mock answers nothing while the guard is held.
     pub fn state(&self) -> MutexGuard<'_, NodeState> {
         self.state.lock().unwrap()
     }

@@ -25,7 +25,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// Its fee is 5,000 lamports.
+    /// A plain transfer, whose fee is 5,000 lamports.
     pub fn new(payer: [u8; 32], blockhash: [u8; 32], lamports: u64) -> Self {
         Self {
             payer,

@@ -9,8 +9,8 @@ use std::ops::Range;
 /// The kernel's original `UDP_MAX_SEGMENTS`, which every kernel with GSO accepts.
 pub(crate) const MAX_SEGMENTS: usize = 64;
 
-/// The limit of newer kernels. A virtual machine's host may be older and silently
-/// drop so long a message, so this is used on loopback only.
+/// The `UDP_MAX_SEGMENTS` of newer kernels. A virtual machine's host may be older and silently drop
+/// so long a message, so this is used on loopback only.
 pub(crate) const MAX_LOOPBACK_SEGMENTS: usize = 128;
 
 /// A message must fit one IP packet, with either version's headers.

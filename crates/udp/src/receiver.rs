@@ -72,7 +72,7 @@ impl Receiver {
     /// Sleeps until a datagram is waiting, the eventfd is woken or `timeout` has
     /// passed. It may return sooner.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        // Any timeout then fits the kernel's types.
+        // Capped at a day, the timeout fits the kernel's types.
         let timeout = timeout.min(Duration::from_secs(86_400));
         let slept = self.event_fd.sleep_in(|| match &mut self.backend {
             Backend::Uring(backend) => backend.wait(timeout),

@@ -188,7 +188,8 @@ impl SendSocket {
     /// the send itself could also have caused. A second attempt tells the two apart.
     fn send_past_icmp_errors(&mut self, batch: &mut Batch, first: usize) -> io::Result<usize> {
         let mut result = batch.send(&self.inner, first);
-        // Only ICMP causes ECONNREFUSED, and more such errors may still arrive.
+        // Only ICMP causes ECONNREFUSED, and more such errors may still arrive, so that error is
+        // retried several times.
         let refused = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
         for attempt in 0..8 {
             match result {

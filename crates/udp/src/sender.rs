@@ -88,7 +88,7 @@ impl Sender {
     /// order given. A datagram is blocked if the socket's buffer or the device's queue is
     /// full, and fails if the kernel refuses it; [`Self::take_error`] then says why.
     ///
-    /// They leave grouped by length, which makes for longer GSO messages. So the larger
+    /// The datagrams leave grouped by length, which makes for longer GSO messages. So the larger
     /// the batch, the less each datagram costs.
     pub fn send<'a>(&mut self, datagrams: impl IntoIterator<Item = &'a [u8]>) -> &[SendStatus] {
         let mut batch = self.buffers.load(datagrams.into_iter());

@@ -50,7 +50,7 @@ pub(crate) enum Alu {
 pub(crate) enum Condition {
     Equal = 0x15,
     Greater = 0x25,
-    /// Of the low 32 bits, since a 64-bit comparison would extend an immediate's sign.
+    /// Compares only the low 32 bits, since a 64-bit comparison would extend an immediate's sign.
     NotEqual32 = 0x56,
 }
 

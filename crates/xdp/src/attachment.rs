@@ -17,7 +17,8 @@ use crate::sys::bpf::{self, Map, MapKind};
 use crate::sys::socket::{FRAME_SIZE, MAX_FRAME, Socket};
 use crate::{Interface, Refusals};
 
-/// The kernel frees a dead process's queues and locked memory in the background.
+/// How long to wait for a dead process's queues and locked memory, which the kernel frees in the
+/// background.
 const RELEASE_TIME: Duration = Duration::from_secs(3);
 
 /// With zero-copy the driver takes its buffers from us, for other traffic too. A ring of this
@@ -81,7 +82,8 @@ impl Options {
         (self.ring + self.spare_frames()) * FRAME_SIZE
     }
 
-    /// These never wait in the ring, so a stalled reader leaves the driver its buffers.
+    /// The frames beyond the ring's size. They can never all wait in the ring, so a zero-copy
+    /// driver still has buffers when the reader stalls.
     fn spare_frames(&self) -> usize {
         match self.ring {
             MIN_ZERO_COPY_RING.. if self.zero_copy => self.ring / 2,
@@ -89,7 +91,8 @@ impl Options {
         }
     }
 
-    /// With zero-copy, some drivers drop every frame that is too long for ours, whoever it is for.
+    /// Whether zero-copy is safe on this interface. With it, some drivers drop every frame that is
+    /// too long for our buffers, whoever the frame is for.
     fn allows_zero_copy(&self, interface: &Interface) -> bool {
         self.spare_frames() > 0 && interface.link.mtu as usize + FRAME_OVERHEAD <= MAX_FRAME
     }
@@ -139,7 +142,7 @@ pub struct Refused {
 /// An interface that was given the program. The program stays until this and all of its
 /// [`Queue`]s are dropped, or the process dies.
 pub struct Attachment {
-    /// The program drops refused ranges even if no queue has a socket.
+    /// Keeps the program attached, since it drops refused ranges even if no queue has a socket.
     _hook: Arc<Hook>,
     interface: Interface,
     /// Why the driver would not run the program.
@@ -160,7 +163,7 @@ impl Attachment {
         options: Options,
     ) -> anyhow::Result<(Self, Vec<Queue>)> {
         let maps = Maps::new(interface, listeners)?;
-        // Attaching makes many drivers restart their queues, so what may fail comes before it.
+        // Attaching makes many drivers restart their queues, so the steps that may fail come first.
         let sockets = sockets(interface, options)?;
         let attach = |mode| -> anyhow::Result<_> {
             let program = maps.load(interface, listeners, refusals, mode)?;
@@ -240,7 +243,7 @@ impl Attachment {
         for _ in 0..self.interface.queues {
             for (refused, key) in stats.refused.iter_mut().zip(&mut keys) {
                 let mut words = [[0; 8]; COUNTER_SIZE / 8];
-                // An array has every key.
+                // The look-up cannot fail, since a BPF array has an entry for every key.
                 let _ = (self.counters).lookup(&key.to_ne_bytes(), words.as_flattened_mut());
                 refused.packets += u64::from_ne_bytes(words[0]);
                 refused.bytes += u64::from_ne_bytes(words[1]);
@@ -260,11 +263,12 @@ pub fn probe(
     let (refusals, mut held) = (Refusals::new()?, Vec::new());
     for interface in interfaces {
         Maps::new(interface, listeners)?.load(interface, listeners, &refusals, Mode::Generic)?;
-        // A program's owner has the queues too, and `Interface::holder` says more about that.
+        // If another program is attached, its owner probably has the queues too. Binding is then
+        // skipped, since `Interface::holder` explains the conflict better.
         let is_free = interface.holder().is_none();
         for (number, mut socket) in sockets(interface, options)? {
             if is_free {
-                // Without zero-copy, the driver is not involved.
+                // Binding without zero-copy does not involve the driver, so it disturbs no traffic.
                 bind(&mut socket, interface, number, false)?;
             }
             held.push(socket);
@@ -302,14 +306,15 @@ impl Maps {
             refusals,
             sockets: &self.sockets,
             counters: &self.counters,
-            // No wire can have damaged them, and in this mode veth's peer splits GSO batches.
+            // Partial checksums are safe on veth in driver mode: no wire can have damaged the
+            // frames, and the peer splits GSO batches.
             takes_partial_checksums: mode == Mode::Driver && interface.link.kind == "veth",
         };
         bpf::load_xdp(program::NAME, &program.assemble()).map_err(explain_bpf)
     }
 }
 
-/// One for each queue that is not reserved, with the queue's number.
+/// Opens a socket for each queue that is not reserved, and returns each with its queue's number.
 fn sockets(interface: &Interface, options: Options) -> anyhow::Result<Vec<(u32, Socket)>> {
     let queues = options.queues(interface);
     queues

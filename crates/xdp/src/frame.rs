@@ -45,7 +45,8 @@ impl<'a> Datagram<'a> {
     }
 }
 
-/// As the kernel's `ip_rcv_core`. Bytes beyond the total length are Ethernet's padding.
+/// Checks the header as the kernel does in `ip_rcv_core`. Bytes beyond the total length are
+/// Ethernet's padding.
 #[inline]
 fn ipv4(packet: &[u8]) -> Option<Datagram<'_>> {
     let header = packet.first_chunk::<20>()?;
@@ -57,7 +58,7 @@ fn ipv4(packet: &[u8]) -> Option<Datagram<'_>> {
     udp::<4>(&header[12..], segment.filter(|_| is_valid)?)
 }
 
-/// As the kernel's `ip6_rcv_core`.
+/// Checks the header as the kernel does in `ip6_rcv_core`.
 #[inline]
 fn ipv6(packet: &[u8]) -> Option<Datagram<'_>> {
     let (header, rest) = packet.split_first_chunk::<40>()?;
@@ -66,7 +67,8 @@ fn ipv6(packet: &[u8]) -> Option<Datagram<'_>> {
     udp::<16>(&header[8..], segment.filter(|_| is_valid)?)
 }
 
-/// As the kernel's `udp_rcv`. `addresses` are the source and the destination, of `N` bytes each.
+/// Checks the datagram as the kernel does in `udp_rcv`. `addresses` are the source and the
+/// destination, of `N` bytes each.
 #[inline]
 fn udp<'a, const N: usize>(addresses: &[u8], segment: &'a [u8]) -> Option<Datagram<'a>>
 where

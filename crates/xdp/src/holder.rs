@@ -10,7 +10,7 @@ use crate::sys::bpf;
 #[derive(Clone, Debug)]
 pub struct Holder {
     id: u32,
-    /// Reading it takes `CAP_SYS_ADMIN`.
+    /// The program's name, which only a process with `CAP_SYS_ADMIN` can read.
     name: Option<String>,
     /// The ID and the name of a process that has it open.
     process: Option<(u32, String)>,
@@ -33,7 +33,8 @@ impl Holder {
     }
 }
 
-/// The kernel shows the program's ID beside each descriptor of the program or of its link.
+/// Finds a process that has the program open. In `fdinfo`, the kernel shows the program's ID beside
+/// each descriptor of the program or of its link.
 fn process_with(program: u32) -> Option<(u32, String)> {
     let wanted = format!("prog_id:\t{program}\n");
     fs::read_dir("/proc").ok()?.flatten().find_map(|process| {

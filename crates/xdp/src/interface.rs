@@ -83,7 +83,8 @@ impl Interface {
     }
 }
 
-/// A link-local IPv6 address names its device.
+/// Whether the listener can be on this device. A link-local IPv6 address names its device, and
+/// matches no other.
 fn is_in_scope(listener: SocketAddr, device: u32) -> bool {
     !matches!(listener, SocketAddr::V6(v6) if ![0, device].contains(&v6.scope_id()))
 }
@@ -107,7 +108,8 @@ fn add(
         (Some(id), Some(parent)) => (parent, Some(id)),
         _ => (device, None),
     };
-    // A socket that was bound to the bond itself would refuse its members' frames.
+    // A socket that was bound to the bond itself would refuse its members' frames, so each member
+    // is served instead.
     let carries = |link: &&Link| match lower.kind.as_str() {
         "bond" => link.master == Some(lower.index),
         _ => link.index == lower.index,
@@ -123,7 +125,7 @@ fn add(
             Some(own) if own.addresses.contains(&address) => {}
             Some(own) => own.addresses.push(address),
             None => found.push(Interface {
-                // A device that can't say has one.
+                // A device that can't report its queues has only one.
                 queues: sys::receive_queues(link.index).unwrap_or(1).max(1),
                 link: link.clone(),
                 addresses: vec![address],

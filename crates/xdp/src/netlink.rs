@@ -70,7 +70,7 @@ pub(crate) fn links() -> io::Result<Vec<Link>> {
 /// Each address, with the index of its device.
 pub(crate) fn addresses() -> io::Result<Vec<(IpAddr, u32)>> {
     dump(libc::RTM_GETADDR, ADDRESS_HEADER, |header, attributes| {
-        // On a point-to-point link, the second is the peer's.
+        // On a point-to-point link `IFA_ADDRESS` is the peer's address, so `IFA_LOCAL` comes first.
         let bytes = attribute(attributes, libc::IFA_LOCAL)
             .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
         let address = match header[0].into() {

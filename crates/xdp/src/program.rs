@@ -121,7 +121,8 @@ impl Program<'_> {
     }
 
     fn deliver(&self, code: &mut Assembler, ip: Family, refused: &Map, refuse: Label, pass: Label) {
-        // Kernels differ on what a UDP length of zero means.
+        // Kernels differ on what a UDP length of zero means, so such a datagram is left to the
+        // kernel.
         code.load(U16, R1, PACKET, ip.udp + 4);
         code.jump_if(R1, Equal, 0, pass);
         if !self.takes_partial_checksums {
@@ -201,7 +202,8 @@ fn match_listener(
             expect(code, ip + 9, &[PROTOCOL_UDP], next);
             expect(code, ip + family.destination, &address.octets(), next);
         }
-        // A fragment has an extension header in UDP's place.
+        // A fragment has an extension header in UDP's place, so the check of the protocol rules it
+        // out.
         IpAddr::V6(address) => {
             expect(code, ip - 2, &ETHERTYPE_IPV6, next);
             expect(code, ip + 6, &[PROTOCOL_UDP], next);
@@ -229,7 +231,7 @@ fn expect(code: &mut Assembler, offset: i16, bytes: &[u8], otherwise: Label) {
     }
 }
 
-/// The same for the bits of `mask`.
+/// Jumps to `otherwise` unless the two bytes at `offset` have `bits` under `mask`.
 fn expect_bits(code: &mut Assembler, offset: i16, mask: [u8; 2], bits: [u8; 2], otherwise: Label) {
     let [mask, bits] = [mask, bits].map(|bytes| i32::from(u16::from_ne_bytes(bytes)));
     code.load(U16, R1, PACKET, offset);
@@ -249,7 +251,8 @@ fn pass_martian_ipv4(code: &mut Assembler, pass: Label) {
     code.jump_if(R1, Equal, R2, pass);
 }
 
-/// The same for multicast, and for ::/32, which has loopback and the IPv4-mapped addresses.
+/// Leaves IPv6 martians to the kernel: multicast sources, and those in ::/32, which has loopback
+/// and the IPv4-mapped addresses.
 fn pass_martian_ipv6(code: &mut Assembler, pass: Label) {
     code.load(U8, R1, PACKET, IPV6.source);
     code.jump_if(R1, Equal, 0xff, pass);
@@ -257,8 +260,8 @@ fn pass_martian_ipv6(code: &mut Assembler, pass: Label) {
     code.jump_if(R1, Equal, 0, pass);
 }
 
-/// A checksum that is only the pseudo-header's sum may be a local sender's, and the frame may
-/// even be a whole GSO batch. The kernel knows, and XDP does not.
+/// A checksum that is only the pseudo-header's sum may be a local sender's, and the frame may even
+/// be a whole GSO batch. Only the kernel can tell, so such a frame is left to it.
 fn pass_partial_checksum(code: &mut Assembler, ip: Family, pass: Label) {
     // The sum is modulo 65,535, and starts high enough for the subtraction.
     let protocol = u16::from_ne_bytes([0, PROTOCOL_UDP]);

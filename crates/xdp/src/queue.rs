@@ -40,7 +40,8 @@ pub(crate) struct QueueCounters {
 }
 
 impl QueueCounters {
-    /// The kernel has one count for a full receive ring, and one for an empty fill ring.
+    /// The frames dropped for lack of room. The kernel counts a full receive ring and an empty fill
+    /// ring separately, so this adds the two.
     pub(crate) fn ring_full(&self) -> u64 {
         if let Some(Ok(kernel)) = self.socket.upgrade().map(xdp_statistics) {
             let count = kernel.rx_dropped + kernel.rx_ring_full.unwrap_or(0);
@@ -52,7 +53,8 @@ impl QueueCounters {
 
 /// The AF_XDP socket of one receive queue. Its descriptor is readable while frames wait.
 pub struct Queue {
-    // First, so that the program is gone before the last socket is.
+    // Fields drop in order, and this one is first so that the program is gone before the last
+    // socket is.
     hook: Arc<Hook>,
     socket: Socket,
     number: u32,
@@ -123,7 +125,7 @@ impl AsFd for Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // This is the last chance to read it.
+        // The kernel's count of drops goes with the socket, so save it now.
         self.counters.ring_full();
     }
 }

@@ -32,9 +32,10 @@ impl Refusals {
         })
     }
 
-    /// Replaces the ranges while frames flow. Meanwhile the set has only old and new ones.
+    /// Replaces the ranges while frames flow. During the change, the set holds nothing but old and
+    /// new ranges.
     ///
-    /// Those beyond [`Self::MAX`], or that the kernel has no memory for, are left out. So the
+    /// Ranges beyond [`Self::MAX`], or that the kernel has no memory for, are left out. So the
     /// caller must still refuse what reaches it, as it must for fragments.
     pub fn set(&mut self, ranges: &[IpNet]) -> io::Result<()> {
         let wanted = HashSet::from_iter(ranges.iter().take(Self::MAX).copied());

@@ -34,11 +34,11 @@ pub struct ThreadOptions {
 pub struct Placement {
     /// The transport that it drives, and its number among that transport's threads.
     pub(crate) network: Option<(Scheme, usize)>,
-    /// A QUIC thread that only drives destinations has none.
+    /// Whether the thread has an intake. A QUIC thread that only drives destinations has none.
     pub(crate) has_intake: bool,
     /// Its number among the workers and helpers, if it verifies.
     pub(crate) verifier: Option<usize>,
-    /// A helper verifies only its own intake's small batches.
+    /// Whether the thread is a helper, which verifies only when its own intake has a small batch.
     pub(crate) is_helper: bool,
     /// The transports whose destinations it may own, and how many it has at the start.
     pub(crate) owns: Vec<Scheme>,
@@ -78,8 +78,8 @@ impl Placement {
 #[derive(Clone, Debug)]
 pub struct Layout {
     threads: Vec<Placement>,
-    /// Without QUIC, a thread that waits for an update to add such a destination.
-    /// If it were started only then, it would inherit the caller's priority.
+    /// If nothing uses QUIC, this spare thread waits for an update to add a QUIC destination. A
+    /// thread that was started only then would inherit the priority of the update's caller.
     standby: Option<Placement>,
 }
 
@@ -119,7 +119,8 @@ impl Layout {
             count(forward, Scheme::Quic)
         };
         if has_udp {
-            // Each UDP ingest thread gets a QUIC thread, on a spare CPU or else on its own.
+            // Each UDP ingest thread gets a QUIC thread, on a spare CPU or else on the ingest
+            // thread's CPU.
             let mut spare = spare.into_iter().map(|cpu| CpuSet::from_iter([cpu]));
             let ingest = threads.iter().filter(|thread| thread.has_intake);
             let beside = |(number, thread): (usize, &Placement)| Placement {
@@ -144,7 +145,8 @@ impl Layout {
             (Scheme::Udp, Placement::is_worker as fn(&_) -> _),
             (Scheme::Quic, is_quic),
         ] {
-            // A worker with a thread to itself is woken first, so a lone packet stays on its thread.
+            // Workers without an intake become owners first. They are also woken first, so a lone
+            // packet is verified and sent by one thread.
             let mut candidates: Vec<_> = threads
                 .iter_mut()
                 .filter(|thread| may_own(thread))

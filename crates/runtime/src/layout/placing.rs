@@ -45,7 +45,8 @@ pub(super) fn fit(
     let count = |setting: Option<NonZeroU16>| setting.map(|count| usize::from(count.get()));
     let (ingest, workers) = (count(options.ingest), count(options.workers));
     if let (None, Some(limit)) = (&options.cores, host.cpu_limit) {
-        // Rounded down, since a throttled thread stops for tens of milliseconds.
+        // The quota is rounded down, since a thread that the cgroup throttles stops for tens of
+        // milliseconds.
         cpus.truncate((limit as usize).max(workers.unwrap_or(1)));
     }
 
@@ -57,7 +58,8 @@ pub(super) fn fit(
         wanted.max(1)
     });
     let workers = workers.unwrap_or(match (ingest_threads, cpus.len()) {
-        // QUIC costs more than verifying does, so its thread keeps a CPU to itself.
+        // With few CPUs, a UDP ingest thread is a worker too. QUIC costs more than verifying does,
+        // so a QUIC thread keeps a CPU to itself.
         (1, few @ ..CPUS_PER_INGEST_THREAD) if scheme == Scheme::Udp => few,
         (_, all) => all.saturating_sub(ingest_threads).max(1),
     });
@@ -77,8 +79,9 @@ pub(super) fn fit(
     Ok((threads, spare))
 }
 
-/// Whole cores before their SMT siblings, which share the vector units; and
-/// among those, one NUMA node at a time, the largest first.
+/// Orders the CPUs by preference. SMT siblings share their vector units, so one CPU of each core
+/// comes before any sibling. Within that order, each NUMA node's CPUs stay together, with the
+/// largest node first.
 fn best_first(cpus: Vec<Cpu>) -> Vec<Cpu> {
     let mut sorted = cpus.clone();
     sorted.sort_by_cached_key(|cpu| {

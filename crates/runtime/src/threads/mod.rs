@@ -16,7 +16,7 @@ use self::packet_thread::{PacketThread, ThreadHandle};
 pub(crate) use self::packet_thread::{Shared, ThreadStatus};
 use crate::{Scheme, Warning};
 
-/// Why the first thread to die did.
+/// The cause of the first packet thread's death.
 #[derive(Default)]
 struct Failure {
     cause: OnceLock<String>,
@@ -31,8 +31,8 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    /// Returns once every thread has set itself up. After an error they end by themselves, as
-    /// one that has yet to start does when its handle is dropped.
+    /// Returns once every thread has set itself up. After an error the threads end by themselves,
+    /// since a thread that is waiting for the start ends when its handle is dropped.
     pub(crate) fn spawn(
         shared: &Arc<Shared>,
         pipeline: Pipeline,
@@ -76,7 +76,7 @@ impl Threads {
                 .recv()
                 .context("a packet thread panicked while starting")??;
             handles.push(handle);
-            // Most causes are the same for every thread.
+            // Most warnings are the same for every thread, and need to be given only once.
             its_warnings.retain(|warning| !warnings.contains(warning));
             warnings.append(&mut its_warnings);
         }
@@ -106,7 +106,7 @@ impl Threads {
             .for_each(|thread| thread.waker.wake_by_ref());
     }
 
-    /// Waits until a thread dies, and says why it did.
+    /// Waits until a thread dies, and returns the cause.
     pub(crate) async fn failure(&self) -> anyhow::Error {
         loop {
             let died = self.failure.notify.notified();

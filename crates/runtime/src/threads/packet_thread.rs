@@ -32,7 +32,7 @@ pub(crate) struct Shared {
     pub transports: Transports,
     pub tables: NodeTables,
     pub clock: Instant,
-    /// Until then, the threads leave their listeners alone.
+    /// Until this is set, the threads leave their listeners alone.
     pub has_started: AtomicBool,
     pub is_stopping: AtomicBool,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Shared {
 pub(crate) struct ThreadStatus {
     pub placement: Placement,
     pub io: Option<&'static str>,
-    /// One for each of its roles.
+    /// One ledger for each of the thread's roles.
     pub ledgers: Vec<Arc<Ledger>>,
     /// When it last went round its loop.
     pub heartbeat: Counter,
@@ -72,7 +72,7 @@ pub(super) struct PacketThread {
     ingress: Box<dyn Ingress>,
     intake: Option<Intake>,
     worker: Option<Worker<Verifier>>,
-    /// If it may own destinations, where it records what they do.
+    /// Where the thread records what becomes of its destinations' packets, if it may own any.
     owners_ledger: Option<Arc<Ledger>>,
     /// A destination stays until it has no route and has sent what it could.
     destinations: Vec<Owned>,
@@ -102,7 +102,8 @@ impl PacketThread {
         if let Some(intake) = intake.as_mut().filter(|_| placement.is_helper) {
             intake.expect_help();
         }
-        // An owner gets a part of the history for each of its destinations, and a little for a later one.
+        // An owner gets eight parts of the memory for signatures for each of its destinations. One
+        // without any gets a little, in case an update gives it a destination.
         let part = |thread: &Placement| (8 * thread.destinations).max(thread.owns.len());
         let parts = spec.layout.with_standby().map(part).sum();
         let owners_ledger =
@@ -120,7 +121,8 @@ impl PacketThread {
             heartbeat: Counter::default(),
         });
         status.heartbeat.set(shared.clock.now());
-        // Unbounded, since only that kind drops what it holds when its thread ends.
+        // The channel is unbounded, since only that kind drops the destinations in it when the
+        // receiving thread ends.
         let (sender, gifts) = crossbeam_channel::unbounded();
         let handle = ThreadHandle {
             status: Arc::clone(&status),
@@ -145,7 +147,7 @@ impl PacketThread {
         if !self.await_start()? {
             return Ok(());
         }
-        // A QUIC thread that is no worker may share the CPU of one.
+        // A QUIC thread that is not a worker may share a worker's CPU, so it must not spin.
         let placement = &self.status.placement;
         let spins = self.shared.spec.busy_poll && (!self.is_quic() || placement.is_worker());
         let idle_sleep = if spins { Duration::ZERO } else { HEARTBEAT };
@@ -178,14 +180,15 @@ impl PacketThread {
     fn await_start(&mut self) -> io::Result<bool> {
         loop {
             self.status.heartbeat.set(self.shared.clock.now());
-            // Read first, so that a start that came just before the stop is not missed.
+            // `is_stopping` is read before `has_started`, so that a start that came just before the
+            // stop is not missed.
             let is_stopping = self.shared.is_stopping.load(Relaxed);
             if self.shared.has_started.load(Relaxed) {
                 return Ok(true);
             }
             match self.gifts.recv_timeout(SHORT_SLEEP) {
                 Ok(destination) => self.destinations.push(destination),
-                // Destinations connect meanwhile.
+                // The destinations are driven before the start, so that they can connect.
                 Err(RecvTimeoutError::Timeout) if !is_stopping => {
                     self.forward();
                     self.wait(Duration::ZERO)?;
@@ -195,8 +198,8 @@ impl PacketThread {
         }
     }
 
-    /// Gives each role one step, and then sleeps for up to `sleep` if none has more to do.
-    /// Returns what [`Ingress::receive`] did.
+    /// Gives each role one step, and then sleeps for up to `sleep` if none has more to do. Returns
+    /// the count from [`Ingress::receive`].
     fn turn(&mut self, sleep: Duration) -> io::Result<usize> {
         let (clock, is_helper) = (self.shared.clock, self.status.placement.is_helper);
         self.status.heartbeat.set(clock.now());
@@ -218,7 +221,8 @@ impl PacketThread {
         if received == 0 && !sleep.is_zero() && worker.is_none_or(Worker::park) {
             self.wait(sleep)?;
         } else if self.is_quic() {
-            // Only a wait finds out which of its sockets are readable.
+            // A QUIC thread learns which of its sockets are readable only by waiting, so it waits
+            // for no time.
             self.wait(Duration::ZERO)?;
         }
         Ok(received)

@@ -47,7 +47,7 @@ pub(crate) struct UdpStatus {
     pub counters: Arc<SendCounters>,
     pub error: ArcSwapOption<io::Error>,
     opened: Instant,
-    /// The time since then at which the latest error is forgotten.
+    /// When the latest error is forgotten, in nanoseconds since `opened`.
     failing_until: Counter,
 }
 
@@ -74,7 +74,8 @@ impl Egress {
         Ok((Self::Udp(Box::new(egress)), EgressStatus::Udp(status)))
     }
 
-    /// Comes before the outlet's step. Returns whether the destination may have made room.
+    /// Reads the destination's replies; call this before the outlet's step. Returns whether the
+    /// destination may have made room.
     pub(crate) fn receive(&mut self) -> bool {
         match self {
             Self::Quic(pool) => pool.receive(),
@@ -87,8 +88,8 @@ impl Egress {
         }
     }
 
-    /// Comes after the outlet's step. Returns whether it may be dropped, which only happens
-    /// once the outlet `is_finished`.
+    /// Sends the datagrams that QUIC has ready; call this after the outlet's step. Returns whether
+    /// the transport may be dropped, which happens only once the outlet `is_finished`.
     pub(crate) fn transmit(&mut self, is_finished: bool) -> bool {
         let Self::Quic(pool) = self else {
             return is_finished;
@@ -114,7 +115,8 @@ impl Transport for Egress {
         }
     }
 
-    /// An ICMP error does not count, since anyone can forge one and so stop every sender.
+    /// An ICMP error does not make a UDP destination down, since anyone can forge one and so stop
+    /// every sender.
     fn is_down(&self) -> bool {
         match self {
             Self::Udp(udp) => udp.route_due.is_some(),

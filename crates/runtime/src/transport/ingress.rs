@@ -15,7 +15,7 @@ pub(crate) trait Ingress {
     /// The kernel interface in use, for `sigverify_build_info`.
     fn io(&self) -> Option<&'static str>;
 
-    /// Gives `intake` a bounded amount of what has arrived, and has it dispatch. Never blocks.
+    /// Gives `intake` a bounded amount of what has arrived, and makes it dispatch. Never blocks.
     /// Unless this returns 0, the thread calls it again without waiting.
     fn receive(&mut self, intake: &mut Intake, clock: Instant) -> io::Result<usize>;
 
@@ -23,7 +23,8 @@ pub(crate) trait Ingress {
     fn respond(&mut self, _intake: &mut Intake, _clock: Instant) {}
 
     /// Sleeps until something arrives, the waker is woken or `timeout` has passed. `prepare` adds
-    /// the QUIC destinations, which only a thread whose way in has a [`Sleep`] is given.
+    /// the sockets of the thread's QUIC destinations to the [`Sleep`]. An ingress that has no
+    /// `Sleep` may ignore it, since its thread is given no such destination.
     fn wait(&mut self, timeout: Duration, prepare: &mut dyn FnMut(&mut Sleep)) -> io::Result<()>;
 
     /// Takes nothing new from the network. What was taken already goes to `intake`,

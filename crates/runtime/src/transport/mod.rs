@@ -28,7 +28,7 @@ impl Transports {
     pub(crate) fn open(spec: &Spec, warnings: &mut Vec<Warning>) -> anyhow::Result<Self> {
         let open = |listener| OpenListener::open(listener, spec);
         let listeners: Vec<_> = spec.listeners.iter().map(open).collect::<Result<_, _>>()?;
-        // The cause is the same for every socket.
+        // A small buffer has the same cause for every socket, so one warning is enough.
         let mut sockets = listeners.iter().flat_map(OpenListener::sockets);
         warnings.extend(sockets.find_map(Listener::buffer_warning));
         let xdp = (!spec.xdp.is_empty()).then(|| xdp::Xdp::open(spec, &listeners, warnings));
@@ -45,7 +45,7 @@ impl Transports {
         })
     }
 
-    /// Must be called on the thread that will use it.
+    /// Makes a thread's ingress. This must be called on that thread.
     pub(crate) fn ingress(
         &self,
         spec: &Spec,

@@ -1,4 +1,5 @@
-//! A QUIC thread's servers. A thread that is only a worker has this too, without any.
+//! A QUIC thread's servers. A thread that is only a worker also sleeps on this ingress, without any
+//! servers.
 
 use std::io;
 use std::net::IpAddr;
@@ -17,14 +18,15 @@ use crate::transport::Ingress;
 use crate::{OpenListener, Scheme, Spec};
 
 pub(super) struct QuicIngress {
-    /// Each with its listener's number.
+    /// The servers, each with its listener's number.
     servers: Vec<(usize, Server)>,
     event: EventFd,
     names_io: bool,
 }
 
 impl QuicIngress {
-    /// A connection lives on one thread, so no two threads share a socket.
+    /// Makes a server for each of this thread's sockets. A connection lives on one thread, so no
+    /// two threads share a socket.
     pub(crate) fn new(
         spec: &Spec,
         listeners: &[OpenListener],
@@ -33,7 +35,8 @@ impl QuicIngress {
     ) -> anyhow::Result<Self> {
         let (threads, mut servers) = (spec.layout.ingest_threads(Scheme::Quic), Vec::new());
         for &(number, ref state) in states {
-            // Listeners with a single inherited socket each must not all go to the first thread.
+            // The deal starts at the listener's number, or listeners that each inherited a single
+            // socket would all go to the first thread.
             let sockets = listeners[number].sockets().iter().zip(number..);
             for (socket, _) in sockets.filter(|(_, turn)| turn % threads == thread) {
                 let server = Server::new(socket, Arc::clone(state));
@@ -43,7 +46,8 @@ impl QuicIngress {
         Ok(Self {
             servers,
             event: EventFd::new().context("cannot make an eventfd")?,
-            // With UDP listeners too, the metrics name the interface that `--io` chose for those.
+            // If there are UDP listeners too, the metrics name only the interface that `--io` chose
+            // for those.
             names_io: spec.layout.ingest_threads(Scheme::Udp) == 0,
         })
     }
@@ -121,7 +125,8 @@ impl<'a> IntakeConsumer<'a> {
     }
 }
 
-/// Keys cost nothing, so a peer without stake is known by its address.
+/// A peer's identity, if it has stake. Keys cost nothing, so a peer without stake is known by its
+/// address.
 fn identity(peer: &Peer) -> Option<Identity> {
     let key = peer.key;
     peer.weight.map(|weight| Identity { key, weight })

@@ -24,7 +24,7 @@ const BURSTS_PER_BATCH: usize = 16;
 pub(super) struct UdpIngress {
     receiver: Receiver,
     pub sockets: Vec<Listener>,
-    /// The listener's number for each of them.
+    /// The listener's number for each of the sockets.
     listeners: Vec<usize>,
     pub event: EventFd,
     io: Io,

@@ -28,7 +28,7 @@ pub(crate) struct MmsgReceiver {
     event_fd: EventFd,
     /// The eventfd, then the listeners.
     watched: Vec<libc::pollfd>,
-    /// Never resized or mutably borrowed once `headers` points into it.
+    /// The buffers, which must not be resized or mutably borrowed once `headers` points into them.
     slots: Vec<Slot>,
     headers: Vec<libc::mmsghdr>,
 }
@@ -88,7 +88,8 @@ impl MmsgReceiver {
             let wanted = BATCH.min(max - total);
             let count = self.fill_slots(listener, wanted)?;
             for (header, slot) in self.headers[..count].iter_mut().zip(&self.slots) {
-                // The kernel has overwritten it with the length of this name.
+                // The kernel has overwritten `msg_namelen` with the length of this datagram's
+                // address, so restore it for the next call.
                 header.msg_hdr.msg_namelen = NAME_SIZE as _;
                 each(Datagram {
                     bytes: &slot.payload[..header.msg_len as usize],

@@ -50,7 +50,7 @@ fn is_transient(error: &io::Error) -> bool {
                 | libc::ECANCELED
                 | libc::ENOBUFS
                 | libc::ENOMEM
-                // ICMP errors, which an inherited socket may be set to report.
+                // The rest are ICMP errors, which an inherited socket may be set to report.
                 | libc::ECONNREFUSED
                 | libc::EHOSTUNREACH
                 | libc::ENETUNREACH
@@ -72,6 +72,6 @@ fn check(result: libc::c_int) -> io::Result<usize> {
 }
 
 fn empty_header() -> libc::mmsghdr {
-    // SAFETY: it holds only integers and raw pointers, for which zero is valid.
+    // SAFETY: an `mmsghdr` holds only integers and raw pointers, for which zero is valid.
     unsafe { std::mem::zeroed() }
 }

@@ -54,9 +54,9 @@ pub(crate) fn set_send_buffer(socket: &Socket, size: usize) -> io::Result<()> {
         .or_else(|_| socket.set_send_buffer_size(size))
 }
 
-/// Has the kernel deliver datagrams one by one, never merged.
+/// Makes the kernel deliver datagrams one by one, never merged.
 pub(crate) fn disable_gro(socket: &Socket) {
-    // A kernel that doesn't know the option doesn't merge.
+    // A failure is harmless, since a kernel that doesn't know the option never merges datagrams.
     let _ = set(socket, libc::SOL_UDP, libc::UDP_GRO, 0);
 }
 
@@ -66,8 +66,7 @@ pub(crate) fn knows_gso(socket: &Socket) -> bool {
     get::<1>(socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok()
 }
 
-/// Has a send fail with ENOBUFS when the device's queue drops it, instead of
-/// reporting success.
+/// Makes a send fail with ENOBUFS when the device's queue drops it, instead of reporting success.
 pub(crate) fn report_queue_drops(socket: &Socket, ipv6: bool) -> io::Result<()> {
     if ipv6 {
         set(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)

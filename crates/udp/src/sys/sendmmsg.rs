@@ -21,7 +21,7 @@ struct SegmentSize {
 
 impl SegmentSize {
     fn new(size: u16) -> Self {
-        // SAFETY: it holds only integers.
+        // SAFETY: a `cmsghdr` holds only integers, for which zero is valid.
         let mut header: libc::cmsghdr = unsafe { std::mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
         header.cmsg_level = libc::SOL_UDP;
@@ -38,7 +38,8 @@ pub(crate) struct SendBuffers {
     headers: Vec<libc::mmsghdr>,
 }
 
-// SAFETY: its pointers are followed only through a `Batch`, which has just written them.
+// SAFETY: the pointers in these buffers are followed only through a `Batch`, which has just written
+// them.
 unsafe impl Send for SendBuffers {}
 
 impl SendBuffers {

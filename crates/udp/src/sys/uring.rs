@@ -41,14 +41,15 @@ pub(crate) struct UringReceiver {
 
 struct Socket {
     listener: SharedSocket,
-    /// Its own, so that a flood on another socket can't use them up.
+    /// Each socket has buffers of its own, so that a flood on another socket can't use them up.
     buffers: BufferRing,
 }
 
 impl UringReceiver {
     pub(crate) fn new(listeners: &[SharedSocket], event_fd: &EventFd) -> io::Result<Self> {
         let requests = listeners.len() as u32 + 1;
-        // Room for a completion for every buffer, and the end of every request.
+        // The completion queue has room for every buffer's completion, and for the end of every
+        // request.
         let completions = listeners.len() as u32 * u32::from(BufferRing::BUFFERS) + 4 * requests;
         let uring = IoUring::builder()
             .setup_single_issuer()
@@ -75,7 +76,8 @@ impl UringReceiver {
             stopped: false,
             template,
         };
-        // They are submitted by the first receive or wait, so nothing is taken before then.
+        // The requests are only queued here. The first receive or wait submits them, so no datagram
+        // is taken before then.
         (0..requests as usize).try_for_each(|request| receiver.arm(request))?;
         Ok(receiver)
     }
@@ -169,7 +171,7 @@ impl UringReceiver {
     pub(crate) fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let timeout = Timespec::from(timeout);
         let arguments = SubmitArgs::new().timespec(&timeout);
-        // Otherwise an idle daemon shows up as a CPU stuck in I/O wait.
+        // Without `NO_IOWAIT`, an idle daemon shows up as a CPU stuck in I/O wait.
         let mut flags = EnterFlags::empty();
         flags.set(
             EnterFlags::NO_IOWAIT,
@@ -181,7 +183,7 @@ impl UringReceiver {
 
     pub(crate) fn stop_intake(&mut self) -> io::Result<()> {
         self.stopped = true;
-        // A request that is only queued can't be cancelled.
+        // A request that is only queued can't be cancelled, so submit them all first.
         self.uring.submit()?;
         (0..self.sockets.len()).try_for_each(|request| self.cancel(request))
     }

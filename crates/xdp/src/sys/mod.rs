@@ -33,7 +33,7 @@ pub(crate) fn receive_queues(device: u32) -> io::Result<u32> {
         command: ETHTOOL_GCHANNELS,
         ..Channels::default()
     };
-    // SAFETY: it holds only integers and raw pointers, for which zero is valid.
+    // SAFETY: an `ifreq` holds only integers and raw pointers, for which zero is valid.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_ifru.ifru_data = (&raw mut channels).cast();
     let name = index_to_name(&socket, device)?;

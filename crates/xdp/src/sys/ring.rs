@@ -12,7 +12,7 @@ pub(crate) struct Mapping {
     pub length: usize,
 }
 
-// SAFETY: it owns its memory, which no thread has a special claim on.
+// SAFETY: a mapping owns its memory, which no thread has a special claim on.
 unsafe impl Send for Mapping {}
 
 impl Mapping {
@@ -95,7 +95,8 @@ impl<T> Ring<T> {
         self.offsets.flags.map(|offset| self.word(offset))
     }
 
-    /// The entry at `position`, which the two positions say who may use.
+    /// The entry at `position`. The producer's and the consumer's positions decide whether we or
+    /// the kernel may use it.
     #[inline]
     pub(crate) fn entry(&self, position: u32) -> *mut T {
         let first = self.mapping.start.wrapping_add(self.offsets.desc as usize);

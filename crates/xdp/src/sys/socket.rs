@@ -17,7 +17,7 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 
 use super::ring::{Mapping, Ring};
 
-/// The smallest that the kernel allows.
+/// The smallest frame that the kernel allows.
 pub(crate) const FRAME_SIZE: usize = 2048;
 
 /// The longest Ethernet frame that fits, after the kernel's `XDP_PACKET_HEADROOM`.
@@ -30,7 +30,7 @@ const PREFETCH_DISTANCE: u32 = 4;
 pub(crate) struct Socket {
     descriptor: Arc<OwnedFd>,
     received: Ring<XdpDesc>,
-    /// It has room for every frame, so it is never full.
+    /// The fill ring has room for every frame, so it is never full.
     fill: Ring<u64>,
     frames: Mapping,
     ring_size: usize,
@@ -55,7 +55,7 @@ impl Socket {
         sockopt::set_xdp_umem_reg(&socket, umem)?;
         sockopt::set_xdp_rx_ring_size(&socket, ring_size as u32)?;
         sockopt::set_xdp_umem_fill_ring_size(&socket, fill_size)?;
-        // The kernel insists on one, though nothing is sent.
+        // The kernel insists on a completion ring, though nothing is sent.
         sockopt::set_xdp_umem_completion_ring_size(&socket, 1)?;
         let (offsets, descriptor) = (sockopt::xdp_mmap_offsets(&socket)?, socket.as_fd());
         // SAFETY: each ring has the size that was just set, and the kernel's type and offsets.
@@ -77,7 +77,8 @@ impl Socket {
         Ok(socket)
     }
 
-    /// Without `XDP_COPY`, the kernel tries zero-copy first. It succeeds only once.
+    /// Binds the socket to a queue, which can succeed only once. Without `XDP_COPY`, the kernel
+    /// tries zero-copy first.
     pub(crate) fn bind(&mut self, device: u32, queue: u32, may_zero_copy: bool) -> io::Result<()> {
         let mut flags = SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP;
         flags.set(SocketAddrXdpFlags::XDP_COPY, !may_zero_copy);
@@ -110,7 +111,8 @@ impl Socket {
             let entry = unsafe { self.received.entry(first.wrapping_add(index)).read() };
             let (offset, length) = (entry.addr as usize, entry.len as usize);
             assert!(offset < self.frames.length && offset % FRAME_SIZE + length <= FRAME_SIZE);
-            // SAFETY: it lies within a frame, which is ours until the fill ring's producer moves.
+            // SAFETY: the range lies within a frame, which is ours until the fill ring's producer
+            // moves.
             let bytes = unsafe { slice::from_raw_parts(self.frames.start.add(offset), length) };
             (bytes, offset - offset % FRAME_SIZE)
         };
@@ -149,7 +151,8 @@ impl Socket {
     fn wake_driver(&self) {
         let flags = self.fill.flags().map_or(0, |flags| flags.load(Relaxed));
         if flags & XdpRingFlags::XDP_RING_NEED_WAKEUP.bits() != 0 {
-            // It fails while the link is down, and the driver starts afresh after that.
+            // The call fails while the link is down, which is harmless since the driver then starts
+            // afresh.
             let _ = rustix::net::recv(&self.descriptor, &mut [0; 0], RecvFlags::DONTWAIT);
         }
     }

@@ -33,7 +33,7 @@ pub(in crate::transport) struct XdpIngress {
     queues: Vec<Queue>,
     /// Each UDP listener's address and number.
     listeners: Vec<(SocketAddr, usize)>,
-    /// For what the program leaves to the kernel.
+    /// The ordinary sockets, which get what the XDP program leaves to the kernel.
     sockets: UdpIngress,
     sockets_due: Nanos,
     is_closed: bool,
@@ -65,7 +65,7 @@ impl FrameRate {
 }
 
 impl XdpIngress {
-    /// `sockets` must receive with `recvmmsg`, which leaves the waiting to this.
+    /// `sockets` must receive with `recvmmsg`, since this ingress does the waiting itself.
     pub(crate) fn new(
         spec: &Spec,
         listeners: &[OpenListener],
@@ -95,7 +95,8 @@ impl XdpIngress {
         for queue in &mut self.queues {
             let count = queue.receive(BURST, |datagram| {
                 let mut listeners = self.listeners.iter();
-                // The program takes no datagram for another address.
+                // The XDP program takes only datagrams for the listeners, so one of them always
+                // matches.
                 if let Some(&(_, listener)) = listeners.find(|(at, _)| *at == datagram.destination)
                 {
                     let arrival = Arrival {

@@ -19,7 +19,7 @@ pub(crate) struct Xdp {
     listeners: Vec<usize>,
     /// Each ingest thread's queues, until it takes them.
     queues: Mutex<Vec<Vec<Queue>>>,
-    /// No packet thread takes this lock.
+    /// The refused ranges. No packet thread takes this lock.
     refusals: Mutex<Refusals>,
 }
 
@@ -61,7 +61,8 @@ impl Xdp {
         mem::take(&mut lock(&self.queues)[thread])
     }
 
-    /// Has the programs drop what the policy refuses, unless its observer wants to see that.
+    /// Makes the programs drop what the policy refuses, unless its observer wants to see those
+    /// packets.
     pub(crate) fn follow(&self, policy: &Policy) -> anyhow::Result<()> {
         let ranges = match &policy.observer {
             Some(observer) if observer.wants(Outcome::Refused) => Vec::new(),
@@ -80,7 +81,8 @@ impl Xdp {
         refused.flat_map(|counts| self.listeners.iter().copied().zip(counts))
     }
 
-    /// The datagrams that were dropped for what would make a socket drop them.
+    /// The datagrams that were lost to a full ring or a bad checksum, which a socket would have
+    /// dropped too.
     pub(crate) fn drops(&self) -> u64 {
         let stats = self.attachments.iter().map(Attachment::stats);
         stats.map(|stats| stats.ring_full + stats.invalid).sum()
