@@ -1,4 +1,4 @@
-//! The JSON answers of `/sources` and `/signatures/`. docs/reference/senders.md describes them.
+//! The JSON answers of `/sources` and `/signatures/`. docs/runbook.md describes them.
 
 use std::collections::BTreeMap;
 
