@@ -40,7 +40,8 @@ fn main() -> ExitCode {
     })
 }
 
-/// clap's errors quote the argument at fault, which may be an RPC's URL with a token in it.
+/// Prints a usage error without any URL, and exits. clap's errors quote the argument at fault,
+/// which may be an RPC's URL with a token in it.
 fn exit_without_urls(error: &clap::Error) -> ! {
     let shown = error.render().to_string();
     let hidden = std::env::args_os().fold(shown.clone(), |text, argument| {

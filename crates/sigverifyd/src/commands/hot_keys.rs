@@ -142,7 +142,8 @@ impl LossyCounter {
         let at_most = |count: &Count| count.seen + count.unseen;
         let mut counts: Vec<_> = self.signers.values().map(at_most).collect();
         let (_, &mut median, _) = counts.select_nth_unstable(self.capacity / 2);
-        // `retain` would leave tombstones, which make the table grow. So it is filled anew.
+        // `retain` would leave tombstones, which make the table grow. So the table is emptied and
+        // filled anew.
         let kept: Vec<_> = self
             .signers
             .drain()

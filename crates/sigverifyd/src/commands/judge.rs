@@ -171,7 +171,8 @@ fn work<T>(
     config: Config,
     digest: impl Fn(u64, &[Packet], &[Verdict]) -> T,
 ) {
-    // A small input leaves most workers without a batch, and without the need for a cache.
+    // The verifier is made on first use, since a small input leaves most workers without a batch,
+    // and so without need of a cache.
     let mut verifier = None;
     while let Some((first, batch, result)) =
         batcher.lock().ok().and_then(|mut batcher| batcher.take())

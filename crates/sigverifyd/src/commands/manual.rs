@@ -37,7 +37,8 @@ impl Command {
                     .with_context(|| format!("cannot write the man pages in {folder:?}"))?;
             }
             Self::Completions { shell } => {
-                // The generator would panic on a closed pipe.
+                // The script goes to memory first, because the generator would panic on a closed
+                // pipe.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut cli, env!("CARGO_BIN_NAME"), &mut script);
                 delivered(io::stdout().write_all(&script), "standard output")?;
@@ -51,7 +52,8 @@ fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
     let name = command.get_display_name().unwrap_or(command.get_name());
     Man::new(command.clone())
         .title(name.to_uppercase())
-        // An empty date would be left out, and the fields after it would move up.
+        // The date is a space, since an empty one would be left out, and the fields after it would
+        // move up.
         .date(" ")
         .source(concat!("sigverifyd ", env!("CARGO_PKG_VERSION")))
         .manual("sigverifyd manual")

@@ -13,7 +13,7 @@ use sigverify_stakes::Rpc;
 pub(crate) struct AgaveVersion(u32, u32);
 
 impl AgaveVersion {
-    /// It stands in for a version that is not known, since its limits are the lowest.
+    /// This version stands in for a version that is not known, since its limits are the lowest.
     pub(crate) const OLDEST_KNOWN: Self = Self(4, 2);
     pub(crate) const NEWEST_KNOWN: Self = Self(4, 4);
 
@@ -35,7 +35,7 @@ impl AgaveVersion {
         Self::parse(&reply.version).context("the reply to getVersion has a malformed version")
     }
 
-    /// The transactions a second that it takes from each unstaked address.
+    /// The transactions a second that this version takes from each unstaked address.
     pub(crate) fn unstaked_rate(self) -> NonZeroU32 {
         let rate = if self < Self(4, 4) { 200 } else { 400 };
         NonZeroU32::new(rate).expect("neither rate is zero")

@@ -31,7 +31,7 @@ pub(crate) fn older(path: &Path) -> PathBuf {
 /// The length of what is at `path`, which must be a capture if it is anything.
 pub(crate) fn replaceable_len(path: &Path) -> io::Result<Option<u64>> {
     match capture_len(path) {
-        // Even midway: a reload may look while the writer renames it.
+        // The file may also vanish midway, since a reload may look while the writer renames it.
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }

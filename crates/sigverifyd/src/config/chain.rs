@@ -8,11 +8,11 @@ use sigverify_chain_feed::Settings;
 use super::file::Chain;
 use super::stakes::StakeSettings;
 
-/// Mainnet lands about 1,900 transactions a second, votes aside. So all that lands could pass
-/// even if the rules took all of it for bad.
+/// Mainnet lands about 1,900 transactions a second, votes aside. With this rate, all of those would
+/// pass even if the rules took every one for bad.
 pub(crate) const DEFAULT_DOUBTFUL_RATE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 
-/// `None` if the rules are off. It asks the node nothing.
+/// The feed's settings, or `None` if the rules are off. This does not call the node.
 pub(super) fn feed(chain: &Chain, stakes: &StakeSettings) -> anyhow::Result<Option<Settings>> {
     let Some(url) = &chain.rpc else {
         return Ok(None);

@@ -6,7 +6,8 @@ impl Config {
     /// These settings, with as many of `wanted` as can change while packets flow.
     pub(crate) fn reloaded(&self, wanted: &Self) -> Self {
         let mut next = self.clone();
-        // Routes for other listeners would send the present ones' packets astray.
+        // A change of `listen` needs a restart. Routes that were written for the new listeners
+        // would send the present ones' packets astray, so they wait for it too.
         if wanted.listen == self.listen || (wanted.route.is_empty() && self.route.is_empty()) {
             next.forward.clone_from(&wanted.forward);
             next.route.clone_from(&wanted.route);

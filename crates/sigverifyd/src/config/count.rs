@@ -36,7 +36,8 @@ fn number(text: &str) -> Option<Value> {
     if let Ok(whole) = text.parse::<u64>() {
         return Some(whole.into());
     }
-    // As an exponent, a suffix is exact: 1.1 * 1000.0 would not be a whole number.
+    // A suffix becomes an exponent, which is exact. Multiplying is not: 1.1 * 1000.0 is no whole
+    // number.
     let scientific = (text.replace('k', "e3").replace('m', "e6")).replace('g', "e9");
     let number: f64 = scientific.parse().ok()?;
     // Up to 2^53, an `f64` holds every whole number.

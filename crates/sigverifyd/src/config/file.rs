@@ -249,7 +249,8 @@ impl Config {
         let text = super::toml_text::read(path)
             .with_context(|| format!("cannot read the configuration file {path:?}"))?;
         let mut config: Self = toml::from_str(&text).map_err(|error| {
-            // The error quotes the line, which could hold anything.
+            // The error quotes the line, which could hold a token or control characters, so both
+            // are removed.
             let unprintable = |c: char| c.is_control() && c != '\n';
             let error = secret::hide_urls(&error.to_string()).replace(unprintable, " ");
             anyhow::anyhow!("in {path:?}: {}", error.trim_end())

@@ -20,7 +20,8 @@ const OTHER_FILES: usize = 24;
 
 const USE_LESS: &str = "use fewer workers, a smaller hot_keys.memory, or fewer QUIC connections";
 
-/// It keeps the result of a probe, so that a reload need not repeat it beside the running threads.
+/// Keeps the result of probing io_uring, so that a reload need not repeat the probe beside the
+/// running threads.
 #[derive(Default)]
 pub(crate) struct Host {
     uring: OnceLock<Result<(), UringUnavailable>>,

@@ -19,7 +19,8 @@ pub(crate) fn add_saved(keys: &mut Vec<[u8; 32]>, path: &Path) -> anyhow::Result
     let folder = folder.unwrap_or(Path::new("."));
     rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
         .with_context(|| format!("cannot save hot keys in the folder {folder:?}"))?;
-    // Going on after an error would replace a file that may not be ours.
+    // An unreadable file is an error, since going on would later replace a file that may not be
+    // ours.
     if path.exists() {
         keys.extend(
             hot_keys::read(path).context(

@@ -48,9 +48,10 @@ impl ListenerTable {
     }
 }
 
-/// In the order of `listen`.
+/// Each listener's limits, in the order of `listen`.
 pub(crate) fn by_listener(config: &Config) -> anyhow::Result<Vec<Limits>> {
-    // Without stakes everybody is unstaked, and a replay or a benchmark should run at full speed.
+    // Without stakes everybody is unstaked, so there is no default rate then. That lets a replay or
+    // a benchmark run at full speed.
     let has_stakes = config.stakes.rpc.is_some() || config.stakes.overrides.is_some();
     let default_rate = RateLimit(has_stakes.then(|| AgaveVersion::OLDEST_KNOWN.unstaked_rate()));
     let mut all = vec![limits(&config.quic, default_rate); config.listen.len()];

@@ -31,8 +31,8 @@ pub(crate) struct Plan {
     pub allow_remote_activity: bool,
     /// The numbers of the listeners whose unstaked rate follows the version of `stakes.rpc`.
     pub following_agave: Vec<usize>,
-    /// Where one is fatal, the plan has a default in place of that setting, so that
-    /// `check` can go on to the rest.
+    /// Where a problem is fatal, the plan has a default in place of that setting, so that `check`
+    /// can go on to the rest.
     pub problems: Vec<Problem>,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Reloadable {
 /// A way in which this host falls short of the settings.
 pub(crate) struct Problem {
     pub topic: Topic,
-    /// Otherwise it is only a warning.
+    /// Whether the daemon cannot start. If it can, the problem is only a warning.
     pub is_fatal: bool,
     pub text: String,
 }
@@ -259,7 +259,8 @@ impl Settings<'_> {
         {
             return layout;
         }
-        // If this works, the list of cores is well formed, and only not this host's.
+        // If the layout works without the list of cores, then the list is at fault, and `check` can
+        // go on with this layout.
         let instead = Layout::for_this_host(&on_any_cores, listen, forward)?;
         problems.check(Topic::Cores, layout);
         Ok(instead)

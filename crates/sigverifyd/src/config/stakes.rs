@@ -43,14 +43,15 @@ pub(crate) struct StakeSettings {
 }
 
 impl StakeSettings {
-    /// Asks the endpoint nothing.
+    /// Makes the settings, without calling the endpoint.
     pub(super) fn new(settings: &Stakes) -> anyhow::Result<Self> {
         let timeout = settings.timeout;
         let rpc = settings
             .rpc
             .as_ref()
             .map(|url| Rpc::new(url.reveal(), timeout));
-        // The chain's feed may share the endpoint, and use up its rate limit again and again.
+        // The chain's feed may share the endpoint and use up its rate limit again and again, so a
+        // call for stakes waits for the limit to lift.
         let rpc = rpc.map(|rpc| rpc.map(|rpc| rpc.patient(timeout)));
         // systemd names the service's own folder in this variable.
         let default_file = || {

@@ -109,7 +109,8 @@ impl HostPort {
     fn resolve(&self) -> anyhow::Result<SocketAddr> {
         match self {
             Self::Address(address) => Ok(*address),
-            // IPv4 first: validators listen on it, and UDP can't tell that the other went unheard.
+            // IPv4 is preferred, because validators listen on it, and over UDP we could not tell
+            // that an IPv6 address went unheard.
             Self::Name { host, port } => (host.as_str(), *port)
                 .to_socket_addrs()
                 .with_context(|| format!("cannot resolve the host name {host}"))?

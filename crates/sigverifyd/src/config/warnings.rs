@@ -4,7 +4,8 @@ use sigverify_runtime::{Endpoint, Policy, Scheme, Warning};
 
 use super::Config;
 
-/// Other sizes have a minimum that already refuses a number that lacks its unit.
+/// Warns of a `hot_keys.memory` that seems to lack its unit. Other sizes have a minimum that
+/// already refuses a number that lacks its unit.
 pub(crate) fn small_sizes(config: &Config) -> Option<Warning> {
     let bytes = config.hot_keys.memory.as_u64();
     (1..16 << 10).contains(&bytes).then(|| {
@@ -19,8 +20,8 @@ pub(crate) fn chain_without_rpc(config: &Config) -> Option<Warning> {
         .then(|| "the [chain] settings have no effect without chain.rpc or --chain-rpc".into())
 }
 
-/// A validator takes all that the daemon sends as staked, so the daemon must apply the limit
-/// that the validator would have.
+/// Warns of public listeners without a rate limit. A validator takes all that the daemon sends as
+/// staked, so the daemon must apply the limit that the validator would have.
 pub(crate) fn unlimited_senders(listen: &[Endpoint], policy: &Policy) -> Vec<Warning> {
     let warning = |(number, listener): (usize, &Endpoint)| {
         let limits = &policy.packets.limits[number];

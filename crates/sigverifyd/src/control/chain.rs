@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use crate::observe::gain::{Gain, LeaderWindow};
 use crate::observe::status::Status;
 
-/// The pause after a failed poll, so that a node in trouble gets few.
+/// The pause after a failed poll, so that a node in trouble gets few calls.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A problem that leaves the rules as they were is logged at most this often.
@@ -21,7 +21,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// How often to see whether an intake wants an account.
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
-/// Does nothing without the chain rules.
+/// Starts the two threads, unless the chain rules are not configured.
 pub(crate) fn start(status: &Arc<Status>) -> anyhow::Result<()> {
     let Some(feed) = &status.chain else {
         return Ok(());

@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 
 use crate::config::HotKeys;
 
-/// Never returns.
+/// Saves the hot keys at each `save_interval`. Never returns.
 pub(crate) async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) {
     let Some(path) = &settings.save else {
         return pending().await;
@@ -22,7 +22,7 @@ pub(crate) async fn save_periodically(daemon: &Arc<Daemon>, settings: &HotKeys) 
     loop {
         tokio::time::sleep(settings.save_interval).await;
         let (daemon, path) = (Arc::clone(daemon), path.clone());
-        // A panic there has been logged, and the next save may fare better.
+        // A panic in the save has been logged already, and the next save may fare better.
         let _ = spawn_blocking(move || save(&path, &daemon)).await;
     }
 }

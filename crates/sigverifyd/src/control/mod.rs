@@ -41,7 +41,8 @@ pub(crate) fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     };
     let config = source.read()?;
     let _log = match config.udp.io {
-        // Where this fails, it fails for the other threads too, which report it.
+        // The log's thread gives up its capabilities too. An error is ignored here, since the other
+        // threads will get the same one and report it.
         IoChoice::Xdp => log::start_with(&config.log, || drop(drop_capabilities()))?,
         _ => log::start(&config.log)?,
     };
@@ -67,16 +68,18 @@ async fn control(config: &Config, source: Arc<ConfigSource>) -> anyhow::Result<E
         }
     };
     let hangup = signal(SignalKind::hangup())?;
-    // With a handler, a limit on the size of files is an error like a full disk, and not fatal.
+    // Without a handler for SIGXFSZ, reaching the limit on a file's size would kill the daemon.
+    // With one, it is an error like a full disk.
     let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let manager = ServiceManager::from_env()?;
 
-    // A file or a name may take for ever to read, and Ctrl-C must work meanwhile.
+    // Reading a file or looking up a name may take for ever, and Ctrl-C must work meanwhile. So
+    // another thread does that.
     let resolve = {
         let (config, source) = (config.clone(), Arc::clone(&source));
         move || {
             let plan = config.validate()?.resolve(&source.host)?;
-            // This thread may be used again.
+            // tokio may reuse this thread after the start, so it must not keep its capabilities.
             if config.udp.io == IoChoice::Xdp {
                 drop_capabilities()?;
             }

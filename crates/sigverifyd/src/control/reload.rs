@@ -25,7 +25,8 @@ use crate::observe::log::{self, ALWAYS};
 /// The longest that a reload waits for files and names, unless `threads.stall_timeout` is shorter.
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A read that has timed out cannot be cancelled, and keeps its thread.
+/// The most reads that may be stuck at once. A read that has timed out cannot be cancelled, and
+/// keeps its thread.
 const MAX_STUCK_READS: usize = 32;
 
 /// Where the settings come from.
@@ -52,8 +53,8 @@ impl ConfigSource {
         Ok(config)
     }
 
-    /// A spent pipe, or a file that is caught while it is rewritten, can be a valid
-    /// configuration that nobody meant.
+    /// Reads the configuration again, with checks against accidents. A spent pipe, or a file that
+    /// is caught while it is rewritten, can be a valid configuration that nobody meant.
     fn read_again(&self, running: &Config) -> anyhow::Result<Config> {
         let path = self.flags.config.as_ref();
         ensure!(
@@ -76,7 +77,8 @@ impl ConfigSource {
 
     fn change_from(&self, running: &Config, identity: [u8; 32]) -> anyhow::Result<Change> {
         let wanted = self.read_again(running)?;
-        // A file that the next start would refuse is bad now too.
+        // A reload refuses any file that the next start would refuse, so that the mistake shows
+        // now.
         let next_start = wanted.validate()?.resolve(&self.host)?;
         next_start.require()?;
         let problems = next_start.problems_with(Topic::Configuration);
@@ -102,7 +104,8 @@ impl ConfigSource {
     }
 }
 
-/// Reloads at each SIGHUP or `sigverifyd reload`, for ever. Signals that come meanwhile make one more.
+/// Reloads at each SIGHUP or `sigverifyd reload`, for ever. Signals that come meanwhile cause one
+/// more reload.
 pub(crate) async fn serve(
     mut hangup: Signal,
     socket: Option<ReloadSocket>,

@@ -14,7 +14,8 @@ use tokio::net::{UnixListener, UnixStream};
 
 const OK: &str = "ok";
 
-/// Shorter than the 90 seconds that systemd gives a reload.
+/// How long `reload` waits for the reply. This is shorter than the 90 seconds that systemd gives a
+/// reload.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn address(pid: u32) -> io::Result<SocketAddr> {
@@ -51,7 +52,7 @@ impl ReloadSocket {
                         .reply(Err("only root and the daemon's own user may reload it"))
                         .await
                 }
-                // There are probably no file descriptors left.
+                // There are probably no file descriptors left, so wait for some to be freed.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
@@ -60,14 +61,16 @@ impl ReloadSocket {
 
 impl ReloadRequest {
     pub(crate) async fn reply(self, result: Result<(), &str>) {
-        // A new socket has room for it, and an asker that has left needs no reply.
+        // One write is enough, since a new socket has room for the reply. An error is ignored,
+        // since a client that has left needs no reply.
         if self.0.writable().await.is_ok() {
             let _ = self.0.try_write(result.err().unwrap_or(OK).as_bytes());
         }
     }
 }
 
-/// Has the daemon with this process ID reload. The inner error is the daemon's reason for refusing.
+/// Asks the daemon with this process ID to reload. The inner error is the daemon's reason for
+/// refusing.
 pub(crate) fn request_reload(pid: u32) -> anyhow::Result<Result<(), String>> {
     let stream = net::UnixStream::connect_addr(&address(pid)?).with_context(|| {
         format!("process {pid} is not a running sigverifyd in this network namespace")

@@ -10,7 +10,8 @@ use tracing::warn;
 
 use crate::config::stakes::{Overrides, StakeMap, overrides_text};
 
-/// Stakes change once an epoch, which lasts about a day. After this long too many have.
+/// Stakes change once an epoch, which lasts about a day. After this long, too many have changed for
+/// the saved ones to be of use.
 const MAX_AGE: Duration = Duration::from_secs(7 * 86_400);
 
 /// The stakes and the time that they are from, if the file has recent ones.

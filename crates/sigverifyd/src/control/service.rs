@@ -45,7 +45,7 @@ impl Service {
     /// Returns once a packet sent to any listener will be handled.
     pub(crate) fn start(plan: Plan) -> anyhow::Result<Self> {
         let (daemon, warnings) = Daemon::open(plan.spec)?;
-        // The threads that are started from here on inherit the lack.
+        // Threads that are started from here on inherit this one's lack of capabilities.
         if !daemon.spec().xdp.is_empty() {
             drop_capabilities()?;
         }
@@ -92,8 +92,8 @@ impl Service {
         self.record_rejects(wanted.rejects.as_ref())
     }
 
-    /// Keeps the default for the unstaked rate at that of the node's version, which changes
-    /// when the validator is upgraded; for ever.
+    /// Keeps the default unstaked rate equal to that of the node's version of Agave, which changes
+    /// when the validator is upgraded. Never returns.
     pub(crate) async fn follow_agave(self: &Arc<Self>) {
         let Some(rpc) = &self.rpc else {
             return pending().await;
@@ -101,7 +101,8 @@ impl Service {
         loop {
             let (service, rpc) = (Arc::clone(self), rpc.clone());
             let followed = spawn_blocking(move || service.read_version(&rpc)).await;
-            // The thread that polls the stakes logs why the node does not answer.
+            // A failure is not logged here, because the thread that polls the stakes logs why the
+            // node does not answer.
             tokio::time::sleep(match followed {
                 Ok(Ok(())) => VERSION_INTERVAL,
                 _ => FIRST_VERSION_INTERVAL,
@@ -122,7 +123,8 @@ impl Service {
         Ok(())
     }
 
-    /// After an error the inputs are as they were.
+    /// Changes the inputs, and puts the policy that follows from them in force. After an error the
+    /// inputs are as they were.
     fn change_policy(&self, change: impl FnOnce(&mut PolicyInputs)) -> anyhow::Result<()> {
         let mut inputs = lock(&self.inputs);
         let mut next = inputs.clone();

@@ -30,7 +30,7 @@ struct State {
     cluster: StakeSource,
     overrides: StakeSource,
     overrides_path: Option<PathBuf>,
-    /// Those of the overrides file, so that only new ones are logged.
+    /// The warnings about the overrides file, so that only new ones are logged.
     warnings: Vec<Warning>,
     has_warned_of_identity: bool,
 }
@@ -160,7 +160,8 @@ impl State {
                  make one of its own with `sigverifyd identity new FILE`"
             );
         }
-        // The file may be the validator's, which has our own entry.
+        // The overrides file may be the validator's, which gives the daemon itself stake. That
+        // entry is left out.
         let others = |stakes: &Lamports| {
             Vec::from_iter(stakes.clone().into_iter().filter(|(key, _)| *key != own))
         };

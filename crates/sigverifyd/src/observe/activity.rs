@@ -48,7 +48,7 @@ struct Record {
     listener: String,
 }
 
-/// Rounded to milliseconds.
+/// The seconds between two times, rounded down to milliseconds.
 fn seconds(from: Nanos, to: Nanos) -> f64 {
     (to.saturating_sub(from) / 1_000_000) as f64 / 1e3
 }

@@ -44,7 +44,7 @@ pub(crate) struct Figures {
     /// By class of sender, and then by outcome.
     pub classes: By<By<u64>>,
     pub destinations: By<Delivery>,
-    /// The time for which each has been busy.
+    /// The time for which each worker has been busy.
     pub workers: Vec<Duration>,
     pub verifiers: Verifiers,
 }
@@ -57,7 +57,7 @@ pub(crate) struct Build {
     pub rule: String,
 }
 
-/// In bytes.
+/// How full a buffer is, in bytes.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub(crate) struct Fill {
     pub used: u64,

@@ -10,7 +10,8 @@ use super::By;
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct Gain {
     pub forwarded: u64,
-    /// By outcome, except that the chain rules' refusals go by their reasons.
+    /// The packets that were not forwarded, by outcome, except that the chain rules' refusals go by
+    /// their reasons.
     pub kept_out: By<u64>,
     /// The lamports that verified transactions offered: those forwarded, and the others.
     pub fees_forwarded: u64,
@@ -25,7 +26,7 @@ pub(crate) struct LeaderWindow {
 }
 
 impl Gain {
-    /// Since the daemon's start.
+    /// The gain since the daemon's start.
     pub(crate) fn new(totals: &Snapshot) -> Self {
         let by_chain = |reason: &Reason| totals[Of::Chain(ChainAction::Refused, *reason)];
         let all_by_chain: u64 = Reason::ALL.iter().map(by_chain).sum();

@@ -33,11 +33,12 @@ pub(crate) struct GuardReport {
 /// The packets that other hosts have sent to the validator's ports.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub(crate) struct PacketCounts {
-    /// Those of handshakes that were steered to the daemon.
+    /// The packets of handshakes that were steered to the daemon.
     pub handshakes: u64,
-    /// Those of the daemon's established connections. With two hosts, those that the daemon sent.
+    /// The packets of the daemon's established connections. With two hosts, the packets that the
+    /// daemon sent.
     pub steered: u64,
-    /// Those that went to the validator directly.
+    /// The packets that went to the validator directly.
     pub bypassed: u64,
 }
 
@@ -91,8 +92,9 @@ impl GuardLink {
     pub(super) fn receive(&self, request: GuardRequest, daemon: &Daemon) -> GuardReply {
         let (report, now) = (request.report, Instant::now());
         let is_local = request.boot_id.is_some() && request.boot_id == boot_id().ok();
-        // Senders that reconnect now reach the validator. With two hosts they would only come
-        // back, since they keep an advertised address for minutes.
+        // After a bypass on this host, senders that reconnect reach the validator, so their
+        // connections are closed. With two hosts they would only come back here, since they keep an
+        // advertised address for minutes.
         if is_local && self.is_steered.swap(report.diverted, Relaxed) && !report.diverted {
             info!("the guard has bypassed the daemon, so its senders are told to reconnect");
             daemon.close_connections();

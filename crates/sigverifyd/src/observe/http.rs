@@ -31,7 +31,8 @@ use crate::config::url::resolve_host_port;
 
 const DEFAULT_PORT: u16 = 9464;
 
-/// One more closes the oldest, so that stalled clients can't lock out a health check.
+/// A connection beyond this many closes the oldest, so that stalled clients can't lock out a health
+/// check.
 const MAX_CONNECTIONS: usize = 512;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -73,7 +74,8 @@ pub(crate) async fn serve(listener: TcpListener, status: Arc<Status>, spare_file
     loop {
         let accepted = listener.accept().await;
         connections.retain(|connection| !connection.is_finished());
-        // An error most likely means that there are no file descriptors left.
+        // An error most likely means that there are no file descriptors left, so that closes the
+        // oldest connection too.
         if (accepted.is_err() || connections.len() == max_connections)
             && let Some(oldest) = connections.pop_front()
         {
@@ -101,10 +103,10 @@ pub(crate) async fn serve(listener: TcpListener, status: Arc<Status>, spare_file
             .max_buf_size(MAX_REQUEST_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         connections.push_back(tokio::spawn(async {
-            // A client that fails has only itself to tell.
+            // An error is ignored, since it concerns only the client that caused it.
             let _ = timeout(CONNECTION_LIFETIME, connection).await;
         }));
-        // Lets it be answered before a crowd behind it can push it out.
+        // Yielding lets this connection be answered before a crowd behind it can push it out.
         tokio::task::yield_now().await;
     }
 }

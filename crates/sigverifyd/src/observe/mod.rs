@@ -19,8 +19,9 @@ pub(crate) type By<T> = std::collections::BTreeMap<String, T>;
 /// that a packet thread wants.
 const NICENESS: i32 = 10;
 
-/// On Linux this affects only the calling thread, and those that it starts later.
+/// Lowers the scheduling priority. On Linux this affects only the calling thread, and those that it
+/// starts later.
 pub(crate) fn lower_priority() {
-    // It fails only if the priority is lower already.
+    // This fails only if the priority is lower already.
     let _ = rustix::process::setpriority_process(None, NICENESS);
 }

@@ -22,7 +22,7 @@ pub(crate) struct StatusPage {
     /// The time since every packet thread last went round its loop.
     pub since_progress: Duration,
     pub figures: Figures,
-    /// In the order of their numbers.
+    /// The listeners, in the order of their numbers.
     pub listeners: Vec<ListenerStatus>,
     pub destinations: Vec<DestinationStatus>,
     pub stakes: StakesStatus,
@@ -54,7 +54,7 @@ pub(crate) struct DestinationStatus {
     pub is_up: bool,
     /// The numbers of the listeners whose staked senders it serves.
     pub staked_from: Vec<usize>,
-    /// Likewise for the unstaked ones.
+    /// The numbers of the listeners whose unstaked senders it serves.
     pub unstaked_from: Vec<usize>,
     /// How long ago the oldest connection that takes streams was begun.
     pub oldest_connection: Option<Duration>,
@@ -65,7 +65,7 @@ pub(crate) struct DestinationStatus {
 #[derive(Deserialize, Serialize)]
 pub(crate) struct StakesStatus {
     pub has_rpc: bool,
-    /// The time since the RPC gave them, before this start if they were saved.
+    /// The time since the RPC gave the stakes, which was before this start if they are saved ones.
     pub age: Option<Duration>,
     /// The cluster's lamports, without overrides. It is zero until they are known.
     pub total: u64,

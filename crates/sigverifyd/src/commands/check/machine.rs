@@ -40,13 +40,13 @@ pub(crate) fn cores(layout: &Layout, problem: Option<Finding>) -> Finding {
         return finding.fix(use_allowed_cores());
     }
     let mut all_threads = layout.threads().iter().map(Placement::cpus);
-    // On a thread of its own, so that this one keeps its mask.
+    // The pinning is tried on a thread of its own, so that this thread keeps its mask.
     let pin_each = || all_threads.try_for_each(sigverify_host::confine);
     if let Ok(Err(error)) = thread::scope(|scope| scope.spawn(pin_each).join()) {
         return Finding::failure(error).fix(use_allowed_cores());
     }
 
-    // On a small host a QUIC thread is meant to share a CPU.
+    // QUIC threads are not counted, since on a small host they are meant to share a CPU.
     let packet_threads = layout
         .threads()
         .iter()

@@ -91,7 +91,7 @@ fn settings(origin: &str, config: &Config, plan: &Plan) -> Vec<Finding> {
         counted(config.forward().len() as u64, "destination"),
         counted(config.source.len() as u64, "source rule"),
     ))];
-    // These name their own fixes.
+    // Problems with the configuration name their own fixes, so none is added.
     findings.extend(plan.problems_with(Topic::Configuration).map(Finding::from));
     if plan.spec.rule != Rule::Strict {
         let text = format!("the rule {} is not the validators'", plan.spec.rule.name());

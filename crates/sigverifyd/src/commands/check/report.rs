@@ -19,7 +19,7 @@ pub(crate) struct Finding {
     pub level: Level,
     pub text: String,
     pub fix: Option<String>,
-    /// Whether it is usual just after a start.
+    /// Whether this failure is usual just after a start, so that waiting may end it.
     may_pass: bool,
 }
 
@@ -70,7 +70,7 @@ impl From<&Problem> for Finding {
 #[derive(Default)]
 pub(crate) struct Report {
     findings: Vec<(&'static str, Finding)>,
-    /// How many of them have been printed.
+    /// How many findings have been printed.
     written: usize,
 }
 
@@ -112,7 +112,7 @@ impl Report {
             && findings.all(|finding| finding.level != Level::Failure || finding.may_pass)
     }
 
-    /// Prints those that have not been printed yet.
+    /// Prints the findings that have not been printed yet.
     pub(crate) fn write_findings(&mut self, out: &mut impl Write) -> io::Result<()> {
         let first = mem::replace(&mut self.written, self.findings.len());
         for (topic, finding) in &self.findings[first..] {
@@ -129,7 +129,7 @@ impl Report {
         Ok(())
     }
 
-    /// The same, and then the totals.
+    /// Prints the remaining findings, and then the totals.
     pub(crate) fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
         self.write_findings(out)?;
         writeln!(

@@ -64,7 +64,8 @@ pub(crate) fn listeners(spec: &Spec) -> Vec<Finding> {
     let bind = |address| Listener::bind(address, &spec.listen_options);
     let endpoints = Vec::from_iter(spec.listeners.iter().map(|own| own.endpoint));
     let attempts = Vec::from_iter(endpoints.iter().map(|own| bind(own.address)));
-    // They were all open together, as the daemon's are. Now they are closed.
+    // The sockets were all open together, as the daemon's would be. This closes them, so that each
+    // address can be tried alone below.
     let errors = Vec::from_iter(attempts.into_iter().map(Result::err));
     let judge = |(url, error): (&Endpoint, Option<io::Error>)| {
         let address = url.address;
@@ -84,8 +85,8 @@ pub(crate) fn listeners(spec: &Spec) -> Vec<Finding> {
     endpoints.iter().zip(errors).map(judge).collect()
 }
 
-/// Whether a UDP socket has this very address. A socket unit can hold one that
-/// this process may not bind, and the kernel then says only that.
+/// Whether a UDP socket has this very address. A socket unit can hold one that this process may not
+/// bind, and the kernel then reports only the lack of permission.
 fn is_held(address: SocketAddr) -> bool {
     let (table, octets) = match address {
         SocketAddr::V4(v4) => ("/proc/self/net/udp", v4.ip().octets().to_vec()),

@@ -49,7 +49,8 @@ impl Ends {
         };
         let client = Client::new(daemon, &Identity::generate(), options);
         let state = ServerState::new(&Identity::generate(), limits);
-        // The sender's window bounds it.
+        // The channel needs no bound of its own, since the sender's window limits what is in
+        // flight.
         let (arrive, arrivals) = crossbeam_channel::unbounded();
         let consumer = move |_: &Peer, bytes: &[u8]| drop(arrive.send(bytes.to_vec()));
         Ok(Self::Quic {

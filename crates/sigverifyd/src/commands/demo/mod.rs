@@ -111,7 +111,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Ok(()) => "OK: exactly the valid transactions arrived, byte for byte.".into(),
         Err(error) => format!("FAILED: {error:#}"),
     };
-    // The status tells a reader that has gone away.
+    // A failed write is ignored. If the reader has gone away, the exit status still gives the
+    // result.
     let _ = report(&mut io::stdout(), &daemon, &packets, elapsed, args)
         .and_then(|()| writeln!(io::stdout(), "{verdict}"));
     Ok(if result.is_ok() {
@@ -131,9 +132,9 @@ fn config(args: &Args, validator: &Listener) -> Config {
     config.threads.workers = args.workers;
     config.verifier.backend = args.backend;
     config.udp.io = args.io;
-    // What the kernel is known to grant.
+    // Ask only for a buffer that the kernel is known to grant, so that the demo gives no warning.
     config.udp.receive_buffer = config::size(validator.receive_buffer());
-    // The counts must come out exactly, however slow the machine.
+    // The counts must come out exactly, however slow the machine, so no time limit may run out.
     config.repeats.window = Duration::from_secs(3600);
     config.repeats.memory = config
         .repeats
@@ -147,7 +148,8 @@ fn config(args: &Args, validator: &Listener) -> Config {
     config
 }
 
-/// One sender can't keep many workers busy, and each would only take longer to warm up.
+/// The daemon's spec, with at most four workers by default. One sender can't keep many workers
+/// busy, and each would only take longer to warm up.
 fn spec(mut config: Config) -> anyhow::Result<Spec> {
     const MOST_WORKERS: NonZeroU16 = NonZeroU16::new(4).unwrap();
     let host = Host::default();

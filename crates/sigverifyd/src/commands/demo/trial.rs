@@ -85,7 +85,7 @@ impl<'a> Trial<'a> {
         Ok(count)
     }
 
-    /// Call it once the daemon has stopped.
+    /// Checks that every packet had its expected outcome. Call this once the daemon has stopped.
     pub(crate) fn check(&mut self, totals: &Snapshot) -> anyhow::Result<()> {
         while self.receive()? > 0 {}
         ensure!(

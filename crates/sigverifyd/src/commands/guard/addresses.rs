@@ -15,7 +15,8 @@ use crate::commands::remote::flags::ValidatorFlags;
 use crate::commands::remote::node::{Node, Service, is_local};
 use crate::commands::remote::ports;
 
-/// The round waits for the RPC, so this delays the answer to a failure of the daemon.
+/// A round of the guard waits for the RPC, so a long timeout would delay its response to a failure
+/// of the daemon.
 const RPC_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The RPC lists the whole cluster, so it is asked only this often, and when the admin socket
@@ -25,9 +26,10 @@ const INTERVAL: Duration = Duration::from_secs(5);
 struct Reading {
     time: Instant,
     contact: ContactInfo,
-    /// In the order of [`Service::ALL`], or why they are not known.
+    /// The addresses in the order of [`Service::ALL`], or why they are not known.
     addresses: Result<[SocketAddr; 2], String>,
-    /// Without the RPC, they are the validator's own, whatever the guard has had it advertise.
+    /// Whether the RPC gave the addresses. Without it they are the validator's own, whatever the
+    /// guard has made it advertise.
     is_from_rpc: bool,
     uses_bam: bool,
 }
@@ -60,7 +62,7 @@ impl Addresses {
             .map_or(Ok(()), |problem| Err(anyhow!("{problem}")))
     }
 
-    /// Reads them again if that is due, or if `at_once`.
+    /// Reads the addresses again if that is due, or if `at_once`.
     pub(crate) fn follow(
         &mut self,
         admin: &Admin,
@@ -75,7 +77,7 @@ impl Addresses {
             return Ok(());
         }
         let node = match (from_rpc(admin, &contact.id), unchanged) {
-            // An RPC that is busy is no sign that anything has changed.
+            // A busy RPC is no sign that anything has changed, so the last reading stays.
             (Err(_), Some(last)) if last.is_from_rpc && !at_once => {
                 last.time = Instant::now();
                 return Ok(());
@@ -104,7 +106,7 @@ impl Addresses {
         Ok(())
     }
 
-    /// Has the validator advertise the daemon's addresses, or its own again. An address that the
+    /// Makes the validator advertise the daemon's addresses, or its own again. An address that the
     /// flags don't name is somebody else's doing, and stays.
     pub(crate) fn advertise(
         &mut self,
@@ -123,7 +125,8 @@ impl Addresses {
         let latest = self.latest.as_ref().expect("they have just been read");
         self.advertises_daemon = None;
         for route in routes {
-            // A switch of interface shows in the gossip address even if nothing else is known.
+            // If the addresses are unknown, assume the gossip address's IP, since a switch of
+            // interface always shows there.
             let own = (latest.contact.gossip.ip(), route.validator.port()).into();
             let addresses = latest.addresses.as_ref();
             let present = addresses.map_or(own, |addresses| addresses[route.service as usize]);

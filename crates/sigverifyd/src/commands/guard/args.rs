@@ -115,7 +115,7 @@ impl Args {
         self.ledger.as_deref().context(NO_FLAGS)
     }
 
-    /// The TPU's comes first.
+    /// The routes, with the TPU's first.
     pub(crate) fn routes(&self) -> anyhow::Result<Vec<Route>> {
         ensure!(
             self.redirect_tpu.is_some() || self.advertise_tpu.is_some(),

@@ -30,7 +30,7 @@ const RUN_SETUP: &str = "run `sigverifyd setup` again with --replace, and restar
 /// The daemon that was last found fit.
 pub(crate) struct KnownDaemon {
     pub key: PublicKey,
-    /// The cluster's stakes, as it has them.
+    /// The cluster's stakes, as the daemon has them.
     pub cluster: StakeMap,
     total: u64,
 }
@@ -38,7 +38,7 @@ pub(crate) struct KnownDaemon {
 pub(crate) struct Daemon {
     address: SocketAddr,
     client: Scraper,
-    /// Each with the time at which its advertised address last answered.
+    /// Each route, with the time at which its advertised address last answered.
     routes: Vec<(Route, Option<Instant>)>,
     required_key: Option<PublicKey>,
     known: Option<KnownDaemon>,
@@ -69,7 +69,7 @@ impl Daemon {
         validator.stake.counted_for(self.known.as_ref()?.key)
     }
 
-    /// Its health, and the reason if an operator should hear of one.
+    /// The daemon's health, and the reason if an operator should hear of one.
     pub(crate) fn look(&mut self, validator: Option<&Validator>) -> (Health, anyhow::Result<()>) {
         let (health, result) = match self.client.status() {
             Err(error) => (Health::Gone, Err(error)),
@@ -86,7 +86,8 @@ impl Daemon {
         (health, result.with_context(context))
     }
 
-    /// Returns the secret for resetting its connections, if it is on this host.
+    /// Sends the daemon a report. Returns the secret for resetting the daemon's connections, if it
+    /// is on this host.
     pub(crate) fn report(&self, report: GuardReport) -> anyhow::Result<Option<ResetSecret>> {
         let is_local = self.routes[0].0.is_redirect();
         let boot_id = is_local.then(boot_id).transpose()?;
@@ -152,7 +153,7 @@ impl Daemon {
             let problem = anyhow!("it has no connection to {}", destinations[index].endpoint());
             return match index {
                 0 => (Health::Ready, Err(problem)),
-                // Until the stake counts, the forwards port is expected to refuse it.
+                // Until the stake counts, the forwards port is expected to refuse the daemon.
                 _ => (
                     Health::Connected,
                     staked_for.map_or(Ok(()), |_| Err(problem)),
@@ -182,7 +183,8 @@ fn destination<'a>(
     route: &Route,
 ) -> anyhow::Result<(usize, &'a DestinationStatus)> {
     let port = route.daemon.port();
-    // A steered packet keeps its destination address, which may be any of the host's.
+    // A steered packet keeps its destination address, which may be any of the host's, so the
+    // listener must be bound to all of them.
     let fits = |&number: &usize| {
         !route.is_redirect() || page.listeners[number].address.ip().is_unspecified()
     };
@@ -205,7 +207,8 @@ fn destination<'a>(
     Ok((listener, found))
 }
 
-/// This host is outside the daemon's firewall, as the senders are.
+/// Pings the daemon's advertised address. This host is outside the daemon's firewall, so the ping
+/// shows what senders would find.
 fn ensure_reachable(address: SocketAddr, answered: &mut Option<Instant>) -> anyhow::Result<()> {
     if ping(address, PING_TIMEOUT).is_ok() {
         *answered = Some(Instant::now());

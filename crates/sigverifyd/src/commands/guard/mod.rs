@@ -244,7 +244,7 @@ impl<'a> Guard<'a> {
         let start = Instant::now();
         let lingers = self.has_diverted && self.routes[0].is_redirect();
         let undone = loop {
-            // A validator that has ended keeps no setting.
+            // A validator that has ended keeps no setting, so there is nothing to undo in it.
             let is_undone = self.round(true) && self.validator.is_some() || self.admin.is_closed();
             if is_undone && (!lingers || start.elapsed() >= LINGER) {
                 break Ok(());

@@ -25,7 +25,7 @@ pub(crate) struct Overrides {
     files: Result<Vec<PathBuf>, String>,
     copy: Option<PathBuf>,
     daemon_stake: u64,
-    /// Whether the validator has some of them only if the guard loads them.
+    /// Whether the validator has some of these overrides only if the guard loads them.
     pub need_loading: bool,
     /// The time and size of each file when all were last read without an error.
     versions: Option<Vec<(SystemTime, u64)>>,
@@ -39,7 +39,8 @@ impl Overrides {
         let need_loading = given.is_some() && own.as_ref().is_ok_and(|own| *own != given);
         let files = match own {
             Ok(own) => Ok(own.into_iter().chain(given).collect()),
-            // The operator was asked to give that file by its full path.
+            // The validator's own file cannot be found. The error asks the operator to give its
+            // full path as `--overrides`, so that file stands in for it.
             Err(error) => given.map(|file| vec![file]).ok_or(error.to_string()),
         };
         Self {
@@ -57,7 +58,7 @@ impl Overrides {
         self.versions.is_some()
     }
 
-    /// How many keys they have, besides the daemon's.
+    /// How many keys the overrides have, besides the daemon's.
     pub(crate) fn peers(&self, daemon: PublicKey) -> u64 {
         self.entries.keys().filter(|&&key| key != daemon).count() as u64
     }
@@ -76,7 +77,8 @@ impl Overrides {
             (self.versions, self.entries, self.is_copied) = (versions, entries, false);
         }
         if let Some(copy) = self.copy.as_ref().filter(|_| !self.is_copied) {
-            // The unit lets the guard write to this one file, but not replace it.
+            // The file is written in place, because the systemd unit lets the guard write to it but
+            // not replace it.
             fs::write(copy, overrides_text(&self.entries))
                 .with_context(|| format!("cannot write --copy-overrides-to {copy:?}"))?;
             self.is_copied = true;

@@ -19,7 +19,8 @@ const TRIAL_TIME: Duration = Duration::from_secs(30);
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 
-/// A daemon that waits out its backoff has stake only for this much of the end of it.
+/// A daemon that is waiting out its backoff gets its stake back this long before the end, so that
+/// the stake counts when traffic returns.
 const STAKE_LEAD: Duration = Duration::from_secs(10);
 
 /// How the daemon is, from worst to best.
@@ -37,7 +38,7 @@ pub(crate) enum Health {
     Connected,
     /// It reaches every port, but may not be treating each sender as the validator would yet.
     Forwarding,
-    /// It does so over connections that are staked.
+    /// It reaches every port, over connections that are staked.
     Proven,
 }
 
@@ -54,7 +55,7 @@ pub(crate) enum Target {
 
 pub(crate) struct Policy {
     diverted_since: Option<Instant>,
-    /// Since when the daemon has had stake, and could have had traffic but for itself.
+    /// Since when the daemon has had stake, and could have had traffic if it had been ready.
     trial_since: Instant,
     last_forwarding: Instant,
     last_connected: Option<Instant>,
@@ -75,7 +76,7 @@ impl Policy {
         }
     }
 
-    /// For a round in which the daemon must have nothing, however well it is.
+    /// The target for a round in which the daemon must have nothing, however well it is.
     pub(crate) fn withdraw(&mut self, now: Instant) -> Target {
         self.last_connected = None;
         self.step(Health::Unfit, false, now)

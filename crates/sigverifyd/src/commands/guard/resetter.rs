@@ -49,7 +49,7 @@ impl Resetter {
         }
     }
 
-    /// Its port for each route.
+    /// The child's port for each route.
     pub(crate) fn ports(&self) -> Option<&[u16]> {
         Some(&self.process.as_ref()?.as_ref().ok()?.ports)
     }
@@ -85,7 +85,8 @@ impl Process {
         let child = Command::new("/proc/self/exe")
             .arg0("sigverifyd")
             .arg("resetter")
-            // Ctrl-C is for the guard, which needs the child while it stops.
+            // The child gets a process group of its own, so that Ctrl-C does not reach it. The
+            // guard still needs the child while it stops.
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -112,7 +113,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // These fail only if it has ended already.
+        // These fail only if the child has ended already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
@@ -127,7 +128,8 @@ pub(crate) fn run() -> anyhow::Result<ExitCode> {
         .build()?;
     runtime.block_on(async {
         let reply: Reply = start(&request).map_err(|error| format!("{error:#}"));
-        // If the guard died before the signal was set, this fails, and so ends the process.
+        // If the guard died before the parent-death signal was set, this write fails, and so ends
+        // the process.
         writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
         if reply.is_ok() {
             std::future::pending::<()>().await;
@@ -136,7 +138,8 @@ pub(crate) fn run() -> anyhow::Result<ExitCode> {
     })
 }
 
-/// The tasks share this thread, so none of them runs before the filter is in force.
+/// Binds the sockets and installs the seccomp filter. The tasks share this thread, so none of them
+/// runs before the filter is in force.
 fn start(request: &Request) -> anyhow::Result<Vec<u16>> {
     let mut ports = Vec::new();
     for &daemon_port in &request.daemon_ports {

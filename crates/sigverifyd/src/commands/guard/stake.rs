@@ -27,7 +27,7 @@ const DELAY: Duration = Duration::from_millis(5500);
 /// limit a daemon that was broken into could hand out any amount of stake.
 const MAX_LIFTED: usize = 100;
 
-/// Agave adds real stake and the overrides up in a u64.
+/// Fails if the stakes could overflow the `u64` in which Agave adds up real stake and overrides.
 pub(crate) fn ensure_total_fits(overrides: impl IntoIterator<Item = u64>) -> anyhow::Result<()> {
     let total = overrides
         .into_iter()
@@ -46,9 +46,10 @@ pub(crate) struct Stake {
     fixed: Option<u64>,
     /// What the validator is known to have loaded from the guard.
     loaded: Option<StakeMap>,
-    /// When it loaded them. Loading the same daemon again leaves this as it is.
+    /// When the validator loaded the daemon's stake. Loading new overrides for the same daemon
+    /// leaves this as it is.
     since: Instant,
-    /// Whether it may have overrides from a guard, even if a call seemed to fail.
+    /// Whether the validator may have overrides from a guard, even if a call seemed to fail.
     is_set: bool,
 }
 
@@ -141,11 +142,12 @@ impl Stake {
         Ok(())
     }
 
-    /// The file's time tells the next guard since when the daemon has had stake.
+    /// Writes the overrides. The file's modification time tells the next guard since when the
+    /// daemon has had stake.
     fn write(&self, entries: &StakeMap, age: Duration) -> io::Result<()> {
         let mut file = File::create(&self.file)?;
         file.write_all(overrides_text(entries).as_bytes())?;
-        // The validator may run as another user.
+        // The validator may run as another user, so the file must be readable by all.
         file.set_permissions(Permissions::from_mode(0o644))?;
         file.set_modified(SystemTime::now() - age)
     }

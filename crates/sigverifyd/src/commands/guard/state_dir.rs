@@ -48,11 +48,11 @@ impl StateDir {
     }
 
     pub(crate) fn forget_overrides(&self) {
-        // Usually there is none.
+        // An error is ignored, since usually there is no such file.
         let _ = fs::remove_file(self.overrides_file());
     }
 
-    /// Those of a guard that did not undo its work.
+    /// The routes of an earlier guard that did not undo its work.
     pub(crate) fn routes(&self) -> Option<Vec<Route>> {
         let routes: Vec<Route> =
             serde_json::from_slice(&fs::read(self.routes_file()).ok()?).ok()?;

@@ -39,7 +39,7 @@ pub(crate) struct Steering {
     daemon_host: IpAddr,
     written: Option<(Instant, Setting)>,
     counts: Option<PacketCounts>,
-    /// With two hosts, the guard works without nftables.
+    /// Whether nftables works here. With two hosts, the guard can do without it.
     is_available: bool,
 }
 
@@ -109,12 +109,14 @@ impl Steering {
         Ok(())
     }
 
-    /// Adding the table first makes this work whether or not it exists.
+    /// The commands that delete the table. Adding it first makes them work whether or not it
+    /// exists.
     fn deletion(&self) -> String {
         format!("add table ip {0}\ndelete table ip {0}\n", self.table)
     }
 
-    /// One transaction, so that no packet sees the table half written.
+    /// The commands that write the table. They make one transaction, so that no packet sees the
+    /// table half written.
     fn commands(&self, setting: &Setting) -> String {
         let (mut input, mut output) = (String::new(), String::new());
         for (index, route) in self.routes.iter().enumerate() {
@@ -139,7 +141,7 @@ impl Steering {
         }
         let ports = self.routes.iter().map(|route| route.validator.port());
         let ports: Vec<_> = ports.map(|port| port.to_string()).collect();
-        // The table of an earlier guard may have other chains.
+        // The table of an earlier guard may have other chains, so the first write deletes it.
         let mut commands = if self.written.is_none() {
             self.deletion()
         } else {

@@ -49,7 +49,7 @@ impl Validator {
         !self.has_started
     }
 
-    /// Follows its start, and then its addresses.
+    /// Follows the validator's start, and after that its addresses.
     pub(crate) fn follow(&mut self, admin: &Admin, routes: &[Route]) -> anyhow::Result<()> {
         self.has_started = self.has_started || admin.has_started()?;
         if self.has_started {
@@ -86,7 +86,7 @@ impl Validator {
         self.stake.set(admin, &self.overrides, daemon, threshold)
     }
 
-    /// Has it advertise the daemon's addresses, or its own again.
+    /// Makes the validator advertise the daemon's addresses, or its own again.
     pub(crate) fn advertise(
         &mut self,
         admin: &Admin,

@@ -92,7 +92,8 @@ impl Admin {
         self.call(method, json!([address]))
     }
 
-    /// The socket has no authentication, so its mode is all that keeps the daemon's user out.
+    /// Fails if every user may open the socket. It has no authentication, so its mode is all that
+    /// keeps the daemon's user out.
     pub(crate) fn ensure_private(&self) -> anyhow::Result<()> {
         let writable = |file: fs::Metadata| file.permissions().mode() & 0o002 != 0;
         ensure!(
@@ -154,7 +155,7 @@ impl Admin {
         let (mut reply, mut chunk) = (Vec::new(), [0; 4096]);
         while !reply.ends_with(b"\n") && reply.len() < MAX_REPLY {
             let left = deadline.saturating_duration_since(Instant::now());
-            // A timeout that rounds to zero would mean none.
+            // A timeout that rounds to zero would mean no timeout at all.
             if left < Duration::from_millis(1) {
                 return Err(ErrorKind::TimedOut.into());
             }

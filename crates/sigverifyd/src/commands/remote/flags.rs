@@ -29,7 +29,8 @@ impl ValidatorFlags {
         }
     }
 
-    /// Those of a process on this host. One in a container is out of sight, and seems to have none.
+    /// The flags of a process on this host. A process in a container is out of sight, and seems to
+    /// have none.
     pub(crate) fn of_process(pid: u32) -> Self {
         let command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         let words = command.split(|&byte| byte == 0);
@@ -55,8 +56,8 @@ impl ValidatorFlags {
         self.text(name)?.to_str()?.parse().ok()
     }
 
-    /// Whether it passes what staked peers send to its TPU port on to the next leaders. Having
-    /// overrides from its start is Agave's only switch for that.
+    /// Whether the validator passes what staked peers send to its TPU port on to the next leaders.
+    /// Having overrides from its start is Agave's only switch for that.
     pub(crate) fn passes_staked_traffic_on(&self) -> bool {
         self.text(OVERRIDES).is_some()
     }
@@ -65,7 +66,7 @@ impl ValidatorFlags {
         self.text(OVERRIDES).map(Path::new)
     }
 
-    /// The overrides that it loaded at its start.
+    /// The file of overrides that the validator loaded at its start.
     pub(crate) fn overrides(&self) -> anyhow::Result<Option<PathBuf>> {
         match self.overrides_as_typed().map(PathBuf::from) {
             Some(file) if file.is_relative() => {
@@ -78,7 +79,8 @@ impl ValidatorFlags {
         }
     }
 
-    /// The flag that has it take its transactions from BAM or a relayer, and discard its TPU's.
+    /// The flag, if any, that makes the validator take its transactions from BAM or a relayer, and
+    /// discard those at its TPU.
     pub(crate) fn remote_tpu(&self) -> Option<&'static str> {
         let is_set = |name: &&str| self.text(name).is_some_and(|url| !url.is_empty());
         ["--bam-url", "--relayer-url"].into_iter().find(is_set)

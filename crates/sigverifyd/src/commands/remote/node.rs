@@ -38,7 +38,7 @@ pub(crate) struct Node {
     tvu: Option<SocketAddr>,
     tpu_quic: Option<SocketAddr>,
     tpu_forwards_quic: Option<SocketAddr>,
-    /// The UDP one. The QUIC vote port is not in the reply.
+    /// The UDP vote address. The QUIC vote port is not in the reply.
     pub tpu_vote: Option<SocketAddr>,
     serve_repair: Option<SocketAddr>,
     /// The name of its software, such as `Agave`. It is text from outside.
@@ -47,7 +47,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Agave serves this only with `--full-rpc-api`, but any node of the cluster can answer.
+    /// Looks a validator up with `getClusterNodes`. Agave serves that only with `--full-rpc-api`,
+    /// but any node of the cluster can answer.
     pub(crate) fn fetch(rpc: &Rpc, identity: &str) -> anyhow::Result<Self> {
         let nodes: Vec<Self> = rpc.call("getClusterNodes", json!([]))?;
         let node = nodes.into_iter().find(|node| node.pubkey == identity);
@@ -85,7 +86,7 @@ impl Node {
         found.map(|(name, _)| name)
     }
 
-    /// Whether `ip` is not the one that it gossips from.
+    /// Whether `ip` differs from the address that the validator gossips from.
     pub(crate) fn is_elsewhere(&self, ip: IpAddr) -> bool {
         self.gossip.is_some_and(|gossip| gossip.ip() != ip)
     }

@@ -11,8 +11,8 @@ use procfs_core::{ExplicitSystemInfo, FromReadSI};
 
 use super::admin::ContactInfo;
 
-/// Its TPU and forwards addresses. Agave binds the first free ports of its range in the order
-/// TVU, TPU, forwards and votes, and its admin socket names the first and the last of those.
+/// The validator's TPU and forwards addresses. Agave binds the first free ports of its range in the
+/// order TVU, TPU, forwards and votes, and its admin socket names the first and the last of those.
 pub(crate) fn own_addresses(pid: u32, contact: &ContactInfo) -> anyhow::Result<[SocketAddr; 2]> {
     let process = fs::metadata(format!("/proc/{pid}"));
     let user = process.context("its process is out of sight")?.uid();

@@ -25,7 +25,8 @@ fn pinned(root: &Path, pid: u32) -> CpuSet {
     CpuSet::from_iter(threads.into_iter().flatten().flatten().filter_map(only_cpu))
 }
 
-/// An SMT sibling would slow a pinned thread down too, so whole cores are left out.
+/// The allowed CPUs without the pinned ones. An SMT sibling would slow a pinned thread down too, so
+/// whole cores are left out.
 fn without(pinned: &CpuSet, allowed: &CpuSet, topology: &Topology) -> CpuSet {
     let core = |id| topology.cpu(id).map_or(id, |cpu| cpu.core);
     let busy_cores = CpuSet::from_iter(pinned.iter().map(core));

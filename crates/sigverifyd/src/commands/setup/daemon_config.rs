@@ -61,14 +61,15 @@ pub(crate) fn text(args: &Args, validator: &Validator) -> anyhow::Result<String>
         forwards_unstaked_connections = forwards.unstaked_connections,
         forward_unstaked = forward_unstaked,
     );
-    // The parser's error would quote the line, and so perhaps a token.
+    // The parser's error is dropped, since it would quote the line, and so perhaps a token.
     let config = toml::from_str::<Config>(&text).ok();
     let config = config.context("a path or the URL has a character that TOML does not allow")?;
     config.validate()?;
     Ok(text)
 }
 
-/// Another's node is not chosen unasked, since the rules make many calls, which may cost money.
+/// The line for `chain.rpc`. Only the validator's own node is chosen without asking, since the
+/// rules make many calls, which may cost money.
 fn chain_rpc(validator: &Validator) -> String {
     match &validator.own_rpc_url {
         Some(url) => format!("rpc = {}", quoted(url)),
@@ -80,7 +81,8 @@ fn chain_rpc(validator: &Validator) -> String {
     }
 }
 
-/// Unset, the rate follows the version of `stakes.rpc`, and so the validator's upgrades.
+/// The line for `quic.unstaked_rate`. If it is unset, the rate follows the version of `stakes.rpc`,
+/// and so the validator's upgrades.
 fn unstaked_rate(validator: &Validator) -> String {
     match validator.version.map(AgaveVersion::unstaked_rate) {
         Some(rate) if !validator.serves_rpc => format!("unstaked_rate = {rate}"),
@@ -91,7 +93,8 @@ fn unstaked_rate(validator: &Validator) -> String {
     }
 }
 
-/// Providers put tokens in any part of a URL, even in the host's name.
+/// Providers put tokens in any part of a URL, even in the host's name, so only a bare IP address
+/// and port is safe.
 pub(crate) fn may_hold_token(url: &str) -> bool {
     let after_scheme = url.split_once("//").unwrap_or_default().1;
     after_scheme
@@ -109,8 +112,9 @@ pub(crate) fn has_settings(text: &str) -> bool {
     })
 }
 
-/// Behind NAT, a packet to the host's public address would come back in from outside, and
-/// be redirected to the daemon again.
+/// Where the daemon forwards to, which is loopback if this host lacks the advertised address.
+/// Behind NAT, a packet to the host's public address would come back in from outside, and be
+/// redirected to the daemon again.
 fn destination(args: &Args, advertised: SocketAddr) -> SocketAddr {
     match args.is_one_host() && !is_local(advertised.ip()) {
         true => (Ipv4Addr::LOCALHOST, advertised.port()).into(),
@@ -152,7 +156,7 @@ fn quoted_path(path: &Path) -> anyhow::Result<String> {
     Ok(quoted(text))
 }
 
-/// TOML's basic strings have JSON's escapes.
+/// Quotes a string for TOML, whose basic strings have JSON's escapes.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -64,7 +64,7 @@ pub(crate) fn write(files: &[NewFile], replace: bool) -> anyhow::Result<String> 
 /// Replaces the file atomically, and returns the new name of the old one.
 fn write_one(new: &NewFile) -> io::Result<Option<PathBuf>> {
     let NewFile { path, text, .. } = new;
-    // A symlink stays one.
+    // If the path is a symlink, its target is replaced, so that the link stays.
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let old = fs::metadata(path).ok();
@@ -73,7 +73,8 @@ fn write_one(new: &NewFile) -> io::Result<Option<PathBuf>> {
     let (temporary, mut file) = with_free_name(path, "new", |name| options.open(name))?;
     let mut finish = || {
         file.write_all(text.as_bytes())?;
-        // The old file may have been closed to others, because of a token in it.
+        // The new file gets the old one's owner and mode, since the old one may have been closed to
+        // others because of a token in it.
         if let Some(old) = &old {
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
         }
@@ -87,7 +88,7 @@ fn write_one(new: &NewFile) -> io::Result<Option<PathBuf>> {
         file.sync_all()?;
         let keep = |_| with_free_name(path, "old", |name| fs::hard_link(path, name));
         let kept = old.as_ref().map(keep).transpose()?;
-        // The old file may have the same token.
+        // The kept file may hold the same token, so it is closed to others too.
         if let Some((name, ())) = kept.as_ref().filter(|_| new.is_secret) {
             fs::set_permissions(name, Permissions::from_mode(0o600))?;
         }
@@ -97,8 +98,8 @@ fn write_one(new: &NewFile) -> io::Result<Option<PathBuf>> {
     finish().inspect_err(|_| drop(fs::remove_file(&temporary)))
 }
 
-/// The name service would also find the passing account that systemd makes while the unit runs,
-/// whose number may be another's tomorrow. So this reads only the file.
+/// The service's group, from `/etc/group` alone. The name service would also find the temporary
+/// account that systemd makes while the unit runs, whose number may later be reused.
 fn service_group() -> Option<u32> {
     let groups = fs::read_to_string("/etc/group").ok()?;
     let mut groups = groups.lines().map(|line| line.split(':'));

@@ -63,7 +63,8 @@ fn daemon_key(args: &Args, validator: &Validator) -> anyhow::Result<Option<Publi
     Ok(Some(page.identity))
 }
 
-/// On its own host, `setup` could not see the validator's flags.
+/// Fails if the daemon would treat senders worse than the validator does. When `setup` ran on the
+/// daemon's host, it could not see the validator's flags.
 fn ensure_same_treatment(
     args: &Args,
     validator: &Validator,
@@ -95,7 +96,8 @@ fn ensure_same_treatment(
     Ok(())
 }
 
-/// systemd splits the variable at spaces, and interprets quotes and backslashes.
+/// A path as one word of `GUARD_ARGS`. systemd splits that variable at spaces, and interprets
+/// quotes and backslashes, so only plain paths are allowed.
 fn word(path: &Path) -> anyhow::Result<String> {
     let path = path::absolute(path)?;
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+,:@=".contains(c);

@@ -79,7 +79,7 @@ fn next_steps(args: &Args, validator: &Validator, units: &str) -> String {
         if args.advertise.is_some() {
             text += "Set up and start the guard on the validator's host. Then, here:\n";
         }
-        // The check asks the RPC node who it is, unless it is told.
+        // `check --live` takes the RPC node for the validator, unless `--validator` names another.
         let flag = match args.rpc.is_some() && (args.validator.is_some() || args.ledger.is_some()) {
             true => format!(" --validator {}", validator.identity),
             false => String::new(),

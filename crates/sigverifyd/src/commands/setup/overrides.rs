@@ -59,7 +59,8 @@ impl Overrides {
     }
 }
 
-/// The unit runs the daemon under an account of its own, and hides home folders and the ledger.
+/// Whether the daemon could read `file` where it is. The unit runs the daemon under an account of
+/// its own, and hides home folders and the ledger.
 fn daemon_can_read(file: &Path, args: &Args) -> bool {
     let paths = fs::canonicalize(file)
         .ok()

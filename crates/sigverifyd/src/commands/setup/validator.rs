@@ -28,12 +28,12 @@ pub(crate) struct Validator {
     pub addresses: [SocketAddr; 2],
     /// The RPC for stakes. It may hold a token.
     pub rpc_url: String,
-    /// Whether that RPC is its own.
+    /// Whether the RPC for stakes is the validator's own.
     pub serves_rpc: bool,
     /// Its own RPC, if the daemon can reach that.
     pub own_rpc_url: Option<String>,
     pub version: Option<AgaveVersion>,
-    /// Known only on its own host.
+    /// The validator's process ID, which is known only on its own host.
     pub pid: Option<u32>,
     pub flags: ValidatorFlags,
     pub overrides: Option<Overrides>,
@@ -57,7 +57,8 @@ impl Validator {
         };
         let rpc = Rpc::new(&rpc_url, TIMEOUT).context("--rpc")?;
         let rpc = rpc.patient(Rpc::COMMAND_PATIENCE);
-        // Every Agave serves this, so it tells a dead RPC from a minimal one.
+        // Every Agave serves `getVoteAccounts`, so a failure here means a dead RPC and not a
+        // minimal one.
         let stakes = rpc.fetch().map_err(|error| {
             anyhow!(
                 "cannot read the stakes from the RPC: {error:#}. A validator serves none while it \
@@ -134,7 +135,8 @@ impl Validator {
         })
     }
 
-    /// If its version is not known, they are those of the newest, which allows the most.
+    /// What the validator allows the senders of a service. If its version is not known, the limits
+    /// are those of the newest, which allows the most.
     pub(crate) fn limits(&self, service: Service) -> SenderLimits {
         let version = self.version.unwrap_or(AgaveVersion::NEWEST_KNOWN);
         self.flags.limits(service, version)
@@ -158,7 +160,7 @@ fn is_usable(address: &SocketAddr) -> bool {
     address.is_ipv4() && !address.ip().is_unspecified() && address.port() != 0
 }
 
-/// Its addresses in gossip, provided that they are its own.
+/// The validator's addresses in gossip, provided that they are its own and not a proxy's.
 fn advertised(args: &Args, node: &Node) -> anyhow::Result<[SocketAddr; 2]> {
     // A daemon that was set up by hand may have other ports than this run would give it.
     let mut daemon_ports = Vec::from(args.daemon_ports());

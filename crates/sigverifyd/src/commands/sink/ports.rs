@@ -20,7 +20,8 @@ pub(crate) struct Ports {
     /// The position of each UDP listener in `addresses`.
     udp_numbers: Vec<usize>,
     receiver: Receiver,
-    /// What QUIC has received. It is dropped before the servers, which may be blocked on sending to it.
+    /// What QUIC has received. This field comes before the servers so that it is dropped first,
+    /// which frees any server that is blocked on sending to it.
     streams: crossbeam_channel::Receiver<(usize, SocketAddr, Vec<u8>)>,
     _servers: Vec<Driver>,
 }
@@ -45,7 +46,7 @@ impl Ports {
             }
             let (arrive, event_fd) = (arrive.clone(), event_fd.clone());
             let consumer = move |peer: &Peer, bytes: &[u8]| {
-                // Sending fails once the sink has had enough.
+                // Sending fails once the sink has stopped, and the stream is then not wanted.
                 let _ = arrive.send((number, peer.address, bytes.to_vec()));
                 event_fd.wake();
             };
@@ -69,7 +70,8 @@ impl Ports {
         mut each: impl FnMut(Datagram),
     ) -> io::Result<usize> {
         let mut count = 0;
-        // Streams get at most half, because their senders can wait, and those of datagrams can't.
+        // Streams get at most half, because their senders can wait, while datagrams that are left
+        // waiting may be dropped.
         for (listener, source, bytes) in self.streams.try_iter().take(max.div_ceil(2)) {
             count += 1;
             each(Datagram {
@@ -94,7 +96,8 @@ impl Ports {
     }
 }
 
-/// A sink is for counting, and all its senders may well be on one host.
+/// Limits that turn no sender away. A sink is for counting, and all its senders may well be on one
+/// host.
 fn generous_limits() -> Limits {
     let limits = Limits::default();
     Limits {

@@ -41,7 +41,7 @@ pub(crate) fn percent(share: Option<f64>) -> String {
     })
 }
 
-/// For shares down to the least stake that counts.
+/// A percentage with enough decimals for the smallest stake that counts.
 pub(crate) fn small_percent(share: Option<f64>) -> String {
     share.map_or(UNKNOWN.into(), |share| {
         match 100.0 * share.clamp(0.0, 1.0) {

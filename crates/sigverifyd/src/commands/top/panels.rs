@@ -21,7 +21,7 @@ const NEARLY_FULL: f64 = 0.9;
 /// How many rows the panels that can be shortened may have.
 #[derive(Clone, Copy)]
 pub(crate) struct Detail {
-    /// For each kind of drop.
+    /// The most reasons that are shown for each kind of drop.
     pub reasons: usize,
     pub senders: usize,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Panels {
     pub outcomes: Table,
     pub destinations: Table,
     pub listeners: Table,
-    /// Only a QUIC listener can have staked senders.
+    /// `None` without a QUIC listener, since only those can have staked senders.
     pub classes: Option<Table>,
     pub senders: Table,
     pub workers: Table,
@@ -274,7 +274,7 @@ fn workers(window: &Window) -> Table {
             .sum::<f64>()
             / workers as f64
     };
-    // Many workers don't all fit on a screen.
+    // Many workers don't all fit on a screen, so their mean comes first.
     let mean = (workers > 4).then(|| load("mean", window.rate(mean)));
     let each = (0..workers).map(|number| {
         load(

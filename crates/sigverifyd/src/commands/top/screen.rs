@@ -148,7 +148,7 @@ fn draw_charts(watch: &Watch, height: u16, buffer: &mut Buffer) {
         let rate = count(watch.history.front().and_then(|rates| rates[index]));
         let (label, style) = (format!("{stage:7}{rate:>8}"), Style::new().fg(color));
         buffer.set_string(0, area.bottom() - 1, label, style.bold());
-        // In eighths of a line, rounded up so that a trickle shows.
+        // A bar's height is in eighths of a line, rounded up so that a trickle shows.
         let full = 8 * height;
         let level = |rate: f64| (rate / peak * f64::from(full - 1)).ceil() as u64;
         Sparkline::default()

@@ -67,7 +67,8 @@ impl Senders {
         Table::new("Sender", &COLUMNS, rows)
     }
 
-    /// It is unknown for a sender that is new to the list, or whose counts have started again.
+    /// A sender's packets a second, which is unknown for a sender that is new to the list, or whose
+    /// counts have started again.
     fn rate(&self, now: &Sources, source: &Source) -> Option<f64> {
         let before = self.before.as_ref()?;
         let earlier = before.sources.iter().find(|own| {

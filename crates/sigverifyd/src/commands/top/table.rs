@@ -30,7 +30,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    /// The label may come from outside.
+    /// The label may come from outside, so it is made safe to print.
     pub(crate) fn new(
         label: impl Into<String>,
         cells: impl IntoIterator<Item: Into<String>>,
@@ -56,7 +56,7 @@ impl Row {
     }
 }
 
-/// Its first row is the heading.
+/// A table's rows, of which the first is the heading.
 pub(crate) struct Table(Vec<Row>);
 
 impl Table {

@@ -17,7 +17,8 @@ impl Window<'_> {
         self.before.map_or(0.0, increase)
     }
 
-    /// Goes by the daemon's own clock, so a slow answer doesn't distort it.
+    /// A counter's rise in each second. This goes by the daemon's own clock, so a slow answer
+    /// doesn't distort it.
     pub(crate) fn rate(&self, counter: impl Fn(&Figures) -> f64) -> Option<f64> {
         self.share(counter, |figures| figures.uptime.as_secs_f64())
     }
@@ -35,8 +36,8 @@ impl Window<'_> {
         self.rate(|figures| sum(buckets(figures, stage).iter().map(|bucket| bucket.1)))
     }
 
-    /// In seconds, interpolated within its bucket as Prometheus does. It is
-    /// infinite beyond the last bound, and `None` if no packet left the stage.
+    /// A quantile of a stage's latency in seconds, interpolated within its bucket as Prometheus
+    /// does. It is infinite beyond the last bound, and `None` if no packet left the stage.
     pub(crate) fn latency(&self, stage: &str, quantile: f64) -> Option<f64> {
         let count = |index: usize| {
             self.increase(|figures| sum(buckets(figures, stage).get(index).map(|bucket| bucket.1)))
@@ -62,7 +63,7 @@ fn buckets<'a>(figures: &'a Figures, stage: &str) -> &'a [(Option<Duration>, u64
     figures.stages.get(stage).map_or(&[], Vec::as_slice)
 }
 
-/// The counts come from outside, so integers could overflow.
+/// Sums counts as floats. They come from outside, so a sum of integers could overflow.
 pub(crate) fn sum(counts: impl IntoIterator<Item = u64>) -> f64 {
     // `Iterator::sum` would give -0.0 for no counts, which prints with its sign.
     counts

@@ -30,7 +30,7 @@ pub(crate) struct PacketReport {
     pub sender: Option<Sender>,
 }
 
-/// Only a capture knows who sent a packet.
+/// Who sent a packet, which only a capture records.
 #[derive(Serialize)]
 pub(crate) struct Sender {
     address: Option<IpAddr>,
@@ -125,7 +125,7 @@ pub(crate) struct Counts {
     pub ok: u64,
     pub malformed: u64,
     pub bad_signature: u64,
-    /// These two are among the `ok`.
+    /// This count and `doubtful` are parts of `ok`.
     pub cannot_land: u64,
     pub doubtful: u64,
 }

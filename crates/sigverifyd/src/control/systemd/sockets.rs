@@ -14,7 +14,8 @@ use crate::config::url::{Scheme, Url};
 pub(crate) struct InheritedSockets(Vec<(SocketAddr, UdpSocket)>);
 
 impl InheritedSockets {
-    /// Call it before there are other threads, since it edits the environment.
+    /// Takes the sockets that were passed. Call this before there are other threads, since it edits
+    /// the environment.
     pub(crate) fn from_env() -> anyhow::Result<Self> {
         let mut passed = ListenFd::from_env();
         let count = passed.len();

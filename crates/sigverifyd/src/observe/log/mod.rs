@@ -41,7 +41,8 @@ pub(crate) fn dropped_lines() -> u64 {
 
 enum Message {
     Line(Vec<u8>),
-    /// Dropped when all before it have been written.
+    /// The writer drops this sender once it has written all earlier lines, which wakes the
+    /// receiver.
     Flush(Sender<()>),
 }
 
@@ -88,12 +89,13 @@ fn filter(level: LogLevel) -> Targets {
     Targets::new()
         .with_default(level)
         .with_target(ALWAYS, Level::INFO)
-        // Any peer could fill the log through it; the refusal counters tell the same.
+        // quinn's log is off, since any peer could fill ours through it. The refusal counters tell
+        // the same.
         .with_target("quinn_proto", LevelFilter::OFF)
 }
 
 pub(crate) fn set_level(level: LogLevel) {
-    // It fails only without a log.
+    // This fails only if no log was started, and there is then no level to set.
     let _ = FILTER.get().map(|handle| handle.reload(filter(level)));
 }
 
@@ -136,7 +138,8 @@ pub(crate) fn start_with(
         .with(filter)
         .with(lines)
         .init();
-    // The usual hook would block on a full pipe, and the thread would never get to die.
+    // Panics go through the log. The usual hook would block on a full pipe, and the panicking
+    // thread would never get to die.
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!("{}", panic.to_string().replace('\n', " "));
     }));

@@ -15,13 +15,13 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 const HINT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Throttled for this much of an interval is no accident.
+/// A destination that throttles us for this long within one interval deserves a warning.
 const THROTTLED: Duration = Duration::from_millis(250);
 
 /// Two million SOL, which on mainnet is enough for Agave's widest window.
 const OVERRIDE_LAMPORTS: u64 = 2_000_000_000_000_000;
 
-/// Logs when a destination comes and goes, and warns once if it throttles us; for ever.
+/// Logs when a destination comes and goes, and warns once if it throttles us. Never returns.
 pub(crate) async fn quic_destinations(status: &Status, identity_lasts: bool) {
     let mut seen = HashMap::<Endpoint, LastSeen>::new();
     loop {
@@ -37,7 +37,7 @@ pub(crate) async fn quic_destinations(status: &Status, identity_lasts: bool) {
     }
 }
 
-/// Logs why datagrams and handshakes got nowhere; for ever. Anybody can cause those, so
+/// Logs why datagrams and handshakes got nowhere, and never returns. Anybody can cause those, so
 /// each cause gets at most a line a minute.
 pub(crate) async fn quic_hints(monitor: &Monitor) {
     let mut logged = HashMap::<&str, Instant>::new();
@@ -85,7 +85,8 @@ impl LastSeen {
         let before = std::mem::replace(&mut self.throttled, stats.throttled);
         let throttled = stats.throttled.saturating_sub(before);
         if throttled >= THROTTLED && !std::mem::replace(&mut self.has_warned, true) {
-            // With a guard, the stake is not for the operator to set.
+            // A guard sets the daemon's stake, so with one the operator needs no advice on
+            // overrides.
             if status.guard.status().is_some() {
                 return warn!(%destination, "the validator throttles us, because it is overloaded");
             }

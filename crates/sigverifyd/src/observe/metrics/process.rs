@@ -16,7 +16,7 @@ use super::Page;
 
 #[derive(Debug)]
 pub(crate) struct ProcessCollector {
-    /// Since the Unix epoch.
+    /// When the process started, as the time since the Unix epoch.
     start_time: Duration,
 }
 
@@ -44,7 +44,7 @@ impl Collector for ProcessCollector {
         // What cannot be read, or has no limit, is left out.
         let status = Status::from_file("/proc/self/status").ok();
         let bytes = |kib: fn(&Status) -> Option<u64>| Some(kib(status.as_ref()?)? * 1024);
-        // The listing includes the descriptor that reads it.
+        // The listing includes the descriptor that reads it, so one entry is skipped.
         let open = fs::read_dir("/proc/self/fd").map(|files| files.skip(1).count() as u64);
         let gauges = [
             (

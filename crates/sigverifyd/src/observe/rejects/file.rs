@@ -13,9 +13,9 @@ use crate::config::capture_file::{HEADER_LEN, header, older, replaceable_len};
 
 pub(crate) struct Capture {
     path: PathBuf,
-    /// For each of the two files.
+    /// The most bytes in each of the two files.
     max_len: u64,
-    /// With the length of what is known to be whole.
+    /// The current file, with the length of its header and whole records.
     open: Option<(File, u64)>,
 }
 
@@ -50,7 +50,8 @@ impl Capture {
         Ok(())
     }
 
-    /// After an error the file is as it was, and the next packet may fare better.
+    /// Appends one packet. After an error the file is as it was, and the next packet may fare
+    /// better.
     pub(crate) fn append(
         &mut self,
         time: Duration,
@@ -65,13 +66,15 @@ impl Capture {
             self.begin()?;
         }
         let (file, len) = self.open.as_mut().ok_or(ErrorKind::NotFound)?;
-        // Half a record would make the rest unreadable.
+        // Half a record would make the rest of the file unreadable, so a failed write is cut off
+        // again.
         (file.write_all_at(record, *len)).inspect_err(|_| drop(file.set_len(*len)))?;
         *len += record.len() as u64;
         Ok(())
     }
 
-    /// Not if the operator has moved, removed or emptied the file.
+    /// Whether the open file can take this many more bytes. It cannot if it is full, or if the
+    /// operator has moved, removed or emptied it.
     fn can_take(&self, bytes: u64) -> bool {
         let Some((file, len)) = &self.open else {
             return false;

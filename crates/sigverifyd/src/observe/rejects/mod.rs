@@ -47,7 +47,7 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// It records nothing yet.
+    /// Makes a recorder that records nothing until [`Self::restart`].
     pub(crate) fn new(monitor: &Monitor, counts: Arc<RejectCounts>) -> Self {
         let listeners = monitor.listeners().iter();
         Self {

@@ -15,7 +15,8 @@ use crate::config::RejectSettings;
 pub(crate) struct Sample {
     pub rejection: Rejection,
     len: usize,
-    /// A datagram that was cut short ends in one more byte, so that it is still too long.
+    /// The packet. One that was cut short on receipt gets an extra byte, so that `verify` still
+    /// finds it too long.
     bytes: [u8; MAX_SIZE + 1],
 }
 

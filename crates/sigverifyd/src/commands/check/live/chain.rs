@@ -9,7 +9,8 @@ use sigverify_stakes::Rpc;
 
 use super::Finding;
 
-/// `cluster` is a node of the validator's cluster.
+/// Tries the configured node, and reports the rules that it supports. `cluster` is a node of the
+/// validator's cluster, to compare it with.
 pub(crate) fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> {
     let mut settings = settings.clone();
     settings.rpc = settings.rpc.patient(Rpc::COMMAND_PATIENCE);

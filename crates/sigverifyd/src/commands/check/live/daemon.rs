@@ -16,7 +16,8 @@ use crate::observe::status_page::{DestinationStatus, StatusPage};
 /// The time between the two readings.
 const INTERVAL: Duration = Duration::from_millis(500);
 
-/// The same under a guard, which reads its counters once a second.
+/// The time between the two readings if there is a guard, which reads its counters only once a
+/// second.
 const INTERVAL_WITH_GUARD: Duration = Duration::from_millis(1500);
 
 /// The daemon reads the stakes once a minute by default, and they change once an epoch.
@@ -49,7 +50,8 @@ impl Readings {
 
         let running: HashSet<_> = last.destinations.iter().map(|to| to.endpoint()).collect();
         let configured = spec.policy.destinations.iter().map(|to| to.endpoint);
-        // A socket unit may have chosen another address for a port.
+        // Listeners are compared by port alone, since a socket unit may have chosen another address
+        // for a port.
         let is_open = |port| {
             last.listeners
                 .iter()
@@ -79,7 +81,7 @@ impl Readings {
         ))
     }
 
-    /// Whether it knows which senders are staked.
+    /// Whether the daemon knows which senders are staked.
     pub(crate) fn stakes(&self) -> Finding {
         const FIX: &str = "correct stakes.rpc; `journalctl -u sigverifyd` has the error";
         let stakes = &self.last.stakes;
@@ -144,7 +146,8 @@ impl Readings {
         with(services, Service::Tpu).map(judge).collect()
     }
 
-    /// Agave can't be asked for its overrides, but its forwards port closes unstaked peers.
+    /// Whether the daemon has stake at the validator. Agave can't be asked for its overrides, but
+    /// its forwards port closes unstaked peers.
     pub(crate) fn stake(&self, services: &[(Endpoint, Service)]) -> Vec<Finding> {
         let mut findings = vec![match with(services, Service::Forwards).next() {
             Some(to) if self.is_connected(to) => {
@@ -170,7 +173,8 @@ impl Readings {
         findings
     }
 
-    /// Whether anything has come. Connections would not show that, since this check makes some.
+    /// Whether any transaction has come. A count of connections would not show that, since this
+    /// check makes some itself.
     pub(crate) fn senders(&self) -> Finding {
         match self.last.figures.received {
             0 => Finding::warning("none has sent anything yet; most do only near a leader slot")

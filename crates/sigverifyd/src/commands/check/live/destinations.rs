@@ -11,12 +11,13 @@ use crate::observe::status_page::{DestinationStatus, StatusPage};
 
 const RUN_SETUP: &str = "correct `forward` and the routes; `sigverifyd setup --print` shows them";
 
-/// It remembers which ports admit a stranger, since Agave allows an address few connections.
+/// Remembers which ports admit an unstaked client. Each is tried only once, since Agave allows an
+/// address few connections.
 #[derive(Default)]
 pub(crate) struct Destinations(HashMap<Endpoint, bool>);
 
 impl Destinations {
-    /// Also returns the service behind each destination that is right.
+    /// Judges each destination, and also returns the service behind each one that is right.
     pub(crate) fn judge(
         &mut self,
         daemon: &StatusPage,
@@ -54,7 +55,8 @@ impl Destinations {
         (services, findings)
     }
 
-    /// The service, and a verb for how certain that is. `None` means no port of the validator's.
+    /// The service behind a destination, and a verb for how certain that is. `None` means no port
+    /// of the validator's.
     fn identify(
         &mut self,
         destination: &DestinationStatus,
@@ -63,7 +65,8 @@ impl Destinations {
     ) -> Result<Option<(Service, &'static str)>, String> {
         let to = destination.endpoint();
         let port = to.address.port();
-        // The unstaked senders of the TPU port may rightly be sent to the forwards port.
+        // Only staked senders show which service a destination is meant for, since the TPU port's
+        // unstaked ones may rightly be sent to the forwards port.
         let gets = |service| {
             let listener = entrances.listener(service);
             listener.is_some_and(|number| destination.staked_from.contains(&number))

@@ -6,7 +6,7 @@ use crate::observe::guard::GuardStatus;
 /// With more than this share going round the daemon, it protects the validator only in part.
 const NOTABLE_SHARE: f64 = 0.1;
 
-/// `first` and `last` are two readings, a moment apart.
+/// Judges the guard by two readings, `first` and `last`, that are a moment apart.
 pub(crate) fn findings(first: Option<&GuardStatus>, last: Option<&GuardStatus>) -> Vec<Finding> {
     let Some(guard) = last else {
         let text = "none has reported, so nothing would send traffic around a failed daemon";

@@ -170,7 +170,7 @@ fn find_validator(
     let rpc = rpc.ok_or_else(|| {
         Finding::failure("there is no RPC to ask about it").fix("set stakes.rpc, or give --rpc")
     })?;
-    // Every Agave serves this, so it tells a dead RPC from a minimal one.
+    // Every Agave serves `getIdentity`, so a failure here means a dead RPC and not a minimal one.
     let server = node::identity(rpc).map_err(|error| {
         Finding::failure(format!("the RPC does not work: {error:#}")).fix(format!(
             "correct stakes.rpc; with --private-rpc it serves only its own host. Or {OTHER_RPC}"

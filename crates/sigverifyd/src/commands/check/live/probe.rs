@@ -29,7 +29,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 const COMPUTE_BUDGET_PROGRAM: &str = "ComputeBudget111111111111111111111111111111";
 
-/// In micro-lamports for each compute unit. A busy leader would skip a probe that bid nothing.
+/// The probe's price, in micro-lamports for each compute unit. A busy leader would skip a probe
+/// that bid nothing.
 const PRICE: u64 = 1_000_000;
 const MAX_COMPUTE_UNITS: u32 = 1000;
 
@@ -104,7 +105,7 @@ fn try_send(
     let blockhash = latest.value.blockhash.parse::<PublicKey>().ok();
     let (signature, bytes) = transaction(payer, blockhash.context("the blockhash is malformed")?.0);
     let sent = Connection::open(to).and_then(|daemon| daemon.send(&bytes).map(|()| daemon));
-    // Closing the connection now could lose the transaction.
+    // The connection stays open until the end, since closing it now could lose the transaction.
     let _daemon = sent.with_context(|| format!("cannot send to the daemon at {}", to.to))?;
 
     Ok(match wait_for_confirmation(rpc, &signature) {
@@ -144,7 +145,8 @@ fn next_leader_slot(rpc: &Rpc, validator: PublicKey) -> anyhow::Result<u64> {
     Ok(epoch.absolute_slot.saturating_add(slots_ahead.into()))
 }
 
-/// At the pace that the node last measured. A node has no sample in its first minute.
+/// How long so many slots take, at the pace that the node last measured. A node has no sample in
+/// its first minute.
 fn time_for(rpc: &Rpc, slots: u32) -> Option<Duration> {
     let [sample]: [Sample; 1] = rpc.call("getRecentPerformanceSamples", json!([1])).ok()?;
     let seconds = u64::from(slots) * u64::from(sample.sample_period_secs);
@@ -153,7 +155,7 @@ fn time_for(rpc: &Rpc, slots: u32) -> Option<Duration> {
         .map(Duration::from_secs)
 }
 
-/// Over a long wait a call may fail now and then, so only a lack of progress ends it.
+/// Over a long wait a call may fail now and then, so only a lack of progress ends the wait.
 fn wait_for_slot(rpc: &Rpc, wanted: u64) -> anyhow::Result<()> {
     let (mut slot, mut progress) = (0, Instant::now());
     loop {

@@ -12,13 +12,13 @@ use crate::observe::status_page::StatusPage;
 #[derive(Clone, Copy)]
 struct Entrance {
     listener: usize,
-    /// Otherwise the guard steers it.
+    /// Whether the validator advertises the daemon's address. If not, the guard steers the traffic.
     is_advertised: bool,
-    /// The nearest that this host can come to the way of an outside sender.
+    /// The path from this host that is most like an outside sender's.
     path: Path,
 }
 
-/// For each service, in the order of [`Service::ALL`].
+/// The entrance for each service, in the order of [`Service::ALL`].
 pub(crate) struct Entrances([Option<Entrance>; 2]);
 
 impl Entrances {
@@ -52,7 +52,8 @@ impl Entrances {
 /// The way that the traffic should take, and a description of it.
 fn find(daemon: &StatusPage, node: &Node, service: Service) -> Result<(Entrance, String), Finding> {
     let address = node.advertised(service).map_err(Finding::failure)?;
-    // Behind NAT, a public address is not one of its host's.
+    // Behind NAT, the daemon's public address is not a local one. So any address other than the
+    // validator's gossip address may be the daemon's too.
     let may_be_daemon = is_local(address.ip()) || node.is_elsewhere(address.ip());
     let is_destination = daemon.destinations.iter().any(|to| to.address == address);
     let advertised = daemon.quic_listener(address.port());
