@@ -34,7 +34,7 @@ mod warnings;
 
 pub(crate) use agave::AgaveVersion;
 pub(crate) use choices::{IoChoice, LogFormat, LogLevel};
-pub(crate) use file::{Config, HotKeys, Log, size};
+pub(crate) use file::{Config, Cores, HotKeys, Log, size};
 pub(crate) use flags::Flags;
 pub(crate) use host::{Host, open_files};
 pub(crate) use public_key::PublicKey;

@@ -52,6 +52,23 @@ fn the_tables_state_what_they_assume() {
 }
 
 #[test]
+fn the_whole_daemon_is_measured_on_each_count_of_cpus() {
+    let cpus = sigverify_host::affinity().unwrap().len();
+    let counts: Vec<_> = (1..=cpus.min(2)).map(|count| count.to_string()).collect();
+    let json = results(&["--daemon", "--json", "--threads", &counts.join(",")]);
+    let report: Value = serde_json::from_str(&json).unwrap();
+    let runs = report["runs"].as_array().unwrap();
+    assert_eq!(runs.len(), counts.len());
+    for (run, count) in runs.iter().zip(1..) {
+        assert_eq!(run["cpus"], count);
+        assert_eq!(run["load_cpus"], cpus - count);
+        assert!(run["layout"].as_str().unwrap().contains("quic0"), "{run}");
+        assert!(run["cpu_micros"].as_f64().unwrap() > 0.0, "{run}");
+    }
+    assert!(results(&["--daemon", "--threads", "1"]).contains("QUIC in and out"));
+}
+
+#[test]
 fn counts_may_have_a_suffix() {
     let run = |flags: &str| Ran::new(&mut sigverifyd(&format!("bench {flags}")));
     run("--threads 1 --packets 0.1k").exits(0);

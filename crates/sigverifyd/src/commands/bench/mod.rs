@@ -1,9 +1,12 @@
 //! `sigverifyd bench`: what this machine can verify.
 
+mod daemon;
+mod load;
 mod report;
 mod timing;
 mod workload;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::iter::successors;
 use std::num::NonZero;
@@ -11,6 +14,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use serde::Serialize;
+use sigverify_ed25519::Backend;
 use sigverify_host::{CpuSet, Topology};
 
 use super::output::{delivered, note};
@@ -30,7 +35,12 @@ pub(crate) struct Args {
     #[arg(long, value_enum, default_value_t)]
     backend: BackendChoice,
 
-    /// Thread counts to measure, such as 1,8 [default: 1, 2, 4 and so on, up to every usable CPU]
+    /// Measure the whole daemon, with QUIC in and out over loopback, instead of the verifier alone
+    #[arg(long)]
+    daemon: bool,
+
+    /// Thread counts to measure, such as 1,8 [default: 1, 2, 4 and so on, up to every usable CPU,
+    /// or to two thirds of them with --daemon]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = count::parse::<NonZero<usize>>)]
     threads: Vec<NonZero<usize>>,
 
@@ -58,44 +68,63 @@ fn parse_packets(text: &str) -> Result<u32, String> {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let report = match measure(&args) {
+    let text = match measure(&args) {
         Err(error) if error.is::<WrongVerdict>() => {
             note(format_args!("error: {error}"));
             return Ok(ExitCode::FAILURE);
         }
         other => other?,
     };
-    let text = if args.json {
-        serde_json::to_string_pretty(&report)?
-    } else {
-        report.to_string()
-    };
     delivered(writeln!(io::stdout(), "{text}"), "standard output")?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn measure(args: &Args) -> anyhow::Result<Report> {
+fn render(report: impl Display + Serialize, json: bool) -> anyhow::Result<String> {
+    Ok(if json {
+        serde_json::to_string_pretty(&report)?
+    } else {
+        report.to_string()
+    })
+}
+
+fn measure(args: &Args) -> anyhow::Result<String> {
     let backend = args.backend.resolve()?;
     let root = Path::new("/");
     let allowed = sigverify_host::affinity().context("cannot read the CPU affinity")?;
     // Without sysfs, every CPU counts as a core.
     let topology = Topology::read(root).unwrap_or(Topology { cpus: Vec::new() });
     let cpus = Cpus::new(&allowed, &topology);
-    let thread_counts = cpus.thread_counts(&args.threads, sigverify_host::cpu_limit(root))?;
+    let usable = sigverify_host::cpu_limit(root).map_or(allowed.len() as f64, |quota| {
+        quota.min(allowed.len() as f64)
+    });
+    let packets = args
+        .packets
+        .unwrap_or(PACKETS_PER_LANE * backend.lanes() as u32);
+    if args.daemon {
+        // The senders and the destination take about half as much CPU time as the daemon.
+        let counts = cpus.thread_counts(&args.threads, usable * 2.0 / 3.0)?;
+        let report = daemon::measure(args.backend, &cpus.in_order, &counts, packets as usize)?;
+        return render(report, args.json);
+    }
+    let counts = cpus.thread_counts(&args.threads, usable)?;
+    render(verifier(backend, &cpus, &counts, packets.into())?, args.json)
+}
 
-    let packets = u64::from(
-        args.packets
-            .unwrap_or(PACKETS_PER_LANE * backend.lanes() as u32),
-    );
+fn verifier(
+    backend: Backend,
+    cpus: &Cpus,
+    thread_counts: &[usize],
+    packets: u64,
+) -> anyhow::Result<Report> {
     let runs = WORKLOADS.len() * thread_counts.len() * PASSES;
     let progress = Progress::packets(Some(runs as u64 * packets));
     let mut done = 0;
 
-    let mut report = Report::new(backend, &thread_counts, cpus.cores);
+    let mut report = Report::new(backend, thread_counts, cpus.cores);
     for workload in &WORKLOADS {
         let traffic = workload.generate(packets)?;
         let mut rates = Vec::new();
-        for &threads in &thread_counts {
+        for &threads in thread_counts {
             progress.message(workload.description.to_owned());
             let time = timing::median_pass(backend, &traffic, &cpus.in_order[..threads])?;
             rates.push(Rate::new(&traffic, threads, time));
@@ -125,16 +154,16 @@ impl Cpus {
         }
     }
 
-    /// In ascending order. `quota` is the cgroup's limit, in CPUs.
+    /// In ascending order. Unless some are `asked` for, none is above `quota` CPUs.
     fn thread_counts(
         &self,
         asked: &[NonZero<usize>],
-        quota: Option<f64>,
+        quota: f64,
     ) -> anyhow::Result<Vec<usize>> {
         let cpus = self.in_order.len();
         let mut counts: Vec<_> = asked.iter().map(|count| count.get()).collect();
         if counts.is_empty() {
-            let most = quota.map_or(cpus, |quota| (quota as usize).clamp(1, cpus));
+            let most = (quota as usize).clamp(1, cpus);
             let doublings = successors(Some(1), |count| Some(count * 2));
             counts.extend(doublings.take_while(|&count| count < most));
             counts.extend([self.cores.min(most), most]);
@@ -167,8 +196,8 @@ mod tests {
         };
         let cpus = Cpus::new(&(1..6).collect(), &topology);
         assert_eq!(cpus.in_order, [1, 2, 4, 3, 5]);
-        assert_eq!(cpus.thread_counts(&[], None).unwrap(), [1, 2, 3, 4, 5]);
-        assert_eq!(cpus.thread_counts(&[], Some(2.5)).unwrap(), [1, 2]);
-        assert_eq!(cpus.thread_counts(&[], Some(0.5)).unwrap(), [1]);
+        assert_eq!(cpus.thread_counts(&[], 5.0).unwrap(), [1, 2, 3, 4, 5]);
+        assert_eq!(cpus.thread_counts(&[], 2.5).unwrap(), [1, 2]);
+        assert_eq!(cpus.thread_counts(&[], 0.5).unwrap(), [1]);
     }
 }
