@@ -19,7 +19,7 @@ pub fn headline(results: &Results) -> Option<Section> {
             verifier("vs-ed25519-dalek"),
         ),
         (
-            "The verifier, against solana-ed25519 (Agave 4.4)",
+            "The verifier, against solana-ed25519 0.3.0",
             verifier("vs-solana-ed25519"),
         ),
         (

@@ -346,17 +346,17 @@ fn only_the_patched_stage_takes_what_is_waiting_and_never_votes() {
         (Build::Patched, 0, 64),
         (Build::Patched, 1, 1),
     ] {
-        let ((input, waiting), (sender, taken)) = (unbounded(), bounded(1));
-        let mut ports = [Port::idle(), Port::idle()];
-        ports[port] = Port::new(waiting, |_| ());
-        // The first packet to leave reports how many batches the worker has taken by then.
-        let batches = ports[port].counters.batches.clone();
-        let on_leaving = move || _ = sender.try_send(batches.load(Relaxed));
+        let ((input, waiting), (sender, left)) = (unbounded(), bounded(1));
+        // The first packet to be passed on or freed reports how many are still waiting.
+        let channel = input.clone();
+        let report = move || _ = sender.try_send(channel.len());
         for generated in &packets {
-            let packet = watched_packet(&generated.bytes, on_leaving.clone());
+            let packet = watched_packet(&generated.bytes, report.clone());
             input.send(PacketBatch::Single(packet)).unwrap();
         }
+        let mut ports = [Port::idle(), Port::idle()];
+        ports[port] = Port::new(waiting, move |_| report());
         let _stage = Stage::start(build, Options::default(), ports.each_ref());
-        assert_eq!(taken.recv_timeout(DEADLINE), Ok(expected), "{build:?}");
+        assert_eq!(left.recv_timeout(DEADLINE), Ok(100 - expected), "{build:?}");
     }
 }
