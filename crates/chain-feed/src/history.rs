@@ -28,7 +28,10 @@ impl History {
         };
         self.0
             .truncate(VALID_AGES + Blockhashes::MAX_EXPIRED - newer);
-        (list[..newer].iter().rev()).for_each(|&hash| self.0.push_front(hash));
+        list[..newer]
+            .iter()
+            .rev()
+            .for_each(|&hash| self.0.push_front(hash));
     }
 
     /// Every later block descends from the finalized one, so a hash that is too old there has

@@ -155,7 +155,11 @@ impl Feed {
     /// The rules that are on.
     pub fn rules(&self, now: Duration) -> Vec<Rule> {
         let view = self.chain.view(nanos(now));
-        Vec::from_iter(Rule::ALL.iter().copied().filter(|&rule| view.is_on(rule)))
+        Rule::ALL
+            .iter()
+            .copied()
+            .filter(|&rule| view.is_on(rule))
+            .collect()
     }
 
     /// The chain that it writes to.

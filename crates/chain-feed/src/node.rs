@@ -130,7 +130,8 @@ impl Node {
 
     pub(crate) fn genesis_hash(&self) -> Result<Option<[u8; 32]>, Problem> {
         let text: Option<String> = self.call_if_served("getGenesisHash", json!([]))?;
-        (text.map(|text| from_base58(&text).ok_or_else(|| nonsense("genesis hash")))).transpose()
+        text.map(|text| from_base58(&text).ok_or_else(|| nonsense("genesis hash")))
+            .transpose()
     }
 
     pub(crate) fn identity(&self) -> Option<[u8; 32]> {
@@ -139,7 +140,8 @@ impl Node {
     }
 
     pub(crate) fn check_health(&self) -> Result<(), Problem> {
-        (self.call_if_served::<IgnoredAny>("getHealth", json!([]))).map(drop)
+        self.call_if_served::<IgnoredAny>("getHealth", json!([]))
+            .map(drop)
     }
 
     /// The latest slot of which the node has received any part. Some providers bar the method.
@@ -165,9 +167,10 @@ impl Node {
         let params = json!([first_slot, {"identity": identity, "commitment": PROCESSED}]);
         let mut schedule: HashMap<String, Vec<u32>> = self.call("getLeaderSchedule", params)?;
         let indexes = schedule.remove(&identity).unwrap_or_default();
-        Ok(Vec::from_iter(
-            (indexes.into_iter()).map(|index| first_slot.saturating_add(index.into())),
-        ))
+        Ok(indexes
+            .into_iter()
+            .map(|index| first_slot.saturating_add(index.into()))
+            .collect())
     }
 
     /// A block's slot and its hashes; `None` with the minimal API.
@@ -183,11 +186,14 @@ impl Node {
             let count = usize::try_from(u64::from_le_bytes(*count)).ok()?;
             let entries = entries.as_chunks::<SYSVAR_ENTRY_SIZE>().0.get(..count)?;
             let hashes = entries.iter().filter_map(|entry| entry.first_chunk());
-            ((1..=MAX_SYSVAR_ENTRIES).contains(&count))
+            (1..=MAX_SYSVAR_ENTRIES)
+                .contains(&count)
                 .then(|| (reply.context.slot, hashes.copied().collect()))
         };
         let reply = self.call_if_served(ACCOUNTS, params)?;
-        (reply.map(|reply| parse(reply).ok_or_else(|| nonsense("list of blockhashes")))).transpose()
+        reply
+            .map(|reply| parse(reply).ok_or_else(|| nonsense("list of blockhashes")))
+            .transpose()
     }
 
     /// The accounts, with the slot at which they were read.
@@ -198,12 +204,13 @@ impl Node {
         let options = json!({"commitment": PROCESSED, "encoding": "base64", "dataSlice": slice});
         let reply = self.count(ACCOUNTS, self.rpc.accounts(keys, options))?;
         let reply: AtSlot<Vec<Option<RawAccount>>> = reply.ok_or_else(|| not_served(ACCOUNTS))?;
-        let accounts = (reply.value.iter()).map(|account| {
+        let accounts = reply.value.iter().map(|account| {
             account
                 .as_ref()
                 .map_or(Some(Account::default()), RawAccount::parse)
         });
-        (accounts.collect::<Option<Vec<_>>>())
+        accounts
+            .collect::<Option<Vec<_>>>()
             .filter(|accounts| accounts.len() == keys.len())
             .map(|accounts| (reply.context.slot, accounts))
             .ok_or_else(|| nonsense("list of accounts"))
@@ -275,7 +282,7 @@ mod tests {
         mock.state().accounts.extend(others);
         let node = Node::new(crate::Settings::new(mock.url()).unwrap().rpc);
         let (_, accounts) = node.accounts(&[1, 2, 3, 4, 5].map(|n| [n; 32])).unwrap();
-        let unusable = Vec::from_iter(accounts.iter().map(|account| account.is_unusable));
+        let unusable: Vec<_> = accounts.iter().map(|account| account.is_unusable).collect();
         assert_eq!(unusable, [false, false, false, true, true]);
         assert!(mock.state().bytes_sent < 1000);
     }

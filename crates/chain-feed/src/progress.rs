@@ -40,7 +40,7 @@ impl Progress {
 
     /// When the highest slot that is not above `slot` was first seen.
     pub(crate) fn time_of(&self, slot: u64) -> Option<Duration> {
-        let step = self.0.iter().rfind(|&&(own, _)| own <= slot);
+        let step = self.0.iter().rfind(|&&(reached, _)| reached <= slot);
         step.map(|&(_, seen)| seen)
     }
 

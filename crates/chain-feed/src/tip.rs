@@ -276,11 +276,13 @@ mod tests {
     fn the_time_of_a_slot_is_measured_within_bounds() {
         for (actual, expected) in [(200, 200), (450, 450), (50, 100), (3000, 1000)] {
             let (mock, node, mut tip) = start();
-            let times = Vec::from_iter((0..=60).map(|poll| {
-                let now = Feed::POLL_INTERVAL * poll;
-                mock.state().slot = 1000 + now.as_millis() as u64 / actual;
-                tip.read(&node, now).unwrap().unwrap().slot_time / 1_000_000
-            }));
+            let times: Vec<_> = (0..=60)
+                .map(|poll| {
+                    let now = Feed::POLL_INTERVAL * poll;
+                    mock.state().slot = 1000 + now.as_millis() as u64 / actual;
+                    tip.read(&node, now).unwrap().unwrap().slot_time / 1_000_000
+                })
+                .collect();
             assert_eq!(times[..10], [400; 10]);
             assert!(times[60].abs_diff(expected) <= 1, "{actual}: {times:?}");
         }

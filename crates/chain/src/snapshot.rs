@@ -94,7 +94,12 @@ impl Blockhashes {
     ) -> Self {
         let expired = expired.into_iter().take(Self::MAX_EXPIRED);
         let recent = recent.into_iter().map(|&hash| (hash, Age::Recent));
-        Self((expired.map(|&hash| (hash, Age::Expired)).chain(recent)).collect())
+        Self(
+            expired
+                .map(|&hash| (hash, Age::Expired))
+                .chain(recent)
+                .collect(),
+        )
     }
 
     #[inline]

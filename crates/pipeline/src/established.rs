@@ -157,7 +157,7 @@ mod tests {
     #[test]
     fn no_flood_washes_out_a_regular_sender_or_keeps_out_a_new_one() {
         let (table, mut random) = (EstablishedTable::new(), fastrand::Rng::with_seed(1));
-        let regulars = Vec::from_iter((0..1000).map(|_| random.u64(..)));
+        let regulars: Vec<_> = (0..1000).map(|_| random.u64(..)).collect();
         assert!(regulars.iter().all(|&key| table.record(key, 2, u8::MAX, 0)));
         for points in [-1, 1, 2] {
             for _ in 0..200_000 {

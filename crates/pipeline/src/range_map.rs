@@ -54,7 +54,7 @@ impl<T> Default for RangeMap<T> {
 
 impl<T: Copy> FromIterator<(IpNet, T)> for RangeMap<T> {
     fn from_iter<I: IntoIterator<Item = (IpNet, T)>>(ranges: I) -> Self {
-        let mut ranges = Vec::from_iter(ranges);
+        let mut ranges: Vec<_> = ranges.into_iter().collect();
         // Any two ranges are nested or disjoint. So if the widest are inserted first, each range
         // falls between two neighbouring boundaries.
         ranges.sort_by_key(|(range, _)| range.prefix_len());

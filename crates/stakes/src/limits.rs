@@ -33,11 +33,13 @@ impl Limits {
         let mut all = crate::lock(&ALL);
         all.retain(|(_, limits)| limits.strong_count() > 0);
         let known = all.iter().find(|(other, _)| other == uri);
-        known.and_then(|(_, own)| own.upgrade()).unwrap_or_else(|| {
-            let limits = Arc::default();
-            all.push((uri.clone(), Arc::downgrade(&limits)));
-            limits
-        })
+        known
+            .and_then(|(_, limits)| limits.upgrade())
+            .unwrap_or_else(|| {
+                let limits = Arc::default();
+                all.push((uri.clone(), Arc::downgrade(&limits)));
+                limits
+            })
     }
 
     /// How much longer the endpoint must be left alone.

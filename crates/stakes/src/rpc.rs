@@ -163,7 +163,10 @@ impl Rpc {
         keys: &[[u8; 32]],
         options: Value,
     ) -> anyhow::Result<T> {
-        let names = Vec::from_iter(keys.iter().map(|key| bs58::encode(key).into_string()));
+        let names: Vec<_> = keys
+            .iter()
+            .map(|key| bs58::encode(key).into_string())
+            .collect();
         let result = self.call("getMultipleAccounts", json!([names, options]));
         if result.is_ok() {
             lock(&self.limits).note_keys_taken(keys.len());
@@ -230,7 +233,7 @@ fn basic_credentials(uri: &Uri) -> Option<String> {
     let (user_info, _) = uri.authority()?.as_str().rsplit_once('@')?;
     let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
     let joined = format!("{user}:{password}");
-    Some(BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&joined))))
+    Some(BASE64_STANDARD.encode(percent_decode_str(&joined).collect::<Vec<_>>()))
 }
 
 fn describe(error: Error) -> anyhow::Error {

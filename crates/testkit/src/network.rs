@@ -110,7 +110,12 @@ pub fn send_frames(device: &str, frames: &[Vec<u8>]) {
     const SCRIPT: &str = "import socket, sys
 out = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
 for frame in sys.argv[2:]: out.sendto(bytes.fromhex(frame), (sys.argv[1], 0))";
-    let hex = |frame: &Vec<u8>| String::from_iter(frame.iter().map(|byte| format!("{byte:02x}")));
+    let hex = |frame: &Vec<u8>| {
+        frame
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<String>()
+    };
     let mut python = Command::new("python3");
     python.args(["-c", SCRIPT, device]);
     let status = python.args(frames.iter().map(hex)).status();

@@ -86,7 +86,8 @@ impl NodeState {
     /// Adds `count` blocks of `fork`, one in each slot.
     pub fn add_blocks(&mut self, fork: u8, count: usize) {
         let heights = self.blocks.len()..self.blocks.len() + count;
-        (self.blocks).extend(heights.map(|height| blockhash(fork, height)));
+        self.blocks
+            .extend(heights.map(|height| blockhash(fork, height)));
         self.slot += count as u64;
     }
 
@@ -97,22 +98,26 @@ impl NodeState {
 
     /// Makes `key` a system account with this balance.
     pub fn fund(&mut self, key: [u8; 32], lamports: u64) {
-        (self.accounts).insert(key, (SYSTEM_PROGRAM, lamports, Vec::new()));
+        self.accounts
+            .insert(key, (SYSTEM_PROGRAM, lamports, Vec::new()));
     }
 
     /// Makes `key` a nonce account.
     pub fn set_nonce(&mut self, key: [u8; 32], authority: [u8; 32], value: [u8; 32]) {
         let data = [&[1, 0, 0, 0, 1, 0, 0, 0], &authority[..], &value, &[0; 8]].concat();
-        (self.accounts).insert(key, (SYSTEM_PROGRAM, 2 * RENT_MINIMUM, data));
+        self.accounts
+            .insert(key, (SYSTEM_PROGRAM, 2 * RENT_MINIMUM, data));
     }
 
     fn account(&mut self, key: &Value, options: &Value) -> Value {
         let key = bs58::decode(key.as_str().unwrap()).into_vec().unwrap();
         let is_finalized = options["commitment"] != "processed";
-        let account = match key == RECENT_BLOCKHASHES {
-            true if is_finalized && self.lacks_finalized => None,
-            true => Some(([1; 32], 1, self.sysvar(is_finalized))),
-            false => self.accounts.get(&key[..]).cloned(),
+        let account = if key != RECENT_BLOCKHASHES {
+            self.accounts.get(&key[..]).cloned()
+        } else if is_finalized && self.lacks_finalized {
+            None
+        } else {
+            Some(([1; 32], 1, self.sysvar(is_finalized)))
         };
         json!(account.map(|(owner, lamports, mut data)| {
             let length = options["dataSlice"]["length"].as_u64();
@@ -158,11 +163,13 @@ impl NodeState {
                 "slotIndex": self.slot % self.slots_in_epoch, "slotsInEpoch": self.slots_in_epoch}),
             "getLeaderSchedule" => {
                 let start = params[0].as_u64().unwrap();
-                let indexes = (self.leader_slots.iter())
+                let indexes = self
+                    .leader_slots
+                    .iter()
                     .filter_map(|slot| slot.checked_sub(start))
                     .filter(|&index| index < self.slots_in_epoch);
                 let schedule =
-                    json!({params[1]["identity"].as_str().unwrap(): Vec::from_iter(indexes)});
+                    json!({params[1]["identity"].as_str().unwrap(): indexes.collect::<Vec<_>>()});
                 json!((start < self.schedule_end).then_some(schedule))
             }
             _ if self.is_minimal => return Err(METHOD_NOT_FOUND),
@@ -173,7 +180,10 @@ impl NodeState {
                 if keys.len() > self.max_keys {
                     return Err(INVALID_PARAMS);
                 }
-                let accounts = (keys.iter().map(|key| self.account(key, &params[1]))).collect();
+                let accounts = keys
+                    .iter()
+                    .map(|key| self.account(key, &params[1]))
+                    .collect();
                 at(self.slot, accounts)
             }
             _ => return Err(METHOD_NOT_FOUND),

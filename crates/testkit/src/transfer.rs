@@ -64,7 +64,11 @@ impl Transfer {
         }
         if !self.budget.is_empty() {
             let program = readonly(COMPUTE_BUDGET);
-            instructions.extend((self.budget.iter()).map(|data| (program, vec![], data.clone())));
+            instructions.extend(
+                self.budget
+                    .iter()
+                    .map(|data| (program, vec![], data.clone())),
+            );
         }
         let transfer = [&2_u32.to_le_bytes()[..], &self.lamports.to_le_bytes()].concat();
         instructions.push((system, vec![0, 1], transfer));

@@ -81,9 +81,10 @@ impl SendSocket {
             route_checked: None,
             gso_wanted: options.gso && options::knows_gso(&socket),
             max_size: 0,
-            max_segments: match destination.ip().is_loopback() {
-                true => gso::MAX_LOOPBACK_SEGMENTS,
-                false => gso::MAX_SEGMENTS,
+            max_segments: if destination.ip().is_loopback() {
+                gso::MAX_LOOPBACK_SEGMENTS
+            } else {
+                gso::MAX_SEGMENTS
             },
             batches_until_refresh: GSO_REFRESH_BATCHES,
             stats: Arc::default(),

@@ -158,9 +158,10 @@ impl Assembler {
     fn emit(&mut self, opcode: u8, to: Register, from: Register, offset: i16, immediate: i32) {
         self.code.push(Instruction {
             opcode,
-            registers: match cfg!(target_endian = "little") {
-                true => from.0 << 4 | to.0,
-                false => to.0 << 4 | from.0,
+            registers: if cfg!(target_endian = "little") {
+                from.0 << 4 | to.0
+            } else {
+                to.0 << 4 | from.0
             },
             offset,
             immediate,

@@ -244,7 +244,9 @@ impl Attachment {
             for (refused, key) in stats.refused.iter_mut().zip(&mut keys) {
                 let mut words = [[0; 8]; COUNTER_SIZE / 8];
                 // The look-up cannot fail, since a BPF array has an entry for every key.
-                let _ = (self.counters).lookup(&key.to_ne_bytes(), words.as_flattened_mut());
+                let _ = self
+                    .counters
+                    .lookup(&key.to_ne_bytes(), words.as_flattened_mut());
                 refused.packets += u64::from_ne_bytes(words[0]);
                 refused.bytes += u64::from_ne_bytes(words[1]);
             }
@@ -380,7 +382,7 @@ fn explain_attach(interface: &Interface, error: io::Error) -> anyhow::Error {
     if !is_taken(&error) {
         return explain_bpf(error);
     }
-    let holder = (interface.holder()).map(|holder| holder.to_string());
+    let holder = interface.holder().map(|holder| holder.to_string());
     anyhow!(
         "it is held by {}, and an interface takes one program; stop that one, or use another interface",
         holder.unwrap_or("an XDP program on a device above it".into())
@@ -446,7 +448,9 @@ mod tests {
         at_the_near_end(|| {
             let (wire, listeners, refusals) = (wire(), listeners(), Refusals::new().unwrap());
             let maps = Maps::new(&wire, &listeners).unwrap();
-            let program = (maps.load(&wire, &listeners, &refusals, Mode::Generic)).unwrap();
+            let program = maps
+                .load(&wire, &listeners, &refusals, Mode::Generic)
+                .unwrap();
             let _link = bpf::attach_xdp(program.as_fd(), wire.link.index, false).unwrap();
             let holder = wire.holder().unwrap().to_string();
             let error = open().err().unwrap();
@@ -479,7 +483,9 @@ while time.time() < end: out.sendto(bytes(32000), ('10.9.0.1', 9000))";
         let flood = || Command::new("python3").args(["-c", FLOOD]).spawn().unwrap();
         across_a_link(flood, |mut flood| {
             let drain = |queues: &mut [Queue]| -> usize {
-                let counts = queues.iter_mut().map(|own| own.receive(usize::MAX, |_| ()));
+                let counts = queues
+                    .iter_mut()
+                    .map(|queue| queue.receive(usize::MAX, |_| ()));
                 counts.sum()
             };
             let late = [(); 8].map(|()| {

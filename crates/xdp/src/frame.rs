@@ -106,7 +106,10 @@ fn word<const N: usize>(header: &[u8; N], offset: usize) -> u16 {
 fn sum(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
     let words = words.iter().map(|&word| u32::from_le_bytes(word));
-    let last = (rest.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let last = rest
+        .iter()
+        .rev()
+        .fold(0, |word, &byte| word << 8 | u64::from(byte));
     words.map(u64::from).sum::<u64>() + last
 }
 
@@ -140,7 +143,7 @@ mod tests {
 
     #[test]
     fn every_length_is_read_with_or_without_padding_and_never_when_cut_short() {
-        let payload = Vec::from_iter((0..=255).rev());
+        let payload: Vec<_> = (0..=255).rev().collect();
         for payload in (0..payload.len()).map(|length| &payload[..length]) {
             for (mut frame, _) in frames(payload) {
                 assert!((0..frame.len()).all(|end| Datagram::parse(&frame[..end]).is_none()));

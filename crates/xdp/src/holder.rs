@@ -29,7 +29,10 @@ impl Holder {
     /// Whether the program is this crate's, as that of a running daemon is.
     pub fn is_ours(&self) -> bool {
         let process = self.process.as_ref().map(|(_, name)| name);
-        (self.name.as_ref().or(process)).is_some_and(|name| name == program::NAME)
+        self.name
+            .as_ref()
+            .or(process)
+            .is_some_and(|name| name == program::NAME)
     }
 }
 

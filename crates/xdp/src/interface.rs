@@ -42,7 +42,7 @@ impl Interface {
             let has_it = |link: &&Link| {
                 addresses.contains(&(ip, link.index)) && is_in_scope(listener, link.index)
             };
-            let devices = Vec::from_iter(links.iter().filter(has_it));
+            let devices: Vec<_> = links.iter().filter(has_it).collect();
             ensure!(
                 !devices.is_empty() || ip.is_loopback(),
                 "no interface has the address {ip}; use one that `ip address` lists"
@@ -121,9 +121,12 @@ fn add(
         vlan,
     };
     for link in links.iter().filter(carries) {
-        match found.iter_mut().find(|own| own.link.index == link.index) {
-            Some(own) if own.addresses.contains(&address) => {}
-            Some(own) => own.addresses.push(address),
+        match found
+            .iter_mut()
+            .find(|known| known.link.index == link.index)
+        {
+            Some(known) if known.addresses.contains(&address) => {}
+            Some(known) => known.addresses.push(address),
             None => found.push(Interface {
                 // A device that can't report its queues has only one.
                 queues: sys::receive_queues(link.index).unwrap_or(1).max(1),
@@ -165,12 +168,15 @@ mod tests {
             vlan: Some(0x123),
             ..parent.clone()
         };
-        let listeners = ["10.9.0.1:9000", "[fd09::1]:9000"].map(|own| own.parse().unwrap());
+        let listeners = ["10.9.0.1:9000", "[fd09::1]:9000"].map(|text| text.parse().unwrap());
         let mut found = Vec::new();
         for listener in &listeners {
             add(&mut found, SocketAddr::ip(listener), &vlan, &links).unwrap();
         }
-        assert_eq!(Vec::from_iter(found.iter().map(Interface::name)), ["near"]);
+        assert_eq!(
+            found.iter().map(Interface::name).collect::<Vec<_>>(),
+            ["near"]
+        );
         let (refusals, options) = (Refusals::new().unwrap(), Options::new(0, 0, false));
         let (_, mut queues) = Attachment::open(&found[0], &listeners, &refusals, options).unwrap();
 
@@ -191,9 +197,14 @@ mod tests {
         send_frames("far", frames.as_flattened());
         let mut taken = Vec::new();
         wait_for("two datagrams", || {
-            queues[0].receive(64, |own| taken.push((own.destination, own.bytes.to_vec())));
+            queues[0].receive(64, |datagram| {
+                taken.push((datagram.destination, datagram.bytes.to_vec()))
+            });
             (taken.len() >= 2).then_some(())
         });
-        assert_eq!(taken, listeners.map(|own| (own, vec![0x01, 0x23])));
+        assert_eq!(
+            taken,
+            listeners.map(|listener| (listener, vec![0x01, 0x23]))
+        );
     }
 }

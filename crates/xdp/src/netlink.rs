@@ -55,7 +55,8 @@ pub(crate) fn links() -> io::Result<Vec<Link>> {
             name: text(get(libc::IFLA_IFNAME)?),
             is_loopback: hardware == libc::ARPHRD_LOOPBACK,
             mtu: number(libc::IFLA_MTU)?,
-            mac: (get(libc::IFLA_ADDRESS).filter(|_| hardware == libc::ARPHRD_ETHER))
+            mac: get(libc::IFLA_ADDRESS)
+                .filter(|_| hardware == libc::ARPHRD_ETHER)
                 .and_then(|address| field(address, 0)),
             parent: number(libc::IFLA_LINK).filter(|_| get(libc::IFLA_LINK_NETNSID).is_none()),
             master: number(libc::IFLA_MASTER),
@@ -111,7 +112,7 @@ fn dump<T>(
                     };
                 }
                 _ => objects.extend(
-                    (body.split_at_checked(header_size))
+                    body.split_at_checked(header_size)
                         .and_then(|(header, attributes)| parse(header, attributes)),
                 ),
             }
@@ -136,7 +137,9 @@ fn records(
 ) -> impl Iterator<Item = &[u8]> {
     from_fn(move || {
         let record = bytes.get(..length_of(bytes).filter(|&length| length >= header_size)?)?;
-        bytes = (bytes.get(record.len().next_multiple_of(4)..)).unwrap_or_default();
+        bytes = bytes
+            .get(record.len().next_multiple_of(4)..)
+            .unwrap_or_default();
         Some(record)
     })
 }

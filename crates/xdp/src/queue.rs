@@ -65,7 +65,8 @@ impl Queue {
     /// From now on, the program sends this queue's datagrams to `socket`.
     pub(crate) fn new(socket: Socket, number: u32, hook: Arc<Hook>) -> io::Result<Self> {
         let descriptor = socket.descriptor().as_raw_fd();
-        (hook.sockets).update(&number.to_ne_bytes(), &descriptor.to_ne_bytes())?;
+        hook.sockets
+            .update(&number.to_ne_bytes(), &descriptor.to_ne_bytes())?;
         let counters = Arc::new(QueueCounters {
             socket: Arc::downgrade(socket.descriptor()),
             ..QueueCounters::default()
@@ -98,7 +99,9 @@ impl Queue {
                 None => invalid += 1,
             });
         if frames > 0 {
-            (self.counters.received).fetch_add(frames as u64 - invalid, Relaxed);
+            self.counters
+                .received
+                .fetch_add(frames as u64 - invalid, Relaxed);
             self.counters.invalid.fetch_add(invalid, Relaxed);
         }
         frames

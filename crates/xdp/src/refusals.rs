@@ -38,7 +38,7 @@ impl Refusals {
     /// Ranges beyond [`Self::MAX`], or that the kernel has no memory for, are left out. So the
     /// caller must still refuse what reaches it, as it must for fragments.
     pub fn set(&mut self, ranges: &[IpNet]) -> io::Result<()> {
-        let wanted = HashSet::from_iter(ranges.iter().take(Self::MAX).copied());
+        let wanted: HashSet<_> = ranges.iter().take(Self::MAX).copied().collect();
         for range in &self.ranges - &wanted {
             let (trie, key) = self.locate(range);
             trie.delete(&key)?;

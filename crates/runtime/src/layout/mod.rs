@@ -70,7 +70,11 @@ impl Placement {
         });
         let worker = self.verifier.filter(|_| self.is_worker());
         let worker = worker.map(|number| format!("worker{number}"));
-        Vec::from_iter(network.into_iter().chain(worker)).join("+")
+        network
+            .into_iter()
+            .chain(worker)
+            .collect::<Vec<_>>()
+            .join("+")
     }
 }
 
@@ -212,6 +216,6 @@ impl fmt::Display for Layout {
             .threads
             .iter()
             .map(|thread| format!("{}@{}", thread.name(), thread.cpus));
-        f.write_str(&Vec::from_iter(threads).join(" "))
+        f.write_str(&threads.collect::<Vec<_>>().join(" "))
     }
 }

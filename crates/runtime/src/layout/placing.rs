@@ -114,7 +114,7 @@ fn place(cpus: &[Cpu], scheme: Scheme, ingest_threads: usize, workers: usize) ->
     if ingest_threads + workers <= cpus.len() {
         // Ingest threads take the worst of the CPUs in use, from each node in turn.
         cpus.truncate(ingest_threads + workers);
-        let nodes = BTreeSet::from_iter(cpus.iter().map(|cpu| cpu.node));
+        let nodes: BTreeSet<_> = cpus.iter().map(|cpu| cpu.node).collect();
         for (node, number) in nodes.iter().cycle().zip(0..ingest_threads) {
             let worst = cpus.iter().rposition(|cpu| cpu.node == *node);
             let cpu = cpus.remove(worst.unwrap_or(cpus.len() - 1));

@@ -29,7 +29,7 @@ fn layout(
         unpinned: setting("pin = false").is_some(),
     };
     let endpoint = |&scheme| Endpoint::new(scheme, ([127, 0, 0, 1], 0).into());
-    let listen = Vec::from_iter(listen.iter().map(endpoint));
+    let listen: Vec<_> = listen.iter().map(endpoint).collect();
     Layout::for_host(&options, &host, &listen, &[])
 }
 

@@ -58,5 +58,7 @@ fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
         .source(concat!("sigverifyd ", env!("CARGO_PKG_VERSION")))
         .manual("sigverifyd manual")
         .generate_to(folder)?;
-    (command.get_subcommands()).try_for_each(|command| write_pages(command, folder))
+    command
+        .get_subcommands()
+        .try_for_each(|command| write_pages(command, folder))
 }

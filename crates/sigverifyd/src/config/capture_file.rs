@@ -41,7 +41,9 @@ fn capture_len(path: &Path) -> io::Result<u64> {
     let metadata = fs::symlink_metadata(path)?;
     if metadata.is_file() {
         let mut start = Vec::new();
-        (File::open(path)?.take(HEADER_LEN as u64)).read_to_end(&mut start)?;
+        File::open(path)?
+            .take(HEADER_LEN as u64)
+            .read_to_end(&mut start)?;
         if header()?.starts_with(&start) {
             return Ok(metadata.len());
         }

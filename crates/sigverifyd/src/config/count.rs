@@ -38,7 +38,10 @@ fn number(text: &str) -> Option<Value> {
     }
     // A suffix becomes an exponent, which is exact. Multiplying is not: 1.1 * 1000.0 is no whole
     // number.
-    let scientific = (text.replace('k', "e3").replace('m', "e6")).replace('g', "e9");
+    let scientific = text
+        .replace('k', "e3")
+        .replace('m', "e6")
+        .replace('g', "e9");
     let number: f64 = scientific.parse().ok()?;
     // Up to 2^53, an `f64` holds every whole number.
     let in_range = (0.0..=2_f64.powi(53)).contains(&number);

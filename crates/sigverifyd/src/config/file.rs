@@ -307,7 +307,7 @@ mod tests {
             Some(example) if !example.starts_with(' ') => example,
             _ => line,
         });
-        let text = Vec::from_iter(uncommented).join("\n");
+        let text = uncommented.collect::<Vec<_>>().join("\n");
         let known = serde_json::to_value(toml::from_str::<Config>(&text).unwrap()).unwrap();
         let shown: Value = toml::from_str(&text).unwrap();
         assert_eq!(keys(&shown, ""), keys(&known, ""));

@@ -88,8 +88,10 @@ pub(crate) fn open_files(spec: &Spec) -> (usize, usize) {
             _ => spec.pipeline.workers,
         });
     // A QUIC thread has a second descriptor for each of its sockets.
-    let listening =
-        (spec.listeners.iter()).map(|own| 2 * spec.layout.ingest_threads(own.endpoint.scheme));
+    let listening = spec
+        .listeners
+        .iter()
+        .map(|listener| 2 * spec.layout.ingest_threads(listener.endpoint.scheme));
     // An interface has a socket for each queue, a link and its maps.
     let xdp = spec.xdp.iter().map(|interface| interface.queues() + 5);
     // A thread has an eventfd, and may have a ring.

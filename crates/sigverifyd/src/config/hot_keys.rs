@@ -15,7 +15,9 @@ pub(crate) fn read_preload(path: Option<&Path>) -> anyhow::Result<Vec<[u8; 32]>>
 
 /// Appends the keys that the last run saved. Fails if this run could not save its own.
 pub(crate) fn add_saved(keys: &mut Vec<[u8; 32]>, path: &Path) -> anyhow::Result<()> {
-    let folder = (path.parent()).filter(|folder| !folder.as_os_str().is_empty());
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
     rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
         .with_context(|| format!("cannot save hot keys in the folder {folder:?}"))?;

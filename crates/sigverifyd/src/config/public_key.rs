@@ -31,7 +31,8 @@ impl TryFrom<String> for PublicKey {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        (text.trim().parse())
+        text.trim()
+            .parse()
             .map_err(|_| "expected 32 bytes in base58, as `solana address` prints them")
     }
 }

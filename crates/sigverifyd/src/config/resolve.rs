@@ -106,9 +106,8 @@ impl Settings<'_> {
             allow_remote_activity,
             following_agave,
         } = self.resolve_reloadable()?;
-        policy.check(&Vec::from_iter(
-            listen.iter().map(|listener| listener.address),
-        ))?;
+        let addresses: Vec<_> = listen.iter().map(|listener| listener.address).collect();
+        policy.check(&addresses)?;
         let file_warnings = overrides.iter().flat_map(|file| file.warnings.clone());
         let warnings = warnings::unlimited_senders(&listen, &policy).into_iter();
         for warning in warnings
@@ -131,7 +130,7 @@ impl Settings<'_> {
             problems.check(Topic::Rejects, writable);
         }
 
-        let forward = Vec::from_iter(policy.destinations.iter().map(|to| to.endpoint));
+        let forward: Vec<_> = policy.destinations.iter().map(|to| to.endpoint).collect();
         let layout = self.layout(&listen, &forward, &mut problems)?;
         let (udp, bytes) = (&config.udp, |size: ByteSize| size.0 as usize);
         let listener = |&endpoint| ListenerSpec {
@@ -334,7 +333,7 @@ fn xdp_interfaces(listen: &[Endpoint], problems: &mut Problems) -> Vec<Interface
     let udp = listen
         .iter()
         .filter(|listener| listener.scheme == Scheme::Udp);
-    let found = Interface::find(&Vec::from_iter(udp.map(|listener| listener.address)));
+    let found = Interface::find(&udp.map(|listener| listener.address).collect::<Vec<_>>());
     let found = found.context("--io xdp can't work here");
     problems.check(Topic::Xdp, found).unwrap_or_default()
 }

@@ -25,7 +25,9 @@ pub(crate) fn listeners_by_destination(config: &Config) -> anyhow::Result<Vec<Li
             "[[route]] for {from}: that is not in `listen`"
         );
         ensure!(
-            (config.route[..index].iter()).all(|other| other.listen != *from),
+            config.route[..index]
+                .iter()
+                .all(|other| other.listen != *from),
             "there are two [[route]] tables for {from}; merge them"
         );
         for destinations in [true, false].map(|is_staked| route.destinations(is_staked)) {

@@ -47,5 +47,5 @@ pub(crate) fn hide_urls(text: &str) -> String {
         Some(url) => line.replace(url, HIDDEN),
         None => line.to_owned(),
     };
-    Vec::from_iter(text.lines().map(hide)).join("\n")
+    text.lines().map(hide).collect::<Vec<_>>().join("\n")
 }

@@ -71,7 +71,12 @@ fn poll(feed: &Feed, status: &Status) {
         let rules = feed.rules(clock.elapsed());
         let (has_changed, are_on) = (rules != logged_rules, !rules.is_empty());
         if has_changed && are_on {
-            let rules = Vec::from_iter(rules.iter().copied().map(Rule::label)).join(",");
+            let rules = rules
+                .iter()
+                .copied()
+                .map(Rule::label)
+                .collect::<Vec<_>>()
+                .join(",");
             info!(rules, "the chain rules are on");
         }
         if let Some(problem) = problem.or(earlier)

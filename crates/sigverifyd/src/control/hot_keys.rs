@@ -49,7 +49,7 @@ fn merge(reports: impl IntoIterator<Item = ([u8; 32], u32)>) -> Vec<[u8; 32]> {
     for (key, count) in reports {
         *uses.entry(key).or_default() += u64::from(count);
     }
-    let mut keys = Vec::from_iter(uses.keys().copied());
+    let mut keys: Vec<_> = uses.keys().copied().collect();
     keys.sort_by_cached_key(|key| (Reverse(uses[key]), *key));
     keys
 }

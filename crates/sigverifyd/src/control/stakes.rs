@@ -51,7 +51,11 @@ impl StakeUpdater {
         overrides: Option<Overrides>,
     ) -> anyhow::Result<Self> {
         let has_source = settings.rpc.is_some() || overrides.is_some();
-        (status.stakes.rpc.in_use).store(settings.rpc.is_some(), Relaxed);
+        status
+            .stakes
+            .rpc
+            .in_use
+            .store(settings.rpc.is_some(), Relaxed);
         status.stakes.threshold.set(settings.threshold.into());
         let mut cluster = StakeSource::new("rpc");
         let saved = settings.save.as_deref().filter(|_| settings.rpc.is_some());
@@ -77,7 +81,8 @@ impl StakeUpdater {
         if daemon.spec().listeners_of(Scheme::Quic).next().is_some() {
             let poller = updater.clone();
             let thread = thread::Builder::new().name("stakes".into());
-            (thread.spawn(move || poller.poll(&settings)))
+            thread
+                .spawn(move || poller.poll(&settings))
                 .context("cannot start the thread that polls the stakes")?;
         } else if has_source {
             warn!("the stakes have no use, since no listener is quic://");
@@ -163,7 +168,11 @@ impl State {
         // The overrides file may be the validator's, which gives the daemon itself stake. That
         // entry is left out.
         let others = |stakes: &Lamports| {
-            Vec::from_iter(stakes.clone().into_iter().filter(|(key, _)| *key != own))
+            stakes
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| *key != own)
+                .collect::<Vec<_>>()
         };
         let stakes = Stakes::new(others(cluster), others(overrides), self.threshold);
         let peers = stakes.peers() as u64;

@@ -61,13 +61,18 @@ pub(crate) fn sources(monitor: &Monitor) -> Sources {
     let now = monitor.clock().now();
     let source = |sender: SenderStats| Source {
         address: sender.address.to_string(),
-        identity: (sender.identity).map(|own| bs58::encode(own.key).into_string()),
-        stake_share: (sender.identity).map_or(0.0, |own| f64::from(own.weight) / WHOLE_STAKE),
+        identity: sender
+            .identity
+            .map(|identity| bs58::encode(identity.key).into_string()),
+        stake_share: sender
+            .identity
+            .map_or(0.0, |identity| f64::from(identity.weight) / WHOLE_STAKE),
         listener: listener(monitor, sender.listener),
         idle_seconds: seconds(sender.last_seen, now),
         received: sender.received,
         would_drop: sender.would_drop,
-        outcomes: (Outcome::ALL.map(|outcome| (outcome.label().into(), sender.ended(outcome))))
+        outcomes: Outcome::ALL
+            .map(|outcome| (outcome.label().into(), sender.ended(outcome)))
             .into(),
     };
     let senders = monitor.activity().busiest_senders(MAX_SOURCES, now);
@@ -80,17 +85,20 @@ pub(crate) fn sources(monitor: &Monitor) -> Sources {
 /// `None` if `text` is not a signature in base58.
 pub(crate) fn signature(monitor: &Monitor, text: &str) -> Option<SignatureReport> {
     let mut signature = [0; 64];
-    (bs58::decode(text).onto(&mut signature).ok()).filter(|&length| length == 64)?;
+    bs58::decode(text)
+        .onto(&mut signature)
+        .ok()
+        .filter(|&length| length == 64)?;
     let activity = monitor.activity();
     let found = activity.find_signature(&signature);
     let now = monitor.clock().now();
-    let record = |own: &SignatureRecord| Record {
-        outcome: own.outcome.label(),
-        verdict: own.verdict.label(),
-        packets: own.packets,
-        seconds_ago: seconds(own.time, now),
-        address: own.address.to_string(),
-        listener: listener(monitor, own.listener),
+    let record = |found: &SignatureRecord| Record {
+        outcome: found.outcome.label(),
+        verdict: found.verdict.label(),
+        packets: found.packets,
+        seconds_ago: seconds(found.time, now),
+        address: found.address.to_string(),
+        listener: listener(monitor, found.listener),
     };
     let remembered = |outcome: Outcome| {
         let since = activity.forgotten_until(outcome).unwrap_or(0);
@@ -98,8 +106,10 @@ pub(crate) fn signature(monitor: &Monitor, text: &str) -> Option<SignatureReport
     };
     Some(SignatureReport {
         signature: text.into(),
-        outcome: found.first().map_or("unknown", |own| own.outcome.label()),
-        verdict: found.first().map(|own| own.verdict.label()),
+        outcome: found
+            .first()
+            .map_or("unknown", |record| record.outcome.label()),
+        verdict: found.first().map(|record| record.verdict.label()),
         records: found.iter().map(record).collect(),
         remembered_seconds: Outcome::ALL.map(remembered).into(),
     })

@@ -12,9 +12,10 @@ pub(crate) fn live(monitor: &Monitor) -> Result<(), String> {
 
 /// A packet sent to any listener will be handled.
 pub(crate) fn ready(monitor: &Monitor) -> Result<(), String> {
-    match monitor.is_stopping() {
-        true => Err("stopping".into()),
-        false => live(monitor),
+    if monitor.is_stopping() {
+        Err("stopping".into())
+    } else {
+        live(monitor)
     }
 }
 

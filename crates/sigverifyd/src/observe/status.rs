@@ -87,7 +87,9 @@ impl StakeStatus {
     /// The sources that are configured, each with its name.
     pub(crate) fn sources(&self) -> impl Iterator<Item = (&'static str, &StakeSourceStatus)> {
         let sources = [("rpc", &self.rpc), ("overrides", &self.overrides)];
-        (sources.into_iter()).filter(|(_, source)| source.in_use.load(Relaxed))
+        sources
+            .into_iter()
+            .filter(|(_, source)| source.in_use.load(Relaxed))
     }
 }
 

@@ -167,9 +167,10 @@ pub(crate) fn load_xdp(name: &str, code: &[Instruction]) -> io::Result<OwnedFd> 
 
 /// Attaches through a link, which never replaces a program and lasts as long as its descriptor.
 pub(crate) fn attach_xdp(program: BorrowedFd, device: u32, in_driver: bool) -> io::Result<OwnedFd> {
-    let mode = match in_driver {
-        true => XDP_FLAGS_DRV_MODE,
-        false => XDP_FLAGS_SKB_MODE,
+    let mode = if in_driver {
+        XDP_FLAGS_DRV_MODE
+    } else {
+        XDP_FLAGS_SKB_MODE
     };
     let link = [program.as_raw_fd() as u32, device, BPF_XDP, mode];
     // SAFETY: these are the command's first four fields, and none is an address.

@@ -37,7 +37,11 @@ pub(crate) fn receive_queues(device: u32) -> io::Result<u32> {
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_ifru.ifru_data = (&raw mut channels).cast();
     let name = index_to_name(&socket, device)?;
-    (request.ifr_name.iter_mut().zip(name.bytes())).for_each(|(to, byte)| *to = byte as _);
+    request
+        .ifr_name
+        .iter_mut()
+        .zip(name.bytes())
+        .for_each(|(to, byte)| *to = byte as _);
     // SAFETY: this command writes one `ethtool_channels`, and `request` points at one.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
         0 => Ok(channels.receive + channels.combined),

@@ -100,7 +100,9 @@ impl<T> Ring<T> {
     #[inline]
     pub(crate) fn entry(&self, position: u32) -> *mut T {
         let first = self.mapping.start.wrapping_add(self.offsets.desc as usize);
-        (first.cast::<T>()).wrapping_add((position & self.mask) as usize)
+        first
+            .cast::<T>()
+            .wrapping_add((position & self.mask) as usize)
     }
 
     #[inline]

@@ -103,7 +103,7 @@ impl Socket {
     #[inline]
     pub(crate) fn receive(&mut self, max: usize, mut each: impl FnMut(&[u8])) -> usize {
         let first = self.received.consumer().load(Relaxed);
-        let waiting = (self.received.producer().load(Acquire)).wrapping_sub(first);
+        let waiting = self.received.producer().load(Acquire).wrapping_sub(first);
         let count = max.min(waiting as usize) as u32;
         let filled = self.fill.producer().load(Relaxed);
         let frame = |index: u32| {
@@ -124,11 +124,19 @@ impl Socket {
             let (bytes, start) = frame(index);
             each(bytes);
             // SAFETY: the ring has room, and the kernel reads no entry beyond the producer.
-            unsafe { (self.fill.entry(filled.wrapping_add(index))).write(start as u64) };
+            unsafe {
+                self.fill
+                    .entry(filled.wrapping_add(index))
+                    .write(start as u64)
+            };
         }
         if count > 0 {
-            (self.received.consumer()).store(first.wrapping_add(count), Release);
-            (self.fill.producer()).store(filled.wrapping_add(count), Release);
+            self.received
+                .consumer()
+                .store(first.wrapping_add(count), Release);
+            self.fill
+                .producer()
+                .store(filled.wrapping_add(count), Release);
             self.wake_driver();
         }
         count as usize

@@ -118,9 +118,14 @@ impl XdpIngress {
     /// Sleeps on the eventfd, the sockets and the rings. Says whether a socket is readable.
     fn poll(&self, timeout: Duration) -> io::Result<bool> {
         let (event, sockets) = (&self.sockets.event, &self.sockets.sockets);
-        let all = (sockets.iter().map(AsFd::as_fd)).chain(self.queues.iter().map(AsFd::as_fd));
+        let all = sockets
+            .iter()
+            .map(AsFd::as_fd)
+            .chain(self.queues.iter().map(AsFd::as_fd));
         let all = [event.as_fd()].into_iter().chain(all);
-        let mut watched = Vec::from_iter(all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        let mut watched: Vec<_> = all
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
         let timeout = Timespec::try_from(timeout).ok();
         match event.sleep_in(|| poll(&mut watched, timeout.as_ref())) {
             None | Some(Ok(_) | Err(Errno::INTR | Errno::NOMEM)) => {}

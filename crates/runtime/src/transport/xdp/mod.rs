@@ -29,8 +29,11 @@ impl Xdp {
         listeners: &[OpenListener],
         warnings: &mut Vec<Warning>,
     ) -> anyhow::Result<Self> {
-        let numbers = Vec::from_iter(spec.listeners_of(Scheme::Udp));
-        let addresses = Vec::from_iter(numbers.iter().map(|&n| listeners[n].endpoint().address));
+        let numbers: Vec<_> = spec.listeners_of(Scheme::Udp).collect();
+        let addresses: Vec<_> = numbers
+            .iter()
+            .map(|&n| listeners[n].endpoint().address)
+            .collect();
         let threads = spec.layout.ingest_threads(Scheme::Udp);
         anyhow::ensure!(threads > 0, "XDP needs a UDP listener");
         let refusals = Refusals::new().context("cannot use XDP")?;
@@ -45,7 +48,7 @@ impl Xdp {
             attachments.push(attachment);
             all.extend(queues);
         }
-        let mut queues = Vec::from_iter((0..threads).map(|_| Vec::new()));
+        let mut queues: Vec<_> = (0..threads).map(|_| Vec::new()).collect();
         for (position, queue) in all.into_iter().enumerate() {
             queues[position % threads].push(queue);
         }

@@ -52,7 +52,10 @@ pub(crate) fn cores(layout: &Layout, problem: Option<Finding>) -> Finding {
         .iter()
         .filter(|thread| thread.scheme() != Some(Scheme::Quic));
     let threads = packet_threads.clone().count();
-    let cpus = CpuSet::from_iter(packet_threads.flat_map(|thread| thread.cpus().iter())).len();
+    let cpus = packet_threads
+        .flat_map(|thread| thread.cpus().iter())
+        .collect::<CpuSet>()
+        .len();
     let limit = sigverify_host::cpu_limit(Path::new("/"));
     if threads > cpus {
         Finding::warning(format!("{layout}: threads take turns on a CPU"))

@@ -32,14 +32,16 @@ pub(crate) fn run(Args { flags, live }: Args) -> anyhow::Result<ExitCode> {
     };
     let config = flags.into_config()?;
     let plan = config.validate()?.resolve(&Host::default())?;
-    let mut report = match live.live {
-        true => live::run(&live, &config, &plan)?,
-        false => before_start(&origin, &config, &plan)?,
+    let mut report = if live.live {
+        live::run(&live, &config, &plan)?
+    } else {
+        before_start(&origin, &config, &plan)?
     };
     delivered(report.finish(&mut io::stdout().lock()), "standard output")?;
-    Ok(match report.has_failure() {
-        true => ExitCode::FAILURE,
-        false => ExitCode::SUCCESS,
+    Ok(if report.has_failure() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
     })
 }
 

@@ -60,9 +60,10 @@ impl Finding {
 
 impl From<&Problem> for Finding {
     fn from(problem: &Problem) -> Self {
-        match problem.is_fatal {
-            true => Self::failure(&problem.text),
-            false => Self::warning(&problem.text),
+        if problem.is_fatal {
+            Self::failure(&problem.text)
+        } else {
+            Self::warning(&problem.text)
         }
     }
 }
@@ -76,7 +77,8 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn add(&mut self, topic: &'static str, findings: impl IntoIterator<Item = Finding>) {
-        (self.findings).extend(findings.into_iter().map(|finding| (topic, finding)));
+        self.findings
+            .extend(findings.into_iter().map(|finding| (topic, finding)));
     }
 
     /// Adds the finding of a step that later steps depend on, and returns its value.

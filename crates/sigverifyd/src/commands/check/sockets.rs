@@ -62,11 +62,18 @@ fn buffer(direction: &str, sysctl: &str, asked: usize, granted: usize) -> Findin
 
 pub(crate) fn listeners(spec: &Spec) -> Vec<Finding> {
     let bind = |address| Listener::bind(address, &spec.listen_options);
-    let endpoints = Vec::from_iter(spec.listeners.iter().map(|own| own.endpoint));
-    let attempts = Vec::from_iter(endpoints.iter().map(|own| bind(own.address)));
+    let endpoints: Vec<_> = spec
+        .listeners
+        .iter()
+        .map(|listener| listener.endpoint)
+        .collect();
+    let attempts: Vec<_> = endpoints
+        .iter()
+        .map(|endpoint| bind(endpoint.address))
+        .collect();
     // The sockets were all open together, as the daemon's would be. This closes them, so that each
     // address can be tried alone below.
-    let errors = Vec::from_iter(attempts.into_iter().map(Result::err));
+    let errors: Vec<_> = attempts.into_iter().map(Result::err).collect();
     let judge = |(url, error): (&Endpoint, Option<io::Error>)| {
         let address = url.address;
         let Some(error) = error else {
@@ -93,7 +100,9 @@ fn is_held(address: SocketAddr) -> bool {
         SocketAddr::V6(v6) => ("/proc/self/net/udp6", v6.ip().octets().to_vec()),
     };
     let words = octets.as_chunks().0.iter();
-    let host = String::from_iter(words.map(|&word| format!("{:08X}", u32::from_ne_bytes(word))));
+    let host: String = words
+        .map(|&word| format!("{:08X}", u32::from_ne_bytes(word)))
+        .collect();
     let entry = format!(": {host}:{:04X} ", address.port());
     fs::read_to_string(table).is_ok_and(|table| table.contains(&entry))
 }
@@ -136,7 +145,9 @@ pub(crate) fn metrics(setting: Option<&str>) -> anyhow::Result<Finding> {
         .build()?;
     let _context = runtime.enter();
     let is_in_use = |error: &anyhow::Error| {
-        (error.downcast_ref::<io::Error>()).is_some_and(|e| e.kind() == ErrorKind::AddrInUse)
+        error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|e| e.kind() == ErrorKind::AddrInUse)
     };
     Ok(match (http::bind(setting), address) {
         (Ok((listener, warning)), _) => match warning {

@@ -54,9 +54,10 @@ pub(crate) fn memlock(spec: &Spec) -> Finding {
     if spec.io != Io::Uring || spec.layout.ingest_threads(Scheme::Udp) == 0 {
         return Finding::ok(format!("{limit}; only io_uring needs any"));
     }
-    let level = match spec.io_may_fall_back {
-        false => Level::Failure,
-        true => Level::Warning,
+    let level = if spec.io_may_fall_back {
+        Level::Warning
+    } else {
+        Level::Failure
     };
     match open_rings(spec) {
         Ok(_) => Finding::ok(format!("{limit}, enough for every ingest thread's ring")),

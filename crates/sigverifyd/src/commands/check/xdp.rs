@@ -8,10 +8,12 @@ use crate::commands::output::counted;
 
 pub(crate) fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
     if spec.xdp.is_empty() {
-        return Vec::from_iter(problem);
+        return problem.into_iter().collect();
     }
     let listeners = spec.listeners_of(Scheme::Udp);
-    let listeners = Vec::from_iter(listeners.map(|n| spec.listeners[n].endpoint.address));
+    let listeners: Vec<_> = listeners
+        .map(|n| spec.listeners[n].endpoint.address)
+        .collect();
     let probe = match sigverify_xdp::probe(&spec.xdp, &listeners, spec.xdp_options) {
         Ok(()) => Finding::ok("the program loads; its datagrams bypass this host's firewall"),
         Err(error) => Finding::failure(format!("{error:#}")).fix(
@@ -20,7 +22,10 @@ pub(crate) fn findings(spec: &Spec, problem: Option<Finding>) -> Vec<Finding> {
         ),
     };
     let options = spec.xdp_options;
-    let unread = spec.xdp.iter().flat_map(|own| options.queue_warning(own));
+    let unread = spec
+        .xdp
+        .iter()
+        .flat_map(|interface| options.queue_warning(interface));
     let findings = spec.xdp.iter().map(interface).chain([probe]);
     findings.chain(unread.map(Finding::warning)).collect()
 }

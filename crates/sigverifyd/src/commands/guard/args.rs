@@ -88,9 +88,10 @@ impl<T: FromStr<Err: Display> + PartialEq> FromStr for Pair<T> {
         let (validator, daemon) = halves.ok_or("write the validator's, `=`, and the daemon's")?;
         let parse = |half: &str| half.parse().map_err(|error| format!("{error}"));
         let (validator, daemon) = (parse(validator)?, parse(daemon)?);
-        match validator == daemon {
-            true => Err("the validator's and the daemon's must differ".into()),
-            false => Ok(Self { validator, daemon }),
+        if validator == daemon {
+            Err("the validator's and the daemon's must differ".into())
+        } else {
+            Ok(Self { validator, daemon })
         }
     }
 }
@@ -154,10 +155,11 @@ impl Args {
 }
 
 fn reachable(address: SocketAddrV4) -> anyhow::Result<SocketAddr> {
-    match address.ip().is_unspecified() || address.port() == 0 {
-        true => Err(anyhow!(
+    if address.ip().is_unspecified() || address.port() == 0 {
+        Err(anyhow!(
             "nobody can send to {address}; give a public address and its port"
-        )),
-        false => Ok(address.into()),
+        ))
+    } else {
+        Ok(address.into())
     }
 }

@@ -100,7 +100,11 @@ pub(crate) fn identity(rpc: &Rpc) -> anyhow::Result<PublicKey> {
     }
 
     let reply: Reply = rpc.call("getIdentity", json!([]))?;
-    (reply.identity.parse().ok()).context("the reply to getIdentity has a malformed key")
+    reply
+        .identity
+        .parse()
+        .ok()
+        .context("the reply to getIdentity has a malformed key")
 }
 
 /// Whether `ip` is one of this host's addresses.

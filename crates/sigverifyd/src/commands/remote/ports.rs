@@ -31,7 +31,7 @@ pub(crate) fn own_addresses(pid: u32, contact: &ContactInfo) -> anyhow::Result<[
     let owned = sockets.iter().filter(|socket| socket.uid == user);
     let ports = owned.map(|socket| socket.local_address.port());
     let ports: BTreeSet<u16> = ports.filter(is_between).collect();
-    let ports = <[u16; 2]>::try_from(Vec::from_iter(ports));
+    let ports = <[u16; 2]>::try_from(ports.into_iter().collect::<Vec<_>>());
     let ports = ports
         .ok()
         .context("it does not have just two sockets between its TVU and vote ports")?;

@@ -22,14 +22,19 @@ fn pinned(root: &Path, pid: u32) -> CpuSet {
         list.trim().parse::<usize>().ok()
     };
     let threads = fs::read_dir(root.join(format!("proc/{pid}/task")));
-    CpuSet::from_iter(threads.into_iter().flatten().flatten().filter_map(only_cpu))
+    threads
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(only_cpu)
+        .collect()
 }
 
 /// The allowed CPUs without the pinned ones. An SMT sibling would slow a pinned thread down too, so
 /// whole cores are left out.
 fn without(pinned: &CpuSet, allowed: &CpuSet, topology: &Topology) -> CpuSet {
     let core = |id| topology.cpu(id).map_or(id, |cpu| cpu.core);
-    let busy_cores = CpuSet::from_iter(pinned.iter().map(core));
+    let busy_cores: CpuSet = pinned.iter().map(core).collect();
     let is_free = |&id: &usize| !busy_cores.contains(core(id));
     allowed.iter().filter(is_free).collect()
 }

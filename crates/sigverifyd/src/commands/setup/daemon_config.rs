@@ -116,9 +116,10 @@ pub(crate) fn has_settings(text: &str) -> bool {
 /// Behind NAT, a packet to the host's public address would come back in from outside, and be
 /// redirected to the daemon again.
 fn destination(args: &Args, advertised: SocketAddr) -> SocketAddr {
-    match args.is_one_host() && !is_local(advertised.ip()) {
-        true => (Ipv4Addr::LOCALHOST, advertised.port()).into(),
-        false => advertised,
+    if args.is_one_host() && !is_local(advertised.ip()) {
+        (Ipv4Addr::LOCALHOST, advertised.port()).into()
+    } else {
+        advertised
     }
 }
 

@@ -54,7 +54,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let output = if args.print {
         let shown = |file: &NewFile| format!("# {:?}\n{}", file.path, file.text);
-        Vec::from_iter(files.iter().map(shown)).join("\n")
+        files.iter().map(shown).collect::<Vec<_>>().join("\n")
     } else {
         let [tpu, forwards] = validator.addresses;
         format!(
@@ -80,9 +80,10 @@ fn next_steps(args: &Args, validator: &Validator, units: &str) -> String {
             text += "Set up and start the guard on the validator's host. Then, here:\n";
         }
         // `check --live` takes the RPC node for the validator, unless `--validator` names another.
-        let flag = match args.rpc.is_some() && (args.validator.is_some() || args.ledger.is_some()) {
-            true => format!(" --validator {}", validator.identity),
-            false => String::new(),
+        let flag = if args.rpc.is_some() && (args.validator.is_some() || args.ledger.is_some()) {
+            format!(" --validator {}", validator.identity)
+        } else {
+            String::new()
         };
         let config = args.config_file();
         text += &format!("  sudo sigverifyd check --live --config {config:?}{flag}\n");

@@ -68,7 +68,11 @@ impl Validator {
         })?;
 
         let identity = match (&admin, args.validator) {
-            (Some(admin), _) => (admin.contact_info()?.id.parse().ok())
+            (Some(admin), _) => admin
+                .contact_info()?
+                .id
+                .parse()
+                .ok()
                 .context("the admin socket reports a malformed identity")?,
             (None, Some(identity)) => identity,
             (None, None) => {
@@ -92,10 +96,10 @@ impl Validator {
             (Some((tpu, forwards)), _) => [tpu.into(), forwards.into()],
             (None, Ok(node)) => advertised(args, node)?,
             (None, Err(error)) => {
-                let own = |(admin, pid): (&Admin, u32)| {
+                let own_addresses = |(admin, pid): (&Admin, u32)| {
                     ports::own_addresses(pid, &admin.contact_info().ok()?).ok()
                 };
-                admin.as_ref().zip(pid).and_then(own).with_context(|| {
+                admin.as_ref().zip(pid).and_then(own_addresses).with_context(|| {
                     format!(
                         "cannot read the validator's ports from the RPC: {error:#}. Agave lists \
                          them only with --full-rpc-api. Without that, {OTHER_RPC}; or give --tpu \
@@ -171,7 +175,7 @@ fn advertised(args: &Args, node: &Node) -> anyhow::Result<[SocketAddr; 2]> {
                 .map(|listener| listener.address.port()),
         );
     }
-    let own = |service| {
+    let own_address = |service| {
         let address = node.advertised(service)?;
         let is_daemon = args.is_one_host() && daemon_ports.contains(&address.port());
         ensure!(
@@ -183,5 +187,5 @@ fn advertised(args: &Args, node: &Node) -> anyhow::Result<[SocketAddr; 2]> {
         );
         Ok(address)
     };
-    Ok([own(Service::Tpu)?, own(Service::Forwards)?])
+    Ok([own_address(Service::Tpu)?, own_address(Service::Forwards)?])
 }

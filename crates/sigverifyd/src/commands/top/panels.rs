@@ -174,17 +174,20 @@ fn destinations(window: &Window) -> Table {
         let rate = |counter: fn(&Delivery) -> f64| {
             window.rate(|figures| figures.destinations.get(url).map_or(0.0, counter))
         };
-        let (lost, errors) = (rate(|own| own.lost as f64), rate(|own| own.errors as f64));
+        let (lost, errors) = (
+            rate(|delivery| delivery.lost as f64),
+            rate(|delivery| delivery.errors as f64),
+        );
         let connections = now.connections.map(|connections| connections as f64);
         let figures = [
-            rate(|own| own.sent as f64),
+            rate(|delivery| delivery.sent as f64),
             lost,
             errors,
             Some(now.queued as f64),
             connections,
         ];
         let is_failing = lost > Some(0.0) || errors > Some(0.0) || now.connections == Some(0);
-        let throttled = connections.and(rate(|own| own.throttled.as_secs_f64()));
+        let throttled = connections.and(rate(|delivery| delivery.throttled.as_secs_f64()));
         Row::new(
             url,
             figures.map(count).into_iter().chain([percent(throttled)]),
@@ -205,9 +208,9 @@ fn traffic(
     move |figures| {
         let listeners = figures.listeners.iter();
         let classes = listeners
-            .filter(|(own, _)| url.is_none_or(|url| url == *own))
+            .filter(|(listener, _)| url.is_none_or(|url| url == *listener))
             .flat_map(|(_, classes)| classes);
-        let chosen = classes.filter(|(own, _)| class.is_none_or(|class| class.label() == *own));
+        let chosen = classes.filter(|(label, _)| class.is_none_or(|class| class.label() == *label));
         sum(chosen.map(|(_, traffic)| figure(traffic)))
     }
 }
@@ -221,16 +224,18 @@ fn is_quic(listener: &By<Traffic>) -> bool {
 fn listeners(window: &Window) -> Table {
     let rows = window.now.listeners.iter().map(|(url, listener)| {
         let of = |class, figure| traffic(Some(url), class, figure);
-        let received = |class| of(class, |own| own.received);
+        let received = |class| of(class, |traffic| traffic.received);
         let if_quic = |figure: Option<f64>| figure.filter(|_| is_quic(listener));
-        let connections = of(None, |own| own.connections.unwrap_or(0))(window.now);
+        let connections = of(None, |traffic| traffic.connections.unwrap_or(0))(window.now);
         let cells = [
             count(window.rate(received(None))),
             percent(if_quic(
                 window.share(received(Some(SenderClass::Staked)), received(None)),
             )),
             count(if_quic(Some(connections))),
-            count(if_quic(window.rate(of(None, |own| own.throttled_streams)))),
+            count(if_quic(
+                window.rate(of(None, |traffic| traffic.throttled_streams)),
+            )),
         ];
         Row::new(url, cells)
     });
@@ -247,11 +252,11 @@ fn classes(window: &Window) -> Option<Table> {
         let lost = window
             .rate(|figures| ended(figures, Outcome::Shed) + ended(figures, Outcome::SendFailed));
         let figures = [
-            window.rate(of(|own| own.received)),
+            window.rate(of(|traffic| traffic.received)),
             window.rate(|figures| ended(figures, Outcome::Forwarded)),
             lost,
-            Some(of(|own| own.connections.unwrap_or(0))(window.now)),
-            window.rate(of(|own| own.throttled_streams)),
+            Some(of(|traffic| traffic.connections.unwrap_or(0))(window.now)),
+            window.rate(of(|traffic| traffic.throttled_streams)),
         ];
         Row::new(class.label(), figures.map(count)).color_if(lost > Some(0.0), Color::Red)
     });
@@ -289,10 +294,13 @@ fn verifier(window: &Window) -> Table {
     let increase = |counter: fn(Verifiers) -> u64| {
         window.increase(|figures| counter(figures.verifiers) as f64)
     };
-    let (hits, misses) = (increase(|own| own.hits), increase(|own| own.misses));
+    let (hits, misses) = (
+        increase(|verifiers| verifiers.hits),
+        increase(|verifiers| verifiers.misses),
+    );
     let (used, run) = (
-        increase(|own| own.lanes_used),
-        increase(|own| own.lanes_run),
+        increase(|verifiers| verifiers.lanes_used),
+        increase(|verifiers| verifiers.lanes_run),
     );
     let rows = [
         share("cache hits", ratio(hits, hits + misses)),

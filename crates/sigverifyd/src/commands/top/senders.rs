@@ -40,7 +40,8 @@ impl Senders {
     pub(crate) fn record(&mut self, body: Option<anyhow::Result<Vec<u8>>>) {
         let parse = |body: Vec<u8>| {
             let parsed = serde_json::from_slice::<Sources>(&body).ok();
-            (parsed.filter(|own| own.sources.len() <= MAX_SOURCES))
+            parsed
+                .filter(|list| list.sources.len() <= MAX_SOURCES)
                 .ok_or_else(|| anyhow!("its answer is not a list of senders"))
         };
         self.before = self.now.take().and_then(Result::ok);
@@ -58,8 +59,11 @@ impl Senders {
                 lines.map(|line| Row::new(line, [""; 0])).into()
             }
             Some(Ok(now)) => {
-                let rated = now.sources.iter().map(|own| (self.rate(now, own), own));
-                let mut rated = Vec::from_iter(rated);
+                let mut rated: Vec<_> = now
+                    .sources
+                    .iter()
+                    .map(|source| (self.rate(now, source), source))
+                    .collect();
                 rated.sort_by(|a, b| b.0.unwrap_or(0.0).total_cmp(&a.0.unwrap_or(0.0)));
                 rated.into_iter().take(max_rows).map(row).collect()
             }
@@ -71,9 +75,9 @@ impl Senders {
     /// counts have started again.
     fn rate(&self, now: &Sources, source: &Source) -> Option<f64> {
         let before = self.before.as_ref()?;
-        let earlier = before.sources.iter().find(|own| {
-            own.identity == source.identity
-                && (own.identity.is_some() || own.address == source.address)
+        let earlier = before.sources.iter().find(|other| {
+            other.identity == source.identity
+                && (other.identity.is_some() || other.address == source.address)
         })?;
         let increase = source.received.checked_sub(earlier.received)?;
         ratio(increase as f64, now.uptime_seconds - before.uptime_seconds)
@@ -81,7 +85,7 @@ impl Senders {
 }
 
 fn row((rate, source): (Option<f64>, &Source)) -> Row {
-    let start = |text: &str, chars| String::from_iter(printable(text).chars().take(chars));
+    let start = |text: &str, chars| printable(text).chars().take(chars).collect::<String>();
     let mut label = start(&source.address, ADDRESS_CHARS);
     if let Some(identity) = &source.identity {
         label += &format!(" {}", start(identity, IDENTITY_CHARS));
@@ -89,7 +93,7 @@ fn row((rate, source): (Option<f64>, &Source)) -> Row {
     let mut totals = OUTCOMES.map(|outcomes| {
         let counts = outcomes
             .iter()
-            .filter_map(|own| source.outcomes.get(own.label()));
+            .filter_map(|outcome| source.outcomes.get(outcome.label()));
         counts.fold(0.0, |sum, &count| sum + count as f64)
     });
     let [forwarded, invalid, ..] = &mut totals;
@@ -126,7 +130,11 @@ mod tests {
             senders.record(Some(Ok(body.to_string().into())));
         }
         let table = senders.table(1).to_string();
-        let words = Vec::from_iter(table.lines().skip(1).flat_map(str::split_whitespace));
+        let words: Vec<_> = table
+            .lines()
+            .skip(1)
+            .flat_map(str::split_whitespace)
+            .collect();
         assert_eq!(words.join(" "), r"\u{1b}[2J 12345678 0.120% 200 0 5 0 0 7");
     }
 }

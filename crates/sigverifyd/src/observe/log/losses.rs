@@ -23,7 +23,9 @@ pub(super) struct WarningLimiter {
 impl WarningLimiter {
     /// The growth since the last warning, if another is due.
     pub(crate) fn due(&mut self, count: u64) -> Option<u64> {
-        let is_time = (self.last_warning).is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        let is_time = self
+            .last_warning
+            .is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
         (is_time && count > self.reported).then(|| {
             self.last_warning = Some(Instant::now());
             count - std::mem::replace(&mut self.reported, count)

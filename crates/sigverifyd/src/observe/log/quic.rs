@@ -77,9 +77,10 @@ impl LastSeen {
         let up = to.is_up();
         if self.was_up.replace(up) != Some(up) {
             let cause = to.take_error().unwrap_or("no answer yet".into());
-            match up {
-                true => info!(%destination, "connected"),
-                false => warn!(%destination, cause, "not connected; trying until it answers"),
+            if up {
+                info!(%destination, "connected");
+            } else {
+                warn!(%destination, cause, "not connected; trying until it answers");
             }
         }
         let before = std::mem::replace(&mut self.throttled, stats.throttled);
@@ -91,12 +92,11 @@ impl LastSeen {
                 return warn!(%destination, "the validator throttles us, because it is overloaded");
             }
             let identity = &status.identity;
-            let caveat = match identity_lasts {
-                true => "",
-                false => {
-                    " (that key ends with this process; first make a lasting one with \
-                     `sigverifyd identity new FILE`, and pass it as --identity)"
-                }
+            let caveat = if identity_lasts {
+                ""
+            } else {
+                " (that key ends with this process; first make a lasting one with \
+                 `sigverifyd identity new FILE`, and pass it as --identity)"
             };
             warn!(
                 %destination,

@@ -13,7 +13,10 @@ use super::ALWAYS;
 use crate::config::size;
 
 fn list(items: impl Iterator<Item = impl Display>) -> String {
-    Vec::from_iter(items.map(|item| item.to_string())).join(",")
+    items
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub(crate) fn destinations(monitor: &Monitor) -> String {

@@ -31,9 +31,12 @@ use page::{Page, gauge};
 pub(crate) fn registry(status: Arc<Status>) -> Registry {
     let mut registry = Registry::default();
     let process = process::ProcessCollector::new(status.monitor.clock());
-    (registry.sub_registry_with_prefix("sigverify"))
+    registry
+        .sub_registry_with_prefix("sigverify")
         .register_collector(Box::new(StatusCollector(status)));
-    (registry.sub_registry_with_prefix("process")).register_collector(Box::new(process));
+    registry
+        .sub_registry_with_prefix("process")
+        .register_collector(Box::new(process));
     registry
 }
 

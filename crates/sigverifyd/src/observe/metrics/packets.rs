@@ -83,12 +83,15 @@ fn stages(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     for stage in Stage::ALL {
         let latencies = totals.stage(stage);
         // The encoder writes f64::MAX as +Inf.
-        let buckets = Vec::from_iter(latencies.buckets().map(|(bound, count)| {
-            (
-                bound.map_or(f64::MAX, |bound| bound.as_micros() as f64 / 1e6),
-                count,
-            )
-        }));
+        let buckets: Vec<_> = latencies
+            .buckets()
+            .map(|(bound, count)| {
+                (
+                    bound.map_or(f64::MAX, |bound| bound.as_micros() as f64 / 1e6),
+                    count,
+                )
+            })
+            .collect();
         family
             .encode_family(&[("stage", stage.label())])?
             .encode_histogram::<NoLabelSet>(

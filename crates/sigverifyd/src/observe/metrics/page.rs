@@ -49,11 +49,10 @@ impl Page<'_> {
             .0
             .encode_descriptor(name, help, None, first.metric_type())?;
         for (values, metric) in series {
-            let labels = Vec::from_iter(
-                labels
-                    .into_iter()
-                    .zip(values.map(|value| value.to_string())),
-            );
+            let labels: Vec<_> = labels
+                .into_iter()
+                .zip(values.map(|value| value.to_string()))
+                .collect();
             metric.encode(family.encode_family(&labels)?)?;
         }
         Ok(())

@@ -50,12 +50,12 @@ impl Collector for ProcessCollector {
             (
                 "resident_memory_bytes",
                 "Memory in use.",
-                bytes(|own| own.vmrss),
+                bytes(|status| status.vmrss),
             ),
             (
                 "virtual_memory_bytes",
                 "Address space in use.",
-                bytes(|own| own.vmsize),
+                bytes(|status| status.vmsize),
             ),
             (
                 "virtual_memory_max_bytes",
@@ -65,7 +65,7 @@ impl Collector for ProcessCollector {
             (
                 "threads",
                 "Threads.",
-                status.as_ref().map(|own| own.threads),
+                status.as_ref().map(|status| status.threads),
             ),
             ("open_fds", "Open file descriptors.", open.ok()),
             (
@@ -74,7 +74,7 @@ impl Collector for ProcessCollector {
                 getrlimit(Resource::Nofile).current,
             ),
         ];
-        (gauges.into_iter()).try_for_each(|(name, help, value)| {
+        gauges.into_iter().try_for_each(|(name, help, value)| {
             value.map_or(Ok(()), |value| page.gauge(name, help, value))
         })
     }

@@ -8,10 +8,18 @@ use sigverify_xdp::Attachment;
 use super::{Page, gauge};
 
 pub(crate) fn encode(page: &mut Page, attachments: &[Attachment]) -> fmt::Result {
-    let queues = attachments.iter().map(|own| {
-        let zero_copy = if own.is_zero_copy() { "true" } else { "false" };
-        let labels = [own.interface().name(), own.mode().name(), zero_copy];
-        (labels, gauge(own.queues() as u64))
+    let queues = attachments.iter().map(|attachment| {
+        let zero_copy = if attachment.is_zero_copy() {
+            "true"
+        } else {
+            "false"
+        };
+        let labels = [
+            attachment.interface().name(),
+            attachment.mode().name(),
+            zero_copy,
+        ];
+        (labels, gauge(attachment.queues() as u64))
     });
     page.family(
         "xdp_queues",
@@ -19,8 +27,8 @@ pub(crate) fn encode(page: &mut Page, attachments: &[Attachment]) -> fmt::Result
         ["interface", "mode", "zero_copy"],
         queues,
     )?;
-    let results = attachments.iter().flat_map(|own| {
-        let stats = own.stats();
+    let results = attachments.iter().flat_map(|attachment| {
+        let stats = attachment.stats();
         let refused = stats.refused.iter().map(|refused| refused.packets).sum();
         [
             ("received", stats.received),
@@ -28,7 +36,7 @@ pub(crate) fn encode(page: &mut Page, attachments: &[Attachment]) -> fmt::Result
             ("ring_full", stats.ring_full),
             ("invalid", stats.invalid),
         ]
-        .map(|(result, count)| ([own.interface().name(), result], Counter::new(count)))
+        .map(|(result, count)| ([attachment.interface().name(), result], Counter::new(count)))
     });
     page.family(
         "xdp_packets",

@@ -44,7 +44,11 @@ impl Capture {
             None => {}
         }
         let mut options = File::options();
-        let file = (options.write(true).create_new(true).mode(0o640)).open(&self.path)?;
+        let file = options
+            .write(true)
+            .create_new(true)
+            .mode(0o640)
+            .open(&self.path)?;
         file.write_all_at(&header()?, 0)?;
         self.open = Some((file, HEADER_LEN as u64));
         Ok(())
@@ -68,7 +72,8 @@ impl Capture {
         let (file, len) = self.open.as_mut().ok_or(ErrorKind::NotFound)?;
         // Half a record would make the rest of the file unreadable, so a failed write is cut off
         // again.
-        (file.write_all_at(record, *len)).inspect_err(|_| drop(file.set_len(*len)))?;
+        file.write_all_at(record, *len)
+            .inspect_err(|_| drop(file.set_len(*len)))?;
         *len += record.len() as u64;
         Ok(())
     }

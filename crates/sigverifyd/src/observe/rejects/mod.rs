@@ -53,7 +53,9 @@ impl Recorder {
         Self {
             counts,
             settings: None,
-            listeners: listeners.map(|own| own.endpoint().address).collect(),
+            listeners: listeners
+                .map(|listener| listener.endpoint().address)
+                .collect(),
             clock: monitor.clock(),
             writer: None,
         }
@@ -91,7 +93,9 @@ impl Recorder {
             drop(running);
         };
         let thread = thread::Builder::new().name("rejects".into());
-        (thread.spawn(write)).context("cannot start the thread that records rejected packets")?;
+        thread
+            .spawn(write)
+            .context("cannot start the thread that records rejected packets")?;
         self.writer = Some(ended);
         let counts = Arc::clone(&self.counts);
         Ok(Arc::new(Sampler::new(settings, to_writer, counts)))
@@ -132,8 +136,14 @@ impl Writer {
 
     fn write(&mut self, sample: &Sample) {
         let (source, arrived) = (sample.rejection.source, sample.rejection.arrived);
-        let age = (self.clock.elapsed()).saturating_sub(Duration::from_nanos(arrived));
-        let time = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).saturating_sub(age);
+        let age = self
+            .clock
+            .elapsed()
+            .saturating_sub(Duration::from_nanos(arrived));
+        let time = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .saturating_sub(age);
         let mut listener = self.listeners[sample.rejection.listener];
         // An IPv4 sender to `[::]` should look like one in the capture.
         if source.is_ipv4() && listener.is_ipv6() {
@@ -150,7 +160,10 @@ impl Writer {
     }
 
     fn warn(&mut self, error: &std::io::Error) {
-        if (self.last_warning).is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+        if self
+            .last_warning
+            .is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
+        {
             self.last_warning = Some(Instant::now());
             let file = self.capture.path();
             warn!(?file, %error, "cannot record rejected packets; forwarding is not affected");

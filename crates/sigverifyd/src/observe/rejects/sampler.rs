@@ -28,7 +28,9 @@ impl Sample {
             bytes[len..][..part.len()].copy_from_slice(part);
             len += part.len();
         }
-        (rejection.source).set_ip(rejection.source.ip().to_canonical());
+        rejection
+            .source
+            .set_ip(rejection.source.ip().to_canonical());
         Self {
             len: if rejection.oversized {
                 bytes.len()
@@ -82,7 +84,10 @@ impl RejectObserver for Sampler {
             && (self.from.is_empty() || self.from.iter().any(|range| range.contains(&source)));
         if is_wanted
             && self.limiter.try_acquire(self.rate, rejection.arrived)
-            && (self.to_writer.try_send(Sample::new(*rejection, parts))).is_err()
+            && self
+                .to_writer
+                .try_send(Sample::new(*rejection, parts))
+                .is_err()
         {
             self.counts.lost.fetch_add(1, Relaxed);
         }

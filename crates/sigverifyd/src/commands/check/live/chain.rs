@@ -26,7 +26,11 @@ pub(crate) fn rules(settings: &Settings, cluster: Option<&Rpc>) -> Vec<Finding> 
         let text = format!("only those that need no feed, since chain.rpc is no good: {problem}");
         return vec![Finding::warning(text).fix(fix)];
     }
-    let names = Vec::from_iter(on.iter().map(|rule| rule.label())).join(", ");
+    let names = on
+        .iter()
+        .map(|rule| rule.label())
+        .collect::<Vec<_>>()
+        .join(", ");
     let mut findings = vec![Finding::ok(format!("chain.rpc supports {names}"))];
     if let Err(problem) = problem {
         findings.push(Finding::warning(format!("more spam passes, since {problem}")).fix(fix));

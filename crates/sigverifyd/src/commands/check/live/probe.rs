@@ -126,7 +126,9 @@ fn next_leader_slot(rpc: &Rpc, validator: PublicKey) -> anyhow::Result<u64> {
         .call("getLeaderSchedule", params)
         .context("cannot read the leader schedule")?;
     // A slot that has begun, or is about to, may be over before the probe arrives.
-    let slots_ahead = (schedule.values().flatten())
+    let slots_ahead = schedule
+        .values()
+        .flatten()
         .filter_map(|index| index.checked_sub(epoch.slot_index))
         .filter(|&ahead| ahead >= LEAD_SLOTS / 2)
         .min();
