@@ -107,7 +107,10 @@ fn measure(args: &Args) -> anyhow::Result<String> {
         return render(report, args.json);
     }
     let counts = cpus.thread_counts(&args.threads, usable)?;
-    render(verifier(backend, &cpus, &counts, packets.into())?, args.json)
+    render(
+        verifier(backend, &cpus, &counts, packets.into())?,
+        args.json,
+    )
 }
 
 fn verifier(
@@ -155,11 +158,7 @@ impl Cpus {
     }
 
     /// In ascending order. Unless some are `asked` for, none is above `quota` CPUs.
-    fn thread_counts(
-        &self,
-        asked: &[NonZero<usize>],
-        quota: f64,
-    ) -> anyhow::Result<Vec<usize>> {
+    fn thread_counts(&self, asked: &[NonZero<usize>], quota: f64) -> anyhow::Result<Vec<usize>> {
         let cpus = self.in_order.len();
         let mut counts: Vec<_> = asked.iter().map(|count| count.get()).collect();
         if counts.is_empty() {
