@@ -11,7 +11,8 @@ pub fn fill(page: &str, mut block: impl FnMut(&str) -> Result<String>) -> Result
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (name, rest) = piece.split_once(" -->").context("a marker has no end")?;
-        let (_, after) = (rest.split_once(CLOSE))
+        let (_, after) = rest
+            .split_once(CLOSE)
             .with_context(|| format!("{name:?} must be followed by {CLOSE}"))?;
         let block = block(name).with_context(|| format!("cannot fill {name:?}"))?;
         filled += &format!("{OPEN}{name} -->\n{block}\n\n{CLOSE}{after}");
@@ -19,15 +20,20 @@ pub fn fill(page: &str, mut block: impl FnMut(&str) -> Result<String>) -> Result
     Ok(filled)
 }
 
-/// `heading` has its cells between bars. A table without rows is `None`.
-pub fn table<const N: usize>(
-    heading: &str,
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> Option<String> {
-    assert_eq!(heading.split('|').count(), N, "{heading}");
-    let rows = rows.into_iter();
-    let rows = String::from_iter(rows.map(|cells| format!("\n| {} |", cells.join(" | "))));
-    (!rows.is_empty()).then(|| format!("| {heading} |\n|{}{rows}", "---|".repeat(N)))
+/// The first row is the heading. Columns with nothing under their heading are left out.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let is_used = |&column: &usize| rows[1..].iter().any(|row| !row[column].is_empty());
+    let columns: Vec<_> = (0..rows[0].len()).filter(is_used).collect();
+    if columns.is_empty() {
+        return "*No recorded run has measured this.*".to_owned();
+    }
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = columns.iter().map(|&column| row[column].as_str()).collect();
+        format!("| {} |", cells.join(" | "))
+    };
+    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    lines.insert(1, format!("|{}", "---|".repeat(columns.len())));
+    lines.join("\n")
 }
 
 #[cfg(test)]

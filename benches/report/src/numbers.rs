@@ -18,36 +18,6 @@ pub fn figure(value: f64) -> String {
     text
 }
 
-/// Likewise, without zeros after the point.
-pub fn plain(value: f64) -> String {
-    let text = figure(value);
-    match text.contains('.') {
-        true => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
-        false => text,
-    }
-}
-
-/// As in 250k and 1.5M.
-pub fn short(value: f64) -> String {
-    match value {
-        1e6.. => plain(value / 1e6) + "M",
-        1e3.. => plain(value / 1e3) + "k",
-        _ => plain(value),
-    }
-}
-
-/// Every digit of a count.
-pub fn whole(value: f64) -> String {
-    format!("{value:.0}")
-}
-
-pub fn bytes(value: f64) -> String {
-    match value / 1024.0 {
-        kibibytes @ ..1024.0 => format!("{kibibytes:.0} KiB"),
-        kibibytes => format!("{:.0} MiB", kibibytes / 1024.0),
-    }
-}
-
 #[test]
 fn rounding_keeps_three_digits() {
     let values = [0.012345, 9.996, 41.0, 999.6, 1_234_567.0, -1234.0, f64::NAN];
@@ -61,5 +31,4 @@ fn rounding_keeps_three_digits() {
         "–",
     ];
     assert_eq!(values.map(figure), expected);
-    assert_eq!([0.0, 100.0, 1.5e6].map(short), ["0", "100", "1.5M"]);
 }

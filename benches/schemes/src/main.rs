@@ -1,7 +1,7 @@
 //! The sustained rate of other signature schemes, beside Ed25519, with a thread for each CPU.
 //!
 //! Prints a table on standard error and JSON on standard output. A wrong verdict is an error.
-//! `docs/internals/benchmarks.md` describes the method.
+//! `docs/reference/performance.md` describes the method.
 
 mod schemes;
 
@@ -139,6 +139,6 @@ fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
 
 fn version(package: &str) -> Option<&'static str> {
     let heading = format!("name = \"{package}\"\nversion = \"");
-    let (_, rest) = include_str!("../Cargo.lock").split_once(&heading)?;
+    let (_, rest) = include_str!("../../Cargo.lock").split_once(&heading)?;
     Some(rest.split_once('"')?.0)
 }

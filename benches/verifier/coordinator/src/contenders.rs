@@ -13,7 +13,7 @@ pub enum Build {
     Ordinary,
     Native,
     Instruments,
-    /// Native too, but from the workspace `others`.
+    /// Native too, but from the package `others`.
     Others,
 }
 

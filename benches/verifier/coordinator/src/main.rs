@@ -121,20 +121,17 @@ fn cpus(first: Option<usize>) -> Result<Vec<usize>> {
 }
 
 fn peer_versions() -> BTreeMap<&'static str, &'static str> {
-    let (near, others) = (
-        include_str!("../../Cargo.lock"),
-        include_str!("../../others/Cargo.lock"),
-    );
-    let version = |(name, lock): (_, &'static str)| {
+    let lock = include_str!("../../../Cargo.lock");
+    let version = |name| {
         let (_, rest) = lock.split_once(&format!("name = \"{name}\"\nversion = \""))?;
         Some((name, rest.split_once('"')?.0))
     };
     let peers = [
-        ("ed25519-dalek", near),
-        ("ed25519-simd", near),
-        ("solana-ed25519", near),
-        ("aws-lc-rs", others),
-        ("commonware-cryptography-curve25519", others),
+        "ed25519-dalek",
+        "ed25519-simd",
+        "solana-ed25519",
+        "aws-lc-rs",
+        "commonware-cryptography-curve25519",
     ];
     peers.into_iter().filter_map(version).collect()
 }
