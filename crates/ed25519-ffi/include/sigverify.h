@@ -20,8 +20,8 @@ extern "C" {
 
 /* Whether the signature is valid under the rule that validators apply. Any thread
  * may call this, with nothing to set up or keep. It returns no status: a NULL that
- * is not allowed, or an impossible length, gives false. It allocates under 64 KiB
- * for the length of the call, and the process aborts if that fails. */
+ * is not allowed, or an impossible length, gives false. It allocates its working
+ * space, and the process aborts if that fails. The first call keeps 32 KiB for good. */
 bool sigverify_is_valid(const uint8_t *public_key /* 32 bytes */,
                         const uint8_t *signature /* 64 bytes */, const uint8_t *message,
                         size_t message_len);
