@@ -128,6 +128,27 @@ fn eviction_takes_every_item_but_the_kept_ones_and_the_longest_queue_first() {
     assert_eq!(scheduler.len(), 21);
 }
 
+#[test]
+fn a_kept_item_that_pays_little_does_not_shield_the_rest_of_its_flow() {
+    let mut scheduler = Scheduler::new(64, 1);
+    scheduler.keep(|&(_, is_kept): &(u64, bool)| is_kept);
+    for (key, count, priority, is_kept) in
+        [(1, 1, 1, true), (1, 20, 1 << 20, false), (2, 3, 1, false)]
+    {
+        for _ in 0..count {
+            let rank = Rank::new(priority, Backing::Unchecked);
+            scheduler.push(
+                Source::new(key).established(),
+                1,
+                1000,
+                rank,
+                (key, is_kept),
+            );
+        }
+    }
+    assert_eq!([(); 10].map(|()| scheduler.evict()), [Some((1, false)); 10]);
+}
+
 /// An item is its level and its serial number, so that the model is a sorted list.
 #[test]
 fn a_source_is_served_from_its_best_and_evicted_from_its_worst() {

@@ -49,6 +49,8 @@ pub(crate) struct NonceNeed {
 /// All that is left to do for a good transaction without a nonce, once it is verified. It is
 /// small enough to travel with the packet, which spares a second reading of the transaction.
 #[derive(Clone, Copy, Debug)]
+// Without padding, the metadata of a packet is small enough to be copied inline.
+#[repr(Rust, packed(4))]
 pub struct Fee {
     pub(crate) payer: u64,
     lamports: NonZeroU32,
@@ -215,8 +217,12 @@ impl<'a> View<'a> {
         let Some(payer) = payer.filter(|_| self.check_lifetime(needs).is_ok()) else {
             return (Backing::Awaited, true);
         };
-        let funds = self.check_funds(payer, needs.fee);
+        let mut funds = self.check_funds(payer, needs.fee);
         let is_new = self.count_fee(payer, needs.fee, needs.fingerprint);
+        if !is_new && funds == Err(Reason::OverdrawnPayer) {
+            // The fee is among the pending ones already, as when a second destination asks.
+            funds = self.check_funds(payer, 0);
+        }
         (funds.map_or(Backing::Lacking, |()| Backing::Held), is_new)
     }
 

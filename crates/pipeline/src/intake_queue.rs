@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use sigverify_base::{Account, Backing, Nanos, Rank, Scheduler, Slot, nanos};
+use sigverify_host::prefetch;
 use sigverify_transaction::MAX_SIZE;
+use slab::Slab;
 
 use crate::activity::{Ledger, Role};
 use crate::batch::{self, Batch, BatchLimit};
@@ -26,7 +28,8 @@ const BACKLOG: usize = 4 * batch::MAX_PACKETS;
 
 struct QueuedPacket {
     bytes: PoolPacket,
-    meta: Meta,
+    /// The key of its metadata.
+    meta: usize,
     /// A packet with a slot was acknowledged to its sender, so it is never shed.
     slot: Option<Slot>,
 }
@@ -36,6 +39,8 @@ pub(crate) struct IntakeQueue {
     pub ledger: Arc<Ledger>,
     pub credit: Credit,
     pool: Pool,
+    /// The packets' metadata stays in place, so that the scheduler has little to move.
+    metas: Slab<Meta>,
     /// Packets that are in the pool, but not yet checked for repeats or scheduled.
     group: Vec<(QueuedPacket, Rank)>,
     scheduler: Scheduler<QueuedPacket>,
@@ -57,6 +62,7 @@ impl IntakeQueue {
             credit: Credit::new(config),
             group: Vec::with_capacity(GROUP),
             scheduler,
+            metas: Slab::with_capacity(pool.size() / pool::CHUNK),
             pool,
             max_wait: nanos(config.queue_wait),
         }
@@ -69,7 +75,10 @@ impl IntakeQueue {
 
     pub(crate) fn memory(config: &Config) -> usize {
         let size = Self::pool_size(config);
-        Pool::memory(size) + Scheduler::<QueuedPacket>::memory(size / pool::CHUNK)
+        let packets = size / pool::CHUNK;
+        Pool::memory(size)
+            + Scheduler::<QueuedPacket>::memory(packets)
+            + packets * size_of::<Result<Meta, usize>>()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -107,7 +116,7 @@ impl IntakeQueue {
         } else {
             Rank::IN_ORDER
         };
-        let bytes = self.pool.store(bytes);
+        let (bytes, meta) = (self.pool.store(bytes), self.metas.insert(meta));
         self.group.push((QueuedPacket { bytes, meta, slot }, rank));
         if self.group.len() == GROUP {
             self.enqueue_group(now);
@@ -121,33 +130,26 @@ impl IntakeQueue {
     pub(crate) fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.senders.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
-        for (mut packet, rank) in group.drain(..) {
-            if self
-                .senders
-                .shared
-                .repeats
-                .contains(packet.meta.repeat_key(), tick)
-            {
+        for (packet, rank) in group.drain(..) {
+            let (meta, shared) = (&mut self.metas[packet.meta], &self.senders.shared);
+            if shared.repeats.contains(meta.repeat_key(), tick) {
                 self.discard(packet, Cause::Repeat, now);
             } else {
-                packet.meta.queued = now;
-                packet.meta.source = self
-                    .senders
-                    .shared
-                    .established
-                    .classify(packet.meta.source, now);
+                meta.queued = now;
+                meta.source = shared.established.classify(meta.source, now);
                 let len = packet.bytes.len();
                 // A malformed packet is charged for one signature, or junk would get a larger share.
-                let cost = batch::cost(packet.meta.signature_count().max(1), len);
-                let (source, size) = (packet.meta.source, pool::footprint(len) as u32);
-                self.scheduler.push(source, cost, size, rank, packet);
+                let cost = batch::cost(meta.signature_count().max(1), len);
+                let size = pool::footprint(len) as u32;
+                self.scheduler.push(meta.source, cost, size, rank, packet);
             }
         }
         self.group = group;
         if self.pool.free() < GROUP * MAX_SIZE {
-            let candidates = self.scheduler.eviction_candidates(GROUP);
-            self.pool
-                .prefetch_links(candidates.map(|packet| &packet.bytes));
+            for packet in self.scheduler.eviction_candidates(GROUP) {
+                self.pool.prefetch_link(&packet.bytes);
+                prefetch(&self.metas[packet.meta].trace);
+            }
         }
         while self.pool.free() < GROUP * MAX_SIZE
             && let Some(packet) = self.scheduler.evict()
@@ -166,7 +168,7 @@ impl IntakeQueue {
             let longest_wait = self.max_wait * Nanos::from(WAIT_FACTOR);
             self.scheduler.review(batch::MAX_PACKETS, |packet, rank| {
                 let limit = packet.slot.as_ref().map_or(self.max_wait, |_| longest_wait);
-                rank.is_urgent |= now.saturating_sub(packet.meta.arrived) > limit;
+                rank.is_urgent |= now.saturating_sub(self.metas[packet.meta].arrived) > limit;
             });
         }
         for turn in 0.. {
@@ -178,10 +180,12 @@ impl IntakeQueue {
             // table leave the cache. So fetch the next few ahead of their turns.
             if turn % GROUP == 0 && self.scheduler.len() > batch::MAX_PACKETS {
                 let upcoming = || self.scheduler.upcoming(GROUP);
-                upcoming().for_each(|packet| repeats.prefetch(packet.meta.repeat_key()));
+                upcoming()
+                    .for_each(|packet| repeats.prefetch(self.metas[packet.meta].repeat_key()));
                 self.pool.prefetch(upcoming().map(|packet| &packet.bytes));
             }
             let check = |QueuedPacket { meta, slot, .. }: &QueuedPacket| {
+                let meta = &self.metas[*meta];
                 if slot.is_none() && now.saturating_sub(meta.arrived) > self.max_wait {
                     Err(Cause::Shed(ShedReason::Expired))
                 } else if repeats.record(meta.repeat_key(), tick) {
@@ -192,6 +196,7 @@ impl IntakeQueue {
             };
             match self.scheduler.pop_checked(check) {
                 Some((QueuedPacket { bytes, meta, slot }, Ok(()))) => {
+                    let meta = self.metas.remove(meta);
                     batch.push(self.pool.parts(&bytes), bytes.len(), meta, slot);
                     self.pool.release(bytes);
                 }
@@ -203,7 +208,7 @@ impl IntakeQueue {
 
     #[inline]
     fn discard(&mut self, packet: QueuedPacket, cause: Cause, now: Nanos) {
-        let QueuedPacket { bytes, meta, .. } = packet;
+        let (bytes, meta) = (packet.bytes, self.metas.remove(packet.meta));
         let policy = &self.senders.snapshot.policy;
         policy.observe(|| meta.rejection(cause), self.pool.parts(&bytes));
         self.pool.release(bytes);

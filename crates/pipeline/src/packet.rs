@@ -31,6 +31,9 @@ pub(crate) struct Meta {
     pub trace: Trace,
 }
 
+// Anything larger is copied by a call to `memcpy`, which shows in the throughput.
+const _: () = assert!(size_of::<Meta>() <= 128);
+
 impl Meta {
     #[inline]
     pub(crate) fn signature_count(&self) -> usize {

@@ -108,9 +108,9 @@ impl Pool {
         lines.for_each(|line| prefetch(&line[0]));
     }
 
-    /// Starts to fetch into the cache what releasing the packets will write.
-    pub(crate) fn prefetch_links<'a>(&self, packets: impl Iterator<Item = &'a PoolPacket>) {
-        packets.for_each(|packet| prefetch(&self.next[packet.first as usize]));
+    /// Starts to fetch into the cache what releasing the packet will write.
+    pub(crate) fn prefetch_link(&self, packet: &PoolPacket) {
+        prefetch(&self.next[packet.first as usize]);
     }
 
     pub(crate) fn release(&mut self, packet: PoolPacket) {

@@ -44,19 +44,24 @@ impl<T> Scheduler<T> {
                     self.consider_for_eviction(id);
                 }
             }
-            let worst = self.search.victim.map(|id| self.worst(id));
-            if let Some(node) = worst.filter(|&node| !self.keeps(&self.nodes[node])) {
+            if let Some(node) = self.search.victim.and_then(|id| self.expendable(id)) {
                 return Some(self.remove(node));
             }
         }
-        // The worst item of every sampled flow is kept, so evict any item that is not.
+        // No sampled flow has an item to offer, so evict any item that is not.
         let (node, _) = self.nodes.iter().find(|(_, node)| !self.keeps(node))?;
         Some(self.remove(node))
     }
 
+    /// The item that a flow would lose, which is its worst. If that is kept, it is its best, unless
+    /// that is kept too. An item stops being kept when another queue has served its copy, and that
+    /// queue serves the best first.
     #[inline]
-    fn worst(&self, id: usize) -> usize {
-        self.levels.worst(id, &self.flows[id].front)
+    fn expendable(&self, id: usize) -> Option<usize> {
+        let front = &self.flows[id].front;
+        let ends = [self.levels.worst(id, front), front.best()];
+        ends.into_iter()
+            .find(|&node| !self.keeps(&self.nodes[node]))
     }
 
     #[inline]
@@ -97,10 +102,10 @@ impl<T> Scheduler<T> {
     /// The flow's length, and the claim of its worst item. Its length is its bytes divided by
     /// its share, in the class that gives it most.
     fn weigh(&self, id: usize) -> (f32, Option<u64>) {
-        let (flow, worst) = (&self.flows[id], &self.nodes[self.worst(id)]);
-        if self.keeps(worst) {
+        let Some(node) = self.expendable(id) else {
             return (0.0, None);
-        }
+        };
+        let (flow, worst) = (&self.flows[id], &self.nodes[node]);
         let uncounted = if flow.source.is_established() {
             worst.size.into()
         } else {

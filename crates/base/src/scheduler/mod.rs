@@ -135,7 +135,7 @@ impl<T> Scheduler<T> {
 
     /// How many items the source has waiting.
     pub fn waiting(&self, source: Source) -> usize {
-        let flow = self.flow_by_key.get(&source.key);
+        let flow = self.flow_by_key.get(&{ source.key });
         flow.map_or(0, |&id| self.flows[id as usize].items as usize)
     }
 
@@ -360,7 +360,7 @@ impl<T> Scheduler<T> {
         if flow.items == 0 {
             self.leave_classes(id);
             let Flow { source, starts, .. } = self.flows.remove(id);
-            self.flow_by_key.remove(&source.key);
+            self.flow_by_key.remove(&{ source.key });
             self.remembered.insert(source, starts);
             self.search.victim.take_if(|victim| *victim == id);
             self.search.active &= !self.flows.is_empty();

@@ -4,6 +4,8 @@ use super::class::ClassId;
 
 /// A sender, with everything that decides its share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Without padding, the metadata of a packet is small enough to be copied inline.
+#[repr(Rust, packed(4))]
 pub struct Source {
     /// Items with equal keys are one source's.
     pub key: u64,

@@ -30,6 +30,8 @@ labelled! {
 }
 
 #[derive(Clone, Copy, Debug)]
+// Without padding, the metadata of a packet is small enough to be copied inline.
+#[repr(Rust, packed(4))]
 pub(crate) struct Trace {
     /// The sender's key in the [`SenderTable`](super::senders::SenderTable).
     pub(super) sender: u64,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use sigverify_base::{Limits, Nanos, Rate, RateLimiter, SECOND, SourceAddress, Table};
 
 use super::consumer::Peer;
+use super::counts::Counts;
 use super::refusal::Refusal;
 use super::stats::Counters;
 use super::stats::ServerCount::{Handshakes, ReservedHandshakes};
@@ -55,14 +56,14 @@ pub(crate) struct Admission {
     /// New connections by address, and new addresses by staked identity.
     rates: Table<RateLimiter>,
     /// Connections by peer, and reserved handshakes by staked identity.
-    counts: Table<AtomicU64>,
+    pub(super) counts: Counts,
     /// For each address that a staked peer has used: the second in which it last did, so that
     /// the oldest is replaced first, and below that a part of the peer's key.
     staked_addresses: Table<AtomicU64>,
 }
 
 impl Admission {
-    pub(super) const MEMORY: usize = 3 * Table::<AtomicU64>::MEMORY;
+    pub(super) const MEMORY: usize = 2 * Table::<AtomicU64>::MEMORY + Counts::MEMORY;
 
     fn address_key(&self, address: IpAddr) -> u64 {
         self.hasher.hash_one(SourceAddress::new(address))
@@ -104,7 +105,7 @@ impl Admission {
         } else if let Some(entry) = self.staked_addresses.find(key)
             && let identity = u64::from(entry.load(Relaxed) as u32)
             && reserved < limits.reserved_handshakes()
-            && self.try_add(identity, RESERVED_PER_IDENTITY)
+            && self.counts.try_add(identity, RESERVED_PER_IDENTITY)
         {
             Permit::Reserved(identity)
         } else {
@@ -125,7 +126,7 @@ impl Admission {
         counters.lower(Handshakes);
         if let Permit::Reserved(identity) = permit {
             counters.lower(ReservedHandshakes);
-            self.remove(identity);
+            self.counts.remove(identity);
         }
     }
 
@@ -144,26 +145,6 @@ impl Admission {
             let entry = (now / SECOND + 1) << u32::BITS | u64::from(key as u32);
             self.staked_addresses.get(address).store(entry, Relaxed);
         }
-    }
-
-    /// Counts one more for `key`, unless it has `most` already.
-    pub(super) fn try_add(&self, key: u64, most: u64) -> bool {
-        let add = |count| (count < most).then_some(count + 1);
-        self.counts
-            .get(key)
-            .fetch_update(Relaxed, Relaxed, add)
-            .is_ok()
-    }
-
-    /// A full bucket may have forgotten the key, and its count then starts again from zero.
-    pub(super) fn remove(&self, key: u64) {
-        if let Some(count) = self.counts.find(key) {
-            _ = count.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
-        }
-    }
-
-    pub(super) fn count(&self, key: u64) -> u64 {
-        self.counts.find(key).map_or(0, |count| count.load(Relaxed))
     }
 }
 

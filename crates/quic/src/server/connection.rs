@@ -213,7 +213,7 @@ impl ServerConnection {
             slots = ServerCount::StakedConnections;
         }
         let key = admission.peer_key(&peer);
-        if !admission.try_add(key, self.most_connections(&peer)) {
+        if !admission.counts.try_add(key, self.most_connections(&peer)) {
             return Err(Refusal::PeerConnections);
         }
         self.state.counters.raise(slots);
@@ -248,7 +248,7 @@ impl ServerConnection {
         match std::mem::replace(&mut self.phase, Phase::Released) {
             Phase::Handshake(permit, _) => admission.end_handshake(permit, counters),
             Phase::Admitted(Tenancy { key, slots, .. }) => {
-                admission.remove(key);
+                admission.counts.remove(key);
                 counters.lower(slots);
             }
             Phase::Released => {}
@@ -288,7 +288,7 @@ impl ServerConnection {
             Phase::Admitted(tenancy) => tenancy,
             _ => return Ok(false),
         };
-        if self.state.admission.count(key) > self.most_connections(&peer) {
+        if self.state.admission.counts.get(key) > self.most_connections(&peer) {
             return Err(Refusal::Evicted);
         }
         let was_staked = peer.weight.is_some();

@@ -5,6 +5,7 @@ mod buffers;
 mod connection;
 mod connection_ids;
 mod consumer;
+mod counts;
 mod diagnosis;
 mod endpoint;
 mod grant_queue;

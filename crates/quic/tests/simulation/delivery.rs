@@ -70,3 +70,28 @@ fn a_stream_and_a_silent_connection_end_when_their_time_is_up() {
     }
     assert_eq!(network.state.stats()[ServerCount::UnstakedConnections], 0);
 }
+
+#[test]
+fn a_connection_that_is_closed_for_a_budget_delivers_what_it_has_finished() {
+    let limits = Limits {
+        unfinished_streams: 10,
+        ..Limits::default()
+    };
+    let mut network = Network::new(0, limits, Recorder::default());
+    let [large, small] = [1, 2].map(|host| network.dial(host, &Credentials::of(host as u8)));
+    network.run_for(SECOND);
+    let [mut from_large, mut from_small] = [large, small].map(|at| network.take_over(at).unwrap());
+    let unfinished = |count| (0..count).map(|index| stream_frame(index, 0, b"x", false));
+    network.inject(large, from_large.packets(unfinished(8)));
+    network.step();
+    // Both arrive in one step, and the first takes the server over its budget.
+    network.inject(small, from_small.packets(unfinished(4)));
+    network.inject(
+        large,
+        from_large.packets([stream_frame(8, 0, b"whole", true)]),
+    );
+    network.step();
+    assert_eq!(network.state.stats()[Refusal::UnfinishedStreams], 1);
+    let delivered: Vec<_> = network.consumer.0.iter().map(|(_, bytes)| bytes).collect();
+    assert_eq!(delivered, [b"whole"]);
+}

@@ -171,12 +171,16 @@ impl ServerEndpoint {
             }
             newcomers.extend(connection.peer().filter(|_| !was_admitted).map(|_| id));
             self.grants.offer(id, connection, consumer, now);
+            let usage = connection.measure();
+            self.usage
+                .replace(mem::replace(&mut connection.usage, usage), usage);
             self.schedule_transmit(id);
-            self.enforce_budgets(id, now);
         }
         self.with_events.clear();
+        // Closing a connection acknowledges its packets. Every stream has been read by now, so
+        // that loses none.
+        self.enforce_budgets(now);
         if !newcomers.is_empty() {
-            // Every stream has been read by now, so an eviction loses none.
             self.evict_excess(&newcomers, now);
             for _ in newcomers
                 .iter()

@@ -33,13 +33,8 @@ impl ServerEndpoint {
             .is_some_and(|since| now - since >= OUTAGE_GRACE)
     }
 
-    /// Measures one connection again, and closes the largest users of any budget that is exceeded.
-    pub(super) fn enforce_budgets(&mut self, id: usize, now: Instant) {
-        if let Some(connection) = &mut self.connections[id] {
-            let usage = connection.measure();
-            self.usage
-                .replace(mem::replace(&mut connection.usage, usage), usage);
-        }
+    /// Closes the largest users of any budget that is exceeded.
+    pub(super) fn enforce_budgets(&mut self, now: Instant) {
         while self.usage.unfinished_streams > self.limits.unfinished_streams
             && let Some(id) = self.largest_user(|usage| usage.unfinished_streams)
         {
@@ -134,7 +129,7 @@ impl ServerEndpoint {
                     .as_ref()?
                     .tenancy()
                     .filter(|tenancy| tenancy.slots == slots)?;
-                let connections = self.state.admission.count(key).max(1);
+                let connections = self.state.admission.counts.get(key).max(1);
                 let stake = u64::from(peer.weight.unwrap_or(0)) / connections;
                 // A newcomer needs more stake than an incumbent to take its slot.
                 let worth = if is_staked {
