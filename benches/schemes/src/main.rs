@@ -25,7 +25,7 @@ struct Contender {
 }
 
 fn main() -> Result<()> {
-    let (rounds, turn) = match Vec::from_iter(env::args().skip(1)).as_slice() {
+    let (rounds, turn) = match env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [] => (9, Duration::from_millis(400)),
         [flag] if flag == "--quick" => (3, Duration::from_millis(100)),
         _ => bail!("usage: benches/schemes/measure [--quick]"),
@@ -43,13 +43,14 @@ fn main() -> Result<()> {
     }
 
     let mut rows = Vec::new();
-    for ((scheme, contender), own) in SCHEMES.iter().zip(&contenders).zip(&rates) {
+    for ((scheme, contender), measured) in SCHEMES.iter().zip(&contenders).zip(&rates) {
         let [low, ratio, high] = quartiles(
-            own.iter()
+            measured
+                .iter()
                 .zip(&rates[0])
-                .map(|(own, baseline)| own / baseline),
+                .map(|(rate, baseline)| rate / baseline),
         );
-        let [_, per_second, _] = quartiles(own.iter().copied());
+        let [_, per_second, _] = quartiles(measured.iter().copied());
         eprintln!(
             "{:<20} {per_second:>10.0} a second {ratio:>8} times the first",
             scheme.name
@@ -76,7 +77,11 @@ impl Contender {
     fn new(scheme: &Scheme, threads: usize) -> Result<Self> {
         let sign = |number: usize| {
             let seed = sha256(&number.to_le_bytes());
-            let message = Vec::from_iter(sha256(&seed).into_iter().cycle().take(MESSAGE_LEN));
+            let message: Vec<_> = sha256(&seed)
+                .into_iter()
+                .cycle()
+                .take(MESSAGE_LEN)
+                .collect();
             let [key, signature] = (scheme.sign)(&seed, &message)?;
             Ok(Signed {
                 key,
@@ -85,7 +90,7 @@ impl Contender {
             })
         };
         let pool = (0..scheme.pool).map(sign).collect::<Result<Vec<_>>>()?;
-        let mut verifiers = Vec::from_iter((0..threads).map(|_| (scheme.verifier)(&pool)));
+        let mut verifiers: Vec<_> = (0..threads).map(|_| (scheme.verifier)(&pool)).collect();
 
         let mut forged = pool.clone();
         forged.iter_mut().for_each(|signed| signed.message[0] ^= 1);
@@ -114,11 +119,11 @@ impl Contender {
             Ok(done as f64 / start.elapsed().as_secs_f64())
         };
         thread::scope(|scope| {
-            let threads = Vec::from_iter(
-                self.verifiers
-                    .iter_mut()
-                    .map(|verify| scope.spawn(move || work(verify))),
-            );
+            let threads: Vec<_> = self
+                .verifiers
+                .iter_mut()
+                .map(|verify| scope.spawn(move || work(verify)))
+                .collect();
             threads
                 .into_iter()
                 .map(|thread| thread.join().expect("no verifier panics"))
@@ -129,7 +134,7 @@ impl Contender {
 
 /// The lower quartile, the median and the upper quartile, to four significant digits.
 fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut sorted = Vec::from_iter(values);
+    let mut sorted: Vec<_> = values.collect();
     sorted.sort_by(f64::total_cmp);
     [1, 2, 3].map(|quarter| {
         let value = sorted[quarter * sorted.len() / 4];

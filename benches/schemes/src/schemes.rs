@@ -103,16 +103,22 @@ fn one_by_one(verify: fn(&Signed) -> Option<()>) -> Verify {
 
 fn ours(config: Config, hot: &[Signed]) -> Verify {
     let mut verifier = Verifier::new(config);
-    let keys = Vec::from_iter(hot.iter().filter_map(|signed| array(&signed.key).copied()));
+    let keys: Vec<_> = hot
+        .iter()
+        .filter_map(|signed| array(&signed.key).copied())
+        .collect();
     assert_eq!(verifier.preload(&keys), hot.len(), "every key gets tables");
     Box::new(move |batch| {
-        let items = Vec::from_iter(batch.iter().filter_map(|signed| {
-            Some(Item {
-                public_key: array(&signed.key)?,
-                signature: array(&signed.signature)?,
-                message: &signed.message,
+        let items: Vec<_> = batch
+            .iter()
+            .filter_map(|signed| {
+                Some(Item {
+                    public_key: array(&signed.key)?,
+                    signature: array(&signed.signature)?,
+                    message: &signed.message,
+                })
             })
-        }));
+            .collect();
         let mut verdicts = vec![false; items.len()];
         verifier.verify(&items, &mut verdicts);
         verdicts.into_iter().filter(|&valid| valid).count()

@@ -14,7 +14,12 @@ use anyhow::{Result, bail};
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
+    match arguments
+        .iter()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
         #[cfg(target_feature = "avx512ifma")]
         ["ifma-rate"] => println!("{}", ifma::issue_rate()),
         #[cfg(feature = "instruments")]

@@ -85,6 +85,6 @@ fn simd(cache: impl ed25519_simd::KeyCache + 'static) -> Verify {
             signature: *item.signature,
             message: item.message,
         });
-        verifier.verify_batch(&Vec::from_iter(inputs), verdicts);
+        verifier.verify_batch(&inputs.collect::<Vec<_>>(), verdicts);
     })
 }

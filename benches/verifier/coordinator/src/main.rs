@@ -117,7 +117,10 @@ fn cpus(first: Option<usize>) -> Result<Vec<usize>> {
     cpus.retain(|cpu| allowed.contains(cpu.id) && Some(cpu.id) != first);
     cpus.reverse();
     cpus.sort_by_key(|cpu| cpu.id != cpu.core);
-    Ok((first.into_iter().chain(cpus.iter().map(|cpu| cpu.id))).collect())
+    Ok(first
+        .into_iter()
+        .chain(cpus.iter().map(|cpu| cpu.id))
+        .collect())
 }
 
 fn peer_versions() -> BTreeMap<&'static str, &'static str> {

@@ -171,7 +171,8 @@ impl Rounds {
 
     pub fn fastest<'a>(&self, contenders: &'a [Contender]) -> &'a Contender {
         let typical = |contender| median(self.nanos(contender).into_iter());
-        (contenders.iter())
+        contenders
+            .iter()
             .min_by(|a, b| typical(a).total_cmp(&typical(b)))
             .expect("there is a contender")
     }

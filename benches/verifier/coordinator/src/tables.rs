@@ -13,7 +13,9 @@ pub fn heading(name: &str, description: &str) -> io::Result<()> {
 pub fn point(point: &Point) -> io::Result<()> {
     let (series, x, rate, [low, high]) = (&point.series, point.x, point.per_second, point.spread);
     let details = point.details.iter();
-    let details = String::from_iter(details.map(|(name, value)| format!(" {name}={value}")));
+    let details: String = details
+        .map(|(name, value)| format!(" {name}={value}"))
+        .collect();
     writeln!(
         stderr(),
         "  {series:38}{x:8}{rate:10} a second ({low} to {high}){details}"

@@ -45,7 +45,10 @@ impl Pairs {
         };
         let (scalars, points): (Vec<_>, Vec<_>) = (0..count).map(next).unzip();
         let encoded = EdwardsPoint::compress_batch(&points).into_iter();
-        Vec::from_iter(scalars.into_iter().zip(encoded.map(|point| point.0)))
+        scalars
+            .into_iter()
+            .zip(encoded.map(|point| point.0))
+            .collect::<Vec<_>>()
     }
 }
 

@@ -31,7 +31,10 @@ pub fn latency(bench: &Bench) -> Result<Findings> {
         let calls = replies.flat_map(|reply| &reply.calls);
         let micros = calls.map(|call| 1e6 * call.as_secs_f64());
         let [p50, p75, p99] = quantiles(micros, [0.5, 0.75, 0.99]).map(rounded);
-        (cell.point().with("p50_us", p50).with("p75_us", p75)).with("p99_us", p99)
+        cell.point()
+            .with("p50_us", p50)
+            .with("p75_us", p75)
+            .with("p99_us", p99)
     };
     let sizes = [1, 2, 4, 8, 16, 32, 64, 128, 256];
     bench.grid(&[("ours", vec![ours()])], &sizes, calls(96), |cells| {
@@ -53,22 +56,20 @@ pub fn single(bench: &Bench) -> Result<Findings> {
         series.extend(["aws-lc", "commonware"].map(|name| (name, vec![Others.of(name)])));
     }
     bench.grid(&series, &[1], calls(512), |cells| {
-        let mut findings = against_fastest_peer(cells, 1, "single-vs-fastest-peer");
-        // Without the other peers, the fastest here might not be the fastest.
-        findings.rows.retain(|_| Others.exists());
+        let mut findings = rates(cells);
         for (workload, target, aim) in [(HOT, 4.5, Some(6.0)), (NEW, 1.8, None)] {
-            let cell = |series| {
-                cells
-                    .iter()
-                    .find(|cell| cell.workload == workload.name && cell.series == series)
+            let row = |label, is_peer: fn(&str) -> bool| {
+                against_fastest(cells, workload.name, 1, label, is_peer)
             };
-            if let (Some(ours), Some(dalek)) = (cell("ours"), cell("ed25519-dalek")) {
-                let name = format!(
-                    "verifier/{}/{}-single-vs-ed25519-dalek",
-                    workload.name,
-                    Backend::best().name()
-                );
-                let mut row = Row::new(&name, &ours.nanos(), dalek.contender, &dalek.nanos());
+            // Without the other peers, the fastest here might not be the fastest.
+            if Others.exists() {
+                findings
+                    .rows
+                    .extend(row("single-vs-fastest-peer", is_any_peer));
+            }
+            if let Some(mut row) = row("single-vs-ed25519-dalek", |series| {
+                series == "ed25519-dalek"
+            }) {
                 if Backend::avx512().is_some() {
                     (row.target, row.aim) = (Some(target), aim);
                 }
@@ -92,28 +93,42 @@ pub fn large(bench: &Bench) -> Result<Findings> {
     };
     let sizes = [64, 256, 1024, 4096, 16_384, LARGEST];
     bench.grid(&series, &sizes, vary, |cells| {
-        against_fastest_peer(cells, LARGEST, "large-batch-vs-commonware")
+        let label = "large-batch-vs-commonware";
+        let row = |workload| against_fastest(cells, workload, LARGEST, label, is_any_peer);
+        let mut findings = rates(cells);
+        findings
+            .rows
+            .extend([HOT.name, NEW.name].into_iter().filter_map(row));
+        findings
     })
 }
 
-/// The rates, and for each workload a ratio at `x`.
-fn against_fastest_peer(cells: &[Cell], x: usize, label: &str) -> Findings {
-    let row = |workload: &str| {
-        let cells = || (cells.iter()).filter(|cell| cell.workload == workload && cell.x == x);
-        let typical = |cell: &Cell| median(cell.nanos().into_iter());
-        let ours = cells().find(|cell| cell.series == "ours")?;
-        let peer = (cells().filter(|cell| !cell.series.starts_with("ours")))
-            .min_by(|a, b| typical(a).total_cmp(&typical(b)))?;
-        let name = format!("verifier/{workload}/{}-{label}", Backend::best().name());
-        Some(Row::new(
-            &name,
-            &ours.nanos(),
-            peer.contender,
-            &peer.nanos(),
-        ))
+fn is_any_peer(series: &str) -> bool {
+    !series.starts_with("ours")
+}
+
+/// Returns our ratio at `x` to the fastest of the series that `is_peer` picks.
+fn against_fastest(
+    cells: &[Cell],
+    workload: &str,
+    x: usize,
+    label: &str,
+    is_peer: fn(&str) -> bool,
+) -> Option<Row> {
+    let cells = || {
+        cells
+            .iter()
+            .filter(|cell| cell.workload == workload && cell.x == x)
     };
-    Findings {
-        rows: [HOT.name, NEW.name].into_iter().filter_map(row).collect(),
-        ..rates(cells)
-    }
+    let typical = |cell: &Cell| median(cell.nanos().into_iter());
+    let ours = cells().find(|cell| cell.series == "ours")?;
+    let peers = cells().filter(|cell| is_peer(cell.series));
+    let peer = peers.min_by(|a, b| typical(a).total_cmp(&typical(b)))?;
+    let name = format!("verifier/{workload}/{}-{label}", Backend::best().name());
+    Some(Row::new(
+        &name,
+        &ours.nanos(),
+        peer.contender,
+        &peer.nanos(),
+    ))
 }

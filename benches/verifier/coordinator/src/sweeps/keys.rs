@@ -84,7 +84,7 @@ pub fn hot_keys(bench: &Bench) -> Result<Findings> {
         signatures: SIGNATURES / 2,
         ..Heat::new(hot(keys), [ours(), roomy.clone()])
     });
-    let measured = bench.run(&Vec::from_iter(heats))?;
+    let measured = bench.run(&heats.collect::<Vec<_>>())?;
 
     let mut points = Vec::new();
     for ((keys, roomy), rounds) in counts.into_iter().zip(roomy).zip(measured) {

@@ -139,20 +139,23 @@ impl Bench {
     ) -> Result<Findings> {
         let contenders = || series.iter().flat_map(|(_, all)| all.clone());
         let places = [HOT, NEW].map(|workload| xs.iter().map(move |&x| (workload, x)));
-        let places = Vec::from_iter(places.into_iter().flatten());
+        let places: Vec<_> = places.into_iter().flatten().collect();
         let heat = |&(workload, x): &(Workload, _)| vary(Heat::new(workload, contenders()), x);
-        let measured = self.run(&Vec::from_iter(places.iter().map(heat)))?;
+        let measured = self.run(&places.iter().map(heat).collect::<Vec<_>>())?;
 
         let mut cells = Vec::new();
         for (series, contenders) in series.iter().filter(|(_, all)| !all.is_empty()) {
             cells.extend(
-                (places.iter().zip(&measured)).map(|(&(workload, x), rounds)| Cell {
-                    workload: workload.name,
-                    series,
-                    x,
-                    contender: rounds.fastest(contenders),
-                    rounds,
-                }),
+                places
+                    .iter()
+                    .zip(&measured)
+                    .map(|(&(workload, x), rounds)| Cell {
+                        workload: workload.name,
+                        series,
+                        x,
+                        contender: rounds.fastest(contenders),
+                        rounds,
+                    }),
             );
         }
         Ok(summarize(&cells))

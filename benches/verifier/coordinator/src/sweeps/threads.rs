@@ -32,7 +32,7 @@ pub fn scaling(bench: &Bench) -> Result<Findings> {
         signatures: 8192,
         ..heat
     };
-    bench.grid(&ours_and_simd(), &Vec::from_iter(counts), vary, rates)
+    bench.grid(&ours_and_simd(), &counts.collect::<Vec<_>>(), vary, rates)
 }
 
 pub fn sustained(bench: &Bench) -> Result<Findings> {
