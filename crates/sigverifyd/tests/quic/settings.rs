@@ -77,7 +77,7 @@ fn a_mistake_in_the_file_does_not_quote_a_token() {
 fn the_manual_lists_exactly_the_metrics_and_refusals_that_quic_adds() {
     let manual = include_str!("../../../../docs/metrics.md");
     let (_, manual) = manual.split_once("## QUIC and stakes").unwrap();
-    let (manual, _) = manual.split_once("## The guard").unwrap();
+    let (manual, _) = manual.split_once("\n## ").unwrap();
     let rows = manual
         .lines()
         .filter_map(|line| line.strip_prefix("| `sigverify_"));
