@@ -18,6 +18,9 @@ pub struct ClientOptions {
     /// A connection that hears nothing for this long is given up. A shorter time
     /// notices a restart sooner, but may take a stall for one.
     pub timeout: Duration,
+    /// Whether a transaction that is unacknowledged when its connection ends is sent once more.
+    /// It waits for up to `timeout` until another connection has room.
+    pub resends: bool,
     /// How long closing waits for acknowledgements.
     pub linger: Duration,
     /// The size of each socket's send buffer, in bytes.
@@ -34,6 +37,7 @@ impl Default for ClientOptions {
             connections: NonZeroU16::new(4).unwrap(),
             from: None,
             timeout: Duration::from_secs(3),
+            resends: false,
             linger: Duration::from_secs(1),
             send_buffer: 4 << 20,
             dial_interval: None,

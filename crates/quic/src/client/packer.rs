@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use quinn_proto::{Connection, StreamId, WriteError};
+use rustc_hash::FxHashMap;
 
 use super::padding::Padding;
 use super::send_queue::SendQueue;
@@ -33,11 +34,20 @@ const MAX_PADDING: usize = 300;
 /// quinn is given about this much at once of transactions that need several datagrams anyway.
 const LONG_STREAMS_AT_ONCE: usize = 56 << 10;
 
+/// A transaction that the destination has not acknowledged.
+pub(crate) struct Outgoing {
+    pub bytes: Bytes,
+    /// Whether an earlier connection ended while it had this transaction.
+    pub is_resent: bool,
+}
+
 pub(crate) struct Packer {
     /// Open streams, and as many transactions. They are paired only when quinn is
     /// given them, so that streams leave in the order of their IDs, as Agave reads them.
     streams: VecDeque<StreamId>,
-    waiting: VecDeque<Bytes>,
+    waiting: VecDeque<Outgoing>,
+    /// The transactions that quinn has been given. They are kept in case the connection ends.
+    in_flight: FxHashMap<StreamId, Outgoing>,
     /// The rest of the latest allocation, which transactions share. None is larger than the
     /// longest transaction, so one that stays unacknowledged holds no more memory than that.
     spare: BytesMut,
@@ -65,6 +75,7 @@ impl Packer {
         Self {
             streams: VecDeque::new(),
             waiting: VecDeque::new(),
+            in_flight: FxHashMap::default(),
             spare: BytesMut::new(),
             blocked: None,
             unsent: 0,
@@ -77,18 +88,32 @@ impl Packer {
         self.blocked.is_some()
     }
 
-    pub(crate) fn push(&mut self, id: StreamId, transaction: &[u8]) {
+    pub(crate) fn push(&mut self, id: StreamId, transaction: &[u8], is_resent: bool) {
         self.streams.push_back(id);
         if self.spare.capacity() < transaction.len() {
             self.spare = BytesMut::with_capacity(MAX_STREAM_BYTES.max(transaction.len()));
         }
         self.spare.extend_from_slice(transaction);
-        self.waiting.push_back(self.spare.split().freeze());
+        let bytes = self.spare.split().freeze();
+        self.waiting.push_back(Outgoing { bytes, is_resent });
     }
 
-    /// Call it when a stream is reset, since its bytes will then never leave.
-    pub(crate) fn forget_unsent(&mut self) {
+    pub(crate) fn note_acknowledged(&mut self, id: StreamId) {
+        self.in_flight.remove(&id);
+    }
+
+    /// Call it when the peer has stopped a stream, whose remaining bytes will then never leave.
+    pub(crate) fn note_stopped(&mut self, id: StreamId) {
+        self.in_flight.remove(&id);
         self.unsent = 0;
+    }
+
+    /// Takes out every transaction that is unacknowledged, the oldest first.
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Outgoing> {
+        let mut in_flight: Vec<_> = self.in_flight.drain().collect();
+        in_flight.sort_unstable_by_key(|&(id, _)| id);
+        let in_flight = in_flight.into_iter().map(|(_, transaction)| transaction);
+        in_flight.chain(self.waiting.drain(..))
     }
 
     /// Moves datagrams to `queue` until that is full, or quinn may send no more.
@@ -139,8 +164,9 @@ impl Packer {
             }
             return true;
         }
-        let length = self.waiting[0].len();
-        let uniform = (self.waiting.iter().take(LOOKAHEAD)).all(|bytes| bytes.len() == length);
+        let length = self.waiting[0].bytes.len();
+        let mut oldest = self.waiting.iter().take(LOOKAHEAD);
+        let uniform = oldest.all(|transaction| transaction.bytes.len() == length);
         let mut room = (mtu - PACKET_OVERHEAD - ACK_ROOM).saturating_sub(first);
         self.write_at(quic, 0);
         while let Some(index) = self.best_fit(room, if uniform { 1 } else { LOOKAHEAD })
@@ -161,9 +187,9 @@ impl Packer {
         let header = frame_size(*self.streams.front()?, room) - room;
         let longest = room.checked_sub(header)?;
         // One number ranks both length and age, so that the scan has no branch to mispredict.
-        let rank = |(index, bytes): (usize, &Bytes)| match bytes.len() <= longest {
-            true => (bytes.len() + 1) * LOOKAHEAD + (LOOKAHEAD - 1 - index),
-            false => 0,
+        let rank = |(index, Outgoing { bytes, .. }): (usize, &Outgoing)| {
+            let rank = (bytes.len() + 1) * LOOKAHEAD + (LOOKAHEAD - 1 - index);
+            if bytes.len() <= longest { rank } else { 0 }
         };
         let oldest = self.waiting.range(..candidates.min(self.waiting.len()));
         let best = oldest.enumerate().map(rank).fold(0, usize::max);
@@ -173,11 +199,13 @@ impl Packer {
     /// What the transaction at `index` would take on the next stream, if that can be written.
     fn frame_size_at(&self, index: usize) -> Option<usize> {
         let id = self.streams.front().filter(|_| !self.is_blocked())?;
-        Some(frame_size(*id, self.waiting.get(index)?.len()))
+        Some(frame_size(*id, self.waiting.get(index)?.bytes.len()))
     }
 
     fn write_at(&mut self, quic: &mut Connection, index: usize) {
-        if let Some((id, bytes)) = self.streams.pop_front().zip(self.waiting.remove(index)) {
+        if let Some((id, transaction)) = self.streams.pop_front().zip(self.waiting.remove(index)) {
+            let bytes = transaction.bytes.clone();
+            self.in_flight.insert(id, transaction);
             self.write(quic, id, bytes);
         }
     }
@@ -188,11 +216,12 @@ impl Packer {
             Ok(written) => self.unsent += written.bytes,
             Err(WriteError::Blocked) => {}
             // The peer has stopped the stream, which the session counts.
-            Err(_) => return,
+            Err(_) => return drop(self.in_flight.remove(&id)),
         }
-        match bytes.is_empty() {
-            true => drop(stream.finish()),
-            false => self.blocked = Some((id, bytes)),
+        if bytes.is_empty() {
+            _ = stream.finish();
+        } else {
+            self.blocked = Some((id, bytes));
         }
     }
 }

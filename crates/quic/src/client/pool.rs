@@ -1,10 +1,12 @@
 //! The connections to one destination: writing to them, and keeping them up.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use quinn_proto::crypto::rustls::QuicClientConfig;
 use quinn_proto::{AckFrequencyConfig, TransportConfig};
 use sigverify_base::{Rate, RateLimiter, SendStatus, nanos};
@@ -59,6 +61,9 @@ pub struct Pool {
     status: Arc<PoolStatus>,
     /// The oldest first.
     sessions: Vec<Session>,
+    /// Transactions whose connection ended before they were acknowledged, each with the time until
+    /// which it waits for another.
+    stranded: VecDeque<(Bytes, Instant)>,
     /// How many connections that take streams it keeps up; none once it is closing.
     wanted: usize,
     /// While the newest connection is meant to replace the others, the time that it has for that.
@@ -103,6 +108,7 @@ impl Pool {
             transport: Arc::new(transport),
             status: Arc::new(PoolStatus::new(now)),
             sessions: Vec::new(),
+            stranded: VecDeque::new(),
             wanted: demand
                 .as_ref()
                 .map_or(options.connections.get().into(), |_| 1),
@@ -126,6 +132,7 @@ impl Pool {
     pub fn close(&mut self) {
         (self.wanted, self.demand, self.replace_by) = (0, None, None);
         let now = Instant::now();
+        self.resend(now);
         for session in &mut self.sessions {
             session.retire(now);
         }
@@ -152,7 +159,7 @@ impl Pool {
         let (later, first) = self.sessions.split_at_mut(self.turn);
         for session in first.iter_mut().chain(later).filter(|open| open.is_open()) {
             while let Some(transaction) = transactions.peek() {
-                let status = session.write(transaction);
+                let status = session.write(transaction, false);
                 match status {
                     SendStatus::Sent => written += 1,
                     SendStatus::Failed => {
@@ -192,6 +199,7 @@ impl Pool {
             was_heard |= session.receive(&mut pool.batch, &pool.status, now)?;
             Ok(true)
         });
+        self.resend(now);
         self.follow_demand(now);
         while self.is_short() && now >= self.next_dial {
             self.dial(now);
@@ -233,8 +241,16 @@ impl Pool {
             if matches!(result, Ok(true)) {
                 return true;
             }
-            let at_risk = session.at_risk() as u64;
-            self.status.counters.unacknowledged.add(at_risk);
+            for transaction in session.drain() {
+                // A transaction gets one more try and no third, since it may itself be what made
+                // the destination close the connection.
+                if transaction.is_resent || !self.options.resends || self.wanted == 0 {
+                    self.status.counters.unacknowledged.add(1);
+                } else {
+                    let deadline = now + self.options.timeout;
+                    self.stranded.push_back((transaction.bytes, deadline));
+                }
+            }
             self.note_end(session.progress, result.as_ref().err());
             if result.is_err() && !session.is_retired() {
                 if session.progress == Progress::Connected && now - session.begun >= STABLE {
@@ -245,6 +261,24 @@ impl Pool {
             false
         });
         self.sessions = sessions;
+    }
+
+    /// Writes stranded transactions to the connections that have room, ahead of any new ones. One
+    /// that had arrived after all is a repeat, which costs a validator next to nothing.
+    fn resend(&mut self, now: Instant) {
+        while let Some((transaction, deadline)) = self.stranded.front() {
+            let open = self.sessions.iter_mut().filter(|session| session.is_open());
+            let is_sent = open
+                .map(|session| session.write(transaction, true))
+                .any(|status| status == SendStatus::Sent);
+            if !is_sent {
+                if now < *deadline && self.wanted > 0 {
+                    return;
+                }
+                self.status.counters.unacknowledged.add(1);
+            }
+            self.stranded.pop_front();
+        }
     }
 
     fn note_end(&self, progress: Progress, error: Option<&io::Error>) {

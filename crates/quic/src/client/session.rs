@@ -10,13 +10,13 @@ use quinn_proto::coding::Codec;
 use quinn_proto::crypto::rustls::QuicClientConfig;
 use quinn_proto::{
     ClientConfig, Connection, ConnectionHandle, DatagramEvent, Dir, Endpoint, Event, StreamEvent,
-    StreamId, TransportConfig, VarInt,
+    TransportConfig, VarInt,
 };
 use sigverify_base::SendStatus;
 
 use super::address_check::AddressCheck;
 use super::options::ClientOptions;
-use super::packer::Packer;
+use super::packer::{Outgoing, Packer};
 use super::padding::Padding;
 use super::send_queue::{SendQueue, unless_fatal};
 use super::status::PoolStatus;
@@ -65,8 +65,6 @@ pub(crate) struct Session {
     queue: SendQueue,
     /// Whether the latest turn ended although more could be sent.
     has_more: bool,
-    /// Streams that the peer stopped, and that quinn still counts as unacknowledged.
-    resetting: Vec<StreamId>,
 }
 
 impl Session {
@@ -104,7 +102,6 @@ impl Session {
             packer: Packer::new(padding),
             queue: SendQueue::default(),
             has_more: false,
-            resetting: Vec::new(),
         })
     }
 
@@ -135,17 +132,12 @@ impl Session {
         self.quic.streams().send_streams()
     }
 
-    /// The streams that would be lost if the connection ended now, except those already counted as lost.
-    pub(crate) fn at_risk(&mut self) -> usize {
-        self.forget_resets();
-        self.unacknowledged() - self.resetting.len()
+    /// Takes the unacknowledged transactions out of a session that has ended.
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Outgoing> {
+        self.packer.drain()
     }
 
-    fn forget_resets(&mut self) {
-        (self.resetting).retain(|&id| self.quic.send_stream(id).stopped().is_ok());
-    }
-
-    pub(crate) fn write(&mut self, transaction: &[u8]) -> SendStatus {
+    pub(crate) fn write(&mut self, transaction: &[u8], is_resent: bool) -> SendStatus {
         // Agave would close the connection, and so lose the streams that follow.
         if transaction.len() > self.max_stream {
             return SendStatus::Failed;
@@ -156,7 +148,7 @@ impl Session {
         let Some(stream) = self.quic.streams().open(Dir::Uni) else {
             return SendStatus::Blocked;
         };
-        self.packer.push(stream, transaction);
+        self.packer.push(stream, transaction, is_resent);
         SendStatus::Sent
     }
 
@@ -242,18 +234,17 @@ impl Session {
                 }
                 Event::Stream(StreamEvent::Available { dir: Dir::Uni }) => self.is_admitted = true,
                 Event::ConnectionLost { reason } => return Err(reason.into()),
+                Event::Stream(StreamEvent::Finished { id }) => self.packer.note_acknowledged(id),
                 Event::Stream(StreamEvent::Stopped { id, error_code }) => {
-                    self.packer.forget_unsent();
+                    self.packer.note_stopped(id);
                     // This fails if all of it has been acknowledged meanwhile.
                     if self.quic.send_stream(id).reset(error_code).is_ok() {
-                        self.resetting.push(id);
                         status.counters.unacknowledged.add(1);
                     }
                 }
                 _ => {}
             }
         }
-        self.forget_resets();
         Ok(was_heard)
     }
 

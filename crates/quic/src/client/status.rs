@@ -16,7 +16,7 @@ counters! {
         redials: "destination_redials",
         /// Attempts to connect that failed, and connections lost.
         failures: "destination_connection_failures",
-        /// Sent packets that were unacknowledged when their stream was stopped or their connection ended.
+        /// Sent packets that were given up unacknowledged: their stream was stopped, or their connection ended and no other delivered them.
         unacknowledged: "destination_unacknowledged_packets",
         /// QUIC datagrams sent.
         datagrams: "destination_datagrams",

@@ -213,6 +213,51 @@ async fn a_destination_that_goes_silent_is_given_up_and_found_again() {
     spawn_blocking(|| drop(thread)).await.unwrap();
 }
 
+/// A client that resends, whose connection `tpu` has closed while the ten `numbered` transactions
+/// were lost on the way. The switch still keeps it from connecting again.
+async fn stranded(tpu: &Tpu, timeout: Duration) -> (Client, Driver, Arc<AtomicBool>) {
+    // The server's CONNECTION_CLOSE is short enough to get through, and no transaction is.
+    let (address, losing) = relay(tpu.address, 200).await;
+    let options = ClientOptions {
+        resends: true,
+        timeout,
+        ..options(1)
+    };
+    let (client, thread) = start(address, options);
+    until("a connection", || client.is_connected()).await;
+    losing.store(true, Relaxed);
+    send_all(&client, &numbered(10)).await;
+    tpu.state.close_connections();
+    until("the loss", || client.stats().failures > 0).await;
+    assert_eq!(tpu.count(), 0);
+    (client, thread, losing)
+}
+
+#[tokio::test]
+async fn what_a_connection_leaves_unacknowledged_goes_on_the_next() {
+    let tpu = Tpu::new(patient());
+    let (client, thread, losing) = stranded(&tpu, DEADLINE).await;
+    losing.store(false, Relaxed);
+    let arrivals = tpu.arrivals(10).await.into_iter();
+    let mut arrived: Vec<_> = arrivals.map(|(_, bytes)| bytes).collect();
+    arrived.sort();
+    assert_eq!(arrived, numbered(10));
+    spawn_blocking(|| drop(thread)).await.unwrap();
+    assert_eq!((client.stats().unacknowledged, tpu.count()), (0, 0));
+}
+
+#[tokio::test]
+async fn what_finds_no_next_connection_is_counted() {
+    let tpu = Tpu::new(patient());
+    let (waiting, _thread, _) = stranded(&tpu, Duration::from_secs(2)).await;
+    until("the count", || waiting.stats().unacknowledged == 10).await;
+
+    let (closing, _thread, _) = stranded(&tpu, DEADLINE).await;
+    assert_eq!(closing.stats().unacknowledged, 0);
+    closing.close();
+    assert_eq!(closing.stats().unacknowledged, 10);
+}
+
 #[tokio::test]
 async fn a_stream_that_the_destination_stops_is_counted_once() {
     let tpu = Tpu::new(Limits {

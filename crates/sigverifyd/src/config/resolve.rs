@@ -179,6 +179,7 @@ impl Settings<'_> {
                 send_buffer: bytes(udp.send_buffer),
             },
             client_options: ClientOptions {
+                resends: true,
                 connections: NonZeroU16::try_from(config.quic.forward_connections as u16)?,
                 timeout: config.quic.forward_timeout,
                 send_buffer: bytes(udp.send_buffer),
