@@ -3,16 +3,11 @@
 
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../crates/traffic/tests/read/frames.rs"]
-mod frames;
-
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
 use sigverify_fuzz::{in_pieces, is_capture, read};
+use sigverify_testkit::frames::{self, ETHERNET, RAW, UDP};
 use sigverify_traffic::{ReadOptions, Skip};
-
-use frames::{ETHERNET, RAW, UDP};
 
 const PORT: u16 = 9001;
 

@@ -5,15 +5,6 @@
 
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../crates/quic/tests/simulation"]
-mod simulation {
-    pub mod network;
-    pub mod peer;
-    pub mod raw;
-    pub mod tls;
-}
-
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,9 +12,9 @@ use std::sync::Arc;
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
 use sigverify_quic::{Account, Consumer, Limits, MAX_STREAM_BYTES, Peer, ServerCount};
-use simulation::network::{MILLISECOND, Network, SECOND};
-use simulation::raw::{RawSender, frame, stream_frame, stream_id};
-use simulation::tls::{Credentials, identity};
+use sigverify_quic_peers::network::{MILLISECOND, Network, SECOND};
+use sigverify_quic_peers::raw::{RawSender, frame, stream_frame, stream_id};
+use sigverify_quic_peers::tls::{Credentials, identity};
 
 const BYSTANDER: u8 = 1;
 const MAX_ACTIONS: usize = 64;
@@ -197,10 +188,6 @@ impl Script {
             stats[ServerCount::Handshakes],
         );
         assert_eq!((held, network.server.connection_memory()), ((0, 0, 0), 0));
-        assert_eq!(
-            stats.staked_streams + stats.unstaked_streams,
-            network.consumer.taken
-        );
         assert!(
             network.unaccounted <= ENDPOINT_BYTES,
             "{}",

@@ -2,10 +2,8 @@
 
 #![no_main]
 
-#[path = "../../crates/transaction/tests/agave/oracle.rs"]
-mod oracle;
-
 use libfuzzer_sys::fuzz_target;
+use sigverify_drafts::oracle;
 use sigverify_transaction::{Malformed, Transaction};
 
 fuzz_target!(|bytes: &[u8]| {

@@ -1,5 +1,5 @@
 //! How a turn divides the work, against a small stand-in for Agave. The verdicts are compared
-//! with the real stage's in `benches/agave/stage`.
+//! with the real stage's in `tests/agave/stage`.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

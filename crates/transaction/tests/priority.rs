@@ -1,4 +1,4 @@
-//! Priorities worked out from Agave's formula. `benches/agave/rules` compares with its crates.
+//! Priorities worked out from Agave's formula. `tests/agave/rules` compares with its crates.
 
 use sigverify_transaction::{BadComputeBudget, Transaction};
 

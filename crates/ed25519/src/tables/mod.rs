@@ -9,9 +9,19 @@
 
 mod builder;
 mod comb;
+#[cfg(all(test, loom))]
+mod loom_tests;
 mod memory;
 pub(crate) mod store;
+#[cfg(not(all(test, loom)))]
 mod sync;
+#[cfg(all(test, loom))]
+mod sync {
+    pub(crate) use loom::cell::UnsafeCell;
+    pub(crate) use loom::sync::Arc;
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU32, fence};
+    pub(crate) use loom::thread::yield_now;
+}
 
 use alloc::vec::Vec;
 

@@ -1,5 +1,5 @@
-//! The primitives under [`store`](super::store). The model check in `.ci/loom`
-//! compiles that module over loom's versions instead.
+//! The primitives under [`store`](super::store). With `--cfg loom`, the
+//! tests compile that module over loom's versions instead.
 //!
 //! A target without atomic compare-and-swap has no `Arc` and no lock. There the
 //! crate does not export `SharedTables`, so each cache belongs to one verifier.

@@ -13,7 +13,7 @@ use sigverify_quic::{
 use tokio::task::spawn_blocking;
 
 use crate::rig::*;
-use crate::tls::Credentials;
+use sigverify_quic_peers::tls::Credentials;
 
 pub fn options(connections: u16) -> ClientOptions {
     ClientOptions {

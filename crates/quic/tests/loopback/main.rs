@@ -7,5 +7,3 @@ mod raw;
 mod rig;
 mod serving;
 mod streams;
-#[path = "../simulation/tls.rs"]
-mod tls;

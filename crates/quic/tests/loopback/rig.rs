@@ -11,8 +11,8 @@ use sigverify_quic::{Account, Consumer, Driver, Limits, Peer, Refusal, ServerCou
 use sigverify_udp::Listener;
 
 use crate::raw::Unmasking;
-pub use crate::tls::identity;
-use crate::tls::{Credentials, client_config};
+pub use sigverify_quic_peers::tls::identity;
+use sigverify_quic_peers::tls::{Credentials, client_config};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use sigverify_quic::{BadDatagram, HandshakeFailure, Limits, Peer, Refusal, ServerCount};
 
-use crate::network::*;
-use crate::tls::{Credentials, identity};
+use sigverify_quic_peers::network::*;
+use sigverify_quic_peers::tls::{Credentials, identity};
 
 fn with_a_staked_peer(limits: Limits) -> Network {
     let network = Network::new(0, limits, Recorder::default());

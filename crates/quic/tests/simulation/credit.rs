@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sigverify_base::Source;
 use sigverify_quic::{Account, Consumer, Limits, Peer, Refusal};
 
-use crate::network::*;
-use crate::tls::{Credentials, identity};
+use sigverify_quic_peers::network::*;
+use sigverify_quic_peers::tls::{Credentials, identity};
 
 /// Gives the credit that a test puts in it.
 #[derive(Default)]

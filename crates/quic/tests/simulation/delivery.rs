@@ -2,9 +2,9 @@
 
 use sigverify_quic::{Limits, MAX_STREAM_BYTES, Refusal, ServerCount};
 
-use crate::network::*;
-use crate::raw::stream_frame;
-use crate::tls::{Credentials, identity};
+use sigverify_quic_peers::network::*;
+use sigverify_quic_peers::raw::stream_frame;
+use sigverify_quic_peers::tls::{Credentials, identity};
 
 #[test]
 fn each_transaction_arrives_once_through_loss_reordering_and_duplicates() {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use sigverify_quic::{Account, Consumer, Limits, Peer, Refusal, ServerCount};
 
-use crate::attacks::Attack;
-use crate::network::*;
-use crate::tls::Credentials;
+use sigverify_quic_peers::attacks::Attack;
+use sigverify_quic_peers::network::*;
+use sigverify_quic_peers::tls::Credentials;
 
 /// Keeps nothing, and gives the window that Agave gives an unstaked peer.
 struct Discard;

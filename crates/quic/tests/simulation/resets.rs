@@ -3,8 +3,8 @@
 use quinn_proto::ConnectionError;
 use sigverify_quic::{BadDatagram, Identity, Limits, ServerCount, ServerState};
 
-use crate::network::*;
-use crate::tls::{Credentials, identity};
+use sigverify_quic_peers::network::*;
+use sigverify_quic_peers::tls::{Credentials, identity};
 
 fn restart(network: &mut Network, identity: &Identity) {
     network.restart(ServerState::new(identity, Limits::default()));

@@ -7,8 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use sigverify_traffic::{Format, ReadOptions, Skip, Writer};
 
-use crate::frames::*;
 use crate::{gzip, read, read_with, transactions, zstd};
+use sigverify_testkit::frames::*;
 
 fn datagram(payload: &[u8]) -> Vec<u8> {
     ipv4(UDP, &udp(9001, payload))

@@ -2,7 +2,6 @@
 
 mod captures;
 mod fields;
-mod frames;
 mod requests;
 mod tables;
 mod text;

@@ -2,8 +2,8 @@
 
 use sigverify_traffic::{ReadOptions, Skip};
 
-use crate::frames::*;
 use crate::{read, read_with, transactions};
+use sigverify_testkit::frames::*;
 
 fn to_port(port: u16) -> ReadOptions {
     ReadOptions {
