@@ -88,7 +88,7 @@ impl Backlog {
         }
         // A source is light if it has under a quarter of the average backlog.
         let is_light = 4 * self.queue.waiting(source) * self.queue.sources() < self.queue.len();
-        let rank = Rank::new(priority(Transaction::parse(bytes)), copy.backing);
+        let rank = Rank::new(Transaction::parse(bytes).map_or(0, priority), copy.backing);
         let packet = Waiting {
             copy,
             bytes: self.pool.store(bytes),

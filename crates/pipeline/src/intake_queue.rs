@@ -41,8 +41,9 @@ pub(crate) struct IntakeQueue {
     pool: Pool,
     /// The packets' metadata stays in place, so that the scheduler has little to move.
     metas: Slab<Meta>,
-    /// Packets that are in the pool, but not yet checked for repeats or scheduled.
-    group: Vec<(QueuedPacket, Rank)>,
+    /// Packets that are in the pool, but not yet checked for repeats or scheduled. Those that found a
+    /// backlog have their priority.
+    group: Vec<(QueuedPacket, Option<u64>)>,
     scheduler: Scheduler<QueuedPacket>,
     max_wait: Nanos,
 }
@@ -110,14 +111,14 @@ impl IntakeQueue {
             account.and_then(|account| self.credit.take_slot(account, is_staked, bytes.len()));
         self.senders.shared.repeats.prefetch(meta.repeat_key());
         self.senders.shared.established.prefetch(meta.source.key);
-        let rank = if self.has_backlog() {
-            let transaction = meta.layout.map(|layout| layout.view(bytes));
-            Rank::new(priority(transaction), Backing::Unchecked)
-        } else {
-            Rank::IN_ORDER
+        let priority = match meta.layout {
+            _ if !self.has_backlog() => None,
+            Ok(layout) => Some(priority(layout.view(bytes))),
+            Err(_) => Some(0),
         };
         let (bytes, meta) = (self.pool.store(bytes), self.metas.insert(meta));
-        self.group.push((QueuedPacket { bytes, meta, slot }, rank));
+        self.group
+            .push((QueuedPacket { bytes, meta, slot }, priority));
         if self.group.len() == GROUP {
             self.enqueue_group(now);
         }
@@ -130,7 +131,7 @@ impl IntakeQueue {
     pub(crate) fn enqueue_group(&mut self, now: Nanos) {
         let tick = self.senders.shared.repeats.tick(now);
         let mut group = std::mem::take(&mut self.group);
-        for (packet, rank) in group.drain(..) {
+        for (packet, priority) in group.drain(..) {
             let (meta, shared) = (&mut self.metas[packet.meta], &self.senders.shared);
             if shared.repeats.contains(meta.repeat_key(), tick) {
                 self.discard(packet, Cause::Repeat, now);
@@ -141,6 +142,9 @@ impl IntakeQueue {
                 // A malformed packet is charged for one signature, or junk would get a larger share.
                 let cost = batch::cost(meta.signature_count().max(1), len);
                 let size = pool::footprint(len) as u32;
+                let rank = priority.map_or(Rank::IN_ORDER, |priority| {
+                    Rank::new(priority, Backing::Unchecked)
+                });
                 self.scheduler.push(meta.source, cost, size, rank, packet);
             }
         }

@@ -58,8 +58,9 @@ impl Meta {
 }
 
 /// Agave's priority, or zero for a packet that Agave would drop.
-pub(crate) fn priority(transaction: Result<Transaction, Malformed>) -> u64 {
-    transaction.map_or(0, |transaction| transaction.body().priority().unwrap_or(0))
+#[inline(always)]
+pub(crate) fn priority(transaction: Transaction) -> u64 {
+    transaction.body().priority().unwrap_or(0)
 }
 
 /// Why an intake let a transaction go on to a worker.

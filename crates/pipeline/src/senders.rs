@@ -107,7 +107,7 @@ impl Senders {
 
     /// The sender's rate, if it has one. A rule for its identity overrides a rule for its address,
     /// which overrides the listener's rate for unstaked senders.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn limit(
         &self,
         source: Source,

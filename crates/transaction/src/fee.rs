@@ -134,6 +134,7 @@ impl Body<'_> {
         limit.min(MAX_UNIT_LIMIT)
     }
 
+    #[inline]
     fn default_unit_limit(&self) -> u32 {
         let units = |instruction: Instruction| {
             if BUILTINS.contains(instruction.program) {

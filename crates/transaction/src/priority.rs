@@ -24,12 +24,14 @@ impl Body<'_> {
     /// The units are those of the signatures, the write locks, the instructions' data, the
     /// compute-unit limit and the loaded-data limit. So a higher [fee](Self::fee) can come with a
     /// lower priority. This fails exactly when the fee does.
+    #[inline]
     pub fn priority(&self) -> Result<u64, BadComputeBudget> {
         let tally = self.tally()?;
         let reward = self.priority_fee(&tally).saturating_add(tally.base_fee / 2);
         Ok(reward.saturating_mul(REWARD_SCALE) / (self.cost(&tally) + 1))
     }
 
+    #[inline]
     fn cost(&self, tally: &Tally) -> u64 {
         let precompiles: u64 = zip(tally.precompile_signatures, PRECOMPILE_SIGNATURE_COSTS)
             .map(|(signatures, cost)| signatures * cost)

@@ -18,7 +18,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-pub use network::{Namespace, across_a_link, have_namespaces, send_frames, shell, wait_until_up};
+pub use network::{
+    Namespace, across_a_link, have_namespaces, on_another_thread, send_frames, shell, wait_until_up,
+};
 pub use node::{Node, NodeState, RENT_MINIMUM, blockhash};
 pub use seccomp::with_failing_call;
 pub use transfer::Transfer;

@@ -44,6 +44,13 @@ impl Drop for Namespace {
     }
 }
 
+/// Runs `action` on a thread that may enter namespaces without moving the test's own. It takes the
+/// test's name, so that a skip inside it can say which test it is.
+pub fn on_another_thread<T: Send>(action: impl FnOnce() -> T + Send) -> T {
+    let named = thread::Builder::new().name(thread::current().name().unwrap_or("").into());
+    thread::scope(|scope| named.spawn_scoped(scope, action).unwrap().join().unwrap())
+}
+
 /// Whether namespaces can be made and configured with `ip`; see [`have`].
 pub fn have_namespaces() -> bool {
     have(Namespace::new().is_some(), "network namespaces") && have_program("ip")
@@ -87,23 +94,18 @@ pub fn across_a_link<T>(far: impl FnOnce() -> T + Send, near: impl FnOnce(T) + S
         ));
     };
     let [near_end, far_end] = [(); 2].map(|()| Namespace::new().unwrap());
-    // The thread takes the test's name, so that a skip inside it can say which test it is.
-    let named = thread::Builder::new().name(thread::current().name().unwrap_or("").into());
-    thread::scope(|scope| {
-        let test = || {
-            near_end.enter();
-            let pid = far_end.pid();
-            shell(&format!("ip link add wire type veth peer wire netns {pid}"));
-            configure(1, 2);
-            far_end.enter();
-            configure(2, 1);
-            wait_until_up("wire");
-            let made = far();
-            near_end.enter();
-            wait_until_up("wire");
-            near(made);
-        };
-        named.spawn_scoped(scope, test).unwrap();
+    on_another_thread(|| {
+        near_end.enter();
+        let pid = far_end.pid();
+        shell(&format!("ip link add wire type veth peer wire netns {pid}"));
+        configure(1, 2);
+        far_end.enter();
+        configure(2, 1);
+        wait_until_up("wire");
+        let made = far();
+        near_end.enter();
+        wait_until_up("wire");
+        near(made);
     });
 }
 

@@ -204,8 +204,9 @@ impl<T> Scheduler<T> {
     pub fn review(&mut self, count: usize, mut revise: impl FnMut(&mut T, &mut Rank)) {
         let bound = self.levels.node_bound();
         for _ in 0..count.min(bound) {
-            self.reviewed = (self.reviewed + 1) % bound;
-            let index = self.reviewed;
+            let next = self.reviewed + 1;
+            let index = if next < bound { next } else { 0 };
+            self.reviewed = index;
             let Some(node) = self.nodes.get_mut(index) else {
                 continue;
             };

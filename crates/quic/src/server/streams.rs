@@ -83,8 +83,8 @@ impl Streams {
             }
         }
         while let Some(id) = context.quic.streams().accept(Dir::Uni) {
-            match read_in_order(context.quic, id, scratch) {
-                Ok(()) => deliver(scratch),
+            match read_in_order(context.quic, id, scratch, &mut deliver) {
+                Ok(()) => {}
                 Err(ReadError::Reset(_)) => context.refuse(id, Refusal::StreamAbandoned),
                 Err(ReadError::Blocked) => {
                     let unfinished = Unfinished {
@@ -153,19 +153,30 @@ impl ReadContext<'_> {
     }
 }
 
-/// Replaces `bytes` with the start of a new stream. `Ok` means that this is all of it.
+/// Delivers a new stream if it is complete, or else leaves its start in `bytes`.
 fn read_in_order(
     quic: &mut Connection,
     id: StreamId,
     bytes: &mut Vec<u8>,
+    deliver: impl FnOnce(&[u8]),
 ) -> Result<(), ReadError> {
     let mut stream = quic.recv_stream(id);
-    let mut chunks = (stream.read(true)).map_err(|_| ReadError::Reset(0u8.into()))?;
+    let mut chunks = stream
+        .read(true)
+        .map_err(|_| ReadError::Reset(0u8.into()))?;
     bytes.clear();
     // Nothing was read before, so the stream's receive window still bounds its length.
-    while let Some(chunk) = chunks.next(usize::MAX)? {
+    let mut next = chunks.next(usize::MAX);
+    while let Some(chunk) = next? {
+        next = chunks.next(usize::MAX);
+        // Most transactions come in one piece, which needs no copy.
+        if bytes.is_empty() && matches!(next, Ok(None)) {
+            deliver(&chunk.bytes);
+            return Ok(());
+        }
         bytes.extend_from_slice(&chunk.bytes);
     }
+    deliver(bytes);
     Ok(())
 }
 

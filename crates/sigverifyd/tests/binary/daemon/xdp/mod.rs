@@ -6,9 +6,10 @@ mod receiving;
 mod sharing;
 
 use std::process::Command;
-use std::thread;
 
-use sigverify_testkit::{Namespace, have_namespaces, have_program, shell, wait_until_up};
+use sigverify_testkit::{
+    Namespace, have_namespaces, have_program, on_another_thread, shell, wait_until_up,
+};
 use sigverify_traffic::Generated;
 
 use sigverify_harness::*;
@@ -51,7 +52,7 @@ impl Wire {
             wire.wait_until_up();
             test(&wire);
         };
-        thread::scope(|scope| drop(scope.spawn(at_the_near_end)));
+        on_another_thread(at_the_near_end);
     }
 
     fn far<T: Send>(&self, action: impl FnOnce() -> T + Send) -> T {
@@ -59,7 +60,7 @@ impl Wire {
             self.far.enter();
             action()
         };
-        thread::scope(|scope| scope.spawn(at_the_far_end).join().unwrap())
+        on_another_thread(at_the_far_end)
     }
 
     fn wait_until_up(&self) {
