@@ -22,19 +22,23 @@ fn validator() -> Streamer {
     Streamer::new(&[(keypair(DAEMON).pubkey(), 1)])
 }
 
-fn daemon(validator: SocketAddr, backend: &str) -> Daemon {
+fn daemon(validator: SocketAddr) -> Daemon {
+    daemon_with(validator, |launch| launch)
+}
+
+fn daemon_with(validator: SocketAddr, adjust: impl FnOnce(Launch) -> Launch) -> Daemon {
     let (identity, overrides) = (
         keypair_file(&keypair(DAEMON)),
         overrides_file([keypair(STAKED)]),
     );
-    Launch::to(&[])
+    let launch = Launch::to(&[])
         .args(&format!(
-            "--listen quic://127.0.0.1:0 --forward quic://{validator} --backend {backend}"
+            "--listen quic://127.0.0.1:0 --forward quic://{validator}"
         ))
         .set(&format!("identity = {:?}", identity.path()))
         .set(&format!("stakes.overrides = {:?}", overrides.path()))
-        .set("destinations.memory = '32 MiB'")
-        .start()
+        .set("destinations.memory = '32 MiB'");
+    adjust(launch).start()
 }
 
 fn bytes(packets: &[Generated]) -> Vec<Vec<u8>> {
@@ -56,7 +60,7 @@ fn expect(validator: &Streamer, packets: &[Generated]) {
 /// Sends half of the packets through each client, one staked and one not.
 fn filter(packets: &[Generated]) {
     let (validator, runtime) = (validator(), Runtime::new().unwrap());
-    let mut daemon = daemon(validator.address, "auto");
+    let mut daemon = daemon(validator.address);
     let (first, second) = packets.split_at(packets.len() / 2);
     let _clients = runtime.block_on(async {
         let next = NextClient::new(daemon.listener(0), &keypair(STAKED));
@@ -117,7 +121,7 @@ fn traffic_resumes_after_the_validator_restarts() {
     // On a host of its own, so that no other test takes the port meanwhile.
     let start = |port| Streamer::at(([127, 0, 1, 1], port).into(), &stakes, Default::default());
     let (mut validator, runtime) = (start(0), Runtime::new().unwrap());
-    let (daemon, port) = (daemon(validator.address, "auto"), validator.address.port());
+    let (daemon, port) = (daemon(validator.address), validator.address.port());
     let packets = harness::valid(3000);
     for (round, packets) in packets.chunks(1000).enumerate() {
         if round > 0 {
@@ -145,7 +149,7 @@ fn traffic_resumes_after_the_validator_restarts() {
 fn a_throttled_daemon_prints_the_line_that_ends_the_throttling() {
     let (packets, runtime) = (harness::valid(5000), Runtime::new().unwrap());
     let feed = |validator: &Streamer| {
-        let daemon = daemon(validator.address, "auto");
+        let daemon = daemon(validator.address);
         let client =
             runtime.block_on(async { NextClient::new(daemon.listener(0), &keypair(STAKED)) });
         runtime.block_on(client.send(bytes(&packets))).unwrap();
@@ -192,8 +196,12 @@ fn share_under_flood(sender: u8, count: u64) -> f64 {
         ..Profile::default()
     };
     let (validator, runtime) = (validator(), Runtime::new().unwrap());
-    // The slower backend, which these few clients can saturate on any CPU.
-    let daemon = daemon(validator.address, "portable");
+    // These few clients can saturate the slower backend on any CPU, once no rate holds them back.
+    let daemon = daemon_with(validator.address, |launch| {
+        launch
+            .args("--backend portable")
+            .set("quic.unstaked_rate = 'unlimited'")
+    });
     let packets = harness::generate(profile, count);
     for host in 10..18 {
         let (to, mut forgeries) = (daemon.listener(0), bytes(&packets[..256]));
@@ -233,14 +241,16 @@ fn share_under_flood(sender: u8, count: u64) -> f64 {
 }
 
 #[test]
-fn a_staked_sender_keeps_its_share_against_unstaked_floods() {
+fn an_honest_sender_keeps_its_share_against_forgers_and_stake_buys_more() {
     let (staked, unstaked) = (
         share_under_flood(STAKED, 40_000),
-        share_under_flood(UNSTAKED, 6000),
+        share_under_flood(UNSTAKED, 40_000),
     );
     println!("share with stake {staked:.3}, without {unstaked:.3}");
-    // Four fifths and one ninth, but for the moments when a sender is off the CPU.
-    assert!(staked > 0.55 && unstaked < 0.3, "{staked}, {unstaked}");
+    // The forgers stay in the class of new sources, whose part is 4 against the 80 of the staked and
+    // the 16 of the established. The margins allow for the moments when a sender is off the CPU.
+    assert!(staked > 0.7 && unstaked > 0.4, "{staked}, {unstaked}");
+    assert!(staked > unstaked, "{staked}, {unstaked}");
 }
 
 #[test]
