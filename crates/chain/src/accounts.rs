@@ -139,7 +139,7 @@ impl Entry {
         let is_after_change =
             |as_of: u32| as_of.wrapping_sub(self.changed_at.load(Relaxed)) as i32 >= 0;
         let is_fresh = self.is_as_new_as(now.saturating_sub(FRESH));
-        self.is_unusable(now) || (is_fresh && self.as_of().is_some_and(is_after_change))
+        is_fresh && self.as_of().is_some_and(is_after_change)
     }
 
     /// Whether the account exists on the chain. Unlike a new key, such an account costs lamports.

@@ -160,16 +160,27 @@ impl<'a> View<'a> {
             Reason::UnknownPayer => Some(Doubt::Payer),
             Reason::StaleNonce => match self.chain.accounts.get(needs.nonce?.account) {
                 Some(entry) if entry.is_nonce_account() => Some(Doubt::NonceValue),
-                Some(entry) if entry.is_confirmed(self.now) => None,
+                Some(entry) if self.is_confirmed(entry) => None,
                 _ => Some(Doubt::NonceAccount),
             },
             Reason::UnfundedPayer | Reason::OverdrawnPayer => {
                 let payer = self.chain.accounts.get(needs.payer);
-                let is_confirmed = payer.is_some_and(|payer| payer.is_confirmed(self.now));
+                let is_confirmed = payer.is_some_and(|payer| self.is_confirmed(payer));
                 (!is_confirmed).then_some(Doubt::Payer)
             }
             _ => None,
         }
+    }
+
+    /// Whether `entry` proves that its account lacks funds or a nonce.
+    ///
+    /// A node that hides its lag may have jumped ahead since the look-up, so that it has a
+    /// transaction's blockhash while the entry is from long before. The sender's record then
+    /// decides. The minimal API gives no blockhashes, so there a jump changes no verdict.
+    #[inline]
+    fn is_confirmed(&self, entry: &Entry) -> bool {
+        let is_dated = self.snapshot.caught_up.is_some() || self.is_minimal();
+        entry.is_unusable(self.now) || (is_dated && entry.is_confirmed(self.now))
     }
 
     /// The keyed hash of a transaction's payer, or `None` if the payer may lack the fee.

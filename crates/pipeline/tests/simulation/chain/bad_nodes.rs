@@ -162,6 +162,30 @@ fn no_random_lag_stall_or_failure_costs_an_honest_sender_a_transaction() {
 }
 
 #[test]
+fn a_node_that_hides_its_lag_and_then_catches_up_costs_a_new_payer_nothing() {
+    // The payer is looked up every ten seconds, and the jump is tried in each second of that period.
+    for jump in (5..15).map(|second| second * TICKS_PER_SECOND) {
+        let mut node = Node::healthy();
+        (node.lag, node.shreds) = (64, Shreds::NotServed);
+        let mut own = ChainRig::new(RATE, node);
+        let mut sender = Sender {
+            from: STAKED,
+            habit: Habit::NewlyFundedPayer,
+            hash_age: 2,
+            sent: 0,
+        };
+        own.run(16, |own, tick| {
+            if tick == jump {
+                own.node.lag = 0;
+            }
+            // A tenth of a second of this is more than the doubtful rate's burst.
+            (0..3).for_each(|_| sender.send(own));
+        });
+        assert_eq!(own.rig.drain()[Outcome::Refused], 0, "{jump}");
+    }
+}
+
+#[test]
 fn a_node_that_is_behind_while_it_seems_current_is_found_out() {
     for lag in [4, 10, 100] {
         for from in [STAKED, 2] {
