@@ -31,8 +31,8 @@ const HONEST: u8 = 2;
 const STAKED: u8 = 3;
 const SPAMMER: u8 = 100;
 
-/// Agave's limit for an unstaked sender, in transactions a second.
-const UNSTAKED_RATE: u64 = 200;
+/// Agave 4.4's limit for an unstaked sender, in transactions a second. Agave 4.2 allows half as many.
+const UNSTAKED_RATE: u64 = 400;
 
 fn daemon_identity() -> Address {
     keypair(DAEMON).pubkey()

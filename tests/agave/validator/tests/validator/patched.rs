@@ -15,7 +15,7 @@ fn it_confirms_every_transfer_and_no_forgery() {
     let validator = Validator::start_program(PATCHED, "", None);
     let [honest, forger, spammer] =
         [HONEST, SPAMMER, SPAMMER + 1].map(|number| Sender::new(validator.tpu, number));
-    let flood = spammer.flood(UNSTAKED_RATE / 2);
+    let flood = spammer.flood(UNSTAKED_RATE / 4);
     let (transfers, forgeries) = (
         honest.transfer(&validator, 30),
         forger.forge(&validator, 30),
