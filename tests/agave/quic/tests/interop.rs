@@ -188,7 +188,8 @@ fn a_throttled_daemon_prints_the_line_that_ends_the_throttling() {
 }
 
 /// The share of the verifier that a sender gets while eight unstaked addresses flood it with forgeries.
-fn share_under_flood(sender: u8, count: u64) -> f64 {
+fn share_under_flood(sender: u8) -> f64 {
+    let count = 40_000;
     let profile = Profile {
         signers: Signers::AlwaysNew,
         sizes: Sizes::Uniform(215..=215),
@@ -242,10 +243,7 @@ fn share_under_flood(sender: u8, count: u64) -> f64 {
 
 #[test]
 fn an_honest_sender_keeps_its_share_against_forgers_and_stake_buys_more() {
-    let (staked, unstaked) = (
-        share_under_flood(STAKED, 40_000),
-        share_under_flood(UNSTAKED, 40_000),
-    );
+    let (staked, unstaked) = (share_under_flood(STAKED), share_under_flood(UNSTAKED));
     println!("share with stake {staked:.3}, without {unstaked:.3}");
     // The forgers stay in the class of new sources, whose part is 4 against the 80 of the staked and
     // the 16 of the established. The margins allow for the moments when a sender is off the CPU.
