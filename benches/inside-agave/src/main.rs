@@ -16,10 +16,11 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rows::{Report, Row};
-use sigverify_agave_stage::{AGAVE_VERSION, Build, Options, Port, Stage, watched_packet};
+use sigverify_agave_stage::{
+    AGAVE_VERSION, Build, Options, PacketBatch, Port, Stage, watched_packet,
+};
 use sigverify_ed25519::Backend;
 use sigverify_traffic::{Fate, Generated, Generator, Profile, Signers, Sizes};
-use solana_perf::packet::PacketBatch;
 
 /// The packets in a round, after the one that starts it. An eighth of this is a whole number of
 /// turns, so the clock starts at the end of one.

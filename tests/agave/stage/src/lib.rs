@@ -26,7 +26,8 @@ use crossbeam_channel::{Receiver, unbounded};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use solana_perf::deduper::Deduper;
-use solana_perf::packet::{BytesPacket, Meta, PacketBatch};
+pub use solana_perf::packet::PacketBatch;
+use solana_perf::packet::{BytesPacket, Meta};
 
 use stand_ins::*;
 
