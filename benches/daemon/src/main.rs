@@ -1,6 +1,6 @@
 //! The built daemon, measured from outside against Agave.
 //!
-//! Prints a table on standard error and a JSON array of rows on standard output.
+//! Prints a table on standard error and JSON on standard output.
 //! `docs/reference/performance.md` describes the method.
 
 #![forbid(unsafe_code)]
@@ -101,6 +101,6 @@ fn main() -> anyhow::Result<ExitCode> {
             }
         }
     }
-    report.finish();
+    report.finish(Default::default());
     Ok(status)
 }

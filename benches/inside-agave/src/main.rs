@@ -1,12 +1,11 @@
 //! Agave's verify stage with the patch, measured against the same stage without it.
 //!
-//! Prints a table on standard error and a JSON array of rows on standard output.
-//! `docs/internals/benchmarks.md` describes the method.
+//! Prints a table on standard error and JSON on standard output.
+//! `docs/reference/performance.md` describes the method.
 
 #![forbid(unsafe_code)]
 
 use std::env;
-use std::iter::zip;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -125,7 +124,7 @@ fn main() -> Result<()> {
             report.add(measure(&scenario, if args.quick { 3 } else { 11 })?);
         }
     }
-    report.finish();
+    report.finish(Default::default());
     Ok(())
 }
 
@@ -144,26 +143,21 @@ fn measure(scenario: &Scenario, rounds: usize) -> Result<Row> {
     for _ in 0..WARM_UP {
         patched.micros_per_packet(&fresh())?;
     }
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..rounds {
+    let mut times = vec![[0.0; 2]; rounds];
+    for (round, times) in times.iter_mut().enumerate() {
         let packets = fresh();
-        for side in [round % 2, 1 - round % 2] {
-            let contender = [&stock, &patched][side];
-            times[side].push(contender.micros_per_packet(&packets)?);
+        for side in [1 - round % 2, round % 2] {
+            times[side] = [&patched, &stock][side].micros_per_packet(&packets)?;
         }
     }
 
-    let [stock, patched] = times;
-    let ratios = zip(&stock, &patched).map(|(stock, patched)| stock / patched);
     let (backend, suffix) = match env::var("SIGVERIFY_TPU").as_deref() {
         Ok("auto") | Err(_) => (Backend::best().name().to_owned(), String::new()),
         Ok(forced) => (forced.to_owned(), format!("/{forced}")),
     };
     let name = format!("{}{suffix}", scenario.name);
     let baseline = format!("Agave {AGAVE_VERSION}'s stock verify stage");
-    let row = Row::new(&name, &baseline, ratios)
-        .figure("microseconds", patched)
-        .figure("baseline_microseconds", stock);
+    let row = Row::of_times(&name, &baseline, "microseconds", &times);
     Ok(match (scenario.targets, backend.as_str()) {
         (Some([target, _]), "avx512") | (Some([_, target]), "avx2") => row.target(target, None),
         _ => row,

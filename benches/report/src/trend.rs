@@ -19,7 +19,7 @@ const RATIOS: [(&str, &str); 4] = [
         "new keys, × ed25519-dalek",
     ),
     ("daemon/small-hot", "UDP, × Agave"),
-    ("quic/in", "QUIC in, × Agave"),
+    ("quic/through", "QUIC in and out, × Agave"),
 ];
 
 fn git(root: &Path, arguments: &[&str]) -> Result<String> {

@@ -1,9 +1,7 @@
 //! The rows that a benchmark prints for `benches/run`.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// One measurement. A higher ratio is better, so for a time it is the baseline's over ours.
 #[derive(Serialize)]
@@ -11,26 +9,45 @@ pub struct Row {
     name: String,
     /// The median of the rounds, or the worse of the two in the middle.
     ratio: f64,
-    /// The lowest and the highest round.
+    /// The lowest and the highest round, unless [`Self::with_quartiles`] was called.
     spread: [f64; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
     target: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     aim: Option<f64>,
     baseline: String,
     rounds: usize,
     #[serde(flatten)]
-    details: BTreeMap<&'static str, Value>,
+    details: Map<String, Value>,
+    #[serde(skip)]
+    ratios: Vec<f64>,
+}
+
+/// The lower quartile, the median and the upper quartile.
+pub fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
+    let mut sorted: Vec<f64> = values.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarters| {
+        let rank = quarters * (sorted.len() - 1);
+        sorted[rank / 4].midpoint(sorted[rank.div_ceil(4)])
+    })
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+    quartiles(values)[1]
 }
 
 /// Four significant digits, which is more than the noise allows. Infinity stays,
 /// and is null in JSON.
 fn rounded(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
+}
+
+/// The version of a package in the benchmarks' own workspace.
+pub fn version(package: &str) -> Option<&'static str> {
+    let heading = format!("name = \"{package}\"\nversion = \"");
+    let (_, rest) = include_str!("../../Cargo.lock").split_once(&heading)?;
+    Some(rest.split_once('"')?.0)
 }
 
 impl Row {
@@ -45,49 +62,55 @@ impl Row {
             target: None,
             aim: None,
             baseline: baseline.to_owned(),
-            details: BTreeMap::new(),
+            details: Map::new(),
+            ratios,
         }
     }
 
-    pub fn target(self, target: f64, aim: Option<f64>) -> Self {
-        Self {
-            target: Some(rounded(target)),
-            aim: aim.map(rounded),
-            ..self
-        }
+    /// From our rate and the baseline's in each round.
+    pub fn of_rates(name: &str, baseline: &str, rates: &[[f64; 2]]) -> Self {
+        let ratios = rates.iter().map(|[ours, theirs]| ours / theirs);
+        Self::new(name, baseline, ratios).both("per_second", rates)
     }
 
-    pub fn fact(mut self, name: &'static str, value: impl Into<Value>) -> Self {
-        self.details.insert(name, value.into());
+    /// From our time and the baseline's in each round. `field` names the time and its unit.
+    pub fn of_times(name: &str, baseline: &str, field: &str, times: &[[f64; 2]]) -> Self {
+        let ratios = times.iter().map(|[ours, theirs]| theirs / ours);
+        Self::new(name, baseline, ratios).both(field, times)
+    }
+
+    /// Narrows the spread to the quartiles, which suits many short rounds.
+    pub fn with_quartiles(mut self) -> Self {
+        let [low, _, high] = quartiles(self.ratios.iter().copied());
+        self.spread = [low, high].map(rounded);
+        self
+    }
+
+    /// Sets the ratio that must be reached, and the one that the code is tuned towards.
+    pub fn target(mut self, target: impl Into<Option<f64>>, aim: Option<f64>) -> Self {
+        (self.target, self.aim) = (target.into().map(rounded), aim.map(rounded));
+        self
+    }
+
+    pub fn fact(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.details.insert(name.to_owned(), value.into());
         self
     }
 
     /// Adds the median of a figure over the rounds.
-    pub fn figure(self, name: &'static str, values: impl IntoIterator<Item = f64>) -> Self {
+    pub fn figure(self, name: &str, values: impl IntoIterator<Item = f64>) -> Self {
         self.fact(name, rounded(median(values)))
     }
 
-    fn print(&self) {
-        let (target, verdict) = match self.target {
-            Some(target) if self.ratio >= target => (target.to_string(), "met"),
-            Some(target) => (target.to_string(), "MISSED"),
-            None => Default::default(),
-        };
-        let spread = format!("{} to {}", self.spread[0], self.spread[1]);
-        let (name, ratio) = (&self.name, self.ratio);
-        eprintln!("{name:<38} {ratio:>9} {spread:>22} {target:>8} {verdict}");
-        let details: Vec<_> = self
-            .details
-            .iter()
-            .filter(|(name, _)| **name != "layout")
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
-        eprintln!("    {}", details.join(" "));
+    /// Adds the medians of our figure and of the baseline's.
+    pub fn both(self, name: &str, rounds: &[[f64; 2]]) -> Self {
+        let side = |side: usize| rounds.iter().map(move |round| round[side]);
+        self.figure(name, side(0))
+            .figure(&format!("baseline_{name}"), side(1))
     }
 }
 
-/// Prints a table on standard error as the rows come, and at the end a JSON array on standard
-/// output.
+/// Prints a table on standard error as the rows come, and at the end JSON on standard output.
 pub struct Report {
     /// The folder of `benches/` that the rows belong to, and that their names start with.
     part: &'static str,
@@ -96,14 +119,21 @@ pub struct Report {
 
 impl Report {
     pub fn new(part: &'static str) -> Self {
-        eprintln!("{:<38} {:>9} {:>22} {:>8}", "", "ratio", "rounds", "target");
+        eprintln!("{:<52} {:>9} {:>22} {:>8}", "", "ratio", "spread", "target");
         let rows = Vec::new();
         Self { part, rows }
     }
 
     pub fn add(&mut self, mut row: Row) {
         row.name = format!("{}/{}", self.part, row.name);
-        row.print();
+        let (target, verdict) = match row.target {
+            Some(target) if row.ratio >= target => (target.to_string(), "met"),
+            Some(target) => (target.to_string(), "MISSED"),
+            None => Default::default(),
+        };
+        let (name, ratio, details) = (&row.name, row.ratio, json!(row.details));
+        let spread = format!("{} to {}", row.spread[0], row.spread[1]);
+        eprintln!("{name:<52} {ratio:>9} {spread:>22} {target:>8} {verdict}\n    {details}");
         self.rows.push(json!(row));
     }
 
@@ -114,7 +144,9 @@ impl Report {
         self.rows.push(json!({ "name": name, "reason": reason }));
     }
 
-    pub fn finish(self) {
-        println!("{:#}", json!(self.rows));
+    /// Prints the rows as `results`, beside the other `facts` of the part, which are an object.
+    pub fn finish(self, mut facts: Value) {
+        facts["results"] = self.rows.into();
+        println!("{facts:#}");
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use rows::{Report, Row};
 use serde_json::json;
 
 use schemes::{SCHEMES, Scheme, Signed, Verify, sha256};
@@ -42,33 +43,15 @@ fn main() -> Result<()> {
         }
     }
 
-    let mut rows = Vec::new();
-    for ((scheme, contender), measured) in SCHEMES.iter().zip(&contenders).zip(&rates) {
-        let [low, ratio, high] = quartiles(
-            measured
-                .iter()
-                .zip(&rates[0])
-                .map(|(rate, baseline)| rate / baseline),
-        );
-        let [_, per_second, _] = quartiles(measured.iter().copied());
-        eprintln!(
-            "{:<20} {per_second:>10.0} a second {ratio:>8} times the first",
-            scheme.name
-        );
-        rows.push(json!({
-            "name": format!("schemes/{}", scheme.name),
-            "ratio": ratio,
-            "spread": [low, high],
-            "baseline": SCHEMES[0].package,
-            "per_second": per_second.round(),
-            "threads": threads,
-            "crate": scheme.package,
-            "version": version(scheme.package),
-            "key_bytes": contender.pool[0].key.len(),
-            "signature_bytes": contender.pool[0].signature.len(),
-        }));
+    let mut report = Report::new("schemes");
+    for (scheme, measured) in SCHEMES.iter().zip(&rates) {
+        let pairs = measured.iter().zip(&rates[0]);
+        let pairs: Vec<_> = pairs.map(|(&rate, &baseline)| [rate, baseline]).collect();
+        let row = Row::of_rates(scheme.name, SCHEMES[0].package, &pairs).with_quartiles();
+        let row = row.fact("crate", scheme.package);
+        report.add(row.fact("version", rows::version(scheme.package)));
     }
-    println!("{:#}", json!(rows));
+    report.finish(json!({ "threads": threads }));
     Ok(())
 }
 
@@ -130,20 +113,4 @@ impl Contender {
                 .sum()
         })
     }
-}
-
-/// The lower quartile, the median and the upper quartile, to four significant digits.
-fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut sorted: Vec<_> = values.collect();
-    sorted.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| {
-        let value = sorted[quarter * sorted.len() / 4];
-        format!("{value:.3e}").parse().unwrap_or(value)
-    })
-}
-
-fn version(package: &str) -> Option<&'static str> {
-    let heading = format!("name = \"{package}\"\nversion = \"");
-    let (_, rest) = include_str!("../../Cargo.lock").split_once(&heading)?;
-    Some(rest.split_once('"')?.0)
 }

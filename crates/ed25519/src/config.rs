@@ -3,7 +3,6 @@
 use core::fmt;
 
 use crate::Backend;
-use crate::tables::Layout;
 
 /// Which signatures count as valid.
 ///
@@ -39,7 +38,6 @@ pub struct Config {
     pub(crate) rule: Rule,
     pub(crate) backend: Backend,
     pub(crate) hot_key_memory: usize,
-    pub(crate) layout: Layout,
     seed: Option<[u8; 32]>,
 }
 
@@ -49,7 +47,6 @@ impl Default for Config {
             rule: Rule::Strict,
             backend: Backend::best(),
             hot_key_memory: Self::DEFAULT_HOT_KEY_MEMORY,
-            layout: Layout::DEFAULT,
             seed: None,
         }
     }

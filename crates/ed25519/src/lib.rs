@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
-// A few items are public only through `instruments`, so the lint needs that feature.
-#![cfg_attr(feature = "instruments", warn(unreachable_pub))]
+#![warn(unreachable_pub)]
 
 extern crate alloc;
 #[cfg(any(test, feature = "std"))]
@@ -23,10 +22,6 @@ mod engine;
 mod explain;
 #[forbid(unsafe_code)]
 mod half_size;
-#[cfg(feature = "instruments")]
-#[doc(hidden)]
-#[forbid(unsafe_code)]
-pub mod instruments;
 #[forbid(unsafe_code)]
 mod precheck;
 #[forbid(unsafe_code)]

@@ -56,11 +56,3 @@ macro_rules! operators {
         })*
     };
 }
-
-/// Marks the start of a phase, for the benchmarks' breakdown of the time.
-macro_rules! phase {
-    ($name:ident) => {
-        #[cfg(feature = "instruments")]
-        crate::instruments::enter(crate::instruments::Phase::$name);
-    };
-}

@@ -11,7 +11,7 @@ use crate::backend::float_mode::with_default_float_mode;
 use crate::engine::{CHUNK, Chunk, Engine};
 use crate::precheck::precheck;
 use crate::sha512::block_count;
-use crate::tables::{Layout, TableEntry, TableMemory, build_base};
+use crate::tables::{Comb, TableEntry, TableMemory, build_base};
 use crate::{Backend, Item, Rule};
 
 /// Whether `signature` is a valid signature of `message` by `public_key`, under the
@@ -41,13 +41,12 @@ impl Backend {
     pub fn verify(self, items: &[Item], verdicts: &mut [bool]) {
         assert_eq!(items.len(), verdicts.len(), "each item needs one verdict");
         with_default_float_mode(|| {
-            let mut engine = self.engine(Layout::STATELESS);
+            let mut engine = self.engine(Comb::STATELESS_BASE);
             let base = base_table(self, &*engine);
             for (items, verdicts) in items.chunks(CHUNK).zip(verdicts.chunks_mut(CHUNK)) {
                 verify_chunk(&mut *engine, base, items, verdicts);
             }
         });
-        phase!(Idle);
     }
 }
 
@@ -57,7 +56,7 @@ fn base_table(backend: Backend, engine: &dyn Engine) -> &'static [TableEntry] {
     static TABLES: [OnceBox<TableMemory>; Backend::COUNT] =
         [const { OnceBox::new() }; Backend::COUNT];
     TABLES[backend.index()].get_or_init(|| {
-        let comb = Layout::STATELESS.base;
+        let comb = Comb::STATELESS_BASE;
         let mut table = TableMemory::new(comb.len());
         build_base(&mut table, comb);
         engine.import(&mut table);

@@ -12,7 +12,7 @@ use crate::explain::decode;
 use crate::precheck::{precheck, precheck_key, words};
 use crate::sha512::block_count;
 use crate::tables::store::Reader;
-use crate::tables::{Arc, KeyTables, TableMemory};
+use crate::tables::{Arc, Comb, KeyTables, TableMemory};
 use crate::vector::CacheLine;
 use crate::{Backend, Config, Item};
 
@@ -80,7 +80,7 @@ impl Verifier {
     }
 
     pub(crate) fn with_tables(tables: SharedTables) -> Self {
-        let mut engine = tables.config.backend.engine(tables.config.layout);
+        let mut engine = tables.config.backend.engine(Comb::BASE);
         engine.reserve();
         Self {
             reader: Reader::new(Arc::clone(&tables.store)),
@@ -111,11 +111,9 @@ impl Verifier {
                 self.verify_chunk(items, verdicts);
             }
         });
-        phase!(Idle);
     }
 
     fn verify_chunk(&mut self, items: &[Item], verdicts: &mut [bool]) {
-        phase!(Sort);
         let (tables, lists, engine) = (&self.tables, &mut self.lists, &mut *self.engine);
         let mut slots = [None; CHUNK];
         let valid = self.reader.pinned(|store| {
@@ -143,7 +141,6 @@ impl Verifier {
                 base: &tables.base,
                 key_tables,
             };
-            phase!(Hash);
             engine.hash(&mut chunk, &lists.by_length);
             engine.verify_hot(&chunk, &lists.hot) | engine.verify_cold(&chunk, &mut lists.cold)
         });
@@ -159,7 +156,6 @@ impl Verifier {
     /// another verifier is doing that, these go uncounted: a sample of the
     /// traffic finds the busy keys as well.
     fn learn(&mut self, items: &[Item], verdicts: &[bool], slots: &[Option<u32>]) {
-        phase!(Learn);
         self.tables.store.try_write(|store, policy| {
             for (i, item) in items.iter().enumerate().filter(|&(i, _)| verdicts[i]) {
                 policy.record(item.public_key, slots[i]);

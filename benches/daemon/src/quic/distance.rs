@@ -210,17 +210,14 @@ pub fn bursts(bench: &Bench) -> Rows {
             let direct = wait(alone.address, &alone)?;
             let behind = streamer(bench, bench.cpus.load())?;
             let daemon = daemon(bench, behind.address, flags)?;
-            rounds.push([direct, wait(daemon.listener(0), &behind)?]);
+            rounds.push([wait(daemon.listener(0), &behind)?, direct]);
         }
-        let allowed = |[direct, through]: &[f64; 2]| (1.2 * direct + 2.0) / through;
+        let allowed = |[through, direct]: &[f64; 2]| (1.2 * direct + 2.0) / through;
         let class = if is_staked { "staked" } else { "unstaked" };
         let name = format!("bursts/{count}-{class}-{burst}-{milliseconds}ms");
         let baseline = "1.2 times the wait at solana-streamer 4.2.2, plus 2 ms";
-        let row = Row::new(&name, baseline, rounds.iter().map(allowed))
-            .target(1.0, None)
-            .figure("direct_ms", rounds.iter().map(|round| round[0]))
-            .figure("through_ms", rounds.iter().map(|round| round[1]));
-        rows.push(row);
+        let row = Row::new(&name, baseline, rounds.iter().map(allowed));
+        rows.push(row.target(1.0, None).both("wait_ms", &rounds));
     }
     Ok(rows)
 }
@@ -260,22 +257,13 @@ pub fn loss(bench: &Bench) -> Rows {
         let direct = median_wait(&senders, alone.address, lossy, &alone)?;
         let (senders, behind) = (Senders::new()?, streamer(bench, bench.cpus.load())?);
         let daemon = daemon(bench, senders.relay(behind.address, DAEMON, lossy)?, "")?;
-        rounds.push([
-            direct,
-            median_wait(&senders, daemon.listener(0), near, &behind)?,
-        ]);
+        let through = median_wait(&senders, daemon.listener(0), near, &behind)?;
+        rounds.push([through, direct]);
     }
     let ratios = rounds
         .iter()
-        .map(|[direct, through]| 3.0 * direct / through);
-    Ok(vec![
-        Row::new(
-            "loss",
-            "three times the median wait of ten direct senders",
-            ratios,
-        )
-        .target(1.0, None)
-        .figure("direct_ms", rounds.iter().map(|round| round[0]))
-        .figure("through_ms", rounds.iter().map(|round| round[1])),
-    ])
+        .map(|[through, direct]| 3.0 * direct / through);
+    let baseline = "three times the median wait of ten direct senders";
+    let row = Row::new("loss", baseline, ratios).target(1.0, None);
+    Ok(vec![row.both("wait_ms", &rounds)])
 }

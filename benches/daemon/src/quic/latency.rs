@@ -18,41 +18,24 @@ const SAMPLES: usize = 1000;
 const PAUSE: Duration = Duration::from_micros(500);
 
 pub fn measure(bench: &Bench) -> Rows {
-    if let Some(other) = &bench.against {
-        return against(bench, other);
-    }
-    let mut rounds = Vec::new();
+    let (mut medians, mut tails) = (Vec::new(), Vec::new());
     for _ in 0..bench.rounds {
-        let streamer = bench.streamer(bench.cpus.load(), SENDER)?;
-        let direct = quantiles(bench, streamer.address, &streamer)?;
-        rounds.push((direct, through(bench, &bench.binary)?));
+        let baseline = if let Some(other) = &bench.against {
+            through(bench, other)?
+        } else {
+            let streamer = bench.streamer(bench.cpus.load(), SENDER)?;
+            quantiles(bench, streamer.address, &streamer)?
+        };
+        let ours = through(bench, &bench.binary)?;
+        medians.push([ours[0], baseline[0]]);
+        tails.push([ours[1], baseline[1]]);
     }
-    let ratios = rounds.iter().map(|(direct, ours)| direct[0] / ours[0]);
-    let baseline = "the median straight into solana-streamer 4.2.2";
-    Ok(vec![
-        Row::new("latency", baseline, ratios)
-            .figure("direct_p50_us", rounds.iter().map(|round| round.0[0]))
-            .figure("direct_p99_us", rounds.iter().map(|round| round.0[1]))
-            .figure("p50_us", rounds.iter().map(|round| round.1[0]))
-            .figure("p99_us", rounds.iter().map(|round| round.1[1]))
-            .figure(
-                "added_p50_us",
-                rounds.iter().map(|round| round.1[0] - round.0[0]),
-            ),
-    ])
-}
-
-fn against(bench: &Bench, other: &Path) -> Rows {
-    let round = |_| Ok([through(bench, &bench.binary)?[0], through(bench, other)?[0]]);
-    let rounds: Vec<_> = (0..bench.rounds)
-        .map(round)
-        .collect::<anyhow::Result<_>>()?;
-    let ratios = rounds.iter().map(|[ours, other]| other / ours);
-    Ok(vec![
-        Row::new("other-build/latency", "another build of the daemon", ratios)
-            .figure("p50_us", rounds.iter().map(|round| round[0]))
-            .figure("baseline_p50_us", rounds.iter().map(|round| round[1])),
-    ])
+    let (name, baseline) = match bench.against {
+        Some(_) => ("other-build/latency", "another build"),
+        None => ("latency", "the median straight into solana-streamer 4.2.2"),
+    };
+    let row = Row::of_times(name, baseline, "p50_us", &medians);
+    Ok(vec![row.both("p99_us", &tails)])
 }
 
 fn through(bench: &Bench, binary: &Path) -> anyhow::Result<[f64; 2]> {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use crossbeam_channel::TryRecvError;
 use sigverify_agave_quic::{QuicClient, Streamer, overrides_file};
+use sigverify_ed25519::Backend;
 use sigverify_harness::{DEADLINE, Launch};
 use sigverify_host::EventFd;
 use sigverify_quic::{ClientOptions, Driver, Identity, Peer, Pool, ServerState, Sleep};
@@ -250,7 +251,7 @@ fn destination() -> anyhow::Result<(SocketAddr, Arrivals, Driver)> {
     ))
 }
 
-fn daemon(bench: &Bench, binary: &Path, work: (Load, &Workload)) -> anyhow::Result<(Trial, bool)> {
+fn daemon(bench: &Bench, binary: &Path, work: (Load, &Workload)) -> anyhow::Result<Trial> {
     let ((to, arrivals, _server), overrides) = (destination()?, overrides_file(senders(work.0)));
     let launch = Launch::with_defaults()
         .binary(binary)
@@ -260,8 +261,7 @@ fn daemon(bench: &Bench, binary: &Path, work: (Load, &Workload)) -> anyhow::Resu
         .set(&format!("stakes.overrides = {:?}", overrides.path()));
     let daemon = bench.on(bench.cpus.daemon(), || launch.start())?;
     let path = (daemon.listener(0), &arrivals);
-    let trial = trial(work, path, WARM_UP, || cpu_micros(daemon.pid(), ""))?;
-    Ok((trial, daemon.fact("backend") == "avx512"))
+    trial(work, path, WARM_UP, || cpu_micros(daemon.pid(), ""))
 }
 
 /// On a validator the server and the verify stage have cores of their own. So each is timed
@@ -300,40 +300,33 @@ fn agave(bench: &Bench, work: (Load, &Workload)) -> anyhow::Result<Trial> {
 
 pub fn measure(bench: &Bench, load: Load) -> Rows {
     let work = (load, bench.mainnet()?);
-    let (mut rounds, mut has_ifma) = (Vec::new(), false);
-    for _ in 0..bench.rounds {
+    let rounds = bench.repeat(|| {
         let baseline = match &bench.against {
-            Some(other) => daemon(bench, other, work)?.0,
+            Some(other) => daemon(bench, other, work)?,
             None => agave(bench, work)?,
         };
-        let ours;
-        (ours, has_ifma) = daemon(bench, &bench.binary, work)?;
-        rounds.push([ours, baseline]);
-    }
-    let ratios = rounds
-        .iter()
-        .map(|[ours, other]| other.cpu_micros / ours.cpu_micros);
+        Ok([daemon(bench, &bench.binary, work)?, baseline])
+    })?;
+    let pairs = |figure: fn(&Trial) -> f64| {
+        Vec::from_iter(rounds.iter().map(|round| round.each_ref().map(figure)))
+    };
+    let (times, medians) = (
+        pairs(|trial| trial.cpu_micros),
+        pairs(|trial| trial.median_micros),
+    );
     let [with_ifma, with_avx2, aim] = load.targets;
-    let mut row = match bench.against {
-        Some(_) => Row::new(
-            &format!("other-build/{}", load.name),
-            "another build",
-            ratios,
-        ),
-        None => Row::new(load.name, AGAVE, ratios)
-            .target(if has_ifma { with_ifma } else { with_avx2 }, Some(aim)),
+    let row = if bench.against.is_some() {
+        let name = format!("other-build/{}", load.name);
+        Row::of_times(&name, "another build", "cpu_us", &times).both("p50_us", &medians)
+    } else {
+        Row::of_times(load.name, AGAVE, "cpu_us", &times)
+            .target(
+                Backend::avx512().map_or(with_avx2, |_| with_ifma),
+                Some(aim),
+            )
+            .figure("p50_us", medians.iter().map(|[ours, _]| *ours))
     };
-    let figure = |side: usize, figure: fn(&Trial) -> f64| {
-        rounds.iter().map(move |round| figure(&round[side]))
-    };
-    if bench.against.is_some() {
-        row = row.figure("baseline_p50_us", figure(1, |trial| trial.median_micros));
-    }
-    let row = row
-        .figure("cpu_us", figure(0, |trial| trial.cpu_micros))
-        .figure("per_second", figure(0, |trial| trial.per_second))
-        .figure("p50_us", figure(0, |trial| trial.median_micros))
-        .figure("baseline_cpu_us", figure(1, |trial| trial.cpu_micros))
-        .figure("baseline_per_second", figure(1, |trial| trial.per_second));
-    Ok(vec![row])
+    Ok(vec![
+        row.both("per_second", &pairs(|trial| trial.per_second)),
+    ])
 }

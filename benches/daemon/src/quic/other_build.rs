@@ -31,11 +31,6 @@ pub fn measure(
         }
         rounds.push(seconds.map(|seconds| ((SLICES - 2) * length) as f64 / seconds));
     }
-    let ratios = rounds.iter().map(|[ours, other]| ours / other);
     let name = format!("other-build/{name}");
-    Ok(vec![
-        Row::new(&name, "another build of the daemon", ratios)
-            .figure("per_second", rounds.iter().map(|round| round[0]))
-            .figure("baseline_per_second", rounds.iter().map(|round| round[1])),
-    ])
+    Ok(vec![Row::of_rates(&name, "another build", &rounds)])
 }

@@ -10,7 +10,7 @@ use sigverify_harness::DEADLINE;
 use sigverify_quic::ClientOptions;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Bench, Rows, SENDER, WARM_UP, cpu_micros};
+use super::{Bench, Rows, SENDER, WARM_UP};
 use rows::{Row, median};
 
 /// What a worker of the daemon offers at once, at most.
@@ -19,17 +19,10 @@ const BATCH: usize = 256;
 /// In one trial. They all wait in the server's channel until it ends.
 const TRANSACTIONS: usize = 100_000;
 
-#[derive(Clone, Copy, Default)]
-struct Trial {
-    per_second: f64,
-    /// The client's CPU time for each transaction.
-    micros: f64,
-}
-
 pub fn measure(bench: &Bench) -> Rows {
     let clients = [ours, next_client, quic_client];
     // Trials are short, and what ran before one sways it, so each client has each place equally often.
-    let mut rounds = vec![[Trial::default(); 3]; clients.len() * bench.rounds];
+    let mut rounds = vec![[0.0; 3]; clients.len() * bench.rounds];
     for (number, round) in rounds.iter_mut().enumerate() {
         for client in (number..)
             .take(clients.len())
@@ -38,13 +31,8 @@ pub fn measure(bench: &Bench) -> Rows {
             round[client] = clients[client](bench)?;
         }
     }
-    let rates = |client: usize| rounds.iter().map(move |round| round[client].per_second);
-    let micros = |client: usize| rounds.iter().map(move |round| round[client].micros);
-    let faster = if median(rates(1)) > median(rates(2)) {
-        1
-    } else {
-        2
-    };
+    let rates = |client: usize| rounds.iter().map(move |round| round[client]);
+    let faster = 1 + usize::from(median(rates(2)) >= median(rates(1)));
     let ratios = rates(0)
         .zip(rates(faster))
         .map(|(ours, agave)| ours / agave);
@@ -53,36 +41,28 @@ pub fn measure(bench: &Bench) -> Rows {
         Row::new("out", baseline, ratios)
             .target(1.0, None)
             .figure("per_second", rates(0))
-            .figure("client_us", micros(0))
             .figure("tpu_client_next_per_second", rates(1))
-            .figure("tpu_client_next_us", micros(1))
-            .figure("quic_client_per_second", rates(2))
-            .figure("quic_client_us", micros(2)),
+            .figure("quic_client_per_second", rates(2)),
     ])
 }
 
-/// From the call of `send` until the server has read the last.
+/// Transactions a second, from the call of `send` until the server has read the last.
 fn time(
     bench: &Bench,
     streamer: &Streamer,
     mut send: impl FnMut(Vec<Vec<u8>>) -> anyhow::Result<()>,
-) -> anyhow::Result<Trial> {
+) -> anyhow::Result<f64> {
     sigverify_host::pin(bench.cpus.daemon())?;
     let (warm_up, timed) = bench.small_hot()?.packets[..TRANSACTIONS].split_at(WARM_UP);
-    let process = std::process::id();
-    let client_micros = || anyhow::Ok(cpu_micros(process, "")? - cpu_micros(process, "streamer")?);
-    let mut trial = Trial::default();
+    let mut rate = 0.0;
     for packets in [warm_up, timed] {
-        let (copy, before, start) = (packets.to_vec(), client_micros()?, Instant::now());
+        let (copy, start) = (packets.to_vec(), Instant::now());
         send(copy)?;
         while streamer.batches.len() < packets.len() {
             ensure!(start.elapsed() < DEADLINE, "transactions never arrived");
             thread::sleep(Duration::from_millis(1));
         }
-        trial = Trial {
-            per_second: packets.len() as f64 / start.elapsed().as_secs_f64(),
-            micros: (client_micros()? - before) / packets.len() as f64,
-        };
+        rate = packets.len() as f64 / start.elapsed().as_secs_f64();
         let (workload, arrivals) = (bench.small_hot()?, streamer.arrivals());
         let positions = arrivals.iter().map(|bytes| workload.position(bytes));
         let mut arrivals: Vec<_> = positions.collect();
@@ -93,10 +73,10 @@ fn time(
             "the wrong ones arrived"
         );
     }
-    Ok(trial)
+    Ok(rate)
 }
 
-fn ours(bench: &Bench) -> anyhow::Result<Trial> {
+fn ours(bench: &Bench) -> anyhow::Result<f64> {
     let streamer = bench.streamer(bench.cpus.load(), SENDER)?;
     let connections = ClientOptions::default().connections.get();
     let sender = bench.sender(bench.cpus.daemon(), streamer.address, connections)?;
@@ -126,7 +106,7 @@ fn runtime(bench: &Bench) -> anyhow::Result<Runtime> {
     Ok(bench.on(bench.cpus.daemon(), build)??)
 }
 
-fn next_client(bench: &Bench) -> anyhow::Result<Trial> {
+fn next_client(bench: &Bench) -> anyhow::Result<f64> {
     let (streamer, runtime) = (bench.streamer(bench.cpus.load(), SENDER)?, runtime(bench)?);
     let client = runtime.block_on(async { NextClient::new(streamer.address, &keypair(SENDER)) });
     time(bench, &streamer, |packets| {
@@ -135,7 +115,7 @@ fn next_client(bench: &Bench) -> anyhow::Result<Trial> {
 }
 
 /// With as many connections as ours.
-fn quic_client(bench: &Bench) -> anyhow::Result<Trial> {
+fn quic_client(bench: &Bench) -> anyhow::Result<f64> {
     let (streamer, runtime) = (bench.streamer(bench.cpus.load(), SENDER)?, runtime(bench)?);
     let connect = |_| Arc::new(QuicClient::new(streamer.address, &keypair(SENDER), 1));
     let connections = 0..ClientOptions::default().connections.get();

@@ -1,5 +1,6 @@
 //! What a real deployment runs: mainnet's mix, with QUIC both in and out.
 
+use sigverify_ed25519::Backend;
 use sigverify_traffic::{Generator, Profile, Signers};
 
 use super::relay::{Forward, Relay};
@@ -44,25 +45,18 @@ pub fn measure(bench: &Bench) -> Rows {
     }
     // The rarer regulars take this long to become hot keys.
     let (warm_up, timed) = workload.packets.split_at(workload.packets.len() / 5);
-    let (mut rounds, mut backend) = (Vec::new(), String::new());
+    let (mut times, mut rates) = (Vec::new(), Vec::new());
     for _ in 0..bench.rounds {
         let mut relay = Relay::start(bench, &bench.binary, Forward::Quic, workload)?;
         relay.deliver(warm_up)?;
         let (process, earlier) = (relay.daemon.pid(), verify_stage(bench, warm_up)?);
         let (before, seconds) = (cpu_micros(process, "")?, relay.deliver(timed)?);
         let micros = (cpu_micros(process, "")? - before) / timed.len() as f64;
-        let agave = earlier.midpoint(verify_stage(bench, timed)?);
-        rounds.push([micros, agave, timed.len() as f64 / seconds]);
-        backend = relay.daemon.fact("backend");
+        times.push([micros, earlier.midpoint(verify_stage(bench, timed)?)]);
+        rates.push(timed.len() as f64 / seconds);
     }
-    let ratios = rounds.iter().map(|[ours, agave, _]| agave / ours);
     let baseline = "the CPU time of solana-perf 4.2.2 alone";
-    Ok(vec![
-        Row::new("through", baseline, ratios)
-            .target(if backend == "avx512" { 10.0 } else { 7.0 }, Some(14.0))
-            .fact("backend", backend)
-            .figure("cpu_us", rounds.iter().map(|round| round[0]))
-            .figure("baseline_cpu_us", rounds.iter().map(|round| round[1]))
-            .figure("per_second", rounds.iter().map(|round| round[2])),
-    ])
+    let row = Row::of_times("through", baseline, "cpu_us", &times).figure("per_second", rates);
+    let target = Backend::avx512().map_or(7.0, |_| 10.0);
+    Ok(vec![row.target(target, Some(14.0))])
 }

@@ -101,7 +101,7 @@ fn good_traffic(bench: &Bench, workload: &Workload, flag: &str) -> anyhow::Resul
         );
         Ok([with.finish()?.rate(), without.finish()?.rate()])
     })?;
-    Ok(row("chain/good", &rates).target(0.95, None))
+    Ok(Row::of_rates("chain/good", BASELINE, &rates).target(0.95, None))
 }
 
 /// How many doubtful packets a daemon has let through. Its rules must be on.
@@ -130,7 +130,7 @@ fn unfunded_spam(bench: &Bench, workload: &Workload, flag: &str) -> anyhow::Resu
         );
         Ok([with, without].map(|seconds| count as f64 / seconds))
     })?;
-    Ok(row("chain/unfunded", &rates).target(4.0, None))
+    Ok(Row::of_rates("chain/unfunded", BASELINE, &rates).target(4.0, None))
 }
 
 /// The seconds that a daemon takes for the flood after its opening, and how much of that spam it
@@ -171,14 +171,4 @@ fn time_spam(bench: &Bench, workload: &Workload, flags: &str) -> anyhow::Result<
     daemon.stop();
     while sink.take(BURST, |position| count(position, &mut done))? > 0 {}
     Ok((seconds, passed))
-}
-
-fn row(name: &str, rates: &[[f64; 2]]) -> Row {
-    Row::new(
-        name,
-        BASELINE,
-        rates.iter().map(|[with, without]| with / without),
-    )
-    .figure("per_second", rates.iter().map(|rates| rates[0]))
-    .figure("baseline_per_second", rates.iter().map(|rates| rates[1]))
 }

@@ -79,8 +79,6 @@ pub struct Saturated {
     arrived: usize,
     /// Each run counts from its first send to its last arrival.
     time: Duration,
-    /// The part of that which went into sending.
-    pub sending: Duration,
 }
 
 impl Saturated {
@@ -166,9 +164,7 @@ impl<'a> Sink<'a> {
             let before = (sent, arrived);
             if sent < packets.len() && sent - arrived + burst <= window {
                 let end = packets.len().min(sent + burst);
-                let before = Instant::now();
                 send(sender, &packets[sent..end])?;
-                total.sending += before.elapsed();
                 sent = end;
             }
             self.take(4 * BURST, |position| {

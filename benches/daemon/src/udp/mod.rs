@@ -17,7 +17,7 @@ use crate::agave;
 use crate::bench::{Bench, Rows, Scenario, Unmeasurable};
 use crate::cpus::Placement;
 use crate::workload::{Workload, signatures_each};
-use load::{Saturated, Sink};
+use load::Sink;
 use trial::{Trial, slices};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -97,16 +97,6 @@ impl Bench {
             let count = (1.5 * self.saturate(&pilot)? * self.seconds) as usize;
             self.generate(profile, count.max(pilot.packets.len()))
         })
-    }
-
-    /// Packets a second that the load can send and check when it sends straight to itself.
-    /// A daemon that comes near this was held back by the load.
-    fn load_alone(&self, workload: &Workload) -> anyhow::Result<f64> {
-        sigverify_host::pin(self.cpus.load())?;
-        let (mut sink, mut run) = (Sink::new(workload)?, Saturated::default());
-        let mut sender = load::sender(2, sink.address())?;
-        sink.saturate(&mut sender, 0..workload.packets.len() / 2, &mut run)?;
-        Ok(run.rate())
     }
 
     /// Packets a second that a one-core daemon gets through.

@@ -53,21 +53,16 @@ fn one_core(bench: &Bench, name: &str, profile: &Profile, [target, aim]: [f64; 2
 
 /// `small-hot` and `small-new` are the same with one signature.
 pub fn signatures(bench: &Bench) -> Rows {
-    let mut rows = Vec::new();
-    for (keys, base) in [
+    let (mut rows, placement) = (Vec::new(), bench.cpus.place(1));
+    let bases = [
         ("hot", workload::small_hot()),
         ("new", workload::small_new()),
-    ] {
+    ];
+    for (keys, base) in bases {
         for count in [2, 5, 12] {
             let name = format!("signatures/{keys}-{count}");
             let profile = workload::cosigned(base.clone(), count);
-            rows.push(against_agave(
-                bench,
-                &name,
-                &profile,
-                &bench.cpus.place(1),
-                "",
-            )?);
+            rows.push(against_agave(bench, &name, &profile, &placement, "")?);
         }
     }
     Ok(rows)
@@ -98,26 +93,13 @@ fn against_agave(
             agave.push(seconds_per_packet(cpu, packets, each)?);
             solana.push(solana_ed25519_seconds_per_packet(cpu, packets, each)?);
         }
-        let mean = |seconds: Vec<f64>| seconds.iter().sum::<f64>() / seconds.len() as f64;
-        Ok((trial.finish()?, [agave, solana].map(mean)))
+        let rate = trial.finish()?.rate();
+        let of_peer = |seconds: Vec<f64>| seconds.len() as f64 / seconds.iter().sum::<f64>();
+        Ok([agave, solana].map(|seconds| [rate, of_peer(seconds)]))
     })?;
-    let runs = || rounds.iter().map(|(run, _)| run);
-    let ratios = |peer: usize| {
-        rounds
-            .iter()
-            .map(move |(run, seconds)| run.rate() * seconds[peer])
-    };
-    let rates = |peer: usize| rounds.iter().map(move |(_, seconds)| seconds[peer].recip());
-    let solana = Row::new(name, "solana-ed25519 0.3.0 on one core", ratios(1))
-        .figure("per_second", runs().map(|run| run.rate()))
-        .figure("baseline_per_second", rates(1));
-    let worst_loss = runs().map(|run| run.lost_share()).fold(0.0, f64::max);
-    Ok(Row::new(name, AGAVE, ratios(0))
-        .figure("per_second", runs().map(|run| run.rate()))
-        .figure("agave_per_second", rates(0))
-        .fact("vs_solana_ed25519", json!(solana))
-        .figure("load_alone_per_second", [bench.load_alone(workload)?])
-        .fact("lost_share", worst_loss))
+    let rates = |peer: usize| Vec::from_iter(rounds.iter().map(|round| round[peer]));
+    let solana = Row::of_rates(name, "solana-ed25519 0.3.0 on one core", &rates(1));
+    Ok(Row::of_rates(name, AGAVE, &rates(0)).fact("vs_solana_ed25519", json!(solana)))
 }
 
 pub fn uring_against_mmsg(bench: &Bench) -> Rows {
@@ -154,13 +136,9 @@ fn against_itself(
             ours.run(slice.clone())?;
             other.run(slice)?;
         }
-        Ok([ours.finish()?, other.finish()?])
+        Ok([ours.finish()?.rate(), other.finish()?.rate()])
     })?;
-    let rates = |side: usize| rounds.iter().map(move |round| round[side].rate());
-    let ratios = rates(0).zip(rates(1)).map(|(ours, other)| ours / other);
-    Ok(Row::new(name, baseline, ratios)
-        .figure("per_second", rates(0))
-        .figure("baseline_per_second", rates(1)))
+    Ok(Row::of_rates(name, baseline, &rounds))
 }
 
 /// `replay` on one core must be able to saturate the daemon on another.
@@ -176,14 +154,10 @@ pub fn replay(bench: &Bench) -> Rows {
 
     let rounds = bench.repeat(|| {
         let daemon = bench.saturate(workload)?;
-        Ok((replay_rate(bench, capture.path())?, daemon))
+        Ok([replay_rate(bench, capture.path())?, daemon])
     })?;
-    let ratios = rounds.iter().map(|(replay, daemon)| replay / daemon);
-    let row = Row::new("replay", "the daemon on one core", ratios)
-        .target(1.0, None)
-        .figure("per_second", rounds.iter().map(|round| round.0))
-        .figure("baseline_per_second", rounds.iter().map(|round| round.1));
-    Ok(vec![row])
+    let row = Row::of_rates("replay", "the daemon on one core", &rounds);
+    Ok(vec![row.target(1.0, None)])
 }
 
 /// The rate at which a looped capture really arrives.

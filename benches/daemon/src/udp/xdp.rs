@@ -2,7 +2,7 @@
 //!
 //! An attached program changes how veth treats all traffic, so the two daemons take turns
 //! by whole trials. The kernel does a packet's work up to the socket or the ring inside the
-//! sender's system call, which is timed too.
+//! sender's system call, so that is left out.
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::Path;
@@ -57,19 +57,18 @@ pub fn flood(bench: &Bench) -> Rows {
     let flood = Vec::from_iter(flood);
 
     let rounds = in_both_modes(bench, workload, |trial| trial.flood(&flood, fresh))?;
-    let row = against_uring("xdp-flood", workload, &rounds);
+    let row = against_uring("xdp-flood", &rounds);
     Ok(vec![row.target(2.5, Some(4.0))])
 }
 
 pub fn small_hot(bench: &Bench) -> Rows {
     let (row, rounds) = valid(bench, "xdp-small-hot", &workload::small_hot())?;
-    let ratios = |mode: usize| rounds.iter().map(move |round| round[mode].times_agave());
+    let ratios = |mode: usize| {
+        let costs = rounds.iter().map(move |round| &round[mode]);
+        costs.map(|costs| costs.agave / costs.daemon)
+    };
     let best = usize::from(median(ratios(1)) > median(ratios(0)));
-    let costs = || rounds.iter().map(|round| &round[best]);
-    let agave = Row::new("xdp-small-hot/best-mode", AGAVE, ratios(best))
-        .figure("daemon_ns", costs().map(|costs| 1e9 * costs.daemon))
-        .figure("agave_ns", costs().map(|costs| 1e9 * costs.agave))
-        .figure("per_second", costs().map(|costs| costs.rate));
+    let agave = Row::new("xdp-small-hot/best-mode", AGAVE, ratios(best));
     Ok(match Backend::best().name() {
         "avx512" => vec![row.target(1.2, Some(1.4)), agave.target(15.0, Some(20.0))],
         "avx2" => vec![row, agave.target(6.5, Some(9.0))],
@@ -92,39 +91,26 @@ pub fn small_new(bench: &Bench) -> Rows {
 fn valid(bench: &Bench, name: &str, profile: &Profile) -> anyhow::Result<(Row, Vec<Round>)> {
     let workload = bench.sized_workload(profile)?;
     let rounds = in_both_modes(bench, workload, |trial| trial.forward(workload))?;
-    Ok((against_uring(name, workload, &rounds), rounds))
+    Ok((against_uring(name, &rounds), rounds))
 }
 
-fn against_uring(name: &str, workload: &Workload, rounds: &[Round]) -> Row {
-    let ratios = (rounds.iter()).map(|[xdp, uring]| uring.daemon / xdp.daemon);
-    let costs = |mode: usize| rounds.iter().map(move |round| &round[mode]);
-    let bytes: usize = workload.packets.iter().map(Vec::len).sum();
-    Row::new(name, "the daemon's CPU time with io_uring", ratios)
-        .fact("bytes", bytes / workload.packets.len())
-        .figure("xdp_ns", costs(0).map(|costs| 1e9 * costs.daemon))
-        .figure("uring_ns", costs(1).map(|costs| 1e9 * costs.daemon))
-        .figure("xdp_sender_ns", costs(0).map(|costs| 1e9 * costs.sender))
-        .figure("uring_sender_ns", costs(1).map(|costs| 1e9 * costs.sender))
-        .figure("xdp_per_second", costs(0).map(|costs| costs.rate))
-        .figure("uring_per_second", costs(1).map(|costs| costs.rate))
+fn against_uring(name: &str, rounds: &[Round]) -> Row {
+    let times = |round: &Round| round.each_ref().map(|costs| 1e9 * costs.daemon);
+    let times: Vec<_> = rounds.iter().map(times).collect();
+    Row::of_times(
+        name,
+        "the daemon's CPU time with io_uring",
+        "cpu_ns",
+        &times,
+    )
 }
 
 /// Seconds for each packet.
 struct Costs {
     /// The CPU time of all its threads.
     daemon: f64,
-    /// Inside the sender's system calls.
-    sender: f64,
     /// NaN for a flood.
     agave: f64,
-    /// Packets a second, by the clock.
-    rate: f64,
-}
-
-impl Costs {
-    fn times_agave(&self) -> f64 {
-        self.agave / self.daemon
-    }
 }
 
 /// In the order of [`MODES`].
@@ -151,7 +137,7 @@ fn in_both_modes(
     let mut result = None;
     across_a_link(
         || Sender::connect(LISTENER, &Default::default()),
-        |sender| result = Some(sender.map(|own| at_the_near_end(own.keeping_order()))),
+        |sender| result = Some(sender.map(|sender| at_the_near_end(sender.keeping_order()))),
     );
     result.ok_or(Unmeasurable("a veth pair takes root, ip and tc".into()))??
 }
@@ -210,26 +196,23 @@ impl<'a> Trial<'a> {
         ensure!(run.lost_share() == 0.0, "packets were lost");
         let costs = Costs {
             daemon: (cpu_seconds(&self.daemon)? - self.cpu_before) / count,
-            sender: run.sending.as_secs_f64() / count,
             agave: agave.iter().sum::<f64>() / agave.len() as f64,
-            rate: run.rate(),
         };
         self.daemon.stop();
         Ok(costs)
     }
 
     fn flood(mut self, flood: &[Vec<u8>], fresh: &[Vec<u8>]) -> anyhow::Result<Costs> {
-        let (start, mut sending) = (Instant::now(), Duration::ZERO);
+        let start = Instant::now();
         let mut blocks = flood.chunks_exact(BLOCK).cycle().zip(fresh.chunks(1));
         let (mut sent, mut passed) = (0, 0);
         while passed < BLOCKS {
             ensure!(start.elapsed().as_secs() < 10, "packets were lost");
             let has_room = sent < BLOCKS.min(passed + BLOCKS_UNDER_WAY);
             if let Some((block, valid)) = has_room.then(|| blocks.next()).flatten() {
-                let before = Instant::now();
                 let mut bursts = block.chunks(load::BURST).chain([valid]);
                 bursts.try_for_each(|burst| load::send(self.sender, burst))?;
-                (sent, sending) = (sent + 1, sending + before.elapsed());
+                sent += 1;
             } else {
                 thread::sleep(Duration::from_micros(100));
             }
@@ -237,9 +220,7 @@ impl<'a> Trial<'a> {
         }
         let count = (BLOCKS * BLOCK) as f64;
         let costs = Costs {
-            rate: count / start.elapsed().as_secs_f64(),
             daemon: (cpu_seconds(&self.daemon)? - self.cpu_before) / count,
-            sender: sending.as_secs_f64() / count,
             agave: f64::NAN,
         };
         let metrics = self.daemon.metrics();

@@ -1,10 +1,8 @@
 //! Who takes part.
 
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fmt, io};
 
-use anyhow::{Context, Result, ensure};
 use sigverify_ed25519::Backend;
 
 /// How the contender's binary was compiled; see the `build` script.
@@ -12,7 +10,6 @@ use sigverify_ed25519::Backend;
 pub enum Build {
     Ordinary,
     Native,
-    Instruments,
     /// Native too, but from the package `others`.
     Others,
 }
@@ -22,21 +19,11 @@ impl Build {
         match self {
             Self::Ordinary => "ordinary",
             Self::Native => "native",
-            Self::Instruments => "instruments",
             Self::Others => "others",
         }
     }
 
-    fn path(self) -> io::Result<PathBuf> {
-        Ok(env::current_exe()?.with_file_name(format!("contender-{}", self.name())))
-    }
-
-    /// `build --quick` leaves out the instruments and the other peers.
-    pub fn exists(self) -> bool {
-        self.path().is_ok_and(|path| path.exists())
-    }
-
-    /// `arguments` are a verifier's name and any settings, with spaces between them.
+    /// `arguments` are a verifier's name and perhaps its cache's bytes, with a space between them.
     pub fn of(self, arguments: impl Into<String>) -> Contender {
         Contender {
             arguments: arguments.into(),
@@ -57,6 +44,11 @@ pub fn ours() -> Contender {
     Build::Ordinary.of(Backend::best().name())
 }
 
+/// A peer's ordinary build and its native one, of which the faster counts.
+pub fn both_builds(name: &str) -> Vec<Contender> {
+    vec![Build::Ordinary.of(name), Build::Native.of(name)]
+}
+
 /// ed25519-simd without its cache and with it, if this CPU can run it.
 pub fn simd() -> Vec<Contender> {
     let both = ["ed25519-simd", "ed25519-simd-cached"].map(|name| Build::Native.of(name));
@@ -70,7 +62,7 @@ impl Contender {
 
     /// Whether warming it up would change anything.
     pub fn may_cache(&self) -> bool {
-        self.is_any(&["avx", "portable", "model", "ed25519-simd-cached"])
+        self.is_any(&["avx", "portable", "ed25519-simd-cached"])
     }
 
     /// Whether it verifies several signatures at once, which makes it several times faster.
@@ -78,24 +70,11 @@ impl Contender {
         self.is_any(&["avx", "ed25519-simd", "commonware-batch"])
     }
 
-    pub fn command(&self) -> Result<Command> {
-        let mut command = Command::new(self.build.path()?);
+    pub fn command(&self) -> io::Result<Command> {
+        let file = format!("contender-{}", self.build.name());
+        let mut command = Command::new(env::current_exe()?.with_file_name(file));
         command.args(self.arguments.split(' '));
         Ok(command)
-    }
-
-    /// Runs one of the binary's queries, which prints numbers.
-    pub fn query<const N: usize>(&self) -> Result<[f64; N]> {
-        let output = self.command()?.stderr(Stdio::inherit()).output();
-        let output = output.with_context(|| self.missing())?;
-        ensure!(output.status.success(), "{self} failed");
-        let words = str::from_utf8(&output.stdout)?.split_whitespace();
-        let numbers: Vec<f64> = words.map(str::parse).collect::<Result<_, _>>()?;
-        numbers.first_chunk().copied().context("a short answer")
-    }
-
-    pub fn missing(&self) -> String {
-        format!("cannot start {self}; run benches/verifier/build")
     }
 }
 

@@ -1,9 +1,10 @@
 //! A running contender.
 
-use std::io::BufReader;
+use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use borsh::BorshDeserialize;
 use contender::{Reply, Request};
 use sigverify_host::pin;
 
@@ -16,20 +17,21 @@ pub struct Team {
 }
 
 struct Process {
-    child: Child,
     requests: ChildStdin,
     replies: BufReader<ChildStdout>,
+    child: Child,
 }
 
 impl Team {
     /// Leaves this thread on the first of `cpus`.
     pub fn start(contender: &Contender, cpus: &[usize]) -> Result<Self> {
         let start = |&cpu| {
-            // The process inherits it.
+            // The process inherits this CPU.
             pin(cpu)?;
             let mut command = contender.command()?;
             let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-            let mut child = child.with_context(|| contender.missing())?;
+            let mut child = child
+                .with_context(|| format!("cannot start {contender}; run benches/verifier/build"))?;
             Ok(Process {
                 requests: child.stdin.take().context("no pipe to the contender")?,
                 replies: BufReader::new(child.stdout.take().context("no pipe from it")?),
@@ -43,33 +45,31 @@ impl Team {
         })
     }
 
-    /// Has every process answer at once. Fails unless each verdict is `expected`.
-    pub fn ask(&mut self, request: &Request, expected: bool) -> Result<Vec<Reply>> {
-        let replies = self.exchange(request);
-        let replies = replies.with_context(|| format!("{} failed", self.contender))?;
-        let count = request.items().count();
-        for Reply { verdicts, .. } in &replies {
-            let right = verdicts.iter().filter(|&&valid| valid == expected).count();
-            ensure!(
-                right == count && verdicts.len() == count,
-                "{} got only {right} of {count} verdicts right",
-                self.contender
-            );
+    /// Has every process answer at once, and fails unless each verdict is `expected`. Returns the
+    /// nanoseconds of each one's calls.
+    pub fn ask(&mut self, request: &Request, expected: bool) -> Result<Vec<Vec<f64>>> {
+        let failure = || format!("{} failed", self.contender);
+        for bytes in [borsh::to_vec(request)?, vec![0]] {
+            for process in &mut self.processes {
+                process.requests.write_all(&bytes).with_context(failure)?;
+            }
         }
-        Ok(replies)
+        let (count, mut calls) = (request.signatures.len(), Vec::new());
+        for process in self.processes.iter_mut().rev() {
+            let reply = Reply::deserialize_reader(&mut process.replies).with_context(failure)?;
+            let is_right = reply.verdicts == vec![expected; count];
+            ensure!(is_right, "{} gave a wrong verdict", self.contender);
+            calls.push(reply.calls);
+        }
+        Ok(calls)
     }
 
-    fn exchange(&mut self, request: &Request) -> Result<Vec<Reply>> {
-        for process in &mut self.processes {
-            request.write(&mut process.requests)?;
-        }
-        for process in &mut self.processes {
-            Request::start(&mut process.requests)?;
-        }
-        let processes = self.processes.iter_mut().rev();
-        processes
-            .map(|process| Reply::read(&mut process.replies))
-            .collect()
+    /// Likewise, but returns the nanoseconds for a signature, until the last process was done.
+    pub fn time(&mut self, request: &Request, expected: bool) -> Result<f64> {
+        let calls = self.ask(request, expected)?;
+        let times = calls.iter().map(|calls| calls.iter().sum());
+        let signatures = (request.signatures.len() - request.lead_in) * calls.len();
+        Ok(times.fold(0.0, f64::max) / signatures as f64)
     }
 }
 

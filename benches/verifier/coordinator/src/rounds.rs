@@ -2,15 +2,14 @@
 //! bytes in turn. A CPU's speed drifts, so ratios are taken within a round.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use anyhow::Result;
-use contender::Reply;
+use contender::Request;
 use fastrand::Rng;
+use rows::{Row, median};
 
-use crate::contenders::{Build, Contender};
+use crate::contenders::Contender;
 use crate::process::Team;
-use crate::statistics::median;
 use crate::traffic::Traffic;
 use crate::workload::Workload;
 
@@ -31,8 +30,6 @@ pub struct Heat {
     /// Timed in each round, on each thread.
     pub signatures: usize,
     pub threads: usize,
-    /// Whether each round also measures how fast the core issues IFMA.
-    pub probe_ifma: bool,
 }
 
 impl Heat {
@@ -43,7 +40,6 @@ impl Heat {
             batch: BATCH,
             signatures: 4096,
             threads: 1,
-            probe_ifma: false,
         }
     }
 
@@ -67,113 +63,81 @@ impl Heat {
         for done in (0..total).step_by(WARM_UP_STEP) {
             let request = traffic.request(WARM_UP_STEP.min(total - done), BATCH, valid);
             for team in teams.iter_mut().filter(|team| team.contender.may_cache()) {
-                team.ask(&request, valid)?;
+                team.time(&request, valid)?;
             }
         }
         Ok((teams, traffic))
     }
-}
 
-/// What the rounds of one heat measured.
-pub struct Rounds {
-    batch: usize,
-    /// For each round, for each thread.
-    replies: BTreeMap<Contender, Vec<Vec<Reply>>>,
-    /// For each round, if the probe ran.
-    pub ifma_rates: Vec<f64>,
-}
-
-struct Running<'a> {
-    heat: &'a Heat,
-    teams: Vec<Team>,
-    traffic: Traffic,
-    rounds: Rounds,
-}
-
-/// Runs `count` rounds. Each goes through all the heats, so that they too can be compared.
-pub fn run(heats: &[Heat], count: usize, cpus: &[usize]) -> Result<Vec<Rounds>> {
-    let start = |heat| Running::start(heat, cpus);
-    let mut running = heats.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let mut rng = Rng::with_seed(0);
-    for _ in 0..count {
-        for heat in &mut running {
-            heat.round(&mut rng)?;
-        }
-    }
-    running.into_iter().map(Running::finish).collect()
-}
-
-impl<'a> Running<'a> {
-    fn start(heat: &'a Heat, cpus: &[usize]) -> Result<Self> {
-        let (teams, traffic) = heat.warm_up(cpus)?;
-        Ok(Self {
-            heat,
-            teams,
-            traffic,
-            rounds: Rounds {
-                batch: heat.batch,
-                replies: BTreeMap::new(),
-                ifma_rates: Vec::new(),
-            },
-        })
-    }
-
-    fn round(&mut self, rng: &mut Rng) -> Result<()> {
-        let (heat, valid) = (self.heat, !self.heat.workload.forged);
-        let shares = heat.contenders.iter().map(|each| heat.share(each));
+    fn round(&self, teams: &mut [Team], traffic: &mut Traffic, rounds: &mut Rounds) -> Result<()> {
+        let shares = self.contenders.iter().map(|each| self.share(each));
         let most = shares.map(|(lead_in, timed)| lead_in + timed).max();
-        let request = self.traffic.request(most.unwrap_or(0), heat.batch, valid);
-        rng.shuffle(&mut self.teams);
-        for team in &mut self.teams {
-            let (lead_in, timed) = heat.share(&team.contender);
-            let replies = team.ask(&request.prefix(lead_in, timed), valid)?;
-            let earlier = self.rounds.replies.entry(team.contender.clone());
-            earlier.or_default().push(replies);
-        }
-        if heat.probe_ifma {
-            let rate = Build::Native.of("ifma-rate").query::<1>()?;
-            self.rounds.ifma_rates.extend(rate);
+        let valid = !self.workload.forged;
+        let all = traffic.request(most.unwrap_or(0), self.batch, valid);
+        for team in teams {
+            let (lead_in, timed) = self.share(&team.contender);
+            let request = Request {
+                signatures: all.signatures[..lead_in + timed].to_vec(),
+                lead_in,
+                ..all
+            };
+            let nanos = team.time(&request, valid)?;
+            rounds
+                .0
+                .entry(team.contender.clone())
+                .or_default()
+                .push(nanos);
         }
         Ok(())
     }
+}
 
-    /// All verdicts so far were alike. This makes sure that each contender can give the other.
-    fn finish(mut self) -> Result<Rounds> {
-        let valid = self.heat.workload.forged;
-        let request = self.traffic.request(BATCH, self.heat.batch, valid);
-        for team in &mut self.teams {
-            team.ask(&request, valid)?;
-        }
-        Ok(self.rounds)
+/// Each contender's nanoseconds for a signature, in each round of one heat.
+#[derive(Default)]
+pub struct Rounds(BTreeMap<Contender, Vec<f64>>);
+
+/// Runs `count` rounds. Each goes through all the heats, so that they too can be compared.
+pub fn run(heats: &[Heat], count: usize, cpus: &[usize]) -> Result<Vec<Rounds>> {
+    let (mut running, mut rng) = (Vec::new(), Rng::with_seed(0));
+    for heat in heats {
+        running.push((heat, heat.warm_up(cpus)?, Rounds::default()));
     }
+    for _ in 0..count {
+        for (heat, (teams, traffic), rounds) in &mut running {
+            rng.shuffle(teams);
+            heat.round(teams, traffic, rounds)?;
+        }
+    }
+    // All verdicts so far were alike. This makes sure that each contender can give the other.
+    for (heat, (teams, traffic), _) in &mut running {
+        let request = traffic.request(BATCH, heat.batch, heat.workload.forged);
+        for team in teams {
+            team.time(&request, heat.workload.forged)?;
+        }
+    }
+    Ok(running.into_iter().map(|(.., rounds)| rounds).collect())
 }
 
 impl Rounds {
-    pub fn replies(&self, contender: &Contender) -> impl Iterator<Item = &Reply> {
-        self.replies[contender].iter().flatten()
-    }
-
-    /// How many were timed for `reply`.
-    pub fn signatures(&self, reply: &Reply) -> f64 {
-        (reply.calls.len() * self.batch) as f64
-    }
-
-    /// Nanoseconds a signature in each round, until the last of the threads was done.
-    pub fn nanos(&self, contender: &Contender) -> Vec<f64> {
-        let round = |threads: &Vec<Reply>| {
-            let times = threads.iter().map(|reply| reply.calls.iter().sum());
-            let time: Duration = times.max().unwrap_or_default();
-            let signatures: f64 = threads.iter().map(|reply| self.signatures(reply)).sum();
-            time.as_nanos() as f64 / signatures
-        };
-        self.replies[contender].iter().map(round).collect()
+    pub fn nanos(&self, contender: &Contender) -> &[f64] {
+        &self.0[contender]
     }
 
     pub fn fastest<'a>(&self, contenders: &'a [Contender]) -> &'a Contender {
-        let typical = |contender| median(self.nanos(contender).into_iter());
+        let typical = |contender| median(self.nanos(contender).iter().copied());
         contenders
             .iter()
             .min_by(|a, b| typical(a).total_cmp(&typical(b)))
             .expect("there is a contender")
+    }
+
+    /// The ratio of `subject` to the fastest of its `rivals`.
+    pub fn row(&self, name: &str, subject: &Contender, rivals: &[Contender]) -> Row {
+        let baseline = self.fastest(rivals);
+        let times = self.nanos(subject).iter().zip(self.nanos(baseline));
+        let times: Vec<_> = times
+            .map(|(ours, theirs)| [ours / 1e3, theirs / 1e3])
+            .collect();
+        Row::of_times(name, &baseline.to_string(), "microseconds", &times).with_quartiles()
     }
 }

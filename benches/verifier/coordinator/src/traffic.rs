@@ -4,9 +4,7 @@
 //! protect nothing, so each key and each nonce is the one before plus a fixed step: one addition.
 //! The signatures are ordinary ones, and no verifier can tell.
 
-use std::time::Duration;
-
-use contender::{Item, Request};
+use contender::{Request, Signed};
 use fastrand::Rng;
 use sha2::{Digest, Sha512};
 use solana_ed25519::{EdwardsPoint, Scalar};
@@ -48,7 +46,7 @@ impl Pairs {
         scalars
             .into_iter()
             .zip(encoded.map(|point| point.0))
-            .collect::<Vec<_>>()
+            .collect()
     }
 }
 
@@ -82,8 +80,8 @@ impl Traffic {
         let mut request = Request {
             lead_in: 0,
             batch,
-            repeat_for: Duration::ZERO,
-            records: Vec::new(),
+            repeat_seconds: 0,
+            signatures: Vec::new(),
         };
         for i in 0..count {
             let ((secret, key), (nonce, r)) = self.next_signer();
@@ -145,9 +143,9 @@ impl Traffic {
 
 fn push(request: &mut Request, public_key: &[u8; 32], r: [u8; 32], s: Scalar, message: &[u8]) {
     let signature = [r, s.to_bytes()];
-    request.push(Item {
-        public_key,
+    request.signatures.push(Signed {
+        public_key: *public_key,
         signature: signature.as_flattened().try_into().expect("64 bytes"),
-        message,
+        message: message.to_vec(),
     });
 }

@@ -10,7 +10,6 @@ const LEAST_WARM_UP: usize = 64_000;
 #[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
-    pub description: &'static str,
     pub hot_keys: usize,
     pub signers: Signers,
     /// How often each of the other keys signs.
@@ -20,8 +19,8 @@ pub struct Workload {
     pub forged: bool,
     /// Every so many forgeries have a hash that was searched for to have no half-size scalars.
     pub ground_every: Option<usize>,
-    /// Whether it exercises one path alone, and so is worth a profile.
-    pub profiled: bool,
+    /// Whether it exercises one path alone, and so serves to compare builds and rules.
+    pub is_one_path: bool,
     /// The ratio to ed25519-simd that must be reached, and the one aimed for.
     pub simd_goals: Option<(f64, f64)>,
     /// The ratio to ed25519-dalek that the AVX-512 backend must reach.
@@ -43,14 +42,13 @@ pub enum Signers {
 
 pub const HOT: Workload = Workload {
     name: "hot-256",
-    description: "256 hot keys",
     hot_keys: 256,
     signers: Signers::HotQuarters(4),
     uses: 1,
     message_len: Some(110),
     forged: false,
     ground_every: None,
-    profiled: false,
+    is_one_path: false,
     simd_goals: None,
     avx512_target: None,
     avx2_goals: None,
@@ -59,7 +57,6 @@ pub const HOT: Workload = Workload {
 
 pub const NEW: Workload = Workload {
     name: "new",
-    description: "every key new",
     hot_keys: 0,
     signers: Signers::HotQuarters(0),
     ..HOT
@@ -67,7 +64,7 @@ pub const NEW: Workload = Workload {
 
 pub const WORKLOADS: [Workload; 11] = [
     Workload {
-        profiled: true,
+        is_one_path: true,
         simd_goals: Some((6.2, 8.0)),
         avx2_goals: Some((10.0, 13.0)),
         portable_target: Some(2.5),
@@ -75,7 +72,6 @@ pub const WORKLOADS: [Workload; 11] = [
     },
     Workload {
         name: "hot-4096",
-        description: "4,096 hot keys",
         hot_keys: 4096,
         simd_goals: Some((5.0, 6.0)),
         avx2_goals: Some((10.0, 13.0)),
@@ -84,20 +80,18 @@ pub const WORKLOADS: [Workload; 11] = [
     },
     Workload {
         name: "hot-256-long",
-        description: "256 hot keys, 1,024-byte messages",
         message_len: Some(1024),
         simd_goals: Some((3.2, 4.0)),
         ..HOT
     },
     Workload {
         name: "mixed",
-        description: "three quarters from 256 hot keys, the rest new",
         signers: Signers::HotQuarters(3),
         simd_goals: Some((2.2, 3.0)),
         ..HOT
     },
     Workload {
-        profiled: true,
+        is_one_path: true,
         simd_goals: Some((1.8, 2.3)),
         avx512_target: Some(5.0),
         avx2_goals: Some((3.0, 4.0)),
@@ -106,7 +100,6 @@ pub const WORKLOADS: [Workload; 11] = [
     },
     Workload {
         name: "forged",
-        description: "every key new, every signature forged",
         forged: true,
         simd_goals: Some((1.4, 1.7)),
         avx2_goals: Some((3.0, 4.0)),
@@ -114,34 +107,30 @@ pub const WORKLOADS: [Workload; 11] = [
     },
     Workload {
         name: "thrice",
-        description: "every key signs three times, and never again",
         uses: 3,
         simd_goals: Some((1.15, 1.4)),
         ..NEW
     },
     Workload {
         name: "admitted",
-        description: "every key signs just often enough to get tables, and never again",
+        // Every key signs just often enough to get tables, and never again.
         uses: 6,
         ..NEW
     },
     Workload {
         name: "ground",
-        description: "forgeries, each with a ground hash",
         forged: true,
         ground_every: Some(1),
         ..NEW
     },
     Workload {
         name: "ground-eighth",
-        description: "forgeries, every eighth with a ground hash",
         forged: true,
         ground_every: Some(8),
         ..NEW
     },
     Workload {
         name: "mainnet",
-        description: "signers and sizes as in a mainnet block",
         hot_keys: mainnet::RECURRING_SIGNERS,
         signers: Signers::Mainnet,
         message_len: None,

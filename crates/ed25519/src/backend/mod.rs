@@ -8,14 +8,14 @@ mod avx512;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod cpuid;
 pub(crate) mod float_mode;
-#[cfg(any(test, feature = "instruments"))]
+#[cfg(test)]
 pub(crate) mod model;
 pub(crate) mod portable;
 
 use alloc::boxed::Box;
 
 use crate::engine::{Engine, VectorEngine};
-use crate::tables::Layout;
+use crate::tables::Comb;
 
 /// A way to do the arithmetic that this CPU can run. All give the same verdicts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ enum Kind {
     Avx2(avx2::Avx2),
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
     Avx512(avx512::Avx512),
-    #[cfg(any(test, feature = "instruments"))]
+    #[cfg(test)]
     Model,
 }
 
@@ -63,7 +63,7 @@ impl Backend {
         None
     }
 
-    #[cfg(any(test, feature = "instruments"))]
+    #[cfg(test)]
     pub(crate) const MODEL: Self = Self(Kind::Model);
 
     /// `"avx512"`, `"avx2"` or `"portable"`.
@@ -74,7 +74,7 @@ impl Backend {
             Kind::Avx2(_) => "avx2",
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Kind::Avx512(_) => "avx512",
-            #[cfg(any(test, feature = "instruments"))]
+            #[cfg(test)]
             Kind::Model => "model",
         }
     }
@@ -87,7 +87,7 @@ impl Backend {
             Kind::Avx2(_) => 4,
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Kind::Avx512(_) => 8,
-            #[cfg(any(test, feature = "instruments"))]
+            #[cfg(test)]
             Kind::Model => 8,
         }
     }
@@ -101,7 +101,7 @@ impl Backend {
             Kind::Avx2(_) => 1,
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Kind::Avx512(_) => 2,
-            #[cfg(any(test, feature = "instruments"))]
+            #[cfg(test)]
             Kind::Model => 3,
         }
     }
@@ -109,15 +109,16 @@ impl Backend {
     #[cfg(target_has_atomic = "ptr")]
     pub(crate) const COUNT: usize = 4;
 
-    pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
+    /// `base` is the shape of the base point's tables on the cold path.
+    pub(crate) fn engine(self, base: Comb) -> Box<dyn Engine> {
         match self.0 {
-            Kind::Portable => Box::new(VectorEngine::<portable::U64x1>::new(layout)),
+            Kind::Portable => Box::new(VectorEngine::<portable::U64x1>::new(base)),
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-            Kind::Avx2(token) => token.engine(layout),
+            Kind::Avx2(token) => token.engine(base),
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-            Kind::Avx512(token) => token.engine(layout),
-            #[cfg(any(test, feature = "instruments"))]
-            Kind::Model => Box::new(VectorEngine::<model::Model>::new(layout)),
+            Kind::Avx512(token) => token.engine(base),
+            #[cfg(test)]
+            Kind::Model => Box::new(VectorEngine::<model::Model>::new(base)),
         }
     }
 }

@@ -1,5 +1,5 @@
 //! The AVX-512 backend's eight lanes and IFMA formulas in plain Rust. It lets
-//! any CPU test the lane logic, and count the multiplications.
+//! any CPU test the lane logic.
 
 use core::array::from_fn;
 
@@ -27,8 +27,6 @@ impl Model {
     fn check_ifma(a: Self, b: Self) {
         let all_bits = (a | b).0.iter().fold(0, |bits, lane| bits | lane.0);
         assert!(all_bits >> 52 == 0, "an IFMA factor is over 52 bits");
-        #[cfg(feature = "instruments")]
-        crate::instruments::count_ifma();
     }
 }
 

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::backend::float_mode::with_default_float_mode;
 use crate::tables::store::{MAX_KEYS, Store};
-use crate::tables::{Arc, COPIES, KeyTables, Layout, TableEntry, TableMemory, build_base};
+use crate::tables::{Arc, COPIES, Comb, KeyTables, TableEntry, TableMemory, build_base};
 use crate::{Config, HotKey};
 pub(crate) use hasher::KeyHasher;
 pub(crate) use policy::Policy;
@@ -25,9 +25,8 @@ pub(crate) type KeyStore = Store<KeyTables, Policy>;
 pub(crate) const MIN_KEYS_FOR_LARGE: usize = 256;
 
 /// A key's small tables and its share of the bookkeeping.
-pub(crate) const fn bytes_per_key(layout: Layout) -> usize {
-    layout.key.len() * size_of::<TableEntry>() + KeyStore::BYTES_PER_SLOT + Policy::BYTES_PER_SLOT
-}
+pub(crate) const BYTES_PER_KEY: usize =
+    Comb::KEY.len() * size_of::<TableEntry>() + KeyStore::BYTES_PER_SLOT + Policy::BYTES_PER_SLOT;
 
 /// One hot-key cache for any number of verifiers, so that each key is learnt
 /// and stored once. Clones are handles to the same cache.
@@ -61,22 +60,21 @@ impl SharedTables {
     /// Makes an empty cache. The memory limit in `config` is for all verifiers
     /// together.
     pub fn new(config: Config) -> Self {
-        let layout = config.layout;
-        let capacity = (config.hot_key_memory / bytes_per_key(layout)).min(MAX_KEYS);
+        let capacity = (config.hot_key_memory / BYTES_PER_KEY).min(MAX_KEYS);
         let copies = if capacity < MIN_KEYS_FOR_LARGE {
             1
         } else {
             COPIES
         };
-        let mut base = TableMemory::new(copies * layout.base.len() + capacity * layout.key.len());
+        let mut base = TableMemory::new(copies * Comb::BASE.len() + capacity * Comb::KEY.len());
         // The last of these lies next to the base point's tables, and is used first.
-        let spare = (0..capacity).map(|_| base.split_off_last(layout.key.len()));
+        let spare = (0..capacity).map(|_| base.split_off_last(Comb::KEY.len()));
         let (hasher, usage) = (KeyHasher::new(config.seed()), Arc::default());
         let lanes = config.backend.lanes();
         let policy = Policy::new(spare.collect(), lanes, hasher, Arc::clone(&usage));
         with_default_float_mode(|| {
-            build_base(&mut base, layout.base);
-            config.backend.engine(layout).import(&mut base);
+            build_base(&mut base, Comb::BASE);
+            config.backend.engine(Comb::BASE).import(&mut base);
         });
         Self {
             config,
@@ -110,7 +108,7 @@ impl SharedTables {
 
     /// The memory that those keys take.
     pub fn memory_bytes(&self) -> u64 {
-        (self.usage.copies.load(Relaxed) * bytes_per_key(self.config.layout)) as u64
+        (self.usage.copies.load(Relaxed) * BYTES_PER_KEY) as u64
     }
 }
 

@@ -42,7 +42,6 @@ impl ColdScratch {
 impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     pub(super) fn cold(&mut self, chunk: &Chunk, picked: &mut [u8]) -> ItemSet {
-        phase!(Halve);
         self.split_challenges(chunk, picked);
         let mut valid = 0;
         for group in Group::split::<V>(picked) {
@@ -60,7 +59,6 @@ impl<V: Vector> VectorEngine<V> {
         for index in 0..self.cold.prepared.len() {
             let (group, on_curve) = self.cold.prepared[index];
             self.schedule_cold(chunk, group);
-            phase!(Multiply);
             let joint_tables = self.cold.joint_tables.as_chunks::<JOINT_LEN>().0;
             let tables = Tables::new::<V>(chunk.base, 1, |lane, _| {
                 &joint_tables[index * V::LANES + lane]
@@ -105,7 +103,6 @@ impl<V: Vector> VectorEngine<V> {
     /// or A if d is negative.
     #[inline(always)]
     fn prepare(&mut self, chunk: &Chunk, group: Group) {
-        phase!(Decompress);
         let (r, _) = group.signature::<V>(chunk);
         let key = load_words(|lane| chunk.items[group.item(lane)].public_key);
         let [(r, r_on_curve), (key, key_on_curve)] = decompress(&[r, key]);
@@ -115,7 +112,6 @@ impl<V: Vector> VectorEngine<V> {
         }
         self.cold.prepared.push((group, on_curve));
 
-        phase!(PairTable);
         let negative = self.half_size(group).negative;
         let (p, q) = (r.negated_in(V::ALL), key.negated_in(!negative));
         self.builder.push(&q);
@@ -146,7 +142,6 @@ impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     fn cold_in_quads(&mut self, chunk: &Chunk, group: Group) -> ItemSet {
         outlined!(V, {
-            phase!(Decompress);
             // Lanes 0 and 1 hold the two items' R, and lanes 2 and 3 their keys.
             let encodings = load_words(|lane| {
                 let item = &chunk.items[group.item(lane % 2)];
@@ -160,7 +155,6 @@ impl<V: Vector> VectorEngine<V> {
             let points = points.negated_in(!((self.half_size(group).negative & 0b11) << 2));
 
             self.schedule_cold(chunk, group);
-            phase!(Multiply);
             let tables = Tables::new::<V>(chunk.base, 0, |_, _| &[]);
             let sum = self.schedule.run_in_quads(
                 group.len(),
@@ -175,10 +169,9 @@ impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     fn schedule_cold(&mut self, chunk: &Chunk, group: Group) {
         outlined!(V, {
-            phase!(Recode);
             let (half_size, (_, s)) = (self.half_size(group), group.signature::<V>(chunk));
             let HalfSizeScalars { c, d, .. } = &half_size;
-            let base = self.layout.base;
+            let base = self.cold_base;
             let s_times_base = CombMultiple::of_base(&c.product(&s).reduced(), base, false);
             let length = (half_size.length() as usize)
                 .max(base.columns())
@@ -204,7 +197,6 @@ fn valid_items<V: Vector>(
     group: Group,
     on_curve: Mask,
 ) -> ItemSet {
-    phase!(Compare);
     let mut holds = sum.is_identity();
     if rule == Rule::Simd0376 && on_curve & !holds != 0 {
         holds = sum.has_small_order();

@@ -8,22 +8,21 @@ use super::schedule::{CombMultiple, Source, Tables};
 use super::{Chunk, Group, ItemSet, VectorEngine};
 use crate::Rule;
 use crate::curve::{CompletedPoint, FieldElement, batch_invert, decompress};
-use crate::tables::COPIES;
+use crate::tables::{COPIES, Comb};
 use crate::vector::{Mask, Vector};
 
 impl<V: Vector> VectorEngine<V> {
     #[inline(always)]
     pub(super) fn hot(&mut self, chunk: &Chunk, picked: &[u8]) -> ItemSet {
-        let (layout, mut valid) = (self.layout.constant(), 0);
+        let mut valid = 0;
         for group in Group::split::<V>(picked) {
-            phase!(Recode);
             let ((r, s), k) = (group.signature::<V>(chunk), group.challenge::<V>(chunk));
             let key_tables = |lane| chunk.key_tables[group.item(lane)];
             let large = (0..V::LANES).all(|lane| key_tables(lane).len() == COPIES);
             let copies = if large { COPIES } else { 1 };
             let tables = Tables::new::<V>(chunk.base, copies, |lane, copy| &key_tables(lane)[copy]);
-            let s_times_base = CombMultiple::of_base(&s, layout.base, large);
-            let k_times_key = CombMultiple::new(&k, 0, layout.key, Source::Own(0), large);
+            let s_times_base = CombMultiple::of_base(&s, Comb::BASE, large);
+            let k_times_key = CombMultiple::new(&k, 0, Comb::KEY, Source::Own(0), large);
             let columns = s_times_base.columns().max(k_times_key.columns());
             for column in (0..columns).rev() {
                 self.schedule.double();
@@ -35,7 +34,6 @@ impl<V: Vector> VectorEngine<V> {
             }
             self.schedule.correct_if_even(&k);
 
-            phase!(Multiply);
             let sum = if group.is_sparse::<V>() {
                 self.schedule
                     .run_in_quads::<V>(group.len(), &tables, |_| None)
@@ -43,7 +41,6 @@ impl<V: Vector> VectorEngine<V> {
                 self.schedule.run::<V>(&tables)
             };
 
-            phase!(Compare);
             let same_y = sum.has_y(&FieldElement::from_words(&r)) & V::ALL;
             if chunk.rule == Rule::Simd0376 && same_y != V::ALL {
                 valid |= group.items_in::<V>(differs_by_small_order(&sum, &r));

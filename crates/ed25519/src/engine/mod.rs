@@ -10,7 +10,7 @@ mod two_widths;
 use crate::backend::portable::U64x1;
 use crate::curve::{NielsPoint, decompress};
 use crate::scalar::Scalar;
-use crate::tables::{COPIES, JOINT_LEN, Layout, TableBuilder, TableEntry, TableMemory, next_copy};
+use crate::tables::{COPIES, Comb, JOINT_LEN, TableBuilder, TableEntry, TableMemory, next_copy};
 use crate::vector::{CacheLine, MAX_LANES, Mask, Vector, load_words};
 use crate::{Item, Rule, sha512};
 use schedule::Schedule;
@@ -63,7 +63,8 @@ pub(crate) trait Engine: Send + Sync {
 
 /// The engine for one backend, with its working space.
 pub(crate) struct VectorEngine<V> {
-    layout: Layout,
+    /// The shape of the base point's tables on the cold path. The hot path takes [`Comb::BASE`].
+    cold_base: Comb,
     schedule: Schedule,
     builder: TableBuilder<V>,
     sign_checks: hot::SignChecks<V>,
@@ -71,10 +72,10 @@ pub(crate) struct VectorEngine<V> {
 }
 
 impl<V: Vector> VectorEngine<V> {
-    pub(crate) fn new(layout: Layout) -> Self {
+    pub(crate) fn new(cold_base: Comb) -> Self {
         Self {
-            layout,
-            schedule: Schedule::new(layout),
+            cold_base,
+            schedule: Schedule::new(cold_base),
             builder: TableBuilder::with_capacity(0, 0),
             sign_checks: hot::SignChecks::with_capacity(0),
             cold: cold::ColdScratch::with_capacity(0),
@@ -84,7 +85,7 @@ impl<V: Vector> VectorEngine<V> {
 
 impl<V: Vector> Engine for VectorEngine<V> {
     fn reserve(&mut self) {
-        let (key, groups) = (self.layout.key, CHUNK / V::LANES);
+        let (key, groups) = (Comb::KEY, CHUNK / V::LANES);
         self.builder = TableBuilder::with_capacity(key.len().max(groups * JOINT_LEN), key.teeth());
         self.sign_checks = hot::SignChecks::with_capacity(groups);
         self.cold = cold::ColdScratch::with_capacity(CHUNK);
@@ -128,12 +129,11 @@ impl<V: Vector> Engine for VectorEngine<V> {
                 for copy in 1..COPIES as u64 {
                     let lanes = !copies.less_than(V::splat(copy)) & V::ALL;
                     if lanes != 0 {
-                        key = key.replaced_in(lanes, &next_copy(&key, self.layout.key));
+                        key = key.replaced_in(lanes, &next_copy(&key, Comb::KEY));
                     }
                 }
                 // Negating k modulo L instead would be wrong for a key of mixed order.
-                self.builder
-                    .push_comb(&key.negated_in(V::ALL), self.layout.key);
+                self.builder.push_comb(&key.negated_in(V::ALL), Comb::KEY);
                 self.builder.store(|point, lane, half, line| {
                     group[lane.min(last)].memory[point][half] = line
                 });

@@ -10,8 +10,7 @@ use core::ops::Range;
 use crate::curve::{CachedPoint, CompletedPoint, NielsPoint, ParallelPoint};
 use crate::scalar::Scalar;
 use crate::tables::{
-    COPIES, Comb, CombDigits, FIRST, IDENTITY, JOINT_LEN, Layout, POINT, TableEntry, prefetch,
-    table_len,
+    COPIES, Comb, CombDigits, FIRST, IDENTITY, JOINT_LEN, POINT, TableEntry, prefetch, table_len,
 };
 use crate::vector::{MAX_LANES, Mask, Vector};
 
@@ -70,9 +69,9 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub(crate) fn new(layout: Layout) -> Self {
+    pub(crate) fn new(base: Comb) -> Self {
         // A new key takes two bits a step, and there can be five corrections.
-        let steps = layout.key.additions().max(128) + layout.base.additions() + 5;
+        let steps = Comb::KEY.additions().max(128) + base.additions() + 5;
         Self {
             steps: Vec::with_capacity(steps),
             doublings: 0,

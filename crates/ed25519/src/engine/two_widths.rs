@@ -1,7 +1,7 @@
 //! The choice between a backend's wide and narrow vectors, by the number of items.
 
 use super::{AdmittedKey, Chunk, Engine, ItemSet, VectorEngine};
-use crate::tables::{Layout, TableEntry};
+use crate::tables::{Comb, TableEntry};
 use crate::vector::Vector;
 
 /// Both vectors must multiply limbs of the same form, as they read the same tables.
@@ -11,10 +11,10 @@ pub(crate) struct TwoWidths<Wide, Narrow> {
 }
 
 impl<Wide: Vector, Narrow: Vector> TwoWidths<Wide, Narrow> {
-    pub(crate) fn new(layout: Layout) -> Self {
+    pub(crate) fn new(base: Comb) -> Self {
         Self {
-            wide: VectorEngine::new(layout),
-            narrow: VectorEngine::new(layout),
+            wide: VectorEngine::new(base),
+            narrow: VectorEngine::new(base),
         }
     }
 

@@ -14,37 +14,41 @@ const BLOCK: usize = 16;
 /// A scalar is laid out in rows of equal length. Each row is a tooth of one
 /// table, and each column costs a doubling and an addition for each table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Comb {
+pub(crate) struct Comb {
     teeth: usize,
     tables: usize,
 }
 
 impl Comb {
     /// For a hot key: 16 KiB, and 36 additions in 18 columns.
-    pub const KEY: Self = Self::new(7, 2);
+    pub(crate) const KEY: Self = Self::new(7, 2);
     /// For the base point: 1 MiB, and 18 additions in 18 columns.
-    pub const BASE: Self = Self::new(14, 1);
+    pub(crate) const BASE: Self = Self::new(14, 1);
+    /// For the base point in calls without a verifier. Its 32 KiB are quick to build, at the price
+    /// of ten more additions for each signature.
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) const STATELESS_BASE: Self = Self::new(9, 1);
 
     /// # Panics
     /// If a tooth or a row is too long for [`CombDigits`].
-    pub const fn new(teeth: usize, tables: usize) -> Self {
+    pub(crate) const fn new(teeth: usize, tables: usize) -> Self {
         let comb = Self { teeth, tables };
         assert!(teeth <= BLOCK && tables * comb.stride() <= 64);
         comb
     }
 
     /// The rows that one table serves.
-    pub const fn teeth(self) -> usize {
+    pub(crate) const fn teeth(self) -> usize {
         self.teeth
     }
 
     /// The number of tables.
-    pub const fn tables(self) -> usize {
+    pub(crate) const fn tables(self) -> usize {
         self.tables
     }
 
     /// The length of a row.
-    pub const fn columns(self) -> usize {
+    pub(crate) const fn columns(self) -> usize {
         SCALAR_BITS.div_ceil(self.teeth * self.tables)
     }
 
@@ -55,23 +59,13 @@ impl Comb {
     }
 
     /// The lookups for one scalar.
-    pub const fn additions(self) -> usize {
+    pub(crate) const fn additions(self) -> usize {
         self.columns() * self.tables
-    }
-
-    /// The size of all the tables.
-    #[cfg(feature = "instruments")]
-    pub const fn bytes(self) -> usize {
-        self.entries() * size_of::<super::TableEntry>()
     }
 
     /// All the entries for one point.
     pub(crate) const fn len(self) -> usize {
-        FIRST + self.entries()
-    }
-
-    const fn entries(self) -> usize {
-        self.tables * table_len(self.teeth)
+        FIRST + self.tables * table_len(self.teeth)
     }
 
     /// The bits of a scalar that the rows cover.

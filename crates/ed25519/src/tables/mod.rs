@@ -26,8 +26,7 @@ mod sync {
 use alloc::vec::Vec;
 
 pub(crate) use builder::{TableBuilder, build_base, next_copy, parallel_joint_table};
-pub use comb::Comb;
-pub(crate) use comb::CombDigits;
+pub(crate) use comb::{Comb, CombDigits};
 pub(crate) use memory::{TableEntry, TableMemory, prefetch};
 pub(crate) use sync::Arc;
 
@@ -78,36 +77,3 @@ pub(crate) const fn table_len(teeth: usize) -> usize {
 }
 
 pub(crate) const JOINT_LEN: usize = FIRST + table_len(JOINT_TEETH);
-
-/// The shapes of the tables that an engine reads.
-#[derive(Clone, Copy)]
-pub(crate) struct Layout {
-    pub key: Comb,
-    pub base: Comb,
-}
-
-impl Layout {
-    pub(crate) const DEFAULT: Self = Self {
-        key: Comb::KEY,
-        base: Comb::BASE,
-    };
-
-    /// For calls without a verifier. The base point's table has 32 KiB in place of 1 MiB, so it
-    /// is quick to build, at the price of ten more additions for each signature.
-    #[cfg(target_has_atomic = "ptr")]
-    pub(crate) const STATELESS: Self = Self {
-        base: Comb::new(9, 1),
-        ..Self::DEFAULT
-    };
-
-    /// A verifier's layout as a constant, so that the compiler unrolls the hot path's loops over
-    /// teeth and columns. Only tests and benchmarks give a verifier another than the default.
-    #[inline(always)]
-    pub(crate) const fn constant(self) -> Self {
-        if cfg!(any(test, feature = "instruments")) {
-            self
-        } else {
-            Self::DEFAULT
-        }
-    }
-}

@@ -15,12 +15,11 @@ mod verdicts;
 use std::prelude::rust_2024::*;
 use std::{env, vec};
 
-use crate::cache::{LARGE_COUNT, bytes_per_key};
-use crate::tables::{COPIES, Layout};
+use crate::cache::{BYTES_PER_KEY, LARGE_COUNT};
+use crate::tables::{COPIES, Comb};
 use crate::{Backend, Config, Rule, SharedTables, Verifier};
 use cases::Case;
 
-const BYTES_PER_KEY: usize = bytes_per_key(Layout::DEFAULT);
 const RULES: [Rule; 2] = [Rule::Strict, Rule::Simd0376];
 
 /// Every backend that this CPU can run, or the one that
@@ -45,7 +44,7 @@ fn verifier(backend: Backend, rule: Rule, hot_keys: usize) -> Verifier {
 /// A verifier in which those of `keys` that can sign have large tables.
 fn verifier_with_large_tables(backend: Backend, rule: Rule, keys: &[[u8; 32]]) -> Verifier {
     let tables = SharedTables::new(config(backend, rule, 4096));
-    let (mut verifier, mut engine) = (tables.verifier(), backend.engine(Layout::DEFAULT));
+    let (mut verifier, mut engine) = (tables.verifier(), backend.engine(Comb::BASE));
     verifier.preload(keys);
     tables.store.write(|store, policy| {
         for key in keys {

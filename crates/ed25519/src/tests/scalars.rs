@@ -16,7 +16,7 @@ use crate::engine::{AdmittedKey, CHUNK, Chunk};
 use crate::half_size::split;
 use crate::precheck::words;
 use crate::scalar::{Scalar, WideScalar};
-use crate::tables::{COPIES, Comb, Layout, TableMemory, build_base};
+use crate::tables::{COPIES, Comb, TableMemory, build_base};
 use crate::vector::{Vector, load_words};
 
 /// Below L: the extremes, powers of two and their neighbours, and fractions of
@@ -70,26 +70,21 @@ fn extreme_scalars_verify_on_both_paths() {
             ]);
         }
     }
-    // The default's rows end just short of L's top bit, and the other's do not.
-    let other = Layout {
-        key: Comb::new(6, 4),
-        base: Comb::new(8, 1),
-    };
-    for (backend, layout) in backends()
+    for (backend, base_comb) in backends()
         .into_iter()
-        .flat_map(|backend| [(backend, Layout::DEFAULT), (backend, other)])
+        .flat_map(|backend| [(backend, Comb::BASE), (backend, Comb::STATELESS_BASE)])
     {
-        let mut engine = backend.engine(layout);
+        let mut engine = backend.engine(base_comb);
         let mut admitted: [_; COPIES] = std::array::from_fn(|copy| {
-            let memory = TableMemory::new(layout.key.len());
+            let memory = TableMemory::new(Comb::KEY.len());
             AdmittedKey { key, copy, memory }
         });
         engine.build(&mut admitted);
         let copies = admitted.map(|admitted| admitted.memory);
-        let mut base = TableMemory::new(COPIES * layout.base.len());
-        build_base(&mut base, layout.base);
+        let mut base = TableMemory::new(COPIES * base_comb.len());
+        build_base(&mut base, base_comb);
         engine.import(&mut base);
-        let sizes = [&copies[..1], &copies];
+        let (sizes, has_hot_path) = ([&copies[..1], &copies], base_comb == Comb::BASE);
         for (cases, tables) in cases
             .chunks(CHUNK)
             .flat_map(|cases| sizes.map(|tables| (cases, tables)))
@@ -116,10 +111,13 @@ fn extreme_scalars_verify_on_both_paths() {
             for size in Vec::from_iter(sparse.chain([CHUNK])) {
                 let (mut hot, mut cold) = (0, 0);
                 for picked in all.chunks(size) {
-                    hot |= engine.verify_hot(&chunk, picked);
+                    if has_hot_path {
+                        hot |= engine.verify_hot(&chunk, picked);
+                    }
                     cold |= engine.verify_cold(&chunk, &mut picked.to_vec());
                 }
-                assert_eq!([hot, cold], [expected; 2], "{backend:?}, {size} at a time");
+                assert_eq!(cold, expected, "{backend:?}, {size} at a time");
+                assert!(!has_hot_path || hot == expected, "{backend:?}, {size}");
             }
         }
     }

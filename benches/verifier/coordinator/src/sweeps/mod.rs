@@ -1,59 +1,40 @@
-//! Speed as one thing varies.
+//! Speed as one thing varies: the batch, the message, the number of keys or the threads.
 
-mod batches;
-mod keys;
-mod one_call;
-mod threads;
+mod calls;
 
-use std::collections::BTreeMap;
+use std::iter::successors;
 
 use anyhow::Result;
+use rows::{Row, quartiles};
 use serde::Serialize;
-use serde_json::Value;
+use sigverify_ed25519::Backend;
 
-use crate::comparison::Row;
-use crate::contenders::{Contender, ours, simd};
+use crate::contenders::Build::{Ordinary, Others};
+use crate::contenders::{Contender, both_builds, ours, simd};
+use crate::process::Team;
 use crate::rounds::{self, Heat, Rounds};
-use crate::statistics::quartiles;
+use crate::traffic::Traffic;
 use crate::workload::{HOT, NEW, Workload};
 
-pub struct Sweep {
-    pub name: &'static str,
-    /// What `x` is.
-    pub description: &'static str,
-    /// Whether it is light enough for a quick run, and needs only what `build --quick` makes.
-    pub quick: bool,
-    pub run: fn(&Bench) -> Result<Findings>,
-}
+type Findings = Result<(Vec<Point>, Vec<Row>)>;
 
-const fn sweep(
-    name: &'static str,
-    description: &'static str,
-    quick: bool,
-    run: fn(&Bench) -> Result<Findings>,
-) -> Sweep {
-    Sweep {
-        name,
-        description,
-        quick,
-        run,
-    }
-}
+/// A sweep's name, whether a quick run has it, and the function that measures it.
+type Sweep = (&'static str, bool, fn(&Bench) -> Findings);
 
-#[rustfmt::skip]
-pub const SWEEPS: [Sweep; 11] = [
-    sweep("lanes", "by lanes in use", true, batches::lanes),
-    sweep("latency", "a call's time, by batch size", true, batches::latency),
-    sweep("single", "one signature a call", false, batches::single),
-    sweep("one-call", "one signature a call, without a verifier", true, one_call::measure),
-    sweep("large-batches", "against the batch equation, by batch size", false, batches::large),
-    sweep("message-size", "by the message's bytes", true, message_size),
-    sweep("key-table", "by the bytes of a key's tables", false, keys::key_table),
-    sweep("base-table", "by the bytes of the base point's tables", false, keys::base_table),
-    sweep("hot-keys", "by the number of hot keys", false, keys::hot_keys),
-    sweep("threads", "by threads", true, threads::scaling),
-    sweep("sustained", "all CPUs at work, by second", false, threads::sustained),
+pub const SWEEPS: [Sweep; 9] = [
+    ("lanes", true, lanes),
+    ("latency", true, calls::latency),
+    ("single", false, single),
+    ("one-call", true, one_call),
+    ("large-batches", false, large_batches),
+    ("message-size", true, message_size),
+    ("hot-keys", false, hot_keys),
+    ("threads", true, threads),
+    ("sustained", false, calls::sustained),
 ];
+
+/// The most that a process's first call may take.
+const FIRST_CALL_MICROS: f64 = 2000.0;
 
 pub struct Bench {
     /// One of each physical core first, then their siblings.
@@ -61,129 +42,189 @@ pub struct Bench {
     pub rounds: usize,
 }
 
-#[derive(Default)]
-pub struct Findings {
-    pub points: Vec<Point>,
-    pub rows: Vec<Row>,
-}
-
 #[derive(Serialize)]
 pub struct Point {
-    pub series: String,
-    pub x: usize,
+    series: String,
+    x: usize,
     /// Signatures; the median of the rounds.
-    pub per_second: u64,
+    per_second: u64,
     /// The quartiles of the rounds.
-    pub spread: [u64; 2],
-    #[serde(flatten)]
-    pub details: BTreeMap<&'static str, Value>,
+    spread: [u64; 2],
+    /// The time of one call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    p50_p75_p99_us: Option<[f64; 3]>,
 }
 
 impl Point {
-    fn new(series: impl Into<String>, x: usize, nanos: &[f64]) -> Self {
-        let [low, median, high] = quartiles(nanos.iter().map(|nanos| 1e9 / nanos));
+    fn new(series: String, x: usize, nanos: &[f64]) -> Self {
+        let rates = quartiles(nanos.iter().map(|nanos| 1e9 / nanos));
+        let [low, per_second, high] = rates.map(|rate| rate as u64);
         Self {
-            series: series.into(),
+            series,
             x,
-            per_second: median as u64,
-            spread: [low as u64, high as u64],
-            details: BTreeMap::new(),
+            per_second,
+            spread: [low, high],
+            p50_p75_p99_us: None,
         }
-    }
-
-    fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
-        self.details.insert(name, value.into());
-        self
     }
 }
 
 /// A name, and the contenders whose fastest stands for it.
 type Series = (&'static str, Vec<Contender>);
 
-fn ours_and_simd() -> [Series; 2] {
-    [("ours", vec![ours()]), ("ed25519-simd", simd())]
-}
-
-/// One series under one workload at one `x`.
-struct Cell<'a> {
-    workload: &'static str,
-    series: &'static str,
-    x: usize,
-    contender: &'a Contender,
-    rounds: &'a Rounds,
-}
-
-impl Cell<'_> {
-    fn nanos(&self) -> Vec<f64> {
-        self.rounds.nanos(self.contender)
-    }
-
-    fn point(&self) -> Point {
-        let series = format!("{}/{}", self.workload, self.series);
-        Point::new(series, self.x, &self.nanos())
-    }
+fn ours_and_simd() -> Vec<Series> {
+    vec![("ours", vec![ours()]), ("ed25519-simd", simd())]
 }
 
 impl Bench {
-    fn run(&self, heats: &[Heat]) -> Result<Vec<Rounds>> {
-        rounds::run(heats, self.rounds, &self.cpus)
-    }
-
     /// Times every series with hot keys and with new ones, at each `x` that `vary` applies.
+    /// Returns the points, and the rounds at the last `x` for each kind of key.
     fn grid(
         &self,
         series: &[Series],
         xs: &[usize],
-        vary: impl Fn(Heat, usize) -> Heat,
-        summarize: impl FnOnce(&[Cell]) -> Findings,
-    ) -> Result<Findings> {
-        let contenders = || series.iter().flat_map(|(_, all)| all.clone());
-        let places = [HOT, NEW].map(|workload| xs.iter().map(move |&x| (workload, x)));
-        let places: Vec<_> = places.into_iter().flatten().collect();
-        let heat = |&(workload, x): &(Workload, _)| vary(Heat::new(workload, contenders()), x);
-        let measured = self.run(&places.iter().map(heat).collect::<Vec<_>>())?;
-
-        let mut cells = Vec::new();
-        for (series, contenders) in series.iter().filter(|(_, all)| !all.is_empty()) {
-            cells.extend(
-                places
-                    .iter()
-                    .zip(&measured)
-                    .map(|(&(workload, x), rounds)| Cell {
-                        workload: workload.name,
-                        series,
-                        x,
-                        contender: rounds.fastest(contenders),
-                        rounds,
-                    }),
-            );
+        vary: impl Fn(&mut Heat, usize),
+    ) -> Result<(Vec<Point>, [Rounds; 2])> {
+        let mut heats = Vec::new();
+        for &x in xs {
+            for workload in [HOT, NEW] {
+                let mut heat = Heat::new(workload, series.iter().flat_map(|(_, all)| all.clone()));
+                vary(&mut heat, x);
+                heats.push(heat);
+            }
         }
-        Ok(summarize(&cells))
+        let (mut measured, mut points) = (rounds::run(&heats, self.rounds, &self.cpus)?, vec![]);
+        for (index, rounds) in measured.iter().enumerate() {
+            for (name, contenders) in series.iter().filter(|(_, all)| !all.is_empty()) {
+                let name = format!("{}/{name}", heats[index].workload.name);
+                let nanos = rounds.nanos(rounds.fastest(contenders));
+                points.push(Point::new(name, xs[index / 2], nanos));
+            }
+        }
+        let [new, hot] = [(); 2].map(|()| measured.pop().expect("there is an x"));
+        Ok((points, [hot, new]))
     }
 }
 
-fn rates(cells: &[Cell]) -> Findings {
-    cells.iter().map(Cell::point).collect()
+/// Our ratio to the fastest of `peers`, on the best backend.
+fn row(workload: Workload, label: &str, rounds: &Rounds, peers: &[Contender]) -> Row {
+    let name = format!("{}/{}-{label}", workload.name, Backend::best().name());
+    rounds.row(&name, &ours(), peers)
 }
 
-impl FromIterator<Point> for Findings {
-    fn from_iter<I: IntoIterator<Item = Point>>(points: I) -> Self {
-        Self {
-            points: points.into_iter().collect(),
-            rows: Vec::new(),
-        }
+fn lanes(bench: &Bench) -> Findings {
+    let vary = |heat: &mut Heat, batch| (heat.batch, heat.signatures) = (batch, 128 * batch);
+    let (points, _) = bench.grid(&ours_and_simd(), &[1, 2, 3, 4, 5, 6, 7, 8], vary)?;
+    Ok((points, Vec::new()))
+}
+
+fn single(bench: &Bench) -> Findings {
+    let mut series = ours_and_simd();
+    let serial = ["ed25519-dalek", "solana-ed25519", "solana-ed25519-simd0376"];
+    series.extend(serial.map(|name| (name, both_builds(name))));
+    series.extend(["aws-lc", "commonware"].map(|name| (name, vec![Others.of(name)])));
+    let peers: Vec<_> = series[1..]
+        .iter()
+        .flat_map(|(_, all)| all.clone())
+        .collect();
+    let has_ifma = Backend::avx512().is_some();
+    if has_ifma {
+        series.push(("ours-avx2", vec![Ordinary.of("avx2")]));
     }
+    series.push(("ours-portable", vec![Ordinary.of("portable")]));
+    let vary = |heat: &mut Heat, _| (heat.batch, heat.signatures) = (1, 512);
+    let (points, [hot, new]) = bench.grid(&series, &[1], vary)?;
+
+    let (mut rows, dalek) = (Vec::new(), both_builds("ed25519-dalek"));
+    for (workload, rounds, target, aim) in [(HOT, hot, 4.5, Some(6.0)), (NEW, new, 1.8, None)] {
+        rows.push(row(workload, "single-vs-fastest-peer", &rounds, &peers));
+        let row = row(workload, "single-vs-ed25519-dalek", &rounds, &dalek);
+        rows.push(row.target(has_ifma.then_some(target), aim.filter(|_| has_ifma)));
+    }
+    Ok((points, rows))
 }
 
-fn message_size(bench: &Bench) -> Result<Findings> {
-    let vary = |heat: Heat, message_len| Heat {
-        workload: Workload {
-            message_len: Some(message_len),
-            ..heat.workload
-        },
-        signatures: 2048,
-        ..heat
+/// `verify`, which keeps no verifier, against the strict call of solana-ed25519.
+fn one_call(bench: &Bench) -> Findings {
+    let mut subjects = vec![(Backend::best().name(), Ordinary.of("one-call"))];
+    if Backend::avx512().is_some() {
+        subjects.push(("avx2", Ordinary.of("one-call-avx2")));
+    }
+    let peers = both_builds("solana-ed25519");
+    let contenders = subjects.iter().map(|(_, subject)| subject).chain(&peers);
+    let mut heat = Heat::new(NEW, contenders.cloned());
+    heat.batch = 1;
+    let rounds = rounds::run(&[heat], bench.rounds, &bench.cpus)?.remove(0);
+
+    let (mut rows, mut traffic) = (Vec::new(), Traffic::new(NEW));
+    for (backend, subject) in subjects {
+        let target = match backend {
+            "avx512" => Some(1.6),
+            "avx2" => Some(1.2),
+            _ => None,
+        };
+        let name = format!("one-call/{backend}-vs-solana-ed25519");
+        rows.push(rounds.row(&name, &subject, &peers).target(target, None));
+
+        let mut times = Vec::new();
+        for _ in 0..bench.rounds {
+            let mut new_process = Team::start(&subject, &bench.cpus[..1])?;
+            let nanos = new_process.time(&traffic.request(1, 1, true), true)?;
+            times.push([nanos / 1e3, FIRST_CALL_MICROS]);
+        }
+        let name = format!("one-call/{backend}-first-call");
+        rows.push(Row::of_times(&name, "2 ms", "microseconds", &times).target(1.0, None));
+    }
+    Ok((Vec::new(), rows))
+}
+
+/// Against the batch equation, which gets cheaper as the batch grows.
+fn large_batches(bench: &Bench) -> Findings {
+    let peer = [Others.of("commonware-batch")];
+    let series = [("ours", vec![ours()]), ("commonware-batch", peer.to_vec())];
+    let vary = |heat: &mut Heat, batch: usize| {
+        (heat.batch, heat.signatures) = (batch, batch.max(heat.signatures));
     };
-    let sizes = [64, 128, 256, 512, 1024, 2048, 4096];
-    bench.grid(&ours_and_simd(), &sizes, vary, rates)
+    let (points, [hot, new]) = bench.grid(&series, &[64, 256, 1024, 4096, 16_384, 65_536], vary)?;
+    let rows = [(HOT, hot), (NEW, new)]
+        .map(|(workload, rounds)| row(workload, "large-batch-vs-commonware", &rounds, &peer));
+    Ok((points, rows.into()))
+}
+
+fn message_size(bench: &Bench) -> Findings {
+    let vary =
+        |heat: &mut Heat, len| (heat.workload.message_len, heat.signatures) = (Some(len), 2048);
+    let (points, _) = bench.grid(
+        &ours_and_simd(),
+        &[64, 128, 256, 512, 1024, 2048, 4096],
+        vary,
+    )?;
+    Ok((points, Vec::new()))
+}
+
+/// The default cache, and one that has room for all the keys.
+fn hot_keys(bench: &Bench) -> Findings {
+    let counts = [1, 16, 256, 1024, 4096, 8192, 32_768];
+    // A key's small tables take 16 KiB. The rest is for bookkeeping, with some to spare.
+    let room = |keys: usize| (keys + keys / 64 + 8) * ((16 << 10) + 512);
+    let roomy = |keys| Ordinary.of(format!("{} {}", Backend::best().name(), room(keys)));
+    let heats = counts.map(|hot_keys| Heat {
+        signatures: 8192,
+        ..Heat::new(Workload { hot_keys, ..HOT }, [ours(), roomy(hot_keys)])
+    });
+    let (measured, mut points) = (rounds::run(&heats, bench.rounds, &bench.cpus)?, Vec::new());
+    for (keys, rounds) in counts.into_iter().zip(measured) {
+        for (series, contender) in [("default-cache", ours()), ("room-for-all", roomy(keys))] {
+            points.push(Point::new(series.into(), keys, rounds.nanos(&contender)));
+        }
+    }
+    Ok((points, Vec::new()))
+}
+
+fn threads(bench: &Bench) -> Findings {
+    let all = bench.cpus.len();
+    let counts = successors(Some(1), |&count| (count < all).then(|| all.min(2 * count)));
+    let vary = |heat: &mut Heat, threads| (heat.threads, heat.signatures) = (threads, 8192);
+    let (points, _) = bench.grid(&ours_and_simd(), &counts.collect::<Vec<_>>(), vary)?;
+    Ok((points, Vec::new()))
 }

@@ -13,7 +13,7 @@ use core::mem::transmute;
 use crate::curve::fma::{self, CENTRE, Fused, HIGH_ZERO, LOW_ZERO, Term};
 use crate::curve::{Limbs, ifma};
 use crate::engine::{Engine, VectorEngine};
-use crate::tables::Layout;
+use crate::tables::Comb;
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 /// Proof that the CPU and the operating system support this backend.
@@ -25,8 +25,8 @@ impl Avx2 {
         super::cpuid::has_avx2().then_some(Self(()))
     }
 
-    pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
-        Box::new(VectorEngine::<U64x4>::new(layout))
+    pub(crate) fn engine(self, base: Comb) -> Box<dyn Engine> {
+        Box::new(VectorEngine::<U64x4>::new(base))
     }
 }
 

@@ -12,7 +12,7 @@ use core::mem::transmute;
 
 use crate::curve::{Limbs, ifma};
 use crate::engine::{Engine, TwoWidths};
-use crate::tables::Layout;
+use crate::tables::Comb;
 use crate::vector::{CacheLine, FloatOp, MAX_LANES, Mask, Vector};
 
 /// Proof that the CPU and the operating system support this backend.
@@ -24,8 +24,8 @@ impl Avx512 {
         super::cpuid::has_avx512().then_some(Self(()))
     }
 
-    pub(crate) fn engine(self, layout: Layout) -> Box<dyn Engine> {
-        Box::new(TwoWidths::<U64x8, narrow::Ifma256>::new(layout))
+    pub(crate) fn engine(self, base: Comb) -> Box<dyn Engine> {
+        Box::new(TwoWidths::<U64x8, narrow::Ifma256>::new(base))
     }
 }
 
