@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 /// The limits of one listener. The defaults follow Agave's.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     /// The most transactions a second from each unstaked sender. The pipeline applies it.
     pub unstaked_rate: Option<NonZeroU32>,

@@ -1,9 +1,13 @@
 //! Who gets a connection, and what the operator learns of those who do not.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use sigverify_quic::{BadDatagram, HandshakeFailure, Limits, Peer, Refusal, ServerCount};
+use sigverify_quic::{
+    Account, BadDatagram, Consumer, HandshakeFailure, Limits, Peer, Refusal, ServerCount,
+};
 
 use sigverify_quic_peers::network::*;
 use sigverify_quic_peers::tls::{Credentials, identity};
@@ -133,6 +137,30 @@ fn more_stake_evicts_less_and_has_no_claim_on_unstaked_slots() {
     assert_eq!(closed(&mut network, &peers), [0, 2]);
     peers.push(join(&mut network, (6, 0)));
     assert_eq!(closed(&mut network, &peers), [0, 2, 4]);
+}
+
+/// Lets another server of the listener run while its own is in the middle of admitting a peer.
+struct Interleaving(RefCell<Network>);
+
+impl Consumer for Interleaving {
+    fn take(&mut self, _: &Peer, _: &Account, _: &[u8]) {}
+
+    fn window(&self, _: &Peer, _: &Account, _: Duration) -> u32 {
+        self.0.borrow_mut().run_for(200 * MILLISECOND);
+        1
+    }
+}
+
+#[test]
+fn a_small_stake_that_joins_one_thread_evicts_no_larger_one_from_another() {
+    let (first, incumbents) = crowd(slots(2, 1), &[(1, 20), (2, 30)]);
+    let state = Arc::clone(&first.state);
+    let mut second = Network::new(1, slots(2, 1), Interleaving(first.into()));
+    second.restart(state);
+    let newcomer = second.dial(3, &Credentials::of(5));
+    second.run_for(20 * MILLISECOND);
+    assert!(second.peer(newcomer).write(b"x", true));
+    assert_eq!(closed(second.consumer.0.get_mut(), &incumbents), [0; 0]);
 }
 
 #[test]

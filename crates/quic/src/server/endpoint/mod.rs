@@ -44,6 +44,8 @@ pub struct ServerEndpoint {
     limits: Limits,
     stakes: Arc<Stakes>,
     close_requests: u64,
+    /// Whether new limits or stakes may have left the listener with too many connections.
+    is_shrinking: bool,
     /// Indexed by quinn's handles, which it reuses. So the lists below may name a
     /// later connection, which is then looked at needlessly but harmlessly.
     connections: Vec<Option<Box<ServerConnection>>>,
@@ -72,6 +74,7 @@ impl ServerEndpoint {
             limits: state.limits,
             stakes: state.stakes.load_full(),
             close_requests: state.close_requests.load(Relaxed),
+            is_shrinking: false,
             state,
             connections: Vec::new(),
             with_events: Vec::new(),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use quinn_proto::{ConnectionHandle, EndpointEvent};
 
 use super::ServerEndpoint;
-use crate::server::connection::{Tenancy, Usage};
+use crate::server::connection::Usage;
 use crate::server::memory::BUFFER_BUDGET;
 use crate::server::refusal::CloseReason;
 use crate::server::{Consumer, Refusal, ServerCount};
@@ -78,7 +78,8 @@ impl ServerEndpoint {
         if mem::replace(&mut self.close_requests, close_requests) != close_requests {
             self.close_all(now);
         }
-        self.limits = consumer.limits().unwrap_or(self.limits);
+        let old_limits = self.limits;
+        self.limits = consumer.limits().unwrap_or(old_limits);
         let old_stakes = mem::replace(&mut self.stakes, self.state.stakes.load_full());
         let stakes_changed = !Arc::ptr_eq(&old_stakes, &self.stakes);
         let is_shut = self.is_shut(now);
@@ -94,59 +95,43 @@ impl ServerEndpoint {
                 Ok(false) => {}
             }
         }
-        self.evict_excess(&[], now);
+        // Any other excess is a newcomer of another server, which is about to deal with it.
+        if self.is_shrinking || stakes_changed || self.limits != old_limits {
+            self.is_shrinking = self.evict_excess(&[], now);
+        }
     }
 
     /// Brings the listener back within its slots, at the cost of this server's lowest ranked
-    /// connections. The kernel spreads connections at random, so all servers have much the same
-    /// ranks, and each gives up its own part. Among the staked, the lowest has the least stake for
-    /// each connection of its peer. Among the others, it is the idlest of the peer that has most.
-    pub(super) fn evict_excess(&mut self, newcomers: &[usize], now: Instant) {
+    /// connections, and returns whether there was an excess.
+    ///
+    /// A server gives up one connection for each of its `newcomers`. Without any, it gives up its
+    /// part of the excess: the kernel spreads connections at random, so all servers have much the
+    /// same ranks.
+    pub(super) fn evict_excess(&mut self, newcomers: &[usize], now: Instant) -> bool {
+        let (limits, mut had_excess) = (self.limits, false);
         for (slots, limit) in [
-            (
-                ServerCount::StakedConnections,
-                self.limits.staked_connections,
-            ),
+            (ServerCount::StakedConnections, limits.staked_connections),
             (
                 ServerCount::UnstakedConnections,
-                self.limits.unstaked_connections,
+                limits.unstaked_connections,
             ),
         ] {
-            let (in_use, is_staked) = (
-                self.state.counters.get(slots),
-                slots == ServerCount::StakedConnections,
-            );
+            let in_use = self.state.counters.get(slots);
             if in_use <= limit {
                 continue;
             }
-            let rank = |id: usize| {
-                let &Tenancy {
-                    peer,
-                    key,
-                    last_used,
-                    ..
-                } = self.connections[id]
-                    .as_ref()?
-                    .tenancy()
-                    .filter(|tenancy| tenancy.slots == slots)?;
-                let connections = self.state.admission.counts.get(key).max(1);
-                let stake = u64::from(peer.weight.unwrap_or(0)) / connections;
-                // A newcomer needs more stake than an incumbent to take its slot.
-                let worth = if is_staked {
-                    2 * stake + u64::from(!newcomers.contains(&id))
-                } else {
-                    !connections
-                };
-                Some((worth, last_used, id))
-            };
+            had_excess = true;
+            let rank = |id| self.rank(id, slots, newcomers.contains(&id));
             let mut ranked: Vec<_> = (0..self.connections.len()).filter_map(rank).collect();
-            let (excess, own) = (in_use - limit, ranked.len());
-            let part = (excess * own)
-                .div_ceil(in_use)
-                .max(excess.min(newcomers.len()));
-            if part < own {
+            let part = if newcomers.is_empty() {
+                ((in_use - limit) * ranked.len()).div_ceil(in_use)
+            } else {
+                (in_use - limit).min(newcomers.iter().filter_map(|&id| rank(id)).count())
+            };
+            if part < ranked.len() {
                 ranked.select_nth_unstable(part);
             }
+            let is_staked = slots == ServerCount::StakedConnections;
             for (.., id) in ranked.into_iter().take(part) {
                 match &mut self.connections[id] {
                     Some(connection) if is_staked && newcomers.contains(&id) => connection.demote(),
@@ -155,6 +140,23 @@ impl ServerEndpoint {
                 }
             }
         }
+        had_excess
+    }
+
+    /// A connection's rank, if it holds one of these `slots`. Among the staked, the lowest has the
+    /// least stake for each connection of its peer. Among the others, it is the idlest of the peer
+    /// that has most.
+    fn rank(&self, id: usize, slots: ServerCount, is_new: bool) -> Option<(u64, Instant, usize)> {
+        let tenancy = self.connections[id].as_ref()?.tenancy();
+        let tenancy = tenancy.filter(|tenancy| tenancy.slots == slots)?;
+        let connections = self.state.admission.counts.get(tenancy.key).max(1);
+        let stake = u64::from(tenancy.peer.weight.unwrap_or(0)) / connections;
+        let worth = match slots {
+            // A newcomer needs more stake than an incumbent to take its slot.
+            ServerCount::StakedConnections => 2 * stake + u64::from(!is_new),
+            _ => !connections,
+        };
+        Some((worth, tenancy.last_used, id))
     }
 
     /// Sends CONNECTION_CLOSE once, and frees the connection. A peer that
