@@ -28,8 +28,10 @@ const ACK_ROOM: usize = 24;
 /// How many of the oldest transactions may fill a datagram, which bounds reordering.
 const LOOKAHEAD: usize = 64;
 
-/// More padding than this would cost the receiver more time than GSO saves.
-const MAX_PADDING: usize = 300;
+/// A datagram is padded to the next of a few sizes that lie this far apart. More padding would cost
+/// the receiver more time than GSO saves. The full size alone would not do: a backlog that is
+/// ordered by priority has long runs of transactions that each fill little over half a datagram.
+const SIZE_STEP: usize = 300;
 
 /// quinn is given about this much at once of transactions that need several datagrams anyway.
 const LONG_STREAMS_AT_ONCE: usize = 56 << 10;
@@ -175,8 +177,8 @@ impl Packer {
             self.write_at(quic, index);
             room -= size;
         }
-        if !uniform && !self.waiting.is_empty() && room <= MAX_PADDING {
-            self.padding.set(room);
+        if !uniform && !self.waiting.is_empty() {
+            self.padding.set(room % SIZE_STEP);
         }
         true
     }

@@ -94,6 +94,35 @@ async fn a_transaction_that_fits_one_datagram_travels_in_one() {
     spawn_blocking(|| drop(thread)).await.unwrap();
 }
 
+/// GSO can send a run of equal datagrams in one system call.
+#[tokio::test]
+async fn transactions_that_fill_over_half_a_datagram_leave_in_runs_of_one_size() {
+    let tpu = Tpu::new(patient());
+    let relay = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let (client, thread) = start(relay.local_addr().unwrap(), options(1));
+    let sent = Vec::from_iter((0..400).map(|number| vec![7; 720 + number % 100]));
+    let (mut sizes, mut buffer, mut sender) = (Vec::new(), [0; 2048], tpu.address);
+    let pass_on = async {
+        loop {
+            let (size, from) = relay.recv_from(&mut buffer).await.unwrap();
+            if from != tpu.address {
+                sender = from;
+                sizes.push(size);
+            }
+            let to = if from == sender { tpu.address } else { sender };
+            relay.send_to(&buffer[..size], to).await.unwrap();
+        }
+    };
+    let send = async {
+        send_all(&client, &sent).await;
+        tpu.arrivals(sent.len()).await;
+        spawn_blocking(|| drop(thread)).await.unwrap();
+    };
+    tokio::select! { () = pass_on => {}, () = send => {} }
+    let runs = sizes.chunk_by(PartialEq::eq).count();
+    assert!(runs < sent.len() / 2, "{sizes:?}");
+}
+
 fn quinn_server() -> quinn::Endpoint {
     let Credentials {
         key,
