@@ -70,6 +70,12 @@ impl Intake {
         &self.queue.ledger
     }
 
+    /// Moves on to the latest policy. Taking packets in and dispatching do so by themselves, but
+    /// questions about a sender are answered by the policy as of the last of these three calls.
+    pub fn follow_policy(&mut self) {
+        self.queue.senders.refresh();
+    }
+
     #[inline]
     fn senders(&self) -> &Senders {
         &self.queue.senders
@@ -174,7 +180,7 @@ impl Intake {
     fn take_in(&mut self, arrival: &Arrival, account: Option<&Account>, now: Nanos) {
         let (bytes, address, listener) = (arrival.bytes, arrival.address, arrival.listener);
         if self.untimed.is_none() {
-            self.queue.senders.refresh();
+            self.follow_policy();
         }
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
@@ -259,7 +265,7 @@ impl Intake {
     pub fn dispatch(&mut self, clock: &impl Clock) {
         let now = clock.now();
         self.now = now;
-        self.queue.senders.refresh();
+        self.follow_policy();
         if let Some((since, packets)) = self.untimed.take() {
             self.queue.enqueue_group(now);
             self.ledger()

@@ -107,6 +107,7 @@ struct IntakeConsumer<'a> {
 
 impl<'a> IntakeConsumer<'a> {
     fn new(intake: &'a mut Intake, listener: usize, clock: Instant) -> Self {
+        intake.follow_policy();
         Self {
             intake,
             listener,

@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 
 use super::peers::{Sender, Validator, listening};
-use sigverify_harness::{BURST, Launch, Peer, mixed, valid, wait_for};
+use sigverify_harness::{BURST, Launch, Peer, Service, inheriting, mixed, valid, wait_for};
 
 #[test]
 fn any_listener_feeds_any_destination() {
@@ -143,11 +143,15 @@ fn what_an_absent_validator_never_takes_is_counted_and_may_be_sent_again() {
 }
 
 #[test]
-fn a_refused_range_gets_no_handshake() {
-    let daemon = listening(Launch::to(&[&Peer::new()]))
-        .set("source = [{range = '127.0.0.0/8', refuse = true}]")
-        .start();
-    let _sender = Sender::new(daemon.listener(0), 1);
+fn a_refused_range_gets_no_handshake_even_if_it_came_before_the_start() {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    let _sender = Sender::new(address, 1);
+    socket.peek(&mut [0]).unwrap();
+    let launch = Launch::to(&[&Peer::new()])
+        .args(&format!("--listen quic://{address}"))
+        .set("source = [{range = '127.0.0.0/8', refuse = true}]");
+    let daemon = Service::spawn(inheriting(&launch, &[&socket])).daemon;
     wait_for("the refusal", || {
         (daemon
             .metrics()
