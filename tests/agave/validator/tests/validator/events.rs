@@ -5,8 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use sigverify_agave_validator::cluster::*;
 use sigverify_harness::wait_for;
+use solana_keypair::Signer;
 
 use crate::manual::{follow, steps};
 use crate::stake::assert_burst_is_not_throttled;
@@ -192,7 +194,7 @@ fn the_validators_own_changes_cost_what_they_do_without_a_daemon() {
     let restart = || drop(host.run("systemctl restart --no-block sol"));
     let away_and_back = || {
         set_identity(host, "faucet.json");
-        sleep(seconds(5));
+        sleep(seconds(2));
         set_identity(host, "identity-0.json");
     };
     let events: [(&str, &dyn Fn()); 2] = [
@@ -201,14 +203,14 @@ fn the_validators_own_changes_cost_what_they_do_without_a_daemon() {
     ];
 
     let without = events.map(|(name, event)| {
-        let (losses, stall) = stall_the_cluster(&table.senders, event);
+        let (losses, stall) = stall_the_cluster(&table, event);
         println!("{name}, with no daemon: {losses:?} in a stall of {stall:.1?}");
         (losses, stall)
     });
     go_live(host);
     for ((name, event), (usual, usual_stall)) in events.into_iter().zip(without) {
         table.send_through_daemon();
-        let (losses, stall) = stall_the_cluster(&table.senders, event);
+        let (losses, stall) = stall_the_cluster(&table, event);
         // How long the validator itself stays away differs by seconds from one time to the next.
         let name = format!("{name}, in a stall of {stall:.1?}");
         let margin = stall.saturating_sub(usual_stall) + PLANNED;
@@ -221,10 +223,12 @@ fn the_validators_own_changes_cost_what_they_do_without_a_daemon() {
 
 /// Runs an event that takes our validator away for a while, and with it the votes that confirm
 /// slots. Returns the losses until every sender is back, and how long no slot was confirmed.
-fn stall_the_cluster(senders: &Senders, event: &dyn Fn()) -> (Losses, Duration) {
+fn stall_the_cluster(table: &Table, event: &dyn Fn()) -> (Losses, Duration) {
+    let (cluster, senders) = (table.cluster, &table.senders);
     let mut stall = Duration::ZERO;
     let losses = senders.losses(|| {
         sleep(seconds(1));
+        wait_for_a_long_turn(cluster);
         let start = Instant::now();
         event();
         sleep(seconds(2));
@@ -237,4 +241,23 @@ fn stall_the_cluster(senders: &Senders, event: &dyn Fn()) -> (Losses, Duration) 
         sleep(seconds(10));
     });
     (losses, stall)
+}
+
+/// Waits until the other validator begins two turns in a row, which last 3.2 seconds.
+///
+/// Agave takes up a new identity only when it replays a block. And the other validator, with a
+/// fifth of the stake, gets no later turn until ours has voted on its last block. So ours must be
+/// back before those turns end, or each would wait for the other for ever.
+fn wait_for_a_long_turn(cluster: &Cluster) {
+    let first = slot("processed") + 2;
+    let leaders = ask("getSlotLeaders", json!([first, 1000])).unwrap();
+    let other = cluster.identity(1).pubkey().to_string();
+    let mut turns = leaders.as_array().unwrap().windows(8);
+    let turn = turns.position(|slots| slots.iter().all(|leader| *leader == other));
+    let start = first + turn.unwrap() as u64 - 1;
+    while let now = slot("processed")
+        && now < start
+    {
+        wait_for("a slot", || (slot("processed") > now).then_some(()));
+    }
 }
