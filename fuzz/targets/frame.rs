@@ -18,7 +18,8 @@ fuzz_target!(|frame: &[u8]| {
 });
 
 fn compare(frame: &[u8]) {
-    let ours = Datagram::parse(frame).map(|own| (own.source, own.destination, own.bytes));
+    let ours = Datagram::parse(frame)
+        .map(|datagram| (datagram.source, datagram.destination, datagram.bytes));
     assert_eq!(ours, expected(frame), "{frame:02x?}");
 }
 
@@ -98,7 +99,9 @@ fn pseudo_header_sum(addresses: &[u8], length: u16) -> u16 {
 
 /// The ones' complement sum. Only the last part may have an odd length.
 fn sum(parts: &[&[u8]]) -> u16 {
-    let sum = (parts.iter()).fold(Sum16BitWords::new(), |sum, part| sum.add_slice(part));
+    let sum = parts
+        .iter()
+        .fold(Sum16BitWords::new(), |sum, part| sum.add_slice(part));
     !u16::from_be(sum.ones_complement())
 }
 

@@ -81,7 +81,9 @@ impl Script {
     fn set_stakes(&self, staked: u8) {
         let stakes =
             [(BYSTANDER, 9), (staked, 1)].map(|(key, stake)| (identity(key).public_key(), stake));
-        (self.network.state).set_stakes(Arc::new(stakes.into_iter().collect()));
+        self.network
+            .state
+            .set_stakes(Arc::new(stakes.into_iter().collect()));
     }
 
     fn act(&mut self, input: &mut Unstructured) -> Result<()> {
@@ -103,7 +105,10 @@ impl Script {
                     contents(0, input.int_in_range(0..=5000)?),
                     input.arbitrary::<bool>()?,
                 );
-                (network.consumer.final_sizes).extend(finish.then_some(bytes.len()));
+                network
+                    .consumer
+                    .final_sizes
+                    .extend(finish.then_some(bytes.len()));
                 if let Some(peer) = network.peers.get_mut(&self.honest) {
                     (0..input.int_in_range(1..=8)?).for_each(|_| _ = peer.write(&bytes, finish));
                 }

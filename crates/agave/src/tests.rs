@@ -77,11 +77,16 @@ fn is_valid(bytes: &[u8]) -> bool {
 
 /// A legacy transaction that names `program`, and has no instruction.
 fn signed(signers: u8, program: [u8; 32]) -> Batch {
-    let keys = Vec::from_iter((0..signers).map(|n| SigningKey::from_bytes(&[n; 32])));
+    let keys: Vec<_> = (0..signers)
+        .map(|n| SigningKey::from_bytes(&[n; 32]))
+        .collect();
     let mut message = vec![signers, 0, 1, signers + 1];
     message.extend(keys.iter().flat_map(|key| key.verifying_key().to_bytes()));
     message.extend([&program[..], &[9; 32], &[0]].concat());
-    let signatures = Vec::from_iter(keys.iter().flat_map(|key| key.sign(&message).to_bytes()));
+    let signatures: Vec<_> = keys
+        .iter()
+        .flat_map(|key| key.sign(&message).to_bytes())
+        .collect();
     Some([&[signers][..], &signatures, &message].concat())
 }
 

@@ -71,7 +71,7 @@ impl Deref for Client {
     }
 }
 
-/// Dropping it closes the connections, and waits for the thread to end.
+/// A thread that drives one client or one server. Dropping it closes the connections, and waits for the thread to end.
 pub struct Driver {
     is_stopping: Arc<AtomicBool>,
     event: EventFd,

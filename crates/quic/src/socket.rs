@@ -12,7 +12,7 @@ use crate::Datagram;
 /// Room for all the datagrams that GRO may join into one message.
 const MAX_GRO_BYTES: usize = 64 << 10;
 
-/// So many of the longest datagrams fit the 64 KiB of one GSO message.
+/// One GSO message holds 64 KiB, which is this many of the longest datagrams.
 const MAX_GSO_SEGMENTS: usize = 44;
 
 /// The messages that one system call receives.
@@ -29,7 +29,7 @@ pub(crate) fn any_address(destination: SocketAddr) -> IpAddr {
 pub(crate) struct Socket {
     socket: OwnedFd,
     state: UdpSocketState,
-    /// False from when it was emptied until a sleep finds it readable, which spares system calls.
+    /// False from when the socket was emptied until a sleep finds it readable, which spares system calls.
     is_readable: AtomicBool,
 }
 
@@ -69,7 +69,10 @@ impl Socket {
         let mut slots = batch.bytes.chunks_mut(MAX_GRO_BYTES);
         let mut slots: [_; BATCH] =
             std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
-        match (self.state).recv((&self.socket).into(), &mut slots, &mut batch.messages) {
+        match self
+            .state
+            .recv((&self.socket).into(), &mut slots, &mut batch.messages)
+        {
             Ok(count) => batch.count = count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),

@@ -122,6 +122,6 @@ fn a_limit_on_keys_is_learnt_from_refusals_and_not_from_outages() {
     assert_eq!((look_up(0), rpc.max_keys()), (false, 100));
     node.state().status = None;
     node.state().max_keys = 5;
-    let results = Vec::from_iter((0..12).map(look_up));
+    let results: Vec<_> = (0..12).map(look_up).collect();
     assert_eq!((&results[8..], rpc.max_keys()), (&[true; 4][..], 5));
 }

@@ -142,9 +142,12 @@ impl<'a> Body<'a> {
         }
         let [signers, readonly_signers, readonly_others] = self.header.map(usize::from);
         let accounts = || first.accounts.iter().map(|&index| usize::from(index));
-        let account = accounts().next().filter(|&index| match index < signers {
-            true => index < signers - readonly_signers,
-            false => index < self.keys.len() - readonly_others,
+        let account = accounts().next().filter(|&index| {
+            if index < signers {
+                index < signers - readonly_signers
+            } else {
+                index < self.keys.len() - readonly_others
+            }
         })?;
         let authority = accounts().rfind(|&index| index < signers);
         Some(Nonce {

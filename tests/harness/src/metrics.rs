@@ -39,7 +39,7 @@ impl Metrics {
     /// The series of `name` that have a label with each of `values`.
     #[track_caller]
     pub fn labelled(&self, name: &str, values: &[&str]) -> usize {
-        let quoted = Vec::from_iter(values.iter().map(|value| format!("\"{value}\"")));
+        let quoted: Vec<_> = values.iter().map(|value| format!("\"{value}\"")).collect();
         self.sum(name, &Vec::from_iter(quoted.iter().map(String::as_str))) as usize
     }
 

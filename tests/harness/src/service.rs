@@ -66,7 +66,7 @@ impl Service {
 
 /// The line that sets `forward`, which a flag would override.
 pub fn forward(urls: &[&dyn ToString]) -> String {
-    let urls = Vec::from_iter(urls.iter().map(|url| url.to_string()));
+    let urls: Vec<_> = urls.iter().map(|url| url.to_string()).collect();
     format!("forward = {urls:?}")
 }
 

@@ -119,7 +119,8 @@ impl<C: Consumer> Network<C> {
     pub fn inject(&mut self, from: SocketAddr, datagrams: impl IntoIterator<Item = Vec<u8>>) {
         for bytes in datagrams {
             self.serial += 1;
-            (self.to_server).insert((self.now, self.serial), (from, bytes));
+            self.to_server
+                .insert((self.now, self.serial), (from, bytes));
         }
     }
 
@@ -150,17 +151,21 @@ impl<C: Consumer> Network<C> {
 
     fn step_server(&mut self) -> Vec<(SocketAddr, Vec<u8>)> {
         let (arrived, mut replies) = (take_due(&mut self.to_server, self.now), Vec::new());
-        let datagrams = (arrived.iter()).map(|(from, bytes)| Datagram::new(*from, bytes));
+        let datagrams = arrived
+            .iter()
+            .map(|(from, bytes)| Datagram::new(*from, bytes));
         let allocations = allocation_counter::measure(|| {
             self.server.receive(datagrams, &mut self.consumer, self.now);
-            (self.server).grant_streams(&mut self.consumer, self.backlogged, self.now);
+            self.server
+                .grant_streams(&mut self.consumer, self.backlogged, self.now);
             self.server.transmit(self.now, |to| {
                 allocation_counter::opt_out(|| replies.push((to.remote, to.bytes.into())));
             });
         });
         self.heap += allocations.bytes_current;
-        self.unaccounted =
-            (self.unaccounted).max(self.heap - self.server.connection_memory() as i64);
+        self.unaccounted = self
+            .unaccounted
+            .max(self.heap - self.server.connection_memory() as i64);
         self.replies += replies.len() as u64;
         replies
     }

@@ -54,7 +54,9 @@ impl ScriptedPeer {
 
     pub fn receive(&mut self, bytes: &[u8], now: Instant) {
         let from = self.quic.remote_address();
-        let event = (self.endpoint).handle(now, from, None, None, bytes.into(), &mut Vec::new());
+        let event = self
+            .endpoint
+            .handle(now, from, None, None, bytes.into(), &mut Vec::new());
         if let Some(DatagramEvent::ConnectionEvent(_, event)) = event {
             self.quic.handle_event(event);
         }

@@ -49,7 +49,7 @@ impl RawSender {
         let mut nonce = self.iv;
         xor(&mut nonce[8..], &number);
         let (nonce, mut payload) = (aead::Nonce::assume_unique_for_key(nonce), frames.to_vec());
-        (self.key)
+        self.key
             .seal_in_place_append_tag(nonce, aead::Aad::from(&header), &mut payload)
             .unwrap();
         let mask = self.header_key.new_mask(&payload[..16]).unwrap();

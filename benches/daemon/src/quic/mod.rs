@@ -115,7 +115,9 @@ impl Sender {
         let (start, mut sent, mut done) = (Instant::now(), 0, 0);
         while done < packets.len() {
             let before = (sent, done);
-            sent += (self.client).send(packets[sent..].iter().map(Vec::as_slice), |_| ());
+            sent += self
+                .client
+                .send(packets[sent..].iter().map(Vec::as_slice), |_| ());
             done += arrived()?;
             if (sent, done) == before {
                 let missing = packets.len() - done;

@@ -74,7 +74,9 @@ impl<'a> Relay<'a> {
                 Sink::Udp(receiver) => drop(receiver.receive(1024, |each| check(each.bytes))?),
                 Sink::Quic(streamer) => {
                     for batch in streamer.batches.try_iter() {
-                        (batch.iter()).for_each(|each| check(each.data(..).unwrap_or_default()));
+                        batch
+                            .iter()
+                            .for_each(|each| check(each.data(..).unwrap_or_default()));
                     }
                 }
             }

@@ -43,7 +43,7 @@ fn a_shorter_fork_revives_old_hashes_and_no_fork_s_hash_is_called_expired() {
     rig.grow(1, 20);
     let (old, abandoned) = (rig.at_age(160), rig.at_age(0));
     let unseen = Transfer::new(PAYER, blockhash(2, 1200), 1);
-    let verdicts = |rig: &Rig| [&old, &abandoned, &unseen].map(|own| rig.check(own).err());
+    let verdicts = |rig: &Rig| [&old, &abandoned, &unseen].map(|bytes| rig.check(bytes).err());
     let doubt = Some(UnknownBlockhash);
     assert_eq!(verdicts(&rig), [doubt, None, doubt]);
 

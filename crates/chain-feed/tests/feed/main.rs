@@ -73,7 +73,9 @@ impl Rig {
     /// What the rules need for a transaction, after the look-ups that they ask for.
     fn needs(&self, bytes: &[u8]) -> Result<Needs, Reason> {
         let body = Transaction::parse(bytes).unwrap().body();
-        let needs = (self.view()).needs(&body, self.feed.chain().fingerprint(bytes))?;
+        let needs = self
+            .view()
+            .needs(&body, self.feed.chain().fingerprint(bytes))?;
         let doubt = self.view().check(&needs).err();
         for key in self
             .view()

@@ -90,7 +90,7 @@ fn a_stale_or_failed_lookup_stores_nothing_and_leaves_the_rules_on() {
     let look_up = || {
         rig.feed
             .look_up(&[PAYER], rig.now)
-            .map_err(|own| own.cause())
+            .map_err(|problem| problem.cause())
     };
     rig.node.state().reply_age = 3;
     assert_eq!(look_up(), Err(Cause::Stale));
@@ -120,7 +120,7 @@ fn one_reply_from_far_ahead_is_forgotten_after_a_minute() {
     rig.node.state().slot += 1_000_000;
     rig.poll();
     rig.node.state().slot -= 1_000_000;
-    let causes = Vec::from_iter((0..61).map(|_| advance(&mut rig)));
+    let causes: Vec<_> = (0..61).map(|_| advance(&mut rig)).collect();
     assert_eq!((causes[59], causes[60]), (Some(Cause::Stale), None));
     assert_eq!(rig.rules(), ALL_RULES);
 }
@@ -154,8 +154,12 @@ fn the_cluster_can_be_named_or_taken_from_another_node() {
     other.state().genesis_hash = [1; 32];
     let reference = Settings::new(other.url()).unwrap().rpc;
     for rig in [
-        Rig::with(Node::start(), |own| own.genesis_hash = Some([1; 32])),
-        Rig::with(Node::start(), |own| own.reference = Some(reference)),
+        Rig::with(Node::start(), |settings| {
+            settings.genesis_hash = Some([1; 32])
+        }),
+        Rig::with(Node::start(), |settings| {
+            settings.reference = Some(reference)
+        }),
     ] {
         assert_eq!(rig.feed.problem().unwrap().cause(), Cause::OtherCluster);
         assert_eq!(spam(&rig), Ok(()));

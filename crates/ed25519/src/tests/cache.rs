@@ -200,7 +200,7 @@ fn a_key_that_loses_large_tables_keeps_its_count_and_gets_small_ones() {
 fn a_very_busy_key_takes_memory_from_idle_ones() {
     let mut traffic = Traffic::new(Backend::best(), MIN_KEYS_FOR_LARGE);
     let keys = traffic.new_keys(MIN_KEYS_FOR_LARGE);
-    let encodings = Vec::from_iter(keys.iter().map(|key| key.encoding));
+    let encodings: Vec<_> = keys.iter().map(|key| key.encoding).collect();
     assert_eq!(traffic.verifier.preload(&encodings), keys.len());
     traffic.sign(&keys[..1], 2 * LARGE_COUNT);
     assert_eq!(large_keys(&traffic.verifier), 0);

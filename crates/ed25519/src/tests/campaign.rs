@@ -30,7 +30,7 @@ fn round(seed: u64, backends: &[Backend]) -> [u64; 4] {
     while done < ROUND {
         // New signers now and then, to displace the old.
         let mut source = Cases::new(seed << 32 | done as u64, 16);
-        let signers = Vec::from_iter((0..16).map(|_| source.valid(0).key));
+        let signers: Vec<_> = (0..16).map(|_| source.valid(0).key).collect();
         let with_large_tables = |&backend| verifier_with_large_tables(backend, rule, &signers);
         let mut large: Vec<_> = backends.iter().map(with_large_tables).collect();
         let until = (done + ROUND / 4).min(ROUND);

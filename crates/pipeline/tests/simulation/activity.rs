@@ -33,7 +33,7 @@ fn answer(activity: &Activity, transaction: &[u8]) -> Vec<(Verdict, Outcome)> {
     let records = activity.find_signature(signature(transaction));
     records
         .iter()
-        .map(|own| (own.verdict, own.outcome))
+        .map(|record| (record.verdict, record.outcome))
         .collect()
 }
 
@@ -87,7 +87,7 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
     let totals = rig.drain();
     let senders = activity.busiest_senders(100, rig.clock.now());
     assert_eq!(
-        Vec::from_iter(senders.iter().map(|own| own.received)),
+        Vec::from_iter(senders.iter().map(|sender| sender.received)),
         [12_000, 4000, 4000, 4000]
     );
     assert_eq!(senders[0].address.to_string(), "2001:db8:1:2::/64");
@@ -95,7 +95,10 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
         senders[0].ended(Outcome::BadSignature),
         totals[Outcome::BadSignature]
     );
-    let staked = senders.iter().find(|own| own.identity.is_some()).unwrap();
+    let staked = senders
+        .iter()
+        .find(|sender| sender.identity.is_some())
+        .unwrap();
     let known = staked.identity.unwrap();
     assert_eq!(
         (known.key, known.weight, staked.listener),
@@ -104,7 +107,7 @@ fn every_outcome_is_credited_to_its_sender_whichever_threads_handle_it() {
     assert_eq!(totals[Of::Listener(3, SenderClass::Staked)], 4000);
     assert_eq!(totals[Of::Listener(0, SenderClass::Unstaked)], 20_000);
     for outcome in Outcome::ALL {
-        let sum: u64 = senders.iter().map(|own| own.ended(outcome)).sum();
+        let sum: u64 = senders.iter().map(|sender| sender.ended(outcome)).sum();
         assert!(sum > 0 && sum == totals[outcome], "{outcome:?}");
         assert_eq!(
             totals[Of::Class(SenderClass::Staked, outcome)],
@@ -153,7 +156,7 @@ fn recent_packets_count_for_more_than_old_ones() {
         Vec::from_iter(
             senders
                 .iter()
-                .map(|own| (own.address.network(), own.received)),
+                .map(|sender| (sender.address.network(), sender.received)),
         )
     };
     (0..1000).for_each(|_| rig.send(&[0], host(1)));

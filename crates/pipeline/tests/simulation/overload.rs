@@ -155,18 +155,20 @@ fn random_mix(seed: u64) {
         Bottleneck::Cap(rate),
     ];
     let bottleneck = bottleneck[seed as usize % 3];
-    let mut senders = Vec::from_iter((0..random.usize(3..10)).map(|_| {
-        let signatures = if random.u8(..4) == 0 { 3 } else { 1 };
-        Sender {
-            signatures,
-            size: [215, 600, 1232, 4096][random.usize(..4)].max(150 * signatures),
-            weight: [1, 1, 2, 5][random.usize(..4)],
-            stake: random.bool().then(|| 1 << random.u8(..20)),
-            rtt: random.bool().then(|| random.u64(1..200) * MILLISECOND),
-            intake: random.usize(..intakes),
-            ..udp(0)
-        }
-    }));
+    let mut senders: Vec<_> = (0..random.usize(3..10))
+        .map(|_| {
+            let signatures = if random.u8(..4) == 0 { 3 } else { 1 };
+            Sender {
+                signatures,
+                size: [215, 600, 1232, 4096][random.usize(..4)].max(150 * signatures),
+                weight: [1, 1, 2, 5][random.usize(..4)],
+                stake: random.bool().then(|| 1 << random.u8(..20)),
+                rtt: random.bool().then(|| random.u64(1..200) * MILLISECOND),
+                intake: random.usize(..intakes),
+                ..udp(0)
+            }
+        })
+        .collect();
     // A short packet takes the simulated verifier longest for its cost.
     let capacity = match bottleneck {
         Bottleneck::Workers => f64::from(WORKER_RATE) * workers as f64,

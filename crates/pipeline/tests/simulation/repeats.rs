@@ -112,7 +112,7 @@ fn a_repeat_is_a_repeat_only_for_the_destinations_that_were_sent_it() {
     for (order, verified) in [([0, 1, 2], 3), ([0, 2, 1], 2), ([2, 0, 1], 1)] {
         let mut rig = Rig::new(config());
         let peers = [peer(SendStatus::Sent), peer(SendStatus::Sent)];
-        rig.route(&[0, 1].map(|own| (&peers[own], Listeners::from_iter([own, 2]))));
+        rig.route(&[0, 1].map(|number| (&peers[number], Listeners::from_iter([number, 2]))));
         for listener in order.repeat(2) {
             rig.accept(&Arrival {
                 listener,

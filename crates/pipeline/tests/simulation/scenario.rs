@@ -134,7 +134,8 @@ fn sender_of(transaction: &[u8]) -> usize {
 
 impl Verify for Probe {
     fn verify(&mut self, items: &[Item], verdicts: &mut [bool]) {
-        (self.clock).advance(items.len() as u64 * SECOND / u64::from(WORKER_RATE));
+        self.clock
+            .advance(items.len() as u64 * SECOND / u64::from(WORKER_RATE));
         for (item, verdict) in items.iter().zip(verdicts) {
             let sender = sender_of(item.message);
             self.tallies.borrow_mut()[sender].verified += 1;
@@ -340,7 +341,7 @@ impl Scenario {
             drops_in_a_row: 0,
             held_back: 0,
         };
-        let mut clients = Vec::from_iter(self.senders.iter().enumerate().map(client));
+        let mut clients: Vec<_> = self.senders.iter().enumerate().map(client).collect();
 
         let mut transport = probe();
         let clock = transport.clock.clone();

@@ -59,7 +59,7 @@ impl Demand {
         }
     }
 
-    /// Call it while the pool has room for another connection.
+    /// The connection that the pool should open now, if any. The pool must have room for another.
     pub(crate) fn poll(
         &mut self,
         status: &PoolStatus,

@@ -104,7 +104,7 @@ impl Packer {
         self.in_flight.remove(&id);
     }
 
-    /// Call it when the peer has stopped a stream, whose remaining bytes will then never leave.
+    /// Forgets a stream that the peer has stopped, since its remaining bytes will never leave.
     pub(crate) fn note_stopped(&mut self, id: StreamId) {
         self.in_flight.remove(&id);
         self.unsent = 0;
@@ -142,7 +142,9 @@ impl Packer {
             queue.push(transmit, &self.buffer, mtu, max_segments);
             // A datagram that holds all that was unsent, and has room left, shows that quinn has no more.
             let was_all = (1..size).contains(&self.unsent) && size + ACK_ROOM < mtu;
-            self.unsent = (self.unsent).saturating_sub(if is_mtu_probe { 0 } else { size });
+            self.unsent = self
+                .unsent
+                .saturating_sub(if is_mtu_probe { 0 } else { size });
             if was_all && !queue.is_full() {
                 self.write_next(quic, mtu);
             }

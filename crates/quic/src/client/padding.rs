@@ -88,9 +88,10 @@ impl Session for Padded<Box<dyn Session>> {
     fn write_handshake(&mut self, out: &mut Vec<u8>) -> Option<Keys> {
         let Keys { header, packet } = self.0.write_handshake(out)?;
         // The keys for the handshake itself come first, and stay as they are.
-        let packet = match self.0.is_handshaking() {
-            true => packet,
-            false => self.1.wrap_keys(packet),
+        let packet = if self.0.is_handshaking() {
+            packet
+        } else {
+            self.1.wrap_keys(packet)
         };
         Some(Keys { header, packet })
     }

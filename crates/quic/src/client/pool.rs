@@ -59,12 +59,12 @@ pub struct Pool {
     tls: Arc<QuicClientConfig>,
     transport: Arc<TransportConfig>,
     status: Arc<PoolStatus>,
-    /// The oldest first.
+    /// The connections, with the oldest first.
     sessions: Vec<Session>,
     /// Transactions whose connection ended before they were acknowledged, each with the time until
     /// which it waits for another.
     stranded: VecDeque<(Bytes, Instant)>,
-    /// How many connections that take streams it keeps up; none once it is closing.
+    /// How many connections that take streams the pool keeps up; none once it is closing.
     wanted: usize,
     /// While the newest connection is meant to replace the others, the time that it has for that.
     replace_by: Option<Instant>,
@@ -79,7 +79,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// It connects at its first [`Self::receive`].
+    /// Makes a pool, which connects at its first [`Self::receive`].
     pub fn new(destination: SocketAddr, identity: &Identity, options: ClientOptions) -> Self {
         let congestion = WindowBounds {
             initial: LEAST_WINDOW,
@@ -123,7 +123,7 @@ impl Pool {
         }
     }
 
-    /// Its figures, which any thread may read.
+    /// The pool's figures, which any thread may read.
     pub fn status(&self) -> &Arc<PoolStatus> {
         &self.status
     }
@@ -138,7 +138,7 @@ impl Pool {
         }
     }
 
-    /// Whether it has finished closing.
+    /// Whether the pool has finished closing.
     pub fn is_closed(&self) -> bool {
         self.wanted == 0 && self.sessions.is_empty()
     }
@@ -283,7 +283,7 @@ impl Pool {
 
     fn note_end(&self, progress: Progress, error: Option<&io::Error>) {
         if progress == Progress::Unanswered {
-            // No validator has counted it.
+            // No validator has seen this attempt, so it has used up none of a validator's allowance.
             self.attempts.refund(ATTEMPTS, 1);
         }
         if let Some(error) = error {

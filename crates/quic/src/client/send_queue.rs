@@ -65,7 +65,9 @@ impl SendQueue {
                 }
                 result => unless_fatal(result)?,
             }
-            datagrams += (message.size).div_ceil(message.segment_size.unwrap_or(message.size));
+            datagrams += message
+                .size
+                .div_ceil(message.segment_size.unwrap_or(message.size));
         }
         self.bytes.clear();
         Ok(datagrams)

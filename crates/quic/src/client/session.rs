@@ -54,12 +54,12 @@ pub(crate) struct Session {
     quic: Connection,
     pub begun: Instant,
     pub progress: Progress,
-    /// The longest stream that the peer takes; known once it is connected.
+    /// The longest stream that the peer takes; known once the handshake is complete.
     pub max_stream: usize,
     /// Whether the peer has ever allowed a stream. Agave completes the handshake even with a
     /// peer that it then closes.
     pub is_admitted: bool,
-    /// Once it takes no more streams, the earliest time to close it.
+    /// Once the session is retired, the earliest time to close it.
     close_at: Option<Instant>,
     packer: Packer,
     queue: SendQueue,
@@ -113,7 +113,7 @@ impl Session {
         self.close_at.is_some()
     }
 
-    /// It takes no more streams, and closes from `time` on.
+    /// Makes the session take no more streams, and close from `time` on.
     pub(crate) fn retire(&mut self, time: Instant) {
         self.close_at = Some(self.close_at.map_or(time, |earlier| earlier.min(time)));
     }

@@ -76,11 +76,12 @@ impl BufferEstimate {
         self.backlog += streams as usize;
     }
 
-    /// Call it when quinn has sent all that it may.
+    /// Notes whether control frames still wait, after quinn has sent all that it may.
     pub(crate) fn note_transmit(&mut self, quic: &Connection) {
-        match quic.has_pending_retransmits() {
-            true => self.most_backlog = self.most_backlog.max(self.backlog),
-            false => self.backlog = 0,
+        if quic.has_pending_retransmits() {
+            self.most_backlog = self.most_backlog.max(self.backlog);
+        } else {
+            self.backlog = 0;
         }
     }
 
@@ -93,7 +94,9 @@ impl BufferEstimate {
         let new_id_frames =
             id_frames - std::mem::replace(&mut self.connection_id_frames, id_frames);
         self.most_connection_id_frames = self.most_connection_id_frames.max(new_id_frames);
-        let unsent_ids = (received.retire_connection_id).saturating_sub(sent.new_connection_id);
+        let unsent_ids = received
+            .retire_connection_id
+            .saturating_sub(sent.new_connection_id);
         let crypto_frames = received.crypto.saturating_sub(FREE_CRYPTO_FRAMES);
         let control_frames = self.most_backlog + self.stops.min(window + STOPS_IN_FLIGHT);
         let bytes = self.most_events * EVENT_BYTES

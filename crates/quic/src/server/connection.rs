@@ -20,7 +20,7 @@ use crate::{Stakes, tls};
 enum Phase {
     Handshake(Permit, Instant),
     Admitted(Tenancy),
-    /// It holds neither a permit nor a slot.
+    /// The connection holds neither a permit nor a slot.
     Released,
 }
 
@@ -30,9 +30,9 @@ pub(crate) struct Tenancy {
     pub peer: Peer,
     /// What the peer's connections are counted by.
     pub key: u64,
-    /// Which kind of slot it is. A stake that is too small for the staked ones gets the other kind.
+    /// The kind of slot. A stake that is too small for the staked ones gets the other kind.
     pub slots: ServerCount,
-    /// When it last brought a transaction.
+    /// When the connection last brought a transaction.
     pub last_used: Instant,
 }
 
@@ -63,14 +63,14 @@ pub(crate) struct ServerConnection {
     pub quic: Connection,
     pub window: StreamWindow,
     pub buffers: BufferEstimate,
-    /// As the endpoint last counted it.
+    /// The connection's part of the endpoint's total usage.
     pub usage: Usage,
-    /// Its entry among the endpoint's timers.
+    /// The connection's entry among the endpoint's timers.
     pub timer: Option<Instant>,
-    /// Whether it is listed to have its events processed, and to transmit.
+    /// Whether the connection is listed to have its events processed, and to transmit.
     pub has_events: bool,
     pub has_output: bool,
-    /// Whether it is in the grant queue.
+    /// Whether the connection is in the grant queue.
     pub awaits_grant: bool,
 }
 
@@ -204,7 +204,7 @@ impl ServerConnection {
         Ok(())
     }
 
-    /// It takes one even if the slots are full. The endpoint then decides who must leave.
+    /// Takes a slot even if all are in use. The endpoint then decides which connection must leave.
     fn take_slot(&mut self, peer: Peer, now: Instant) -> Result<(), Refusal> {
         self.release();
         let (admission, mut slots) = (&self.state.admission, ServerCount::UnstakedConnections);
@@ -234,7 +234,7 @@ impl ServerConnection {
         }
     }
 
-    /// Exchanges its staked slot for an unstaked one.
+    /// Exchanges the connection's staked slot for an unstaked one.
     pub(crate) fn demote(&mut self) {
         if let Phase::Admitted(tenancy) = &mut self.phase {
             self.state.counters.lower(tenancy.slots);
@@ -319,7 +319,7 @@ impl ServerConnection {
         }
     }
 
-    /// Its allowance, and what it has taken from the budgets.
+    /// The connection's fixed allowance, and what it has taken from the budgets.
     pub(crate) fn memory(&self) -> usize {
         self.peer().map_or(HANDSHAKE_MEMORY, |_| CONNECTION_MEMORY)
             + self.window.reserved as usize * STREAM_MEMORY

@@ -69,7 +69,7 @@ impl ConnectionIds {
         (ids, config)
     }
 
-    /// Call it before anything that may make quinn issue an ID.
+    /// Names the peer for the next IDs. This must come before any call that may make quinn issue one.
     pub(crate) fn issue_to(remote: SocketAddr) {
         REMOTE.set(remote);
     }
@@ -91,7 +91,7 @@ impl ConnectionIds {
     }
 }
 
-/// The number counts the IDs that it has made.
+/// The number counts the IDs that the generator has made.
 struct Generator(Arc<ConnectionIds>, u64);
 
 impl ConnectionIdGenerator for Generator {

@@ -18,7 +18,7 @@ const TYPICAL_GRANT: u32 = 32;
 
 pub(crate) struct GrantQueue {
     pub ready: Scheduler<usize>,
-    /// Those that the consumer gave little or nothing, by the time to ask it again.
+    /// The connections that the consumer gave little or no credit, by the time to ask it again.
     deferred: BinaryHeap<Reverse<(Instant, usize)>>,
 }
 

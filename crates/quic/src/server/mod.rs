@@ -62,7 +62,7 @@ impl Server {
         })
     }
 
-    /// Acknowledges what was received, and grants streams. It comes apart from receiving, so
+    /// Acknowledges what was received, and grants streams. This is a step of its own, so
     /// that the transactions can be sent on first.
     pub fn respond(&mut self, consumer: &mut impl Consumer) {
         self.endpoint

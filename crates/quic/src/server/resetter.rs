@@ -25,7 +25,7 @@ pub struct Resetter {
     watched: AsyncFd<UdpSocket>,
     batch: RecvBatch,
     ids: Arc<ConnectionIds>,
-    /// It has no server configuration, so it accepts no connection.
+    /// This endpoint has no server configuration, so it accepts no connection.
     endpoint: Endpoint,
 }
 

@@ -33,7 +33,7 @@ pub struct ServerState {
     pub(super) close_requests: AtomicU64,
     epoch: Instant,
     token_clock: Arc<TokenClock>,
-    /// They hold until the consumer names others.
+    /// The first limits, which hold until the consumer names others.
     pub(super) limits: Limits,
     pub(super) stakes: ArcSwap<Stakes>,
     pub(super) admission: Admission,

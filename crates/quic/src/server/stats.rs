@@ -21,7 +21,7 @@ labelled! {
         UnstakedConnections = "unstaked",
         /// Handshakes under way.
         Handshakes = "quic_handshakes",
-        /// Those of them that come from the reserve for staked peers' addresses.
+        /// The handshakes that come from the reserve for staked peers' addresses.
         ReservedHandshakes = "reserved",
         /// Connections that were given a slot.
         Admitted = "quic_admissions",

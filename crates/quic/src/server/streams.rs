@@ -29,7 +29,7 @@ struct Unfinished {
 #[derive(Default)]
 pub(crate) struct Streams {
     unfinished: BTreeMap<StreamId, Unfinished>,
-    /// Their lengths so far, added up.
+    /// The lengths of those streams so far, added up.
     unfinished_bytes: usize,
     /// When the server last dropped a datagram of the connection for lack of room.
     held_back: Option<Instant>,

@@ -25,7 +25,7 @@ const BACKOFF_GRID: Duration = Duration::from_millis(1);
 pub(crate) struct StreamWindow {
     /// The window that the consumer last named.
     pub size: u32,
-    /// The streams beyond the base that it holds of the listener's budget. quinn
+    /// The streams beyond the base that the connection holds of the listener's budget. quinn
     /// keeps their memory, so they are released only when the connection ends.
     pub reserved: u32,
     /// Whether the budget had less than the window needed at the latest request.

@@ -69,7 +69,7 @@ async fn transactions_share_datagrams_and_closing_waits_for_them() {
 async fn a_transaction_that_fits_one_datagram_travels_in_one() {
     let mut rng = fastrand::Rng::with_seed(1);
     let random = |_| vec![rng.u8(1..); rng.usize(134..=1100)];
-    let mut sent = Vec::from_iter((0..2000).map(random));
+    let mut sent: Vec<_> = (0..2000).map(random).collect();
     let mut arrived = Vec::new();
     let count = sent.len();
     // quinn's own server counts the STREAM frames, of which a split transaction has two.
@@ -100,7 +100,7 @@ async fn transactions_that_fill_over_half_a_datagram_leave_in_runs_of_one_size()
     let tpu = Tpu::new(patient());
     let relay = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let (client, thread) = start(relay.local_addr().unwrap(), options(1));
-    let sent = Vec::from_iter((0..400).map(|number| vec![7; 720 + number % 100]));
+    let sent: Vec<_> = (0..400).map(|number| vec![7; 720 + number % 100]).collect();
     let (mut sizes, mut buffer, mut sender) = (Vec::new(), [0; 2048], tpu.address);
     let pass_on = async {
         loop {
@@ -148,11 +148,16 @@ async fn transactions_of_any_size_stay_whole_through_loss() {
     let mut rng = fastrand::Rng::with_seed(2);
     let random =
         |number| vec![rng.u8(1..); rng.usize(..=if number % 20 == 0 { 4096 } else { 1232 })];
-    let mut sent = Vec::from_iter((0..2000).map(random));
+    let mut sent: Vec<_> = (0..2000).map(random).collect();
     send_all(&client, &sent[..1000]).await;
     narrow.store(true, Relaxed);
     send_all(&client, &sent[1000..]).await;
-    let mut arrived = Vec::from_iter(tpu.arrivals(2000).await.into_iter().map(|(_, bytes)| bytes));
+    let mut arrived: Vec<_> = tpu
+        .arrivals(2000)
+        .await
+        .into_iter()
+        .map(|(_, bytes)| bytes)
+        .collect();
     sent.sort();
     arrived.sort();
     assert!(arrived == sent);

@@ -53,7 +53,10 @@ pub const REFUSED_HOST: u8 = 66;
 
 impl Consumer for Record {
     fn take(&mut self, peer: &Peer, _: &Account, transaction: &[u8]) {
-        (self.arrivals.lock().unwrap()).push((*peer, transaction.into()));
+        self.arrivals
+            .lock()
+            .unwrap()
+            .push((*peer, transaction.into()));
     }
 
     /// As Agave's for a near peer, so that the tests of memory meet narrow and wide windows.
@@ -95,7 +98,9 @@ impl Tpu {
     }
 
     pub fn stake(&self, stakes: &[(u8, u64)]) {
-        let stakes = (stakes.iter()).map(|&(number, stake)| (identity(number).public_key(), stake));
+        let stakes = stakes
+            .iter()
+            .map(|&(number, stake)| (identity(number).public_key(), stake));
         self.state.set_stakes(Arc::new(stakes.collect()));
     }
 

@@ -23,7 +23,9 @@ async fn open_all(connection: &Connection) -> Vec<SendStream> {
 async fn streams_of_any_length_arrive_whole_however_they_are_written() {
     let tpu = Tpu::new(patient());
     let connection = tpu.connect(7, 1).await;
-    let bytes = Vec::from_iter((0..MAX_STREAM_BYTES).map(|index| (index % 251) as u8));
+    let bytes: Vec<_> = (0..MAX_STREAM_BYTES)
+        .map(|index| (index % 251) as u8)
+        .collect();
     for length in [0, 1, 1232, MAX_STREAM_BYTES] {
         send(&connection, &bytes[..length]).await;
         let (peer, arrived) = &tpu.arrivals(1).await[0];
@@ -151,8 +153,8 @@ async fn a_stream_with_too_many_gaps_costs_only_itself() {
 #[tokio::test]
 async fn dozens_of_pieces_end_the_connection_with_gaps_or_without() {
     let tpu = Tpu::new(patient());
-    let scattered = Vec::from_iter((0..100).flat_map(|at| one_byte(0, 2 * at)));
-    let in_turns = Vec::from_iter((0..100).flat_map(|at| one_byte(at % 2, at / 2)));
+    let scattered: Vec<_> = (0..100).flat_map(|at| one_byte(0, 2 * at)).collect();
+    let in_turns: Vec<_> = (0..100).flat_map(|at| one_byte(at % 2, at / 2)).collect();
     for (count, frames) in (1..).zip([scattered, in_turns]) {
         let connection = tpu.connect(1, 1).await;
         send_frames(&connection, &frames).await;

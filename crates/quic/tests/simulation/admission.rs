@@ -15,7 +15,9 @@ use sigverify_quic_peers::tls::{Credentials, identity};
 fn with_a_staked_peer(limits: Limits) -> Network {
     let network = Network::new(0, limits, Recorder::default());
     let stakes = [(identity(1).public_key(), 1), (Peer::ANONYMOUS, 1)];
-    (network.state).set_stakes(Arc::new(stakes.into_iter().collect()));
+    network
+        .state
+        .set_stakes(Arc::new(stakes.into_iter().collect()));
     network
 }
 
@@ -27,8 +29,9 @@ fn a_staked_peers_address_connects_while_silent_handshakes_hold_every_slot() {
     });
     let mut connects = |host, flood| {
         if flood {
-            let silent =
-                Vec::from_iter((100..120).map(|host| network.dial(host, &Credentials::of(2))));
+            let silent: Vec<_> = (100..120)
+                .map(|host| network.dial(host, &Credentials::of(2)))
+                .collect();
             // Long enough to answer the Retry.
             network.run_for(2 * MILLISECOND);
             network.peers.retain(|address, _| !silent.contains(address));

@@ -23,11 +23,13 @@ fn each_transaction_arrives_once_through_loss_reordering_and_duplicates() {
         let (mut unsent, mut expected) = (Vec::new(), Vec::new());
         for key in 1..4 {
             let address = network.dial(key.into(), &Credentials::of(key));
-            let transactions = Vec::from_iter((0..200).map(|_| {
-                let mut bytes = vec![0; network.rng.usize(..=MAX_STREAM_BYTES)];
-                network.rng.fill(&mut bytes);
-                bytes
-            }));
+            let transactions: Vec<_> = (0..200)
+                .map(|_| {
+                    let mut bytes = vec![0; network.rng.usize(..=MAX_STREAM_BYTES)];
+                    network.rng.fill(&mut bytes);
+                    bytes
+                })
+                .collect();
             let key = identity(key).public_key();
             expected.extend(transactions.iter().map(|bytes| (key, bytes.clone())));
             unsent.push((address, transactions));

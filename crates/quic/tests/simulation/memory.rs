@@ -23,8 +23,9 @@ impl Consumer for Discard {
 fn run(attack: Attack, peers: u32, limits: Limits) -> Network<Discard> {
     let mut network = Network::new(0, limits, Discard);
     (network.tick, network.path.delay) = (20 * MILLISECOND, 180 * MILLISECOND);
-    let addresses =
-        Vec::from_iter((0..peers).map(|host| network.dial(host, &attack.credentials(1))));
+    let addresses: Vec<_> = (0..peers)
+        .map(|host| network.dial(host, &attack.credentials(1)))
+        .collect();
     if attack == Attack::SilentHandshake {
         network.run_for(450 * MILLISECOND);
         network.peers.clear();

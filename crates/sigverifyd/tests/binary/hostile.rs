@@ -195,8 +195,9 @@ fn memory_stays_bounded_and_a_known_staked_peer_always_connects() {
         let connections = thread::scope(|scope| {
             let (running, stop) = channel();
             let staked = scope.spawn(move || keep_connecting(to, stop));
-            let mut peers =
-                Vec::from_iter((0..PEERS).map(|number| Hostile::new(attack, wave, number, to)));
+            let mut peers: Vec<_> = (0..PEERS)
+                .map(|number| Hostile::new(attack, wave, number, to))
+                .collect();
             let start = Instant::now();
             while start.elapsed() < WAVE {
                 peers.iter_mut().for_each(|peer| peer.step(attack));

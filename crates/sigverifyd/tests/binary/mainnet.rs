@@ -16,9 +16,10 @@ const FILES: [&str; 3] = [
 fn forge(real: &[u8], random: &mut StdRng) -> Vec<u8> {
     let transaction = Transaction::parse(real).unwrap();
     let signer = random.random_range(0..transaction.signers().len());
-    let part = match random.random() {
-        true => &transaction.signatures()[signer][..],
-        false => &transaction.signers()[signer][..],
+    let part = if random.random() {
+        &transaction.signatures()[signer][..]
+    } else {
+        &transaction.signers()[signer][..]
     };
     let offset = part.as_ptr().addr() - real.as_ptr().addr();
     let mut forged = real.to_vec();

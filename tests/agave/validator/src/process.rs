@@ -94,9 +94,12 @@ impl Drop for Process {
         self.kill();
         if thread::panicking() {
             let log = self.log();
-            let lines = Vec::from_iter(log.lines().filter(|line| {
-                line.contains(" WARN ") || line.contains(" ERROR ") || line.contains("panicked")
-            }));
+            let lines: Vec<_> = log
+                .lines()
+                .filter(|line| {
+                    line.contains(" WARN ") || line.contains(" ERROR ") || line.contains("panicked")
+                })
+                .collect();
             let last = &lines[lines.len().saturating_sub(10)..];
             eprintln!("Agave's last warnings:\n{}", last.join("\n"));
         }

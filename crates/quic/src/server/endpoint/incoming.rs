@@ -71,7 +71,7 @@ impl ServerEndpoint {
         let (counters, from, bytes) = (&self.state.counters, datagram.remote, datagram.bytes);
         if long_header_version(bytes).is_none() && self.ids.was_issued_to(from, bytes) {
             counters.bad_datagram(BadDatagram::UnknownConnection, from);
-            // It is a stateless reset.
+            // The ID was ours, so quinn's response is a stateless reset for a former peer.
             return response;
         }
         if long_header_version(bytes) == Some(ping::VERSION) {

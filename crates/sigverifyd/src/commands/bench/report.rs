@@ -87,7 +87,9 @@ impl Report {
 
     pub(crate) fn add(&mut self, workload: &Workload, traffic: &Traffic, rates: Vec<Rate>) {
         let transaction_bytes = traffic.mean_size().round();
-        let basis = (rates.iter()).filter(|rate| rate.threads == self.cores_from_threads);
+        let basis = rates
+            .iter()
+            .filter(|rate| rate.threads == self.cores_from_threads);
         let links =
             basis.flat_map(|rate| LINKS_GBPS.map(|gbps| Link::new(gbps, transaction_bytes, rate)));
         self.workloads.push(Measured {

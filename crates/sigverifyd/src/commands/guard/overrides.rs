@@ -36,7 +36,7 @@ pub(crate) struct Overrides {
 impl Overrides {
     pub(crate) fn new(args: &Args, flags: &ValidatorFlags) -> Self {
         let (own, given) = (flags.overrides(), args.overrides.clone());
-        let need_loading = given.is_some() && own.as_ref().is_ok_and(|own| *own != given);
+        let need_loading = given.is_some() && own.as_ref().is_ok_and(|loaded| *loaded != given);
         let files = match own {
             Ok(own) => Ok(own.into_iter().chain(given).collect()),
             // The validator's own file cannot be found. The error asks the operator to give its

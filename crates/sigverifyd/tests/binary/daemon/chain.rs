@@ -155,7 +155,7 @@ fn verify_explains_each_rule_and_fails_only_for_what_can_never_land() {
     let verify = |flags: &str, count| {
         let lines = transactions[..count]
             .iter()
-            .map(|own| BASE64_STANDARD.encode(own) + "\n");
+            .map(|bytes| BASE64_STANDARD.encode(bytes) + "\n");
         let mut command = sigverifyd(&format!("verify - --chain-rpc {} {flags}", node.url()));
         Ran::with_input(&mut command, String::from_iter(lines).as_bytes())
     };

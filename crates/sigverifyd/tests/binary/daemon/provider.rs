@@ -64,8 +64,8 @@ fn the_rules_stay_on_while_the_daemon_learns_a_limit_on_keys() {
     let daemon = launch(&node, &validator).start();
     daemon.logged("the chain rules are on");
     let recent = node.state().hash_at_age(0);
-    let packets = Vec::from_iter((2..=100).map(|payer| transfer(payer, recent, 1)));
-    let packets = Vec::from_iter(packets.iter().map(Vec::as_slice));
+    let packets: Vec<_> = (2..=100).map(|payer| transfer(payer, recent, 1)).collect();
+    let packets: Vec<_> = packets.iter().map(Vec::as_slice).collect();
     client.send_bytes(daemon.listener(0), &packets);
     wait_for("a refused look-up", || {
         (daemon

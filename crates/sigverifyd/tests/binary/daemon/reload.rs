@@ -17,8 +17,8 @@ use super::lifecycle::{Halted, SilentPipe};
 use sigverify_harness::*;
 
 fn to(destinations: &[&Peer]) -> Launch {
-    let addresses = Vec::from_iter(destinations.iter().map(|peer| peer.address()));
-    let urls = Vec::from_iter(addresses.iter().map(|url| url as &dyn ToString));
+    let addresses: Vec<_> = destinations.iter().map(|peer| peer.address()).collect();
+    let urls: Vec<_> = addresses.iter().map(|url| url as &dyn ToString).collect();
     Launch::to(&[]).set(&forward(&urls))
 }
 
@@ -58,7 +58,8 @@ impl Drop for SetOnDrop<'_> {
 fn destinations_change_under_steady_traffic_and_every_packet_arrives_once() {
     for layout in ["--workers 1", "--workers 2 --ingest-threads 2"] {
         let ends = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-        (ends.iter()).for_each(|end| end.set_nonblocking(true).unwrap());
+        ends.iter()
+            .for_each(|end| end.set_nonblocking(true).unwrap());
         let [first, second] = ends.each_ref().map(|end| end.local_addr().unwrap());
         // It stays through every reload, and never reads.
         let constant = Peer::new();
@@ -220,7 +221,7 @@ fn keys_that_need_a_restart_are_named_and_the_rest_takes_effect() {
         service.reload(&changed);
     }
     let warnings = service.daemon.entries("need a restart");
-    let keys = Vec::from_iter(warnings.iter().map(|entry| &entry["keys"]));
+    let keys: Vec<_> = warnings.iter().map(|entry| &entry["keys"]).collect();
     assert_eq!(keys, ["udp.gso,queue.memory"; 2]);
     Peer::new().relay(service.daemon.listener(0), &packets, &[&new]);
     assert_eq!(service.daemon.metrics().count("pool_bytes"), 16 << 20);

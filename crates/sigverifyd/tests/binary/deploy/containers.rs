@@ -47,9 +47,10 @@ impl Image {
 
     /// Moves `word` into the folder, if it is an absolute path.
     fn inside(&self, word: &str) -> String {
-        match word.starts_with('/') {
-            true => format!("{}{word}", self.0.path().display()),
-            false => word.into(),
+        if word.starts_with('/') {
+            format!("{}{word}", self.0.path().display())
+        } else {
+            word.into()
         }
     }
 

@@ -154,7 +154,7 @@ fn an_address_that_the_guard_did_not_set_is_left_alone() {
         let mut guard = site.guard_that_has_diverted(&site.advertise_flags());
         let switched = site
             .own_addresses()
-            .map(|own| ([127, 0, 0, 9], own.port()).into());
+            .map(|address| ([127, 0, 0, 9], address.port()).into());
         validator.advertise(switched[0], switched[1]);
         {
             let mut state = validator.state();

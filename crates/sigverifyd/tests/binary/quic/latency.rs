@@ -36,18 +36,21 @@ fn the_time_through_the_daemon_is_short_in_every_layout() {
         for (number, (&scheme, packets)) in schemes.iter().zip(packets.chunks(PROBES)).enumerate() {
             let listener = daemon.listener(number);
             let quic = (scheme == "quic").then(|| Sender::new(listener, 1));
-            let mut times = Vec::from_iter(packets.chunks(1).map(|packet| {
-                // Long enough for every thread to fall asleep.
-                thread::sleep(Duration::from_millis(3));
-                let start = Instant::now();
-                match &quic {
-                    Some(sender) => sender.send(packet),
-                    None => Peer::new().send(listener, packet),
-                }
-                over_udp.expect(packet);
-                over_quic.expect(packet);
-                start.elapsed()
-            }));
+            let mut times: Vec<_> = packets
+                .chunks(1)
+                .map(|packet| {
+                    // Long enough for every thread to fall asleep.
+                    thread::sleep(Duration::from_millis(3));
+                    let start = Instant::now();
+                    match &quic {
+                        Some(sender) => sender.send(packet),
+                        None => Peer::new().send(listener, packet),
+                    }
+                    over_udp.expect(packet);
+                    over_quic.expect(packet);
+                    start.elapsed()
+                })
+                .collect();
             times.sort();
             assert!(
                 times[PROBES / 4] < BOUND,

@@ -183,7 +183,7 @@ fn stake_and_throttling_are_shown_by_sender_and_by_class() {
     assert_eq!(first["identity"], identity(1).to_string());
     assert_eq!([&first["stake_share"], &second["stake_share"]], [1.0, 0.0]);
     assert_eq!(
-        [first, second].map(|own| &own["outcomes"]["forwarded"]),
+        [first, second].map(|source| &source["outcomes"]["forwarded"]),
         [120, 30]
     );
 }

@@ -193,7 +193,7 @@ fn idle_scrapers_leave_the_descriptors_that_a_destination_needs() {
     let (absent, packets) = (Peer::at("127.0.1.5:0").address(), valid(10));
     let launch = Launch::to(&[]).args(&format!("--forward quic://{absent}"));
     let daemon = launch.under("prlimit --nofile=128").start();
-    let _idle = Vec::from_iter((0..200).map(|_| daemon.connect()));
+    let _idle: Vec<_> = (0..200).map(|_| daemon.connect()).collect();
     // The server accepts in order, so by now it has taken all that it will.
     assert_eq!(daemon.get("/healthz").status, 200);
     let open = fs::read_dir(format!("/proc/{}/fd", daemon.pid()))

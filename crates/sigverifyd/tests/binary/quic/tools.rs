@@ -41,7 +41,7 @@ fn a_staked_replay_goes_through_the_daemon_into_a_sink() {
 
     let [sent, received] = ["in.b64", "out.b64"].map(|name| {
         let text = fs::read_to_string(folder.path().join(name)).unwrap();
-        let mut lines = Vec::from_iter(text.lines().map(String::from));
+        let mut lines: Vec<_> = text.lines().map(String::from).collect();
         lines.sort();
         lines
     });

@@ -135,7 +135,8 @@ fn in_a_pipe_it_prints_the_daemons_totals_once() {
         ["0", "-", "-", "-"]
     );
     let [forwarded, malformed, forged, repeats] =
-        ["forwarded", "malformed", "bad_signature", "duplicate"].map(|own| metrics.outcome(own));
+        ["forwarded", "malformed", "bad_signature", "duplicate"]
+            .map(|outcome| metrics.outcome(outcome));
     assert_eq!(
         figures(report, "127.0.0.1 ").join(" "),
         format!("- 0 {forwarded} {} {repeats} 0 0", malformed + forged)

@@ -84,7 +84,9 @@ fn v1_config(rng: &mut Rng) -> (u8, Vec<u8>) {
 pub fn transaction(rng: &mut Rng) -> Vec<u8> {
     let (version, signers) = (pick(rng, &[None, Some(0x80), Some(0x81)]), rng.u8(1..=3));
     let random_key = |rng: &mut Rng| std::array::from_fn(|_| rng.u8(..));
-    let mut keys = Vec::from_iter((0..signers + rng.u8(..3)).map(|_| random_key(rng)));
+    let mut keys: Vec<_> = (0..signers + rng.u8(..3))
+        .map(|_| random_key(rng))
+        .collect();
     let mut programs = Vec::new();
     for _ in 0..pick(rng, &[0, 1, 2, 2, 3, 3, 4, 10]) {
         let other = random_key(rng);
@@ -101,11 +103,14 @@ pub fn transaction(rng: &mut Rng) -> Vec<u8> {
         keys.push(again);
     }
     let (count, looked_up) = (keys.len() as u8, u8::from(version == Some(0x80)));
-    let instructions = Vec::from_iter(programs.into_iter().map(|program| Instruction {
-        program: program as u8,
-        accounts: Vec::from_iter((0..rng.u8(..4)).map(|_| rng.u8(..count + looked_up))),
-        data: data(rng, &keys[program]),
-    }));
+    let instructions: Vec<_> = programs
+        .into_iter()
+        .map(|program| Instruction {
+            program: program as u8,
+            accounts: Vec::from_iter((0..rng.u8(..4)).map(|_| rng.u8(..count + looked_up))),
+            data: data(rng, &keys[program]),
+        })
+        .collect();
     let header = [signers, rng.u8(..signers), rng.u8(..=count - signers)];
     let (signatures, blockhash) = (vec![1; 64 * usize::from(signers)], random_key(rng));
 

@@ -68,7 +68,7 @@ impl Comparison {
     }
 
     fn check(&mut self, bytes: &[u8]) {
-        let Ok(ours) = Transaction::parse(bytes).map(|own| own.body()) else {
+        let Ok(ours) = Transaction::parse(bytes).map(|transaction| transaction.body()) else {
             return;
         };
         let view = || View::try_new_sanitized(bytes, &LIMITS).unwrap();
@@ -87,7 +87,9 @@ impl Comparison {
         assert_eq!(ours.blockhash(), theirs.recent_blockhash().as_bytes());
 
         let is_program = |key: &[u8; 32]| {
-            (theirs.program_instructions_iter()).any(|(program, _)| program.as_array() == key)
+            theirs
+                .program_instructions_iter()
+                .any(|(program, _)| program.as_array() == key)
         };
         // Features change only the default limit of the Vote program's instructions.
         assert!(priority == later_priority || is_program(solana_sdk_ids::vote::ID.as_array()));

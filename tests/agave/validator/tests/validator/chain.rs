@@ -21,7 +21,8 @@ const NONCE: u8 = 12;
 fn only_what_cannot_land_is_kept_out_and_those_who_pay_get_through_faster() {
     let validator = Validator::start("", Some(daemon_identity()));
     let mut filter = Filter::new(&validator).with_stakes(&validator, 1);
-    filter.launch = (filter.launch)
+    filter.launch = filter
+        .launch
         .args(&format!("--chain-rpc {}", validator.rpc_url()))
         .set(&format!("chain.doubtful_rate = {DOUBTFUL_RATE}"));
     let daemon = filter.start();
@@ -64,7 +65,8 @@ fn the_minimal_api_tells_funded_payers_from_others() {
     let identity =
         solana_keypair::read_keypair_file(validator.ledger().join("validator-keypair.json"));
     let mut filter = Filter::new(&validator);
-    filter.launch = (filter.launch)
+    filter.launch = filter
+        .launch
         .args(&format!("--chain-rpc {}", validator.rpc_url()))
         .set(&format!("chain.leader = '{}'", identity.unwrap().pubkey()));
     let daemon = filter.start();
@@ -75,7 +77,11 @@ fn the_minimal_api_tells_funded_payers_from_others() {
     let mut sent = 0;
     // Whether a transaction of this payer is doubted for that reason.
     let mut is_doubted = |payer: &Keypair, reason| {
-        let doubts = || (daemon.metrics()).labelled("doubtful_packets_total", &[reason]);
+        let doubts = || {
+            daemon
+                .metrics()
+                .labelled("doubtful_packets_total", &[reason])
+        };
         let before = doubts();
         sender.send(&[payment(payer, blockhash, |_| {})]);
         sent += 1;
@@ -100,8 +106,8 @@ fn assert_lands(sender: &Sender, transactions: &[Vec<u8>]) {
 }
 
 fn funding(validator: &Validator, payer: &Keypair) -> Vec<u8> {
-    payment(&validator.faucet(), recent_blockhash(), |own| {
-        (own.to, own.lamports) = (payer.pubkey().to_bytes(), 100_000_000_000);
+    payment(&validator.faucet(), recent_blockhash(), |transfer| {
+        (transfer.to, transfer.lamports) = (payer.pubkey().to_bytes(), 100_000_000_000);
     })
 }
 
@@ -146,8 +152,12 @@ fn real_payers_land_through_spam(
             _ => payment(&rich, Keypair::new().pubkey().to_bytes(), |_| {}),
         })
     };
-    let floods = Vec::from_iter(spammers.iter().enumerate().map(flood));
-    let refused = |reason| (daemon.metrics()).labelled("refused_packets_total", &[reason]);
+    let floods: Vec<_> = spammers.iter().enumerate().map(flood).collect();
+    let refused = |reason| {
+        daemon
+            .metrics()
+            .labelled("refused_packets_total", &[reason])
+    };
     wait_for("all spammers, and each kind to be refused", || {
         sleep(Duration::from_millis(200));
         let reasons = ["expired_blockhash", "unknown_blockhash", "unknown_payer"];
@@ -167,8 +177,8 @@ fn real_payers_land_through_spam(
     let real = [
         payment(&new_payer, recent_blockhash(), |_| {}),
         payment(&keypair(OLD_PAYER), recent_blockhash(), |_| {}),
-        payment(&keypair(OLD_PAYER), nonce_value(nonce), |own| {
-            own.nonce = Some(nonce.to_bytes())
+        payment(&keypair(OLD_PAYER), nonce_value(nonce), |transfer| {
+            transfer.nonce = Some(nonce.to_bytes())
         }),
     ];
     assert_lands(&honest, &real);
@@ -186,19 +196,22 @@ fn real_payers_land_through_spam(
 
 fn misbuilt_transactions_are_dropped(daemon: &Daemon) -> Vec<Vec<u8>> {
     let faults: [fn(&mut Transfer); 6] = [
-        |own| own.to = own.payer,
-        |own| own.budget = vec![vec![9, 1, 1, 1, 1]],
-        |own| own.budget = vec![vec![3, 1, 1, 1, 1]],
-        |own| own.budget = vec![vec![2, 1, 1, 1, 0]; 2],
-        |own| own.budget = vec![vec![1, 1, 0, 1, 0]],
-        |own| own.budget = vec![vec![4, 0, 0, 0, 0]],
+        |transfer| transfer.to = transfer.payer,
+        |transfer| transfer.budget = vec![vec![9, 1, 1, 1, 1]],
+        |transfer| transfer.budget = vec![vec![3, 1, 1, 1, 1]],
+        |transfer| transfer.budget = vec![vec![2, 1, 1, 1, 0]; 2],
+        |transfer| transfer.budget = vec![vec![1, 1, 0, 1, 0]],
+        |transfer| transfer.budget = vec![vec![4, 0, 0, 0, 0]],
     ];
     let misbuilt = faults.map(|fault| payment(&keypair(OLD_PAYER), recent_blockhash(), fault));
     let sender = Sender::new(TPU, HONEST);
     sender.send(&misbuilt);
     wait_for("their refusal", || {
-        let refused = ["duplicate_account", "bad_compute_budget"]
-            .map(|reason| (daemon.metrics()).labelled("refused_packets_total", &[reason]));
+        let refused = ["duplicate_account", "bad_compute_budget"].map(|reason| {
+            daemon
+                .metrics()
+                .labelled("refused_packets_total", &[reason])
+        });
         (refused == [1, 5]).then_some(())
     });
     misbuilt.into()

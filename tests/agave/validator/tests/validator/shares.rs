@@ -43,7 +43,10 @@ fn under_spam(stake_in_thousandths: u64, test: impl FnOnce(&Validator)) {
     let filter = Filter::new(&validator).with_stakes(&validator, stake);
     let daemon = filter.start();
     let spammers = Sender::group(TPU, SPAMMER..SPAMMER + 50);
-    let floods = Vec::from_iter(spammers.iter().map(|spammer| spammer.flood(UNSTAKED_RATE)));
+    let floods: Vec<_> = spammers
+        .iter()
+        .map(|spammer| spammer.flood(UNSTAKED_RATE))
+        .collect();
     let throttled = || {
         daemon
             .metrics()
@@ -66,11 +69,10 @@ fn under_spam(stake_in_thousandths: u64, test: impl FnOnce(&Validator)) {
 fn light_senders_land_everything_when_the_validator_is_the_bottleneck() {
     under_spam(1, |validator| {
         let senders = Sender::group(TPU, [STAKED, HONEST]);
-        let all = Vec::from_iter(
-            senders
-                .iter()
-                .map(|sender| sender.transfer(validator, TRANSFERS)),
-        );
+        let all: Vec<_> = senders
+            .iter()
+            .map(|sender| sender.transfer(validator, TRANSFERS))
+            .collect();
         for transfers in all {
             transfers.wait_until_sent();
             transfers.assert_all_confirmed();

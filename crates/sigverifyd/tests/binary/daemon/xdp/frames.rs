@@ -14,9 +14,10 @@ const UDP6: usize = IP + 40;
 pub fn frame(is_ipv6: bool, payload: &[u8]) -> Vec<u8> {
     let ethernet = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1]);
     let ipv6 = |host: u128| (0xfd09 << 112 | host).to_be_bytes();
-    let packet = match is_ipv6 {
-        true => ethernet.ipv6(ipv6(2), ipv6(1), 64),
-        false => ethernet.ipv4([10, 9, 0, 2], [10, 9, 0, 1], 64),
+    let packet = if is_ipv6 {
+        ethernet.ipv6(ipv6(2), ipv6(1), 64)
+    } else {
+        ethernet.ipv4([10, 9, 0, 2], [10, 9, 0, 1], 64)
     };
     let mut frame = Vec::new();
     packet.udp(1234, 9000).write(&mut frame, payload).unwrap();

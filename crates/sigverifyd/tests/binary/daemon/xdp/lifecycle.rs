@@ -91,7 +91,7 @@ fn it_outlasts_its_link_going_down_and_its_interface_going_away() {
         let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
         for status in threads.map(|thread| thread.unwrap().path().join("status")) {
             let is_running =
-                || fs::read_to_string(&status).is_ok_and(|own| own.contains("(running)"));
+                || fs::read_to_string(&status).is_ok_and(|text| text.contains("(running)"));
             wait_for("the thread to sleep", || (!is_running()).then_some(()));
         }
     });
@@ -130,7 +130,8 @@ fn it_needs_few_capabilities_and_no_thread_keeps_any() {
         let daemon = &service.daemon;
         let assert_none_kept = || {
             let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
-            let statuses = threads.flat_map(|own| fs::read_to_string(own?.path().join("status")));
+            let statuses =
+                threads.flat_map(|thread| fs::read_to_string(thread?.path().join("status")));
             let statuses = Vec::from_iter(statuses);
             assert!(statuses.len() > 3);
             for status in statuses {
