@@ -307,8 +307,9 @@ pub fn measure(bench: &Bench, load: Load) -> Rows {
         };
         Ok([daemon(bench, &bench.binary, work)?, baseline])
     })?;
-    let pairs = |figure: fn(&Trial) -> f64| {
-        Vec::from_iter(rounds.iter().map(|round| round.each_ref().map(figure)))
+    let pairs = |figure: fn(&Trial) -> f64| -> Vec<_> {
+        let pair = |round: &[Trial; 2]| round.each_ref().map(figure);
+        rounds.iter().map(pair).collect()
     };
     let (times, medians) = (
         pairs(|trial| trial.cpu_micros),

@@ -32,7 +32,11 @@ pub fn measure(bench: &Bench) -> Rows {
         }
     }
     let rates = |client: usize| rounds.iter().map(move |round| round[client]);
-    let faster = 1 + usize::from(median(rates(2)) >= median(rates(1)));
+    let faster = if median(rates(1)) > median(rates(2)) {
+        1
+    } else {
+        2
+    };
     let ratios = rates(0)
         .zip(rates(faster))
         .map(|(ours, agave)| ours / agave);

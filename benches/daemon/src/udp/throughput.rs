@@ -97,7 +97,7 @@ fn against_agave(
         let of_peer = |seconds: Vec<f64>| seconds.len() as f64 / seconds.iter().sum::<f64>();
         Ok([agave, solana].map(|seconds| [rate, of_peer(seconds)]))
     })?;
-    let rates = |peer: usize| Vec::from_iter(rounds.iter().map(|round| round[peer]));
+    let rates = |peer: usize| -> Vec<_> { rounds.iter().map(|round| round[peer]).collect() };
     let solana = Row::of_rates(name, "solana-ed25519 0.3.0 on one core", &rates(1));
     Ok(Row::of_rates(name, AGAVE, &rates(0)).fact("vs_solana_ed25519", json!(solana)))
 }
