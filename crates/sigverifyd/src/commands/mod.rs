@@ -50,7 +50,7 @@ pub(crate) enum Command {
     Demo(demo::Args),
     /// Watch a running daemon: rates, latencies, drops, workers and destinations
     ///
-    /// Reads its /metrics. The arrow keys scroll, and q quits. If the output is not a
+    /// Reads its metrics port. The arrow keys scroll, and q quits. If the output is not a
     /// terminal it prints one report, and exits with 1 if the daemon is down or stalled.
     Top(top::Args),
     /// Give the verdict on each recorded packet, offline.

@@ -103,7 +103,7 @@ fn by<T>(figures: impl IntoIterator<Item = (&'static str, T)>) -> By<T> {
 
 impl Figures {
     pub(crate) fn new(status: &Status, totals: &Snapshot) -> Self {
-        let monitor = &*status.monitor;
+        let (monitor, spec) = (&*status.monitor, status.daemon.spec());
         let chain = |action| {
             let reasons = Reason::ALL.iter().filter(|_| status.chain.is_some());
             reasons.map(move |&reason| (reason.label(), totals[Of::Chain(action, reason)]))
@@ -135,9 +135,9 @@ impl Figures {
         Self {
             build: Build {
                 version: env!("CARGO_PKG_VERSION").into(),
-                backend: status.backend.into(),
+                backend: spec.backend.name().into(),
                 io: monitor.io(),
-                rule: status.rule.into(),
+                rule: spec.rule.name().into(),
             },
             uptime: monitor.clock().elapsed(),
             is_observing: in_force.forwards_invalid,

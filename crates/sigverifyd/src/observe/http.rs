@@ -171,7 +171,7 @@ fn respond<B>(
 }
 
 fn find_signature(status: &Status, signature: &str) -> Response<String> {
-    if !status.records_signatures {
+    if status.daemon.spec().pipeline.signature_memory == 0 {
         let reason = "signatures are not recorded; set activity.signature_memory, and restart";
         return text(StatusCode::NOT_FOUND, reason);
     }

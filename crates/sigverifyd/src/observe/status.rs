@@ -21,16 +21,11 @@ pub(crate) struct Status {
     pub guard: GuardLink,
     /// Set as soon as a signal asks for the stop, while senders are still served.
     pub is_stopping: AtomicBool,
-    pub backend: &'static str,
-    pub rule: &'static str,
-    /// The public key of the daemon's QUIC identity, in base58.
-    pub identity: String,
     pub reloads: Reloads,
     pub rejects: Arc<RejectCounts>,
     pub stakes: StakeStatus,
     pub chain: Option<Arc<Feed>>,
     pub last_leader_window: ArcSwapOption<LeaderWindow>,
-    pub records_signatures: bool,
     /// Whether senders and signatures are shown to clients that are not on loopback.
     pub allow_remote_activity: AtomicBool,
 }
@@ -42,15 +37,11 @@ impl Status {
             monitor: Arc::clone(daemon.monitor()),
             guard: GuardLink::default(),
             is_stopping: AtomicBool::new(false),
-            backend: daemon.spec().backend.name(),
-            rule: daemon.spec().rule.name(),
-            identity: daemon.spec().identity.to_string(),
             reloads: Reloads::default(),
             rejects: Arc::default(),
             stakes: StakeStatus::default(),
             chain,
             last_leader_window: ArcSwapOption::empty(),
-            records_signatures: daemon.spec().pipeline.signature_memory > 0,
             allow_remote_activity: AtomicBool::new(false),
         }
     }

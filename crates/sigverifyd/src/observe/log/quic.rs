@@ -91,7 +91,7 @@ impl LastSeen {
             if status.guard.status().is_some() {
                 return warn!(%destination, "the validator throttles us, because it is overloaded");
             }
-            let identity = &status.identity;
+            let identity = &status.daemon.spec().identity;
             let caveat = if identity_lasts {
                 ""
             } else {

@@ -2,54 +2,36 @@
 
 use std::fmt;
 
-use prometheus_client::metrics::counter::ConstCounter as Counter;
 use sigverify_chain::{Reason, Rule};
 use sigverify_chain_feed::Cause;
 use sigverify_pipeline::{ChainAction, Of, Snapshot};
 
-use super::page::{Page, gauge};
+use super::page::{Page, export};
 use crate::observe::status::Status;
 
-pub(crate) fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
+pub(super) fn encode(page: &mut Page, status: &Status, totals: &Snapshot) -> fmt::Result {
     let Some(feed) = &status.chain else {
         return Ok(());
     };
-    let on = feed.rules(status.monitor.clock().elapsed());
-    page.family(
-        "chain_rule_active",
-        "1 while a rule that needs the feed applies.",
-        ["rule"],
-        Rule::ALL.map(|rule| ([rule.label()], gauge(on.contains(&rule).into()))),
-    )?;
+    let (on, calls) = (feed.rules(status.monitor.clock().elapsed()), feed.calls());
     let problem = feed.problem().map(|problem| problem.cause());
-    page.family(
-        "chain_feed_problem",
-        "1 for what is wrong with the feed's node.",
-        ["cause"],
-        Cause::ALL
-            .iter()
-            .map(|&cause| ([cause.label()], gauge((Some(cause) == problem).into()))),
-    )?;
-    let calls = feed.calls();
-    page.family(
-        "chain_rpc_calls",
-        "The feed's calls to its node.",
-        ["result"],
-        [("ok", calls.ok), ("failed", calls.failed)]
-            .map(|(result, count)| ([result], Counter::new(count))),
-    )?;
-    let actions = [ChainAction::Passed, ChainAction::Cleared];
     let doubts = Reason::ALL.iter().filter(|reason| !reason.is_certain());
-    let series = doubts.flat_map(|&reason| {
-        actions.map(|action| {
-            let count = Counter::new(totals[Of::Chain(action, reason)]);
+    let doubts = doubts.flat_map(|&reason| {
+        [ChainAction::Passed, ChainAction::Cleared].map(|action| {
+            let count = totals[Of::Chain(action, reason)];
             ([reason.label(), action.label()], count)
         })
     });
-    page.family(
-        "doubtful_packets",
-        "Doubtful packets that went on, within the rate or on their sender's record.",
-        ["reason", "result"],
-        series,
-    )
+    export! { page:
+        /// 1 while a rule that needs the feed applies.
+        Gauge chain_rule_active[rule] = Rule::ALL.map(|rule| ([rule.label()], on.contains(&rule)));
+        /// 1 for what is wrong with the feed's node.
+        Gauge chain_feed_problem[cause] =
+            Cause::ALL.iter().map(|&cause| ([cause.label()], Some(cause) == problem));
+        /// The feed's calls to its node.
+        Counter chain_rpc_calls[result] = [(["ok"], calls.ok), (["failed"], calls.failed)];
+        /// Doubtful packets that went on, within the rate or on their sender's record.
+        Counter doubtful_packets[reason, result] = doubts;
+    }
+    Ok(())
 }

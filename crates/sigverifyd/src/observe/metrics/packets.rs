@@ -1,105 +1,95 @@
-//! What became of the packets, how long that took, and how many are waiting.
+//! What became of the packets and their fees, how long that took, and how many are waiting.
 
 use std::fmt;
+use std::time::Duration;
 
 use prometheus_client::encoding::NoLabelSet;
 use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter as Counter;
-use sigverify_pipeline::{Count, Gauge, Snapshot, Stage};
+use sigverify_pipeline::{Count, Gauge, Of, Outcome, Snapshot, Stage};
 
-use super::Page;
+use super::page::{Page, export};
 use crate::observe::By;
 use crate::observe::figures::Figures;
+use crate::observe::gain::LeaderWindow;
 
-pub(crate) fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
-    for count in Count::ALL {
-        page.counter(count.label(), count.description(), totals[count])?;
+pub(super) fn encode(page: &mut Page, figures: &Figures, totals: &Snapshot) -> fmt::Result {
+    let mut single =
+        |kind, name, help, value| page.family(kind, name, help, [], [([""; 0], value)]);
+    for key in Count::ALL {
+        single(
+            MetricType::Counter,
+            key.label(),
+            key.description(),
+            totals[key],
+        )?;
     }
-    for gauge in Gauge::ALL {
-        page.gauge(gauge.label(), gauge.description(), totals[gauge])?;
+    for key in Gauge::ALL {
+        single(
+            MetricType::Gauge,
+            key.label(),
+            key.description(),
+            totals[key],
+        )?;
     }
-    outcomes(page, figures)?;
-    stages(page, totals)
-}
-
-fn outcomes(page: &mut Page, figures: &Figures) -> fmt::Result {
-    let mut family = |name, help, label, counts: &By<u64>| {
-        let series = counts
-            .iter()
-            .map(|(value, &count)| ([value], Counter::new(count)));
-        page.family(name, help, [label], series)
-    };
-    family(
-        "packets",
-        "Packets by their one outcome.",
-        "outcome",
-        &figures.outcomes,
-    )?;
-    family(
-        "malformed_packets",
-        "Malformed packets by reason.",
-        "reason",
-        &figures.malformed,
-    )?;
-    family(
-        "refused_packets",
-        "Refused packets by reason.",
-        "reason",
-        &figures.refused,
-    )?;
-    family(
-        "shed_packets",
-        "Shed packets by reason.",
-        "reason",
-        &figures.shed,
-    )?;
-    family(
-        "would_drop_packets",
-        "Packets that only --observe let through, by reason.",
-        "reason",
-        &figures.would_drop,
-    )
-}
-
-fn stages(page: &mut Page, totals: &Snapshot) -> fmt::Result {
     let steps = Stage::ALL
         .into_iter()
         .filter(|&stage| stage != Stage::Total);
-    let steps = steps.map(|stage| ([stage.label()], Counter::new(totals.stage(stage).count())));
-    page.family(
-        "stage_packets",
-        "Packets that left each stage.",
-        ["stage"],
-        steps,
-    )?;
+    export! { page:
+        /// Packets by their one outcome.
+        Counter packets[outcome] = series(&figures.outcomes);
+        /// Malformed packets by reason.
+        Counter malformed_packets[reason] = series(&figures.malformed);
+        /// Refused packets by reason.
+        Counter refused_packets[reason] = series(&figures.refused);
+        /// Shed packets by reason.
+        Counter shed_packets[reason] = series(&figures.shed);
+        /// Packets that only --observe let through, by reason.
+        Counter would_drop_packets[reason] = series(&figures.would_drop);
+        /// Packets that left each stage.
+        Counter stage_packets[stage] =
+            steps.map(|stage| ([stage.label()], totals.stage(stage).count()));
+        /// The fees that verified transactions offered, by outcome. Only those that land are earned.
+        Counter fees_lamports[outcome] =
+            Outcome::ALL.map(|outcome| ([outcome.label()], totals[Of::Fees(outcome)]));
+    }
+    if let Some(LeaderWindow { first_slot, gain }) = &figures.last_leader_window {
+        export! { page:
+            /// The first slot of the validator's last leader window.
+            Gauge leader_window_slot = *first_slot;
+            /// The packets that ended during that window.
+            Gauge leader_window_packets[result] =
+                [(["forwarded"], gain.forwarded), (["kept_out"], gain.all_kept_out())];
+            /// The fees that the verified ones among them offered.
+            Gauge leader_window_fees_lamports[result] =
+                [(["forwarded"], gain.fees_forwarded), (["kept_out"], gain.fees_kept_out)];
+        }
+    }
+    latencies(page, totals)
+}
 
+fn series(counts: &By<u64>) -> impl Iterator<Item = ([&String; 1], u64)> {
+    counts.iter().map(|(label, &count)| ([label], count))
+}
+
+fn latencies(Page(page): &mut Page, totals: &Snapshot) -> fmt::Result {
     let (name, help) = (
         "stage_latency_seconds",
         "The time that packets spent in each stage.",
     );
-    let mut family = page
-        .0
-        .encode_descriptor(name, help, None, MetricType::Histogram)?;
+    let mut family = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    // The encoder writes f64::MAX as +Inf.
+    let seconds =
+        |bound: Option<Duration>| bound.map_or(f64::MAX, |bound| bound.as_micros() as f64 / 1e6);
     for stage in Stage::ALL {
         let latencies = totals.stage(stage);
-        // The encoder writes f64::MAX as +Inf.
-        let buckets: Vec<_> = latencies
-            .buckets()
-            .map(|(bound, count)| {
-                (
-                    bound.map_or(f64::MAX, |bound| bound.as_micros() as f64 / 1e6),
-                    count,
-                )
-            })
+        let buckets = latencies.buckets();
+        let buckets: Vec<_> = buckets
+            .map(|(bound, count)| (seconds(bound), count))
             .collect();
+        let (sum, count) = (latencies.sum_seconds(), latencies.count());
         family
             .encode_family(&[("stage", stage.label())])?
-            .encode_histogram::<NoLabelSet>(
-                latencies.sum_seconds(),
-                latencies.count(),
-                &buckets,
-                None,
-            )?;
+            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
     }
     Ok(())
 }
