@@ -1,6 +1,7 @@
 //! Waking a thread that sleeps on file descriptors.
 
 use std::io;
+use std::iter::once;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -8,6 +9,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use smallvec::SmallVec;
 
 const AWAKE: u8 = 0;
 const ASLEEP: u8 = 1;
@@ -65,19 +67,12 @@ impl EventFd {
     /// Sleeps until a wake-up or until `timeout` has passed. A thread that also
     /// waits for sockets uses [`Self::sleep_in`] instead.
     pub fn wait(&self, timeout: Duration) {
-        self.sleep_in(|| {
-            // A timeout that is too long for the kernel's type means no timeout.
-            let timeout = Timespec::try_from(timeout).ok();
-            if poll(&mut [PollFd::new(self, PollFlags::IN)], timeout.as_ref()) == Ok(1) {
-                self.clear();
-            }
-        });
+        self.sleep_in(|| self.poll([], timeout, |_| ()));
     }
 
     /// Runs `sleep`, unless a wake-up has come since the last wait.
     ///
-    /// `sleep` must return when this descriptor becomes readable. If it is
-    /// level-triggered, as poll(2) is, it must then call [`Self::clear`].
+    /// `sleep` must return when this descriptor becomes readable, as [`Self::poll`] does.
     pub fn sleep_in<T>(&self, sleep: impl FnOnce() -> T) -> Option<T> {
         let notified = self.0.state.swap(ASLEEP, Ordering::AcqRel) == NOTIFIED;
         let result = (!notified).then(sleep);
@@ -86,10 +81,27 @@ impl EventFd {
         result
     }
 
-    /// Resets the eventfd's counter, so that the descriptor is no longer readable.
-    pub fn clear(&self) {
-        // The read fails only if the counter was zero already.
-        let _ = rustix::io::read(&self.0.event, &mut [0; 8]);
+    /// Blocks until this descriptor or one of `sockets` is readable, or `timeout` has passed.
+    /// `on_readable` gets the position of each socket that is.
+    pub fn poll<'a>(
+        &'a self,
+        sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Duration,
+        mut on_readable: impl FnMut(usize),
+    ) {
+        let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
+        let mut watched: SmallVec<[_; 16]> = once(self.as_fd()).chain(sockets).map(watch).collect();
+        // After a signal or a lack of memory nothing is ready, and the caller sleeps again. A
+        // timeout that is too long for the kernel's type means no timeout.
+        let _ = poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
+        for (position, entry) in watched.iter().enumerate() {
+            match position.checked_sub(1) {
+                _ if entry.revents().is_empty() => {}
+                Some(socket) => on_readable(socket),
+                // Reading resets the eventfd's counter, so that the next poll blocks again.
+                None => _ = rustix::io::read(self, &mut [0; 8]),
+            }
+        }
     }
 }
 

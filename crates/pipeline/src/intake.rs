@@ -70,8 +70,8 @@ impl Intake {
         &self.queue.ledger
     }
 
-    /// Moves on to the latest policy. Taking packets in and dispatching do so by themselves, but
-    /// questions about a sender are answered by the policy as of the last of these three calls.
+    /// Moves on to the latest policy. Call this before each run of packets or of questions about
+    /// senders, since those go by the policy as of the last call.
     pub fn follow_policy(&mut self) {
         self.queue.senders.refresh();
     }
@@ -179,9 +179,6 @@ impl Intake {
     #[inline(always)]
     fn take_in(&mut self, arrival: &Arrival, account: Option<&Account>, now: Nanos) {
         let (bytes, address, listener) = (arrival.bytes, arrival.address, arrival.listener);
-        if self.untimed.is_none() {
-            self.follow_policy();
-        }
         self.untimed.get_or_insert((now, 0)).1 += 1;
 
         let (senders, identity) = (&self.queue.senders, arrival.identity.as_ref());
@@ -265,7 +262,6 @@ impl Intake {
     pub fn dispatch(&mut self, clock: &impl Clock) {
         let now = clock.now();
         self.now = now;
-        self.follow_policy();
         if let Some((since, packets)) = self.untimed.take() {
             self.queue.enqueue_group(now);
             self.ledger()

@@ -81,9 +81,9 @@ impl Control {
         Outlet::new(&self.config, &self.shared, destination)
     }
 
-    /// Puts a new policy in force. Intakes follow it from their next dispatch, and workers and
-    /// outlets from their next step. A destination to which the policy has no route is closed, and
-    /// may not get a route again.
+    /// Puts a new policy in force. Intakes follow it [when told to](crate::Intake::follow_policy),
+    /// and workers and outlets from their next step. A destination to which the policy has no route
+    /// is closed, and may not get a route again.
     pub fn set_policy(&mut self, policy: Policy) {
         let old = self.shared.snapshot.load_full();
         let new = Arc::new(PolicySnapshot::new(policy, old.version + 1));

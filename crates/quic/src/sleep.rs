@@ -1,10 +1,9 @@
 //! One thread's wait for its servers and pools.
 
-use std::iter::once;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sigverify_host::EventFd;
 
 use crate::socket::Socket;
@@ -35,26 +34,23 @@ impl Sleep {
         self.deadline = self.deadline.min(time);
     }
 
+    /// How long the sleep would last from now.
+    pub fn timeout(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
     /// Returns when a socket is readable, `event` is woken or the time is over.
     pub fn run(self, event: &EventFd) {
-        let sockets = self.sockets.iter();
-        let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
-        let mut watched: Vec<_> = once(PollFd::new(event, PollFlags::IN))
-            .chain(sockets)
-            .collect();
-        // After a signal or a lack of memory nothing is ready, and the caller sleeps again.
-        let mut wait = |time| _ = poll(&mut watched, Timespec::try_from(time).ok().as_ref());
-        let time = self.deadline.saturating_duration_since(Instant::now());
-        let has_slept = !time.is_zero() && event.sleep_in(|| wait(time)).is_some();
+        let poll = |timeout| {
+            let sockets = self.sockets.iter().map(AsFd::as_fd);
+            event.poll(sockets, timeout, |ready| {
+                self.sockets[ready].mark_readable()
+            });
+        };
+        let timeout = self.timeout();
+        let has_slept = !timeout.is_zero() && event.sleep_in(|| poll(timeout)).is_some();
         if !has_slept && !self.sockets.is_empty() {
-            wait(Duration::ZERO);
-        }
-        let mut ready = watched.iter().map(|entry| !entry.revents().is_empty());
-        if ready.next() == Some(true) {
-            event.clear();
-        }
-        for (socket, _) in self.sockets.iter().zip(ready).filter(|(_, ready)| *ready) {
-            socket.mark_readable();
+            poll(Duration::ZERO);
         }
     }
 }

@@ -46,9 +46,9 @@ impl Daemon {
             has_started: false.into(),
             is_stopping: false.into(),
         });
-        let (threads, statuses) = Threads::spawn(&shared, pipeline, &mut warnings)?;
+        let threads = Threads::spawn(&shared, pipeline, &mut warnings)?;
         let daemon = Self {
-            monitor: Arc::new(Monitor::new(shared, statuses, chain)),
+            monitor: Arc::new(Monitor::new(shared, threads.statuses(), chain)),
             threads,
             control: Mutex::new(control),
         };

@@ -54,7 +54,7 @@ impl Receiver {
             Io::Uring => UringReceiver::new(&sockets, &event_fd)
                 .map(|receiver| Backend::Uring(Box::new(receiver)))
                 .map_err(|cause| io::Error::new(cause.kind(), UringUnavailable(cause)))?,
-            Io::Mmsg => Backend::Mmsg(MmsgReceiver::new(&sockets, &event_fd)),
+            Io::Mmsg => Backend::Mmsg(MmsgReceiver::new(&sockets)),
         };
         Ok(Self { backend, event_fd })
     }
@@ -76,7 +76,10 @@ impl Receiver {
         let timeout = timeout.min(Duration::from_secs(86_400));
         let slept = self.event_fd.sleep_in(|| match &mut self.backend {
             Backend::Uring(backend) => backend.wait(timeout),
-            Backend::Mmsg(backend) => backend.wait(timeout),
+            Backend::Mmsg(backend) => {
+                backend.wait(&self.event_fd, timeout);
+                Ok(())
+            }
         });
         slept.unwrap_or(Ok(()))
     }

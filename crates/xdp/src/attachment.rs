@@ -2,101 +2,20 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
 use crate::program::{self, Program};
 use crate::queue::{Hook, Queue, QueueCounters};
+use crate::sockets::{self, bind};
 use crate::sys::bpf::{self, Map, MapKind};
-use crate::sys::socket::{FRAME_SIZE, MAX_FRAME, Socket};
-use crate::{Interface, Refusals};
-
-/// How long to wait for a dead process's queues and locked memory, which the kernel frees in the
-/// background.
-const RELEASE_TIME: Duration = Duration::from_secs(3);
-
-/// With zero-copy the driver takes its buffers from us, for other traffic too. A ring of this
-/// size has enough spare frames beside it to keep a driver going.
-const MIN_ZERO_COPY_RING: usize = 4096;
-
-/// What a frame has beyond the MTU: Ethernet's header, a VLAN tag and the check sequence.
-const FRAME_OVERHEAD: usize = 14 + 4 + 4;
+use crate::{Interface, Options, Refusals};
 
 /// A counter has a cache line, since each queue's is written by another CPU.
 const COUNTER_SIZE: usize = 64;
-
-/// How to set the sockets up.
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// How many frames can wait in each queue's ring; a power of two.
-    ring: usize,
-    reserved_queues: u32,
-    zero_copy: bool,
-}
-
-impl Options {
-    /// A queue takes one AF_XDP socket. Agave sends through one on queue 0 by default, and
-    /// panics at its start if that queue is taken.
-    pub const DEFAULT_RESERVED_QUEUES: u32 = 1;
-
-    /// For rings that hold about `ring_bytes` each. Each interface's first `reserved_queues` get
-    /// no socket, and with `zero_copy` the others use that where the driver can.
-    pub fn new(ring_bytes: usize, reserved_queues: u32, zero_copy: bool) -> Self {
-        Self {
-            ring: 1 << (ring_bytes / FRAME_SIZE).clamp(64, 1 << 18).ilog2(),
-            reserved_queues,
-            zero_copy,
-        }
-    }
-
-    /// The numbers of the queues that get a socket.
-    pub fn queues(&self, interface: &Interface) -> Range<u32> {
-        self.reserved_queues..interface.queues
-    }
-
-    /// What to tell the operator, if that leaves none.
-    pub fn queue_warning(&self, interface: &Interface) -> Option<String> {
-        self.queues(interface).is_empty().then(|| {
-            format!(
-                "every queue of {} is reserved for a validator, so XDP only drops refused ranges \
-                 there; add queues with `ethtool -L`, or set udp.xdp_reserved_queues = 0 if no \
-                 validator runs on this host",
-                interface.name()
-            )
-        })
-    }
-
-    /// How many frames can wait in each queue's ring.
-    pub fn ring_frames(&self) -> usize {
-        self.ring
-    }
-
-    /// The bytes of locked memory that each queue takes.
-    pub fn memory(&self) -> usize {
-        (self.ring + self.spare_frames()) * FRAME_SIZE
-    }
-
-    /// The frames beyond the ring's size. They can never all wait in the ring, so a zero-copy
-    /// driver still has buffers when the reader stalls.
-    fn spare_frames(&self) -> usize {
-        match self.ring {
-            MIN_ZERO_COPY_RING.. if self.zero_copy => self.ring / 2,
-            _ => 0,
-        }
-    }
-
-    /// Whether zero-copy is safe on this interface. With it, some drivers drop every frame that is
-    /// too long for our buffers, whoever the frame is for.
-    fn allows_zero_copy(&self, interface: &Interface) -> bool {
-        self.spare_frames() > 0 && interface.link.mtu as usize + FRAME_OVERHEAD <= MAX_FRAME
-    }
-}
 
 /// Where the program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,7 +83,7 @@ impl Attachment {
     ) -> anyhow::Result<(Self, Vec<Queue>)> {
         let maps = Maps::new(interface, listeners)?;
         // Attaching makes many drivers restart their queues, so the steps that may fail come first.
-        let sockets = sockets(interface, options)?;
+        let sockets = sockets::open(interface, options)?;
         let attach = |mode| -> anyhow::Result<_> {
             let program = maps.load(interface, listeners, refusals, mode)?;
             let (index, in_driver) = (interface.link.index, mode == Mode::Driver);
@@ -268,7 +187,7 @@ pub fn probe(
         // If another program is attached, its owner probably has the queues too. Binding is then
         // skipped, since `Interface::holder` explains the conflict better.
         let is_free = interface.holder().is_none();
-        for (number, mut socket) in sockets(interface, options)? {
+        for (number, mut socket) in sockets::open(interface, options)? {
             if is_free {
                 // Binding without zero-copy does not involve the driver, so it disturbs no traffic.
                 bind(&mut socket, interface, number, false)?;
@@ -316,63 +235,6 @@ impl Maps {
     }
 }
 
-/// Opens a socket for each queue that is not reserved, and returns each with its queue's number.
-fn sockets(interface: &Interface, options: Options) -> anyhow::Result<Vec<(u32, Socket)>> {
-    let queues = options.queues(interface);
-    queues
-        .map(|number| Ok((number, socket(options)?)))
-        .collect()
-}
-
-fn socket(options: Options) -> anyhow::Result<Socket> {
-    let open = || Socket::new(options.ring, options.spare_frames());
-    retry_on(libc::ENOBUFS, open).map_err(|error| {
-        let advice = match error.raw_os_error() {
-            Some(libc::EPERM) => "; it takes CAP_NET_RAW".into(),
-            Some(libc::EAFNOSUPPORT) => {
-                "; the kernel lacks CONFIG_XDP_SOCKETS, or a systemd unit does not allow AF_XDP"
-                    .into()
-            }
-            Some(libc::ENOBUFS) => format!(
-                "; each queue locks {} KiB, so grant CAP_IPC_LOCK or raise `ulimit -l`",
-                options.memory() >> 10
-            ),
-            _ => String::new(),
-        };
-        anyhow!("cannot make an AF_XDP socket: {error}{advice}")
-    })
-}
-
-fn bind(
-    socket: &mut Socket,
-    interface: &Interface,
-    queue: u32,
-    may_zero_copy: bool,
-) -> anyhow::Result<()> {
-    let name = interface.name();
-    let bind = || socket.bind(interface.link.index, queue, may_zero_copy);
-    retry_on(libc::EBUSY, bind).map_err(|error| match error.raw_os_error() {
-        Some(libc::EBUSY) => anyhow!(
-            "another process has an AF_XDP socket on queue {queue} of {name}, and `sudo ss --xdp \
-             -p` shows which; if it is Agave, set udp.xdp_reserved_queues to the number of its \
-             --xdp-cpu-cores, which is 1 by default"
-        ),
-        _ => anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name}: {error}"),
-    })
-}
-
-fn retry_on<T>(errno: i32, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let deadline = Instant::now() + RELEASE_TIME;
-    loop {
-        match attempt() {
-            Err(error) if error.raw_os_error() == Some(errno) && Instant::now() < deadline => {
-                thread::sleep(Duration::from_millis(10));
-            }
-            result => return result,
-        }
-    }
-}
-
 /// Whether attaching failed because there is a program, in either mode or on a device above.
 fn is_taken(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST))
@@ -405,6 +267,8 @@ pub(crate) fn explain_bpf(error: io::Error) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use std::process::Command;
+    use std::thread;
+    use std::time::Duration;
 
     use sigverify_testkit::{across_a_link, have_program, shell, wait_for};
 
@@ -431,7 +295,7 @@ mod tests {
     fn a_probe_finds_another_socket_on_a_queue() {
         at_the_near_end(|| {
             let options = Options::new(0, 0, false);
-            let mut other = socket(options).unwrap();
+            let (_, mut other) = sockets::open(&wire(), options).unwrap().remove(0);
             other.bind(wire().link.index, 0, false).unwrap();
             let error = probe(&[wire()], &listeners(), options).unwrap_err();
             assert!(error.to_string().contains("queue 0 of wire"), "{error}");

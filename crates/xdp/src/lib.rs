@@ -18,12 +18,14 @@ mod netlink;
 mod program;
 mod queue;
 mod refusals;
+mod sockets;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use attachment::{Attachment, Mode, Options, Refused, Stats, probe};
+pub use attachment::{Attachment, Mode, Refused, Stats, probe};
 pub use frame::Datagram;
 pub use holder::Holder;
 pub use interface::Interface;
 pub use queue::Queue;
 pub use refusals::Refusals;
+pub use sockets::Options;

@@ -269,12 +269,9 @@ impl Rig {
         self.apply();
     }
 
-    /// An intake follows a new policy from its next dispatch.
     fn apply(&mut self) {
         self.control.set_policy(self.policy.clone());
-        for intake in &mut self.intakes {
-            intake.dispatch(&self.clock);
-        }
+        self.intakes.iter_mut().for_each(Intake::follow_policy);
     }
 
     pub fn activity(&self) -> Activity {

@@ -310,6 +310,7 @@ impl Scenario {
             }],
             ..Policy::default()
         });
+        intakes.iter_mut().for_each(Intake::follow_policy);
 
         let tallies = Rc::new(RefCell::new(vec![Tally::default(); self.senders.len()]));
         let (scenario, room) = (Rc::new(self.clone()), Rc::<RateLimiter>::default());

@@ -145,6 +145,7 @@ fn no_wake_is_lost_between_real_threads() {
         }],
         ..Policy::default()
     });
+    intake.follow_policy();
     hand_over.send(outlet).unwrap();
     let worker = thread::spawn(move || {
         let clock = VirtualClock::default();

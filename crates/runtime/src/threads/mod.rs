@@ -3,31 +3,25 @@
 mod packet_thread;
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sigverify_pipeline::Pipeline;
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 
 use self::packet_thread::{PacketThread, ThreadHandle};
 pub(crate) use self::packet_thread::{Shared, ThreadStatus};
 use crate::{Scheme, Warning};
 
-/// The cause of the first packet thread's death.
-#[derive(Default)]
-struct Failure {
-    cause: OnceLock<String>,
-    notify: Notify,
-}
-
 pub(crate) struct Threads {
     handles: Vec<ThreadHandle>,
     /// Gets a message when a thread dies, and is closed once all have ended.
     deaths: Receiver<()>,
-    failure: Arc<Failure>,
+    /// The cause of the first death.
+    failure: Arc<SetOnce<String>>,
 }
 
 impl Threads {
@@ -37,9 +31,9 @@ impl Threads {
         shared: &Arc<Shared>,
         pipeline: Pipeline,
         warnings: &mut Vec<Warning>,
-    ) -> anyhow::Result<(Self, Vec<Arc<ThreadStatus>>)> {
-        let ((report_death, deaths), failure) =
-            (crossbeam_channel::unbounded(), Arc::<Failure>::default());
+    ) -> anyhow::Result<Self> {
+        let (report_death, deaths) = crossbeam_channel::unbounded();
+        let failure = Arc::new(SetOnce::new());
         let mut starting = Vec::new();
         for placement in shared.spec.layout.with_standby() {
             let (name, placement) = (placement.name(), placement.clone());
@@ -61,8 +55,7 @@ impl Threads {
                     Ok(Err(error)) => format!("the thread {name} failed: {error}"),
                     Err(_) => format!("the thread {name} panicked"),
                 };
-                _ = failure.cause.set(cause);
-                failure.notify.notify_waiters();
+                _ = failure.set(cause);
                 _ = report_death.send(());
             };
             builder
@@ -80,18 +73,16 @@ impl Threads {
             its_warnings.retain(|warning| !warnings.contains(warning));
             warnings.append(&mut its_warnings);
         }
-        let statuses = handles
-            .iter()
-            .map(|thread| Arc::clone(&thread.status))
-            .collect();
-        Ok((
-            Self {
-                handles,
-                deaths,
-                failure,
-            },
-            statuses,
-        ))
+        Ok(Self {
+            handles,
+            deaths,
+            failure,
+        })
+    }
+
+    pub(crate) fn statuses(&self) -> Vec<Arc<ThreadStatus>> {
+        let threads = self.handles.iter();
+        threads.map(|thread| Arc::clone(&thread.status)).collect()
     }
 
     /// The threads that can own destinations of this transport. There is at least one.
@@ -108,19 +99,13 @@ impl Threads {
 
     /// Waits until a thread dies, and returns the cause.
     pub(crate) async fn failure(&self) -> anyhow::Error {
-        loop {
-            let died = self.failure.notify.notified();
-            match self.failure.cause.get() {
-                Some(cause) => return anyhow!("{cause}"),
-                None => died.await,
-            }
-        }
+        anyhow!("{}", self.failure.wait().await)
     }
 
     /// Waits for threads that have been told to stop.
     pub(crate) fn join(&self, timeout: Duration) -> anyhow::Result<()> {
         self.wake_all();
-        match (self.deaths.recv_timeout(timeout), self.failure.cause.get()) {
+        match (self.deaths.recv_timeout(timeout), self.failure.get()) {
             (_, Some(cause)) => bail!("{cause}"),
             (Err(RecvTimeoutError::Timeout), _) => {
                 bail!("a packet thread is stuck, and was not drained")

@@ -12,6 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use sigverify_base::{Clock, Counter};
 use sigverify_ed25519::Verifier;
 use sigverify_pipeline::{Intake, Ledger, Outlet, Pipeline, Worker};
+use sigverify_quic::Sleep;
 
 use crate::hot_keys::NodeTables;
 use crate::transport::{Egress, Ingress, Transports};
@@ -204,10 +205,12 @@ impl PacketThread {
         let (clock, is_helper) = (self.shared.clock, self.status.placement.is_helper);
         self.status.heartbeat.set(clock.now());
         self.destinations.extend(self.gifts.try_iter());
-        let received = match &mut self.intake {
-            Some(intake) => self.ingress.receive(intake, clock)?,
-            None => 0,
-        };
+        let mut received = 0;
+        if let Some(intake) = &mut self.intake {
+            intake.follow_policy();
+            received = self.ingress.receive(intake, clock)?;
+            intake.dispatch(&clock);
+        }
         match (&mut self.worker, &mut self.intake) {
             (Some(helper), Some(intake)) if is_helper => helper.help(intake, &clock),
             (Some(worker), _) => _ = worker.step(&clock),
@@ -247,12 +250,12 @@ impl PacketThread {
         let limit = outlets.fold(limit, |limit, outlet| {
             outlet.max_sleep(limit, &self.shared.clock)
         });
-        self.ingress.wait(limit, &mut |sleep| {
-            for (_, egress) in &mut self.destinations {
-                if let Egress::Quic(pool) = egress {
-                    pool.prepare(sleep);
-                }
+        let mut sleep = Sleep::new(limit);
+        for (_, egress) in &mut self.destinations {
+            if let Egress::Quic(pool) = egress {
+                pool.prepare(&mut sleep);
             }
-        })
+        }
+        self.ingress.wait(sleep)
     }
 }

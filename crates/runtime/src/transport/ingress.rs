@@ -2,7 +2,7 @@
 
 use std::io;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sigverify_pipeline::Intake;
 use sigverify_quic::Sleep;
@@ -15,17 +15,16 @@ pub(crate) trait Ingress {
     /// The kernel interface in use, for `sigverify_build_info`.
     fn io(&self) -> Option<&'static str>;
 
-    /// Gives `intake` a bounded amount of what has arrived, and makes it dispatch. Never blocks.
-    /// Unless this returns 0, the thread calls it again without waiting.
+    /// Gives `intake` a bounded amount of what has arrived. Never blocks. Unless this returns 0,
+    /// the thread calls it again without waiting.
     fn receive(&mut self, intake: &mut Intake, clock: Instant) -> io::Result<usize>;
 
     /// Answers the senders, once their packets have had the chance to go on.
     fn respond(&mut self, _intake: &mut Intake, _clock: Instant) {}
 
-    /// Sleeps until something arrives, the waker is woken or `timeout` has passed. `prepare` adds
-    /// the sockets of the thread's QUIC destinations to the [`Sleep`]. An ingress that has no
-    /// `Sleep` may ignore it, since its thread is given no such destination.
-    fn wait(&mut self, timeout: Duration, prepare: &mut dyn FnMut(&mut Sleep)) -> io::Result<()>;
+    /// Sleeps until something arrives, the waker is woken or `sleep` is over. Only a QUIC thread has
+    /// destinations whose sockets end a sleep, so any other ingress needs only its timeout.
+    fn wait(&mut self, sleep: Sleep) -> io::Result<()>;
 
     /// Takes nothing new from the network. What was taken already goes to `intake`,
     /// here or through [`Self::receive`].

@@ -68,7 +68,6 @@ impl Ingress for QuicIngress {
         for (listener, server) in &mut self.servers {
             server.receive(&mut IntakeConsumer::new(intake, *listener, clock));
         }
-        intake.dispatch(&clock);
         Ok(0)
     }
 
@@ -78,9 +77,7 @@ impl Ingress for QuicIngress {
         }
     }
 
-    fn wait(&mut self, timeout: Duration, prepare: &mut dyn FnMut(&mut Sleep)) -> io::Result<()> {
-        let mut sleep = Sleep::new(timeout);
-        prepare(&mut sleep);
+    fn wait(&mut self, mut sleep: Sleep) -> io::Result<()> {
         for (_, server) in &self.servers {
             server.prepare(&mut sleep);
         }
@@ -107,7 +104,6 @@ struct IntakeConsumer<'a> {
 
 impl<'a> IntakeConsumer<'a> {
     fn new(intake: &'a mut Intake, listener: usize, clock: Instant) -> Self {
-        intake.follow_policy();
         Self {
             intake,
             listener,

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 use sigverify_host::EventFd;
@@ -103,12 +103,11 @@ impl Ingress for UdpIngress {
                 break;
             }
         }
-        intake.dispatch(&clock);
         Ok(total)
     }
 
-    fn wait(&mut self, timeout: Duration, _: &mut dyn FnMut(&mut Sleep)) -> io::Result<()> {
-        self.receiver.wait(timeout)
+    fn wait(&mut self, sleep: Sleep) -> io::Result<()> {
+        self.receiver.wait(sleep.timeout())
     }
 
     fn close(&mut self, _: Option<&mut Intake>, _: Instant) -> io::Result<()> {

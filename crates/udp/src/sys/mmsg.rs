@@ -1,4 +1,4 @@
-//! Receiving with `recvmmsg`, and waiting with `ppoll`.
+//! Receiving with `recvmmsg`.
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
@@ -25,16 +25,13 @@ const _: () = assert!(size_of::<Slot>() == BUFFER_STRIDE);
 pub(crate) struct MmsgReceiver {
     listeners: Vec<SharedSocket>,
     next_listener: usize,
-    event_fd: EventFd,
-    /// The eventfd, then the listeners.
-    watched: Vec<libc::pollfd>,
     /// The buffers, which must not be resized or mutably borrowed once `headers` points into them.
     slots: Vec<Slot>,
     headers: Vec<libc::mmsghdr>,
 }
 
 impl MmsgReceiver {
-    pub(crate) fn new(listeners: &[SharedSocket], event_fd: &EventFd) -> Self {
+    pub(crate) fn new(listeners: &[SharedSocket]) -> Self {
         let empty_slot = Slot {
             name: [0; NAME_SIZE],
             iovec: libc::iovec {
@@ -56,20 +53,9 @@ impl MmsgReceiver {
             header.msg_hdr.msg_namelen = NAME_SIZE as _;
             header.msg_hdr.msg_iovlen = 1;
         }
-        let watched = [event_fd.as_fd()]
-            .into_iter()
-            .chain(listeners.iter().map(AsFd::as_fd))
-            .map(|descriptor| libc::pollfd {
-                fd: descriptor.as_raw_fd(),
-                events: libc::POLLIN,
-                revents: 0,
-            })
-            .collect();
         Self {
             listeners: listeners.to_vec(),
             next_listener: 0,
-            event_fd: event_fd.clone(),
-            watched,
             slots,
             headers,
         }
@@ -123,22 +109,11 @@ impl MmsgReceiver {
         }))
     }
 
-    pub(crate) fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        let timeout = libc::timespec {
-            tv_sec: timeout.as_secs() as _,
-            tv_nsec: timeout.subsec_nanos() as _,
-        };
-        let (watched, count) = (self.watched.as_mut_ptr(), self.watched.len() as _);
-        // SAFETY: the pointer and count describe `self.watched`, and a null mask is allowed.
-        let ready = unsafe { libc::ppoll(watched, count, &timeout, ptr::null()) };
-        if tolerate(check(ready))? > 0 && self.watched[0].revents != 0 {
-            self.event_fd.clear();
-        }
-        Ok(())
+    pub(crate) fn wait(&self, event_fd: &EventFd, timeout: Duration) {
+        event_fd.poll(self.listeners.iter().map(AsFd::as_fd), timeout, |_| ());
     }
 
     pub(crate) fn stop_intake(&mut self) {
-        self.watched.truncate(1);
         self.listeners.clear();
     }
 }

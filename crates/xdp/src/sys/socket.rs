@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{io, slice};
 
+use memmap2::{Advice, MmapMut, MmapRaw};
 use rustix::net::xdp::{
     SocketAddrXdp, SocketAddrXdpFlags, XDP_PGOFF_RX_RING, XDP_UMEM_PGOFF_FILL_RING, XdpDesc,
     XdpOptionsFlags, XdpRingFlags, XdpUmemReg, XdpUmemRegFlags,
 };
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 
-use super::ring::{Mapping, Ring};
+use super::ring::Ring;
 
 /// The smallest frame that the kernel allows.
 pub(crate) const FRAME_SIZE: usize = 2048;
@@ -32,7 +33,7 @@ pub(crate) struct Socket {
     received: Ring<XdpDesc>,
     /// The fill ring has room for every frame, so it is never full.
     fill: Ring<u64>,
-    frames: Mapping,
+    frames: MmapRaw,
     ring_size: usize,
     is_zero_copy: bool,
 }
@@ -42,10 +43,12 @@ impl Socket {
     pub(crate) fn new(ring_size: usize, spare: usize) -> io::Result<Self> {
         let (family, flags) = (AddressFamily::XDP, SocketFlags::CLOEXEC);
         let socket = rustix::net::socket_with(family, SocketType::RAW, flags, None)?;
-        let frames = Mapping::anonymous((ring_size + spare) * FRAME_SIZE)?;
+        let frames = MmapRaw::from(MmapMut::map_anon((ring_size + spare) * FRAME_SIZE)?);
+        // If the kernel declines, small pages work too.
+        let _ = frames.advise(Advice::HugePage);
         let umem = XdpUmemReg {
-            addr: frames.start as u64,
-            len: frames.length as u64,
+            addr: frames.as_mut_ptr() as u64,
+            len: frames.len() as u64,
             chunk_size: FRAME_SIZE as u32,
             headroom: 0,
             flags: XdpUmemRegFlags::empty(),
@@ -86,7 +89,7 @@ impl Socket {
         let options = sockopt::xdp_options(&self.descriptor)?;
         self.is_zero_copy = options.contains(XdpOptionsFlags::XDP_OPTIONS_ZEROCOPY);
         if self.is_zero_copy {
-            self.add_frames(self.ring_size..self.frames.length / FRAME_SIZE);
+            self.add_frames(self.ring_size..self.frames.len() / FRAME_SIZE);
         }
         Ok(())
     }
@@ -110,10 +113,11 @@ impl Socket {
             // SAFETY: `index` is below `waiting`, so the kernel has finished with this entry.
             let entry = unsafe { self.received.entry(first.wrapping_add(index)).read() };
             let (offset, length) = (entry.addr as usize, entry.len as usize);
-            assert!(offset < self.frames.length && offset % FRAME_SIZE + length <= FRAME_SIZE);
+            assert!(offset < self.frames.len() && offset % FRAME_SIZE + length <= FRAME_SIZE);
             // SAFETY: the range lies within a frame, which is ours until the fill ring's producer
             // moves.
-            let bytes = unsafe { slice::from_raw_parts(self.frames.start.add(offset), length) };
+            let bytes =
+                unsafe { slice::from_raw_parts(self.frames.as_mut_ptr().add(offset), length) };
             (bytes, offset - offset % FRAME_SIZE)
         };
         (0..waiting.min(PREFETCH_DISTANCE)).for_each(|index| prefetch(frame(index).0));
@@ -168,12 +172,5 @@ impl Socket {
 
 #[inline]
 fn prefetch(bytes: &[u8]) {
-    for _line in bytes.chunks(64) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has the instruction, which changes nothing but the cache.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(_line.as_ptr().cast());
-        }
-    }
+    bytes.iter().step_by(64).for_each(sigverify_host::prefetch);
 }

@@ -6,8 +6,6 @@ use std::os::fd::AsFd;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
 use sigverify_pipeline::{Arrival, Clock, Intake, Nanos};
 use sigverify_quic::Sleep;
 use sigverify_xdp::Queue;
@@ -114,29 +112,6 @@ impl XdpIngress {
         }
         (total, largest)
     }
-
-    /// Sleeps on the eventfd, the sockets and the rings. Says whether a socket is readable.
-    fn poll(&self, timeout: Duration) -> io::Result<bool> {
-        let (event, sockets) = (&self.sockets.event, &self.sockets.sockets);
-        let all = sockets
-            .iter()
-            .map(AsFd::as_fd)
-            .chain(self.queues.iter().map(AsFd::as_fd));
-        let all = [event.as_fd()].into_iter().chain(all);
-        let mut watched: Vec<_> = all
-            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
-            .collect();
-        let timeout = Timespec::try_from(timeout).ok();
-        match event.sleep_in(|| poll(&mut watched, timeout.as_ref())) {
-            None | Some(Ok(_) | Err(Errno::INTR | Errno::NOMEM)) => {}
-            Some(Err(error)) => return Err(error.into()),
-        }
-        let is_ready = |descriptor: &PollFd| !descriptor.revents().is_empty();
-        if is_ready(&watched[0]) {
-            event.clear();
-        }
-        Ok(watched[1..=sockets.len()].iter().any(is_ready))
-    }
 }
 
 impl Ingress for XdpIngress {
@@ -160,7 +135,6 @@ impl Ingress for XdpIngress {
         }
         self.rate.add(total, now);
         if now < self.sockets_due {
-            intake.dispatch(&clock);
             return Ok(total);
         }
         let count = self.sockets.receive(intake, clock)?;
@@ -168,12 +142,20 @@ impl Ingress for XdpIngress {
         Ok(total + count)
     }
 
-    fn wait(&mut self, timeout: Duration, _: &mut dyn FnMut(&mut Sleep)) -> io::Result<()> {
+    fn wait(&mut self, sleep: Sleep) -> io::Result<()> {
+        let UdpIngress { event, sockets, .. } = &self.sockets;
         if self.rate.is_high || self.is_closed {
-            self.sockets.event.wait(timeout.min(self.coalesce_time));
-        } else if self.poll(timeout)? {
-            self.sockets_due = 0;
+            event.wait(sleep.timeout().min(self.coalesce_time));
+            return Ok(());
         }
+        let rings = self.queues.iter().map(AsFd::as_fd);
+        let watched = sockets.iter().map(AsFd::as_fd).chain(rings);
+        let on_readable = |position| {
+            if position < sockets.len() {
+                self.sockets_due = 0;
+            }
+        };
+        event.sleep_in(|| event.poll(watched, sleep.timeout(), on_readable));
         Ok(())
     }
 
