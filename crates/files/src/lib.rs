@@ -6,4 +6,4 @@ mod replace;
 mod text;
 
 pub use replace::replace;
-pub use text::{bare_value, decode, is_space, plain_spacing, read_text};
+pub use text::{bare_value, decode, is_space, plain_spacing, printable, read_text};

@@ -1,4 +1,5 @@
-//! The one place where bytes become text, and what counts as a space in text that people paste.
+//! The one place where bytes become text, what counts as a space in text that people paste, and
+//! what is safe to print.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -72,6 +73,15 @@ pub fn bare_value(line: &str) -> &str {
     });
     // Python prints bytes as b'...'.
     value.strip_prefix("b'").unwrap_or(value)
+}
+
+/// Text from outside, with whatever could steer a terminal written as an escape.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
 }
 
 #[cfg(test)]

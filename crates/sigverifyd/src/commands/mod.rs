@@ -12,6 +12,7 @@ mod interrupt;
 mod judge;
 mod manual;
 mod output;
+mod ports;
 mod progress;
 mod reload;
 mod remote;

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Context;
+pub(crate) use sigverify_files::printable;
 use sigverify_traffic::{Encoding, Format, Writer};
 
 /// A line on standard error. Unlike `eprintln!`, it never panics.
@@ -16,15 +17,6 @@ pub(crate) fn note(line: fmt::Arguments) {
 /// "1 packet", "2 packets".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Text from outside, with whatever could steer a terminal written as an escape.
-pub(crate) fn printable(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\'' | '\\' => c.to_string(),
-        _ => c.escape_debug().to_string(),
-    };
-    text.chars().map(escape).collect()
 }
 
 /// The path of an `--output` flag, unless the output goes to standard output.

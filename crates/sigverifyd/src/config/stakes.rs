@@ -25,6 +25,15 @@ pub(crate) fn stake_map(lamports: &Lamports) -> StakeMap {
         .collect()
 }
 
+/// The entries of these overrides files. A later file's replace an earlier one's.
+pub(crate) fn read_overrides(files: &[impl AsRef<Path>]) -> anyhow::Result<StakeMap> {
+    let mut entries = StakeMap::new();
+    for file in files {
+        entries.extend(stake_map(&Overrides::read(file.as_ref())?.lamports));
+    }
+    Ok(entries)
+}
+
 /// The text of an overrides file. It is in YAML's flow style, in which an empty map is still a
 /// map, as Agave insists, and a file that was cut short is an error.
 pub(crate) fn overrides_text(stakes: &StakeMap) -> String {

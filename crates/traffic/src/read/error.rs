@@ -37,15 +37,7 @@ impl Problem {
         } else {
             format!("{}: {}", path.display(), self.0)
         };
-        let mut printable = String::new();
-        for c in message.chars() {
-            if c.is_control() {
-                printable.extend(c.escape_default());
-            } else {
-                printable.push(c);
-            }
-        }
-        ReadError(printable)
+        ReadError(sigverify_files::printable(&message))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `demo` command: a sender, the daemon and a receiver in one process, on loopback.
 
-mod ends;
 mod report;
+mod sender;
 mod trial;
 
 use std::io::{self, Write};
@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use indicatif::HumanCount;
 use sigverify_runtime::{Daemon, Spec};
 use sigverify_traffic::{Generator, Profile};
-use sigverify_udp::{ListenOptions, Listener};
 use tracing::warn;
 
+use super::ports::Ports;
 use crate::config::options::BackendChoice;
 use crate::config::url::{Scheme, Url};
 use crate::config::{self, Config, Host, IoChoice, LogLevel};
 use crate::observe::log;
-use ends::Ends;
 use report::report;
+use sender::Sender;
 use trial::Trial;
 
 /// The most packets on their way at once. The sender holds back, so that none need be lost.
@@ -65,13 +65,14 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn scheme(&self) -> Scheme {
-        if self.quic { Scheme::Quic } else { Scheme::Udp }
+    fn any_loopback_port(&self) -> Url {
+        let scheme = if self.quic { Scheme::Quic } else { Scheme::Udp };
+        Url::new(scheme, (Ipv4Addr::LOCALHOST, 0).into())
     }
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let validator = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), &ListenOptions::default())?;
+    let validator = Ports::bind(&[args.any_loopback_port()])?;
     let config = config(args, &validator);
     let _log = log::start(&config.log)?;
     let spec = spec(config)?;
@@ -93,13 +94,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (daemon, warnings) = Daemon::open(spec)?;
     warnings.iter().for_each(|warning| warn!("{warning}"));
     daemon.start();
-    let window = (validator.receive_buffer() / BUFFER_PER_PACKET).clamp(1, MAX_IN_FLIGHT);
-    let ends = Ends::new(
-        args.scheme(),
-        daemon.monitor().listeners()[0].endpoint().address,
-        validator,
-    )?;
-    let mut trial = Trial::new(&packets, ends, window);
+    let window = (validator.receive_buffer / BUFFER_PER_PACKET).clamp(1, MAX_IN_FLIGHT);
+    let sender = Sender::connect(daemon.monitor().listeners()[0].endpoint())?;
+    let mut trial = Trial::new(&packets, sender, validator, window);
     let start = Instant::now();
     let result = trial.run(&daemon, args.rate);
     let elapsed = start.elapsed();
@@ -122,10 +119,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn config(args: &Args, validator: &Listener) -> Config {
+fn config(args: &Args, validator: &Ports) -> Config {
+    let (scheme, address) = validator.addresses[0];
     let mut config = Config {
-        listen: vec![Url::new(args.scheme(), (Ipv4Addr::LOCALHOST, 0).into())],
-        forward: Some(vec![Url::new(args.scheme(), validator.local_addr())]),
+        listen: vec![args.any_loopback_port()],
+        forward: Some(vec![Url::new(scheme, address)]),
         ..Config::default()
     };
     config.log.level = LogLevel::Warn;
@@ -133,7 +131,7 @@ fn config(args: &Args, validator: &Listener) -> Config {
     config.verifier.backend = args.backend;
     config.udp.io = args.io;
     // Ask only for a buffer that the kernel is known to grant, so that the demo gives no warning.
-    config.udp.receive_buffer = config::size(validator.receive_buffer());
+    config.udp.receive_buffer = config::size(validator.receive_buffer);
     // The counts must come out exactly, however slow the machine, so no time limit may run out.
     config.repeats.window = Duration::from_secs(3600);
     config.repeats.memory = config

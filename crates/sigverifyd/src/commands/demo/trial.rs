@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use sigverify_pipeline::{Outcome, Snapshot};
@@ -10,7 +10,10 @@ use sigverify_runtime::Daemon;
 use sigverify_traffic::{Fate, Generated};
 
 use super::TIMEOUT;
-use super::ends::Ends;
+use super::sender::Sender;
+use crate::commands::ports::Ports;
+
+const POLL_TIME: Duration = Duration::from_micros(100);
 
 /// The outcome that a generated packet must have.
 fn outcome(fate: Fate) -> Outcome {
@@ -32,7 +35,8 @@ pub(crate) fn expected(packets: &[Generated], wanted: Outcome) -> u64 {
 /// Both ends of the exchange with the daemon.
 pub(crate) struct Trial<'a> {
     packets: &'a [Generated],
-    ends: Ends,
+    sender: Sender,
+    validator: Ports,
     window: usize,
     awaited: HashSet<&'a [u8]>,
     arrived: usize,
@@ -40,11 +44,17 @@ pub(crate) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub(crate) fn new(packets: &'a [Generated], ends: Ends, window: usize) -> Self {
+    pub(crate) fn new(
+        packets: &'a [Generated],
+        sender: Sender,
+        validator: Ports,
+        window: usize,
+    ) -> Self {
         let valid = packets.iter().filter(|packet| packet.fate == Fate::Valid);
         Self {
             packets,
-            ends,
+            sender,
+            validator,
             window,
             awaited: valid.map(|packet| &packet.bytes[..]).collect(),
             arrived: 0,
@@ -61,7 +71,7 @@ impl<'a> Trial<'a> {
             });
             let next =
                 &self.packets[sent..due.min(done + self.window).clamp(sent, self.packets.len())];
-            sent += self.ends.send(next)?;
+            sent += self.sender.send(next)?;
             self.receive()?;
             let totals = daemon.monitor().totals();
             let now_done = (totals.ended() - totals[Outcome::Forwarded]) as usize + self.arrived;
@@ -77,10 +87,14 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
+    /// Takes what has arrived, and returns how many. If that is nothing, it waits a moment.
     fn receive(&mut self) -> anyhow::Result<usize> {
-        let count = self.ends.receive(self.window, |bytes| {
-            self.unwanted += usize::from(!self.awaited.remove(bytes));
+        let count = self.validator.receive(self.window, |packet| {
+            self.unwanted += usize::from(!self.awaited.remove(packet.bytes));
         })?;
+        if count == 0 {
+            self.validator.wait(POLL_TIME)?;
+        }
         self.arrived += count;
         Ok(count)
     }

@@ -11,7 +11,7 @@ use super::args::Args;
 use super::stake::ensure_total_fits;
 use crate::commands::remote::flags::ValidatorFlags;
 use crate::config::PublicKey;
-use crate::config::stakes::{self, StakeMap, overrides_text, stake_map};
+use crate::config::stakes::{StakeMap, overrides_text, read_overrides};
 
 /// Fails if the flags name overrides or a stake that the validator could never be given.
 pub(crate) fn check_flags(args: &Args) -> anyhow::Result<()> {
@@ -69,10 +69,7 @@ impl Overrides {
         let versions = files.iter().map(|file| version(file));
         let versions = Some(versions.collect::<anyhow::Result<_>>()?);
         if versions != self.versions {
-            let mut entries = StakeMap::new();
-            for file in files {
-                entries.extend(stake_map(&stakes::Overrides::read(file)?.lamports));
-            }
+            let entries = read_overrides(files)?;
             ensure_total_fits(entries.values().copied().chain([self.daemon_stake]))?;
             (self.versions, self.entries, self.is_copied) = (versions, entries, false);
         }

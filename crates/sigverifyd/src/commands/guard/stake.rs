@@ -12,7 +12,7 @@ use super::daemon::KnownDaemon;
 use super::overrides::Overrides;
 use crate::commands::remote::admin::Admin;
 use crate::config::PublicKey;
-use crate::config::stakes::{self, StakeMap, overrides_text, stake_map};
+use crate::config::stakes::{StakeMap, overrides_text, read_overrides};
 
 /// More than all the SOL that exists.
 const CLUSTER_LAMPORTS: u64 = 1_000_000_000_000_000_000;
@@ -58,11 +58,10 @@ impl Stake {
     pub(crate) fn new(file: PathBuf, fixed: Option<u64>, started: Option<SystemTime>) -> Self {
         let written = fs::metadata(&file).and_then(|file| file.modified()).ok();
         let written = written.filter(|&time| Some(time) >= started);
-        let left = written.and_then(|_| stakes::Overrides::read(&file).ok());
         let age = written.and_then(|time| time.elapsed().ok());
         let now = Instant::now();
         Self {
-            loaded: left.map(|file| stake_map(&file.lamports)),
+            loaded: written.and_then(|_| read_overrides(&[&file]).ok()),
             since: age.and_then(|age| now.checked_sub(age)).unwrap_or(now),
             is_set: written.is_some(),
             file,

@@ -1,11 +1,12 @@
 //! Writing the files without losing what is there.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use tempfile::NamedTempFile;
 
 pub(crate) struct NewFile {
     pub path: PathBuf,
@@ -66,36 +67,33 @@ fn write_one(new: &NewFile) -> io::Result<Option<PathBuf>> {
     let NewFile { path, text, .. } = new;
     // If the path is a symlink, its target is replaced, so that the link stays.
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
     let old = fs::metadata(path).ok();
-    let mut options = File::options();
-    options.write(true).create_new(true).mode(0o600);
-    let (temporary, mut file) = with_free_name(path, "new", |name| options.open(name))?;
-    let mut finish = || {
-        file.write_all(text.as_bytes())?;
-        // The new file gets the old one's owner and mode, since the old one may have been closed to
-        // others because of a token in it.
-        if let Some(old) = &old {
-            fchown(&file, Some(old.uid()), Some(old.gid()))?;
-        }
-        let mut mode = old.as_ref().map_or(0o644, |old| old.mode());
-        if new.is_secret && mode & 0o004 != 0 {
-            let is_shared =
-                service_group().is_some_and(|group| fchown(&file, None, Some(group)).is_ok());
-            mode = if is_shared { 0o640 } else { 0o600 };
-        }
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()?;
-        let keep = |_| with_free_name(path, "old", |name| fs::hard_link(path, name));
-        let kept = old.as_ref().map(keep).transpose()?;
-        // The kept file may hold the same token, so it is closed to others too.
-        if let Some((name, ())) = kept.as_ref().filter(|_| new.is_secret) {
-            fs::set_permissions(name, Permissions::from_mode(0o600))?;
-        }
-        fs::rename(&temporary, path)?;
-        Ok(kept.map(|(name, ())| name))
-    };
-    finish().inspect_err(|_| drop(fs::remove_file(&temporary)))
+    // Only its owner can read the draft, and it is removed again after an error.
+    let mut draft = NamedTempFile::new_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    let file = draft.as_file();
+    // The new file gets the old one's owner and mode, since the old one may have been closed to
+    // others because of a token in it.
+    if let Some(old) = &old {
+        fchown(file, Some(old.uid()), Some(old.gid()))?;
+    }
+    let mut mode = old.as_ref().map_or(0o644, |old| old.mode());
+    if new.is_secret && mode & 0o004 != 0 {
+        let is_shared =
+            service_group().is_some_and(|group| fchown(file, None, Some(group)).is_ok());
+        mode = if is_shared { 0o640 } else { 0o600 };
+    }
+    file.set_permissions(Permissions::from_mode(mode))?;
+    file.sync_all()?;
+    let kept = old.map(|_| keep(path)).transpose()?;
+    // The kept file may hold the same token, so it is closed to others too.
+    if let Some(name) = kept.as_ref().filter(|_| new.is_secret) {
+        fs::set_permissions(name, Permissions::from_mode(0o600))?;
+    }
+    draft.persist(path)?;
+    Ok(kept)
 }
 
 /// The service's group, from `/etc/group` alone. The name service would also find the temporary
@@ -107,21 +105,17 @@ fn service_group() -> Option<u32> {
     fields.nth(2)?.parse().ok()
 }
 
-/// Calls `create` with `PATH.SUFFIX`, `PATH.SUFFIX2` and so on, until the name is not taken.
-fn with_free_name<T>(
-    path: &Path,
-    suffix: &str,
-    create: impl Fn(&Path) -> io::Result<T>,
-) -> io::Result<(PathBuf, T)> {
+/// Gives the file a second name: the first of `PATH.old`, `PATH.old2` and so on that is not taken.
+fn keep(path: &Path) -> io::Result<PathBuf> {
     for number in 1..u16::MAX {
         let mut name = path.as_os_str().to_owned();
-        name.push(format!(".{suffix}"));
+        name.push(".old");
         if number > 1 {
             name.push(number.to_string());
         }
-        match create(name.as_ref()) {
+        match fs::hard_link(path, &name) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            result => return Ok((name.into(), result?)),
+            result => return result.map(|()| name.into()),
         }
     }
     Err(ErrorKind::AlreadyExists.into())

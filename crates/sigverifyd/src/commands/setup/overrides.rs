@@ -8,7 +8,7 @@ use anyhow::ensure;
 
 use super::Args;
 use crate::commands::remote::flags::ValidatorFlags;
-use crate::config::stakes::{self, StakeMap, overrides_text, stake_map};
+use crate::config::stakes::{overrides_text, read_overrides};
 
 pub(crate) struct Overrides {
     /// The file that the daemon is to read, by an absolute path.
@@ -38,10 +38,7 @@ impl Overrides {
             );
             return Ok(None);
         }
-        let mut entries = StakeMap::new();
-        for file in &files {
-            entries.extend(stake_map(&stakes::Overrides::read(file)?.lamports));
-        }
+        let entries = read_overrides(&files)?;
         let (for_daemon, copy) = match files[..] {
             [file] if daemon_can_read(file, args) => (file.clone(), None),
             _ => (

@@ -1,7 +1,5 @@
 //! `sigverifyd sink`: stand where the validator would, and count what arrives.
 
-mod ports;
-
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -16,11 +14,11 @@ use sigverify_udp::{Datagram, Listener};
 
 use super::interrupt::Interrupt;
 use super::output::{self, Recording, delivered, note};
+use super::ports::Ports;
 use super::progress::Progress;
 use crate::config::count;
 use crate::config::options::format_parser;
 use crate::config::url::Url;
-use ports::Ports;
 
 const BATCH: u64 = 256;
 

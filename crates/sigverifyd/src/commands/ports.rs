@@ -1,4 +1,4 @@
-//! The sink's listeners, of either transport, as one source of packets.
+//! Listeners of either transport as one source of packets, to stand in for a validator.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,6 +16,8 @@ const BACKLOG: usize = 4096;
 pub(crate) struct Ports {
     /// Every listener's bound address, in the order of the flags.
     pub addresses: Vec<(Scheme, SocketAddr)>,
+    /// The receive buffer that the kernel granted each of them.
+    pub receive_buffer: usize,
     pub udp: Vec<Listener>,
     /// The position of each UDP listener in `addresses`.
     udp_numbers: Vec<usize>,
@@ -35,6 +37,9 @@ impl Ports {
             anyhow::Ok((url.scheme(), listener))
         };
         let listeners = urls.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
+        let receive_buffer = listeners
+            .first()
+            .map_or(0, |(_, first)| first.receive_buffer());
         let (mut addresses, mut servers) = (Vec::new(), Vec::new());
         let (mut udp, mut udp_numbers) = (Vec::new(), Vec::new());
         for (number, (scheme, listener)) in listeners.into_iter().enumerate() {
@@ -56,6 +61,7 @@ impl Ports {
         Ok(Self {
             receiver: Receiver::new(&udp, Io::Mmsg, event_fd)?,
             addresses,
+            receive_buffer,
             udp,
             udp_numbers,
             streams,
@@ -103,8 +109,8 @@ fn generous_limits() -> Limits {
     Limits {
         connections_per_unstaked_peer: limits.unstaked_connections,
         connections_per_minute: 60_000,
-        handshake_timeout: Duration::from_secs(10),
-        stream_timeout: Duration::from_secs(10),
+        handshake_timeout: Duration::from_secs(20),
+        stream_timeout: Duration::from_secs(20),
         ..limits
     }
 }
