@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use quinn_proto::{DatagramEvent, Endpoint};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::connection_ids::ConnectionIds;
 use crate::identity::random_seed;
+use crate::sleep::Sleep;
 use crate::socket::{RecvBatch, Socket};
 use crate::{Datagram, ResetSecret};
 
@@ -20,9 +19,7 @@ use crate::{Datagram, ResetSecret};
 /// caller must have the host deliver those packets here, and make the answers come from
 /// the address that they were sent to.
 pub struct Resetter {
-    socket: Socket,
-    /// The same socket, as tokio watches it.
-    watched: AsyncFd<UdpSocket>,
+    socket: Arc<Socket>,
     batch: RecvBatch,
     ids: Arc<ConnectionIds>,
     /// This endpoint has no server configuration, so it accepts no connection.
@@ -30,44 +27,33 @@ pub struct Resetter {
 }
 
 impl Resetter {
-    /// Stands in for the server that has this secret and listened on `port`. Must be called on
-    /// a tokio runtime.
-    #[allow(deprecated, reason = "it is sound for an owned descriptor")]
+    /// Stands in for the server that has this secret and listened on `port`.
     pub fn new(socket: UdpSocket, secret: &ResetSecret, port: u16) -> io::Result<Self> {
         let seed = random_seed();
         let (ids, config) = ConnectionIds::new(secret, port, &seed);
         Ok(Self {
-            socket: Socket::new(&socket)?,
-            watched: AsyncFd::with_interest(socket, Interest::READABLE)?,
+            socket: Arc::new(Socket::new(socket)?),
             batch: RecvBatch::new(),
             ids,
             endpoint: Endpoint::new(config.into(), None, false, Some(seed)),
         })
     }
 
-    /// Never returns.
-    pub async fn run(mut self) {
+    /// Answers a bounded number of datagrams, and has `sleep` end when there are more.
+    pub fn step(&mut self, sleep: &mut Sleep) {
+        // A socket that isn't connected fails only for a passing lack of memory.
+        let _ = self.socket.receive(&mut self.batch);
         let mut buffer = Vec::new();
-        loop {
-            self.socket.mark_readable();
-            // A socket that isn't connected fails only for a passing lack of memory.
-            let is_empty = self.socket.receive(&mut self.batch).unwrap_or(true);
-            for datagram in self.batch.datagrams() {
-                if self.ids.was_issued_to(datagram.remote, datagram.bytes)
-                    && let Some(DatagramEvent::Response(reset)) =
-                        datagram.deliver(&mut self.endpoint, Instant::now(), &mut buffer)
-                {
-                    // If it is lost, the peer's next packet gets another.
-                    let _ = self
-                        .socket
-                        .send(Datagram::from_transmit(&reset, &buffer), None);
-                }
-            }
-            if is_empty && let Ok(mut ready) = self.watched.readable().await {
-                ready.clear_ready();
-            } else {
-                tokio::task::yield_now().await;
+        for datagram in self.batch.datagrams() {
+            if self.ids.was_issued_to(datagram.remote, datagram.bytes)
+                && let Some(DatagramEvent::Response(reset)) =
+                    datagram.deliver(&mut self.endpoint, Instant::now(), &mut buffer)
+            {
+                // If the reset is lost, the peer's next packet gets another.
+                let reset = Datagram::from_transmit(&reset, &buffer);
+                let _ = self.socket.send(reset, None);
             }
         }
+        sleep.watch(&self.socket);
     }
 }

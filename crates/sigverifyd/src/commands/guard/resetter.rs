@@ -8,12 +8,14 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde::{Deserialize, Serialize};
-use sigverify_quic::ResetSecret;
+use sigverify_host::EventFd;
+use sigverify_quic::{ResetSecret, Sleep};
 
 use super::args::Route;
 
@@ -123,30 +125,39 @@ impl Drop for Process {
 pub(crate) fn run() -> anyhow::Result<ExitCode> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let request = serde_json::from_reader(io::stdin()).context("only the guard runs this")?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
-        .build()?;
-    runtime.block_on(async {
-        let reply: Reply = start(&request).map_err(|error| format!("{error:#}"));
-        // If the guard died before the parent-death signal was set, this write fails, and so ends
-        // the process.
-        writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
-        if reply.is_ok() {
-            std::future::pending::<()>().await;
+    let (event, mut resetters) = (EventFd::new()?, Vec::new());
+    let reply: Reply = start(&request, &mut resetters).map_err(|error| format!("{error:#}"));
+    // If the guard died before the parent-death signal was set, this write fails, and so ends the
+    // process.
+    writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
+    if reply.is_err() {
+        return Ok(ExitCode::FAILURE);
+    }
+    loop {
+        // Only a packet gives this process anything to do, so the timeout does not matter.
+        let mut sleep = Sleep::new(Duration::from_secs(3600));
+        for resetter in &mut resetters {
+            resetter.step(&mut sleep);
         }
-        Ok(ExitCode::FAILURE)
-    })
+        sleep.run(&event);
+    }
 }
 
-/// Binds the sockets and installs the seccomp filter. The tasks share this thread, so none of them
-/// runs before the filter is in force.
-fn start(request: &Request) -> anyhow::Result<Vec<u16>> {
+/// Binds the sockets, installs the seccomp filter, and returns the sockets' ports.
+fn start(
+    request: &Request,
+    resetters: &mut Vec<sigverify_quic::Resetter>,
+) -> anyhow::Result<Vec<u16>> {
     let mut ports = Vec::new();
     for &daemon_port in &request.daemon_ports {
         let socket =
             UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).context("cannot bind a UDP port")?;
         ports.push(socket.local_addr()?.port());
-        tokio::spawn(sigverify_quic::Resetter::new(socket, &request.secret, daemon_port)?.run());
+        resetters.push(sigverify_quic::Resetter::new(
+            socket,
+            &request.secret,
+            daemon_port,
+        )?);
     }
     confine().context("cannot install its seccomp filter")?;
     Ok(ports)
@@ -157,9 +168,7 @@ fn confine() -> anyhow::Result<()> {
     let allowed = [
         libc::SYS_recvmmsg,
         libc::SYS_sendmsg,
-        libc::SYS_epoll_pwait,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_epoll_wait,
+        libc::SYS_ppoll,
         libc::SYS_read,
         libc::SYS_write,
         libc::SYS_clock_gettime,
