@@ -26,7 +26,11 @@ pub(crate) struct Plan {
     pub spec: Spec,
     pub stakes: StakeSettings,
     pub chain: Option<sigverify_chain_feed::Settings>,
-    pub reloadable: Reloadable,
+    pub overrides: Option<Overrides>,
+    pub rejects: Option<RejectSettings>,
+    pub allow_remote_activity: bool,
+    /// The numbers of the listeners whose unstaked rate follows the version of `stakes.rpc`.
+    pub following_agave: Vec<usize>,
     /// Where a problem is fatal, the plan has a default in place of that setting, so that `check`
     /// can go on to the rest.
     pub problems: Vec<Problem>,
@@ -95,14 +99,16 @@ impl Settings<'_> {
     pub(crate) fn resolve(&self, host: &Host) -> anyhow::Result<Plan> {
         let (config, mut problems) = (self.config, Problems::default());
         let listen = endpoints("listen", &config.listen, Url::listen_addr)?;
-        let reloadable = self.resolve_reloadable()?;
-        let mut policy = reloadable.policy.clone();
+        let Reloadable {
+            mut policy,
+            overrides,
+            rejects,
+            allow_remote_activity,
+            following_agave,
+        } = self.resolve_reloadable()?;
         let addresses: Vec<_> = listen.iter().map(|listener| listener.address).collect();
         policy.check(&addresses)?;
-        let file_warnings = reloadable
-            .overrides
-            .iter()
-            .flat_map(|file| file.warnings.clone());
+        let file_warnings = overrides.iter().flat_map(|file| file.warnings.clone());
         let warnings = warnings::unlimited_senders(&listen, &policy).into_iter();
         for warning in warnings
             .chain(warnings::small_sizes(config))
@@ -119,7 +125,7 @@ impl Settings<'_> {
             let added = hot_keys::add_saved(&mut policy.hot_keys, path);
             problems.check(Topic::SavedHotKeys, added);
         }
-        if let Some(rejects) = &reloadable.rejects {
+        if let Some(rejects) = &rejects {
             let writable = capture_file::check(&rejects.file).context("rejects.file");
             problems.check(Topic::Rejects, writable);
         }
@@ -187,7 +193,10 @@ impl Settings<'_> {
             spec,
             stakes: self.stakes.clone(),
             chain: self.chain.clone(),
-            reloadable,
+            overrides,
+            rejects,
+            allow_remote_activity,
+            following_agave,
             problems: Vec::new(),
         };
         problems.0.extend(host::memory_problem(&plan));
@@ -261,8 +270,7 @@ impl Settings<'_> {
 impl Plan {
     /// The most memory that the process will hold.
     pub(crate) fn max_memory(&self) -> usize {
-        let records_rejects = self.reloadable.rejects.is_some();
-        self.spec.max_memory() + usize::from(records_rejects) * RejectSettings::MEMORY
+        self.spec.max_memory() + usize::from(self.rejects.is_some()) * RejectSettings::MEMORY
     }
 
     pub(crate) fn problems_with(&self, topic: Topic) -> impl Iterator<Item = &Problem> {

@@ -45,7 +45,6 @@ impl Service {
     /// Returns once a packet sent to any listener will be handled.
     pub(crate) fn start(plan: Plan) -> anyhow::Result<Self> {
         let (daemon, warnings) = Daemon::open(plan.spec)?;
-        let first = plan.reloadable;
         // Threads that are started from here on inherit this one's lack of capabilities.
         if !daemon.spec().xdp.is_empty() {
             drop_capabilities()?;
@@ -61,21 +60,21 @@ impl Service {
         chain::start(&status)?;
         status
             .allow_remote_activity
-            .store(first.allow_remote_activity, Relaxed);
+            .store(plan.allow_remote_activity, Relaxed);
         let service = Self {
             rpc: plan.stakes.rpc.clone(),
             inputs: Mutex::new(PolicyInputs {
                 configured: daemon.spec().policy.clone(),
-                following_agave: first.following_agave,
+                following_agave: plan.following_agave,
                 agave: AgaveVersion::OLDEST_KNOWN,
                 observer: None,
             }),
-            stakes: StakeUpdater::start(&daemon, &status, plan.stakes, first.overrides)?,
+            stakes: StakeUpdater::start(&daemon, &status, plan.stakes, plan.overrides)?,
             recorder: Mutex::new(Recorder::new(&status.monitor, Arc::clone(&status.rejects))),
             daemon,
             status,
         };
-        service.record_rejects(first.rejects.as_ref())?;
+        service.record_rejects(plan.rejects.as_ref())?;
         service.daemon.start();
         Ok(service)
     }
