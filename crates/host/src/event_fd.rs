@@ -9,6 +9,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::io::Errno;
 use smallvec::SmallVec;
 
 const AWAKE: u8 = 0;
@@ -67,7 +68,7 @@ impl EventFd {
     /// Sleeps until a wake-up or until `timeout` has passed. A thread that also
     /// waits for sockets uses [`Self::sleep_in`] instead.
     pub fn wait(&self, timeout: Duration) {
-        self.sleep_in(|| self.poll([], timeout, |_| ()));
+        self.sleep_in(|| drop(self.poll([], timeout, |_| ())));
     }
 
     /// Runs `sleep`, unless a wake-up has come since the last wait.
@@ -82,18 +83,21 @@ impl EventFd {
     }
 
     /// Blocks until this descriptor or one of `sockets` is readable, or `timeout` has passed.
-    /// `on_readable` gets the position of each socket that is.
+    /// `on_readable` gets the position of each socket that is. An error is one that will not pass.
     pub fn poll<'a>(
         &'a self,
         sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
         timeout: Duration,
         mut on_readable: impl FnMut(usize),
-    ) {
+    ) -> io::Result<()> {
         let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
         let mut watched: SmallVec<[_; 16]> = once(self.as_fd()).chain(sockets).map(watch).collect();
-        // After a signal or a lack of memory nothing is ready, and the caller sleeps again. A
-        // timeout that is too long for the kernel's type means no timeout.
-        let _ = poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
+        // A timeout that is too long for the kernel's type means no timeout.
+        match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
+            // After a signal or a lack of memory nothing is ready, and the caller sleeps again.
+            Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {}
+            Err(error) => return Err(error.into()),
+        }
         for (position, entry) in watched.iter().enumerate() {
             match position.checked_sub(1) {
                 _ if entry.revents().is_empty() => {}
@@ -102,6 +106,7 @@ impl EventFd {
                 None => _ = rustix::io::read(self, &mut [0; 8]),
             }
         }
+        Ok(())
     }
 }
 

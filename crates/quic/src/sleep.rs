@@ -43,7 +43,7 @@ impl Sleep {
     pub fn run(self, event: &EventFd) {
         let poll = |timeout| {
             let sockets = self.sockets.iter().map(AsFd::as_fd);
-            event.poll(sockets, timeout, |ready| {
+            _ = event.poll(sockets, timeout, |ready| {
                 self.sockets[ready].mark_readable()
             });
         };

@@ -76,10 +76,7 @@ impl Receiver {
         let timeout = timeout.min(Duration::from_secs(86_400));
         let slept = self.event_fd.sleep_in(|| match &mut self.backend {
             Backend::Uring(backend) => backend.wait(timeout),
-            Backend::Mmsg(backend) => {
-                backend.wait(&self.event_fd, timeout);
-                Ok(())
-            }
+            Backend::Mmsg(backend) => backend.wait(&self.event_fd, timeout),
         });
         slept.unwrap_or(Ok(()))
     }

@@ -109,8 +109,8 @@ impl MmsgReceiver {
         }))
     }
 
-    pub(crate) fn wait(&self, event_fd: &EventFd, timeout: Duration) {
-        event_fd.poll(self.listeners.iter().map(AsFd::as_fd), timeout, |_| ());
+    pub(crate) fn wait(&self, event_fd: &EventFd, timeout: Duration) -> io::Result<()> {
+        event_fd.poll(self.listeners.iter().map(AsFd::as_fd), timeout, |_| ())
     }
 
     pub(crate) fn stop_intake(&mut self) {

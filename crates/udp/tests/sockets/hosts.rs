@@ -114,3 +114,13 @@ fn root_gets_its_receive_buffer_and_an_unprivileged_heir_keeps_it() {
     });
     assert_eq!(heir.join().unwrap().receive_buffer(), limit + 4096);
 }
+
+/// A receiver that hid the error would return from every wait at once, and its thread would spin.
+#[test]
+fn a_wait_that_cannot_poll_says_so() {
+    let listener = listen(V4);
+    with_failing_call(libc::SYS_ppoll, libc::EPERM, move || {
+        let waited = receiver(&listener, Io::Mmsg).wait(Duration::from_millis(1));
+        assert_eq!(waited.unwrap_err().raw_os_error(), Some(libc::EPERM));
+    });
+}

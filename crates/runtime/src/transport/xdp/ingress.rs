@@ -155,8 +155,8 @@ impl Ingress for XdpIngress {
                 self.sockets_due = 0;
             }
         };
-        event.sleep_in(|| event.poll(watched, sleep.timeout(), on_readable));
-        Ok(())
+        let slept = event.sleep_in(|| event.poll(watched, sleep.timeout(), on_readable));
+        slept.unwrap_or(Ok(()))
     }
 
     fn close(&mut self, mut intake: Option<&mut Intake>, clock: Instant) -> io::Result<()> {
