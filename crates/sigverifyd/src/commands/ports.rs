@@ -29,7 +29,8 @@ pub(crate) struct Ports {
 }
 
 impl Ports {
-    pub(crate) fn bind(urls: &[Url]) -> anyhow::Result<Self> {
+    /// A QUIC sender gets `timeout` for its handshake, and for each stream.
+    pub(crate) fn bind(urls: &[Url], timeout: Duration) -> anyhow::Result<Self> {
         let event_fd = EventFd::new()?;
         let (arrive, streams) = crossbeam_channel::bounded(BACKLOG);
         let bind = |url: &Url| {
@@ -55,7 +56,7 @@ impl Ports {
                 let _ = arrive.send((number, peer.address, bytes.to_vec()));
                 event_fd.wake();
             };
-            let state = ServerState::new(&Identity::generate(), generous_limits());
+            let state = ServerState::new(&Identity::generate(), generous_limits(timeout));
             servers.push(Driver::server(listener, state, consumer)?);
         }
         Ok(Self {
@@ -104,13 +105,13 @@ impl Ports {
 
 /// Limits that turn no sender away. A sink is for counting, and all its senders may well be on one
 /// host.
-fn generous_limits() -> Limits {
+fn generous_limits(timeout: Duration) -> Limits {
     let limits = Limits::default();
     Limits {
         connections_per_unstaked_peer: limits.unstaked_connections,
         connections_per_minute: 60_000,
-        handshake_timeout: Duration::from_secs(20),
-        stream_timeout: Duration::from_secs(20),
+        handshake_timeout: timeout,
+        stream_timeout: timeout,
         ..limits
     }
 }

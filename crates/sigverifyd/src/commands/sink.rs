@@ -22,6 +22,8 @@ use crate::config::url::Url;
 
 const BATCH: u64 = 256;
 
+const QUIC_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// After a signal, how long to go on taking what was already waiting.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
@@ -68,7 +70,7 @@ struct Totals {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut ports = Ports::bind(&args.listen)?;
+    let mut ports = Ports::bind(&args.listen, QUIC_TIMEOUT)?;
     // The file is created after binding, so that a sink that can't start leaves an earlier recording alone.
     let create = |path| output::recording(output::file(Some(path)), args.format);
     let recording = args.output.as_deref().map(create).transpose()?;

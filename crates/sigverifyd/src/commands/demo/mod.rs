@@ -72,7 +72,7 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let validator = Ports::bind(&[args.any_loopback_port()])?;
+    let validator = Ports::bind(&[args.any_loopback_port()], TIMEOUT)?;
     let config = config(args, &validator);
     let _log = log::start(&config.log)?;
     let spec = spec(config)?;
