@@ -1,7 +1,6 @@
 //! Waking a thread that sleeps on file descriptors.
 
 use std::io;
-use std::iter::once;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -11,6 +10,8 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 use smallvec::SmallVec;
+
+use crate::alarm::Alarm;
 
 const AWAKE: u8 = 0;
 const ASLEEP: u8 = 1;
@@ -31,6 +32,7 @@ pub struct EventFd(Arc<Shared>);
 struct Shared {
     state: AtomicU8,
     event: OwnedFd,
+    alarm: Alarm,
 }
 
 impl Wake for Shared {
@@ -52,6 +54,7 @@ impl EventFd {
         Ok(Self(Arc::new(Shared {
             state: AtomicU8::new(AWAKE),
             event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            alarm: Alarm::new()?,
         })))
     }
 
@@ -65,7 +68,7 @@ impl EventFd {
         Waker::from(Arc::clone(&self.0))
     }
 
-    /// Sleeps until a wake-up or until `timeout` has passed. A thread that also
+    /// Sleeps until a wake-up, or for up to `timeout`. A thread that also
     /// waits for sockets uses [`Self::sleep_in`] instead.
     pub fn wait(&self, timeout: Duration) {
         self.sleep_in(|| drop(self.poll([], timeout, |_| ())));
@@ -82,29 +85,33 @@ impl EventFd {
         result
     }
 
-    /// Blocks until this descriptor or one of `sockets` is readable, or `timeout` has passed.
+    /// Blocks until this descriptor or one of `sockets` is readable, or for up to `timeout`.
     /// `on_readable` gets the position of each socket that is. An error is one that will not pass.
     pub fn poll<'a>(
         &'a self,
         sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
         timeout: Duration,
-        mut on_readable: impl FnMut(usize),
+        on_readable: impl FnMut(usize),
     ) -> io::Result<()> {
         let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
-        let mut watched: SmallVec<[_; 16]> = once(self.as_fd()).chain(sockets).map(watch).collect();
-        // A timeout that is too long for the kernel's type means no timeout.
-        match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
+        let mut watched: SmallVec<[_; 16]> = sockets.into_iter().map(watch).collect();
+        let socket_count = watched.len();
+        watched.push(watch(self.as_fd()));
+        if !timeout.is_zero() {
+            self.0.alarm.ring_within(timeout)?;
+            watched.push(watch(self.0.alarm.as_fd()));
+        }
+        let at_once = timeout.is_zero().then(Timespec::default);
+        match poll(&mut watched, at_once.as_ref()) {
             // After a signal or a lack of memory nothing is ready, and the caller sleeps again.
             Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {}
             Err(error) => return Err(error.into()),
         }
-        for (position, entry) in watched.iter().enumerate() {
-            match position.checked_sub(1) {
-                _ if entry.revents().is_empty() => {}
-                Some(socket) => on_readable(socket),
-                // Reading resets the eventfd's counter, so that the next poll blocks again.
-                None => _ = rustix::io::read(self, &mut [0; 8]),
-            }
+        let is_ready = |position: &usize| !watched[*position].revents().is_empty();
+        (0..socket_count).filter(is_ready).for_each(on_readable);
+        if is_ready(&socket_count) {
+            // Reading resets the eventfd's counter, so that the next poll blocks again.
+            _ = rustix::io::read(self, &mut [0; 8]);
         }
         Ok(())
     }
@@ -134,9 +141,12 @@ mod tests {
         assert!(rustix::io::read(&event, &mut [0; 8]).is_err());
         assert_eq!(event.sleep_in(|| ()), None);
 
-        let start = Instant::now();
-        event.wait(Duration::from_millis(20));
-        assert!(start.elapsed() >= Duration::from_millis(20));
+        // The alarm that ended the first wait must not end the second.
+        for _ in 0..2 {
+            let start = Instant::now();
+            event.wait(Duration::from_millis(20));
+            assert!(start.elapsed() >= Duration::from_millis(20));
+        }
     }
 
     #[test]

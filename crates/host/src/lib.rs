@@ -9,6 +9,8 @@
 #[forbid(unsafe_code)]
 mod affinity;
 #[forbid(unsafe_code)]
+mod alarm;
+#[forbid(unsafe_code)]
 mod capabilities;
 #[forbid(unsafe_code)]
 mod cgroup;

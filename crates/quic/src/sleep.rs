@@ -39,7 +39,7 @@ impl Sleep {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// Returns when a socket is readable, `event` is woken or the time is over.
+    /// Returns when a socket is readable, `event` is woken or the time is over. It may return sooner.
     pub fn run(self, event: &EventFd) {
         let poll = |timeout| {
             let sockets = self.sockets.iter().map(AsFd::as_fd);

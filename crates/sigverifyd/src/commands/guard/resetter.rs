@@ -169,6 +169,7 @@ fn confine() -> anyhow::Result<()> {
         libc::SYS_recvmmsg,
         libc::SYS_sendmsg,
         libc::SYS_ppoll,
+        libc::SYS_timerfd_settime,
         libc::SYS_read,
         libc::SYS_write,
         libc::SYS_clock_gettime,
