@@ -17,6 +17,10 @@ use crate::vector::{MAX_LANES, Mask, Vector};
 /// How many additions ahead an entry is fetched.
 const PREFETCH_DISTANCE: usize = 4;
 
+/// A local variable of this type makes the compiler align its function's stack frame to a page.
+#[repr(align(4096))]
+struct PageAligned;
+
 /// Whose entries a step reads.
 #[derive(Clone, Copy)]
 pub(crate) enum Source {
@@ -229,6 +233,11 @@ impl Schedule {
         joint_table: Option<&[CachedPoint<V>; JOINT_LEN]>,
     ) -> CompletedPoint<V> {
         outlined!(V, {
+            // This loop spills registers to the stack. On Zen 3 it ran up to a fifth slower at a
+            // third of the stack's possible positions in a page, so its frame gets a fixed one.
+            let aligned = PageAligned;
+            core::hint::black_box(&aligned);
+
             let steps = self.steps.as_slice();
             let mut sum = ParallelPoint::identity();
             for (i, step) in steps.iter().enumerate() {
