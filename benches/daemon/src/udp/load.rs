@@ -24,10 +24,23 @@ pub fn sender(host: u8, to: SocketAddr) -> anyhow::Result<Sender> {
     Ok(Sender::connect_from(Some(source), to, &Default::default())?.keeping_order())
 }
 
+/// A stall of the machine can fill the socket's buffer, so blocked packets are sent again.
 pub fn send(sender: &mut Sender, packets: &[Vec<u8>]) -> anyhow::Result<()> {
-    let fates = sender.send(packets.iter().map(Vec::as_slice));
-    let all_sent = fates.iter().all(|&fate| fate == SendStatus::Sent);
-    ensure!(all_sent, "a send failed: {:?}", sender.take_error());
+    let (mut rest, mut blocked_since) = (packets, None);
+    while !rest.is_empty() {
+        let fates = sender.send(rest.iter().map(Vec::as_slice));
+        let sent = fates.iter().take_while(|&&fate| fate == SendStatus::Sent);
+        let sent = sent.count();
+        let is_blocked = |&fate: &SendStatus| fate == SendStatus::Blocked;
+        let only_blocked = fates[sent..].iter().all(is_blocked);
+        ensure!(only_blocked, "a send failed: {:?}", sender.take_error());
+        rest = &rest[sent..];
+        if !rest.is_empty() {
+            let since = blocked_since.get_or_insert_with(Instant::now);
+            ensure!(since.elapsed() < GIVE_UP, "the send buffer stayed full");
+            thread::yield_now();
+        }
+    }
     Ok(())
 }
 
